@@ -1,0 +1,1 @@
+"""The stages of the pipeline. Nothing here imports from `pipelines`."""

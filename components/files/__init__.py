@@ -1,0 +1,108 @@
+"""Files on a disk or in `gs://`, behind one set of functions. No path is ever read as a glob."""
+
+import json
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import IO, Any
+
+from components.errors import InputError
+from components.files.local import LocalStore
+from components.files.store import FileInfo, Skip, Store
+
+__all__ = ["FileInfo"]
+
+_LOCAL = LocalStore()
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def _store(path: str) -> Store:
+    if not is_url(path):
+        return _LOCAL
+    if not path.startswith("gs://"):
+        raise InputError(f"{path} is neither a local path nor a gs:// address.")
+    from components.files.gcs import GcsStore
+
+    return GcsStore()
+
+
+def join(folder: str, *parts: str) -> str:
+    return parts[-1] if is_url(parts[-1]) else posixpath.join(folder, *parts)
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def info(path: str) -> FileInfo | None:
+    """The size and time of a file, or None where there is no such file."""
+    return _store(path).info(path)
+
+
+def is_folder(path: str) -> bool:
+    return _store(path).is_folder(path)
+
+
+def names(folder: str) -> list[str]:
+    """What a folder holds directly, sorted. A missing folder holds nothing."""
+    return sorted(_store(folder).names(folder))
+
+
+def walk(folder: str, skip: Skip = lambda _name: False, fence: str = "") -> dict[str, FileInfo]:
+    """Every file below a folder, by relative path, sorted.
+
+    Files and folders whose name `skip` accepts are left out, and so is any folder below that holds
+    a file named `fence`.
+    """
+    return dict(sorted(_store(folder).walk(folder, skip, fence)))
+
+
+def reading(path: str) -> AbstractContextManager[IO[bytes]]:
+    return _store(path).reading(path)
+
+
+def writing(path: str) -> AbstractContextManager[IO[bytes]]:
+    """Opens a file that appears, with its folders, only once it is whole."""
+    return _store(path).writing(path)
+
+
+def read(path: str) -> bytes:
+    return _store(path).read(path)
+
+
+def write(path: str, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read(path))
+
+
+def write_json(path: str, value: object) -> None:
+    write(path, json.dumps(value, indent=1).encode())
+
+
+def remove(path: str) -> None:
+    """Removes a file, or a folder with all in it, if it is there."""
+    _store(path).remove(path)
+
+
+def rename_folder(source: str, target: str) -> None:
+    _store(source).rename_folder(source, target)
+
+
+def copy_folder(source: str, target: str) -> None:
+    for name in walk(source):
+        with writing(join(target, name)) as copy:
+            copy.writelines(_blocks(join(source, name)))
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    with reading(path) as file:
+        while block := file.read(1 << 22):
+            yield block

@@ -1,0 +1,1 @@
+"""What an image file shows, and the geometry that every reader of images shares."""

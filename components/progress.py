@@ -1,0 +1,33 @@
+"""How stages tell the user what they are doing, without knowing who listens."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+log = logging.getLogger("cropline")
+
+Advance = Callable[[int], None]
+Display = Callable[[str, int], AbstractContextManager[Advance]]
+
+
+@contextmanager
+def _no_display(_description: str, _total: int) -> Iterator[Advance]:
+    yield lambda _done: None
+
+
+_display: Display = _no_display
+
+
+def track(description: str, total: int) -> AbstractContextManager[Advance]:
+    """Shows a piece of work. Call the value with the amount done so far."""
+    return _display(description, total)
+
+
+@contextmanager
+def shown_on(display: Display) -> Iterator[None]:
+    global _display
+    before, _display = _display, display
+    try:
+        yield
+    finally:
+        _display = before

@@ -1,0 +1,168 @@
+"""The settings of ExampleGen, the Validator and Transform."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+
+from components.recipe.section import Section, Share
+
+SplitName = Literal["train", "val", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}.") from error
+    return pattern
+
+
+class Split(Section):
+    train: Share | None = None
+    """Share of the images to train on. By default, what val and test leave."""
+    val: Share | None = None
+    """Share that steers training. By default 0.2, or what train and test leave."""
+    test: Share = 0.0
+    """Share that only the gate sees."""
+
+    @property
+    def shares(self) -> dict[str, float]:
+        val = self.val
+        if val is None:
+            val = 0.2 if self.train is None else max(0.0, round(1 - self.train - self.test, 9))
+        train = round(1 - val - self.test, 9) if self.train is None else self.train
+        return {"train": train, "val": val, "test": self.test}
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        shares = self.shares
+        if shares["train"] <= 0 or not math.isclose(sum(shares.values()), 1, abs_tol=0.011):
+            raise ValueError(f"must add up to 1 and leave some for train, but is {shares}.")
+        return self
+
+
+class Columns(Section):
+    path: str | None = None
+    """The column of image paths. By default found by its name, such as `path` or `filename`."""
+    label: str | None = None
+    """The column of labels. By default `label` or `class`, or the only other column."""
+    split: str | None = None
+    """The column of splits. By default `split`, `set` or `subset`, if there is one."""
+
+
+class Limits(Section):
+    pixels: PositiveInt = 250_000_000
+    """Pixels of one image."""
+    image_bytes: PositiveInt = 512 << 20
+    """Bytes of one image file."""
+    xml_bytes: PositiveInt = 16 << 20
+    """Bytes of one annotation file."""
+    boxes: PositiveInt = 20_000
+    """Boxes of one image."""
+
+
+class Data(Section):
+    path: Annotated[str, Field(min_length=1)]
+    """A folder or a table, relative to the recipe; or a `gs://`, `tfds://` or `wandb://` address."""
+    format: str = "auto"
+    """`auto`, `folders`, `filenames`, `filelist`, `csv`, `ilsvrc`, `voc` or `tfds`."""
+    split: Split = Split()
+    split_version: PositiveInt = 1
+    """Images keep their split for good. A new number here deals all of them afresh."""
+    holdout: PositiveInt | None = None
+    """Holds out this many training images as val; the source's own val becomes test."""
+    merge_val: bool = False
+    """Trains on train and val together, for a final fit. Needs a test split."""
+    group: str | None = None
+    """Keeps related images in one split: a table's column, or a regular expression on the path."""
+    source_splits: dict[SplitName, str] = Field(default_factory=dict)
+    """Each split's list file (filelist, voc) or split expression (tfds)."""
+    labels: str | None = None
+    """The table of labels, relative to the data folder (csv, and flat split folders)."""
+    columns: Columns = Columns()
+    pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
+    """For filenames: a regular expression whose first group, in the file's stem, is the label."""
+    background: str | None = None
+    """For voc: the class of images with no object. By default they are left out."""
+    box_frame: Literal["auto", "stored", "upright"] = "auto"
+    """The frame on which the boxes of an EXIF-rotated image were drawn."""
+    limits: Limits = Limits()
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, name: str) -> str:
+        from components.errors import nearest
+        from components.example_gen.sources import LAYOUTS
+
+        if name != "auto" and name not in LAYOUTS:
+            raise ValueError(f"can't be {name}. {nearest(name, ['auto', *LAYOUTS])}")
+        return name
+
+
+class Audit(Section):
+    """Past a `max_` limit the run stops. With no limit, the finding is only a warning."""
+
+    max_quarantined: Share | None = 0.05
+    """Share of the files that can't be used."""
+    max_duplicates: Share | None = None
+    """Share of the images that have an identical copy."""
+    max_near_duplicates: Share | None = None
+    """Share of the images that look nearly like another."""
+    max_leaks: Share | None = None
+    """Share of the images whose copy, near copy or group is in another split."""
+    max_label_conflicts: Share | None = None
+    """Share of the images whose picture also stands under another label."""
+    max_tiny_images: Share | None = None
+    """Share of the images with a side below `tiny_side`."""
+    max_blank_images: Share | None = None
+    """Share of the images of one flat tone."""
+    max_odd_shapes: Share | None = None
+    """Share of the images more stretched than `odd_aspect`."""
+    max_tiny_classes: Share | None = None
+    """Share of the classes with fewer than five images."""
+    max_missing_classes: Share | None = None
+    """Share of the classes that some split lacks."""
+    max_imbalance: Annotated[float, Field(ge=1)] | None = None
+    """The largest class's size over the smallest one's."""
+    tiny_side: PositiveInt = 16
+    """Pixels below which an image's side is tiny."""
+    odd_aspect: Annotated[float, Field(gt=1)] = 5.0
+    """Long side over short side above which a shape is odd."""
+    near_distance: Annotated[int, Field(ge=0, le=8)] = 6
+    """Bits, of 64, in which the perceptual hashes of near-duplicates may differ."""
+
+
+class Crop(Section):
+    mode: Literal["auto", "boxes", "whole"] = "auto"
+    """One example per box, or per image. `auto` cuts boxes for ilsvrc, voc and annotated lists."""
+    stored_size: Annotated[int, Field(ge=8, le=8000)] | Literal["auto", "full"] = "auto"
+    """Cap on a stored example's short side. `auto` is 8/7 of `image.size`; `full` is no cap."""
+
+
+class Image(Section):
+    size: tuple[Annotated[int, Field(ge=8, le=4096)], Annotated[int, Field(ge=8, le=4096)]] = (
+        224,
+        224,
+    )
+    """What the model sees: one number, or `[height, width]`."""
+    eval_crop: str = "resize_crop_1"
+    """`crop_resize`, or `resize_crop_P`. The default shows the model the whole frame."""
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _square(cls, size: Any) -> Any:
+        return size if isinstance(size, list | tuple) else (size, size)
+
+    @field_validator("eval_crop")
+    @classmethod
+    def _known_crop(cls, name: str) -> str:
+        found = re.fullmatch(r"resize_crop_([0-9]*\.?[0-9]+)", name)
+        if name != "crop_resize" and not (found and 0.1 <= float(found[1]) <= 4096):
+            raise ValueError(
+                f"can't be {name}. Use crop_resize, or resize_crop_P with a fraction "
+                "(resize_crop_0.875) or a margin in pixels (resize_crop_32)."
+            )
+        return name

@@ -1,0 +1,174 @@
+"""From a target and `--set` overrides to a checked recipe."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from components import files
+from components.errors import InputError
+from components.files import text
+from components.recipe.augment import Augment, RandomCrop
+from components.recipe.schema import Recipe
+from components.recipe.section import Section, UnknownKeyError
+from components.recipe.training import EarlyStopping, Named
+
+Settings = TypeVar("Settings", bound=Section)
+
+# The keys that have a short form, which is spelled out before an override changes a part of it.
+_SHORT_FORMS: dict[str, type[Section]] = {
+    "augment": Augment,
+    "augment.crop": RandomCrop,
+    "train.optimizer": Named,
+    "train.loss": Named,
+    "train.early_stopping": EarlyStopping,
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that stands twice, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} stands twice", key.start_mark)
+            seen.add(str(key.value))
+            if key.tag != "tag:yaml.org,2002:merge":
+                key.tag = "tag:yaml.org,2002:str"  # A class named 0 or no is still a name.
+        return super().construct_mapping(node, deep)
+
+
+# A folder named 2024-05-01 is a path, not a date.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def load_recipe(
+    target: str | os.PathLike[str], overrides: Iterable[str] = (), home: str | None = None
+) -> Recipe:
+    """The recipe for a data folder or a recipe file, with `key=value` overrides applied.
+
+    Paths in a file are relative to `home`, by default its folder, and paths in overrides to the
+    working directory.
+    """
+    target = os.fspath(target)
+    is_file = target.lower().endswith((".yaml", ".yml")) and not files.is_folder(target)
+    values = _read(target) if is_file else {"data": {"path": target}}
+    home = home or (os.path.dirname(files.absolute(target)) if is_file else os.getcwd())
+    homes = {"data.path": home, "code_folder": home}
+    for override in overrides:
+        key, value = _parse_override(override)
+        _assign(values, key.split("."), value)
+        for path_key in homes:
+            if path_key == key or (key == "data" and path_key == "data.path"):
+                homes[path_key] = os.getcwd()
+    values["data"] = values.get("data") or {}
+    recipe = checked(Recipe, values, f"{target}: " if is_file else "")
+    path = _resolved(recipe.data.path, homes["data.path"])
+    if recipe.data.format == "tfds" and not files.is_url(path) and not files.is_folder(path):
+        path = f"tfds://{recipe.data.path}"
+    return recipe.model_copy(
+        update={
+            "data": recipe.data.model_copy(update={"path": path}),
+            "code_folder": _resolved(recipe.code_folder, homes["code_folder"]),
+        }
+    )
+
+
+def checked(kind: type[Settings], values: dict[str, Any], where: str = "") -> Settings:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError("\n".join(where + line for line in _sentences(error, values))) from None
+
+
+def _resolved(path: str, home: str) -> str:
+    if files.is_url(path):
+        return path.rstrip("/")
+    as_written = files.join(home, os.path.expanduser(path))
+    return files.absolute(
+        as_written if os.path.exists(as_written) else as_written.replace("\\", "/")
+    )
+
+
+def _read(path: str) -> dict[str, Any]:
+    if not files.info(path):
+        raise InputError(f"The recipe {path} doesn't exist.")
+    values = _parse(text.decode(files.read(path)), path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold keys and values, starting with data.path.")
+    return values
+
+
+def _parse(source: str, where: str) -> Any:
+    # Text pasted from a web page indents with no-break spaces, and editors leave tabs at line ends.
+    source = "\n".join(line.rstrip() for line in source.replace("\xa0", " ").split("\n"))
+    try:
+        return yaml.load(source, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "escape" in str(error.problem):
+            hint = " Put text with backslashes in single quotes."
+        raise InputError(
+            f"{where}, line {line}, is not valid YAML: {error.problem}.{hint}"
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where} is not valid YAML: {error}") from None
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, value = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set takes key=value, as in --set train.epochs=5, not {override!r}.")
+    return key.strip(), _parse(value, f"--set {key}")
+
+
+def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
+    for depth, key in enumerate(keys[:-1], 1):
+        path, below = ".".join(keys[:depth]), values.get(key)
+        if path in _SHORT_FORMS:
+            try:
+                below = _SHORT_FORMS[path].expand(below)
+            except ValueError as error:
+                raise InputError(f"{path} {error}") from None
+        values[key] = dict(below) if isinstance(below, dict) else {}
+        values = values[key]
+    values[keys[-1]] = value
+
+
+def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
+    by_key: dict[str, list[str]] = {}
+    given: dict[str, str] = {}
+    for problem in error.errors():
+        cause = problem.get("ctx", {}).get("error")
+        key = _key(problem["loc"], values, missing=problem["type"] == "missing")
+        if isinstance(cause, UnknownKeyError):
+            key = f"{key}.{cause.key}".lstrip(".")
+        if cause is not None:
+            wish = str(cause)
+        elif problem["type"] == "missing":
+            wish = "is missing."
+        else:
+            wish = problem["msg"].split(" or instance of")[0].replace("valid dictionary", "mapping")
+            wish = (
+                wish.partition(" ")[2] if wish.startswith(("Input ", "String ", "Tuple ")) else wish
+            )
+            given[key] = f", but is {problem['input']!r}."
+        if wish not in by_key.setdefault(key, []):
+            by_key[key].append(wish)
+    return [f"{key} {' or '.join(wishes)}{given.get(key, '')}" for key, wishes in by_key.items()]
+
+
+def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
+    """The part of pydantic's location that the user wrote: it also names the members of unions."""
+    parts = []
+    for part in location:
+        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int) and part < len(values)):
+            values = values[part]
+        elif not missing:
+            continue
+        parts.append(str(part))
+    return ".".join(parts)

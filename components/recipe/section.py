@@ -1,0 +1,40 @@
+"""What every part of the recipe has in common."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from components.errors import nearest
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        super().__init__(f"is not a recipe key. {nearest(key, known)}")
+        self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """The mapping for which a short form of this section stands."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        # A heading whose lines are all commented out is null in YAML.
+        value = {} if value is None else cls.expand(value)
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                raise UnknownKeyError(str(key), list(cls.model_fields))
+        return value

@@ -1,0 +1,120 @@
+"""TFRecord files of `tf.Example`, read and written without importing TensorFlow.
+
+Importing it would cost every Beam worker ten seconds and most of a gigabyte.
+"""
+
+import struct
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
+
+import google_crc32c
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from components import files
+from components.errors import CroplineError
+
+Values = Sequence[bytes] | Sequence[str] | Sequence[int] | Sequence[float]
+_HEADER = struct.Struct("<QI")
+
+
+def _example_class() -> Any:
+    """A message with the wire format of `tf.Example`, in which a map is a list of entries."""
+    field = descriptor_pb2.FieldDescriptorProto
+    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
+    messages: dict[str, list[tuple[str, Any, Any]]] = {
+        "Bytes": [("value", many, field.TYPE_BYTES)],
+        "Floats": [("value", many, field.TYPE_FLOAT)],
+        "Ints": [("value", many, field.TYPE_INT64)],
+        "Feature": [("bytes", one, "Bytes"), ("floats", one, "Floats"), ("ints", one, "Ints")],
+        "Entry": [("key", one, field.TYPE_STRING), ("value", one, "Feature")],
+        "Features": [("feature", many, "Entry")],
+        "Example": [("features", one, "Features")],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, members in messages.items():
+        message = file.message_type.add(name=name)
+        for number, (member, label, kind) in enumerate(members, 1):
+            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=member, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+_Example = _example_class()
+
+
+def serialize(features: Mapping[str, Values]) -> bytes:
+    """A serialized `tf.Example`. A feature with no values is left out."""
+    example = _Example()
+    for key, values in features.items():
+        if not values:
+            continue
+        feature = example.features.feature.add(key=key).value
+        if isinstance(values[0], float):
+            feature.floats.value.extend(values)
+        elif isinstance(values[0], int):
+            feature.ints.value.extend(values)
+        else:
+            feature.bytes.value.extend(v.encode() if isinstance(v, str) else v for v in values)
+    return bytes(example.SerializeToString())
+
+
+def parse(record: bytes) -> dict[str, list[Any]]:
+    return {
+        entry.key: list(
+            entry.value.bytes.value or entry.value.floats.value or entry.value.ints.value
+        )
+        for entry in _Example.FromString(record).features.feature
+    }
+
+
+def _checksum(data: bytes) -> int:
+    crc = int(google_crc32c.value(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def write(path: str, records: Iterable[bytes]) -> None:
+    with files.writing(path) as file:
+        for record in records:
+            file.write(_HEADER.pack(len(record), _checksum(struct.pack("<Q", len(record)))))
+            file.write(record)
+            file.write(struct.pack("<I", _checksum(record)))
+
+
+class DamagedRecordError(CroplineError):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged or cut short: a record doesn't match its checksum."
+
+
+def _next_length(file: IO[bytes], path: str) -> int | None:
+    header = file.read(_HEADER.size)
+    if not header:
+        return None
+    if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _checksum(header[:8]):
+        raise DamagedRecordError(path)
+    return int(_HEADER.unpack(header)[0])
+
+
+def read(path: str, offset: int = 0) -> Generator[bytes, None, None]:
+    with files.reading(path) as file:
+        file.seek(offset)
+        while (length := _next_length(file, path)) is not None:
+            record = file.read(length)
+            if file.read(4) != struct.pack("<I", _checksum(record)):
+                raise DamagedRecordError(path)
+            yield record
+
+
+def offsets(path: str) -> Iterator[int]:
+    """Where each record of a file starts."""
+    with files.reading(path) as file:
+        offset = 0
+        while (length := _next_length(file, path)) is not None:
+            yield offset
+            offset += _HEADER.size + length + 4
+            file.seek(offset)
