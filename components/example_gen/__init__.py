@@ -1,0 +1,1 @@
+"""Lists the source, checks each file, assigns splits and writes the examples."""

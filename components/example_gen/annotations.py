@@ -1,0 +1,126 @@
+"""Reads PASCAL VOC and ILSVRC XML, and fits its boxes to the image."""
+
+import math
+import re
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from components.errors import UnusableFileError
+from components.example_gen.item import Annotation, Drawn
+from components.files import text
+from components.images.geometry import UPRIGHT, Box
+
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_DECLARATION = re.compile(r"^<\?xml[^>]*\?>")
+
+
+def parse(data: bytes, most_boxes: int) -> Annotation:
+    # Decoded here, as expat knows few encodings and trusts a declaration that an editor outdated.
+    declared = _DECLARED.match(data)
+    source = text.decode(data, declared[1].decode() if declared else "").strip()
+    try:
+        root = ElementTree.fromstring(_DECLARATION.sub("", source))
+    except DefusedXmlException as error:
+        raise UnusableFileError("declares XML entities, which are never expanded") from error
+    except (ParseError, ValueError) as error:
+        raise UnusableFileError(f"is malformed XML: {error}") from error
+    objects = _children(root, "object")
+    if not objects and _tag(root) != "annotation":
+        raise UnusableFileError(f"is not a VOC annotation: its root is <{_tag(root)}>")
+    if len(objects) > most_boxes:
+        raise UnusableFileError(
+            f"has {len(objects):,} objects, past data.limits.boxes ({most_boxes:,})"
+        )
+    size = next(iter(_children(root, "size")), None)
+    width, height = _number(size, "width") or 0, _number(size, "height") or 0
+    known = (width, height) if width > 0 and height > 0 else None
+    return Annotation(known, tuple(_drawn(element) for element in objects))
+
+
+def _tag(element: Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _children(element: Element, tag: str) -> list[Element]:
+    """Direct children only: an object's <part>s have names and boxes too."""
+    return [child for child in element if _tag(child) == tag]
+
+
+def _value(element: Element | None, tag: str) -> str:
+    found = [] if element is None else _children(element, tag)
+    return (found[0].text or "").strip() if found else ""
+
+
+def _number(element: Element | None, tag: str) -> float | None:
+    value = _value(element, tag)
+    if not value or value.lower() in ("unknown", "unspecified"):
+        return None
+    try:
+        # A tool under a German or French locale writes 12,5. No tool writes 1,250 for 1250.
+        number = float(value.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise UnusableFileError(f"has <{tag}>{value[:40]}</{tag}>, which is not a number")
+    return number
+
+
+def _drawn(element: Element) -> Drawn:
+    name = text.name(_value(element, "name"))
+    box = next(iter(_children(element, "bndbox")), None)
+    x0, y0, x1, y1 = (_number(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if x0 is None or y0 is None or x1 is None or y1 is None:
+        return Drawn(name, None)
+    return Drawn(name, (x0, y0, x1, y1))
+
+
+def fit(
+    annotation: Annotation,
+    upright_size: tuple[int, int],
+    orientation: int = 1,
+    frame: str = "auto",
+    label: str | None = None,
+) -> tuple[list[Box], list[str]]:
+    """The usable boxes on the upright image, and a phrase for each repair.
+
+    The image's own `label`, where it has one, replaces the objects' names.
+    """
+    swapped = UPRIGHT[orientation][0]
+    stored_size = (upright_size[1], upright_size[0]) if swapped else upright_size
+    if frame == "auto":
+        frame = _matching_frame(annotation.size, upright_size, stored_size)
+    file_size = stored_size if frame == "stored" else upright_size
+    width, height = annotation.size or file_size
+    boxes, repairs = [], []
+    if annotation.size and annotation.size != file_size:
+        repairs.append("annotations scaled from another image size")
+    for name, corners in annotation.objects:
+        if corners is None or not (label or name):
+            repairs.append("objects dropped for having no box or no name")
+            continue
+        x0, y0, x1, y1 = corners
+        drawn = (
+            min(x0, x1) / width,
+            min(y0, y1) / height,
+            max(x0, x1) / width,
+            max(y0, y1) / height,
+        )
+        box = Box(label or name, *(min(max(value, 0.0), 1.0) for value in drawn))
+        if box.xmin >= box.xmax or box.ymin >= box.ymax:
+            repairs.append("boxes dropped for having no area inside the image")
+            continue
+        if x0 > x1 or y0 > y1:
+            repairs.append("boxes whose min and max were swapped")
+        if box.corners != drawn:
+            repairs.append("boxes clamped to the image")
+        boxes.append(box.turned_upright(orientation) if frame == "stored" else box)
+    return boxes, repairs
+
+
+def _matching_frame(
+    seen: tuple[float, float] | None, upright: tuple[int, int], stored: tuple[int, int]
+) -> str:
+    if seen is None or seen[0] == seen[1] or upright == stored:
+        return "upright"
+    return "upright" if (seen[0] > seen[1]) == (upright[0] > upright[1]) else "stored"

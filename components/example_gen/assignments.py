@@ -1,0 +1,58 @@
+"""The splits that a workspace has dealt so far. They are kept for good, and never pruned."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from components import files
+from components.errors import CroplineError
+from components.example_gen.item import Item
+from components.files import text
+
+_SCHEMA = pa.schema([("by", pa.string()), ("key", pa.string()), ("split", pa.string())])
+
+
+@dataclass
+class Assignments:
+    digest: dict[str, str] = field(default_factory=dict)
+    path: dict[str, str] = field(default_factory=dict)
+    group: dict[str, str] = field(default_factory=dict)
+
+    def of(self, item: Item) -> str | None:
+        return self.digest.get(item.digest or "") or self.path.get(text.storable(item.path))
+
+    def record(self, items: Iterable[Item], split: str) -> None:
+        for item in items:
+            self.digest[item.digest or ""] = self.path[text.storable(item.path)] = split
+            if item.group is not None:
+                self.group[item.group] = split
+
+
+def location(workspace: str, version: int) -> str:
+    return files.join(workspace, "splits", f"{version}.parquet")
+
+
+def load(path: str) -> Assignments:
+    found = Assignments()
+    if not files.info(path):
+        return found
+    try:
+        table = pq.read_table(pa.BufferReader(files.read(path)), schema=_SCHEMA)
+    except (pa.ArrowException, OSError) as error:
+        raise CroplineError(
+            f"{path} is damaged, so the images' earlier splits are unknown. Restore it, or deal "
+            "them afresh with a new data.split_version."
+        ) from error
+    for batch in table.to_batches(1 << 16):
+        for by, key, split in zip(*batch.to_pydict().values(), strict=True):
+            getattr(found, by)[key] = split
+    return found
+
+
+def save(path: str, assignments: Assignments) -> None:
+    with files.writing(path) as file, pq.ParquetWriter(file, _SCHEMA) as writer:
+        for by, splits in vars(assignments).items():
+            columns = [[by] * len(splits), list(splits), list(splits.values())]
+            writer.write_table(pa.table(columns, schema=_SCHEMA))

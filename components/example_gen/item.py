@@ -1,0 +1,68 @@
+"""One source image, from its listing to its place in a shard."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from components.images.geometry import Box
+
+Status = Literal["used", "quarantined", "left_out"]
+
+# The causes that the audit tells apart. Every other cause is told by its reason alone.
+LABEL_CONFLICT = "label_conflict"
+LEAK = "leak"
+
+
+class Drawn(NamedTuple):
+    """An object as its annotator gave it: corners in pixels, or None where it has no box."""
+
+    name: str
+    corners: tuple[float, float, float, float] | None
+
+
+class Annotation(NamedTuple):
+    """`size` is the width and height that the annotator saw, where that is known."""
+
+    size: tuple[float, float] | None
+    objects: tuple[Drawn, ...]
+
+
+@dataclass(slots=True)
+class Item:
+    # What the listing knows.
+    path: str
+    size: int
+    modified_ns: int
+    label: str | None = None
+    source_split: str | None = None
+    group: str | None = None
+    annotation: str | None = None
+    annotation_size: int = 0
+    annotation_modified_ns: int = 0
+    listed_annotation: Annotation | None = None
+    record: tuple[str, int] | None = None  # The file and offset of an image that is in a record.
+
+    # What the check finds.
+    status: Status = "used"
+    cause: str | None = None
+    reason: str | None = None
+    repairs: tuple[str, ...] = ()
+    digest: str | None = None
+    width: int = 0
+    height: int = 0
+    boxes: tuple[Box, ...] = ()
+    servable: bool = True
+    perceptual_hash: int = 0
+    brightness: float = 0.0
+    contrast: float = 0.0
+
+    # What is decided over all items.
+    split: str | None = None
+    shard: str | None = None
+
+    @property
+    def labels(self) -> set[str]:
+        return {self.label} if self.label is not None else {box.label for box in self.boxes}
+
+    def set_aside(self, status: Status, reason: str, cause: str | None = None) -> "Item":
+        self.status, self.reason, self.cause = status, reason, cause
+        return self

@@ -1,0 +1,57 @@
+"""The `tf.Example` of one source image. Its keys are those of TensorFlow's own detection data."""
+
+from typing import NamedTuple
+
+from components import records
+from components.errors import InputError, some
+from components.files import text
+from components.images.geometry import Box, whole
+
+IMAGE = "image/encoded"
+PATH = "image/filename"
+DIGEST = "image/source_id"
+LABEL = "image/class/text"
+BOX_LABELS = "image/object/class/text"
+BOX_CORNERS = tuple(f"image/object/bbox/{name}" for name in Box._fields[1:])
+
+
+class SourceRecord(NamedTuple):
+    image: bytes
+    path: str
+    digest: str
+    label: str | None
+    boxes: tuple[Box, ...]
+
+    def serialize(self) -> bytes:
+        features: dict[str, records.Values] = {
+            IMAGE: [self.image],
+            PATH: [text.storable(self.path)],
+            DIGEST: [self.digest],
+            LABEL: [] if self.label is None else [self.label],
+            BOX_LABELS: [box.label for box in self.boxes],
+        }
+        for place, key in enumerate(BOX_CORNERS):
+            features[key] = [float(box.corners[place]) for box in self.boxes]
+        return records.serialize(features)
+
+    @classmethod
+    def parse(cls, record: bytes) -> "SourceRecord":
+        found = records.parse(record)
+        columns = [found.get(key, []) for key in (BOX_LABELS, *BOX_CORNERS)]
+        boxes = tuple(Box(name.decode(), *corners) for name, *corners in zip(*columns, strict=True))
+        label = found[LABEL][0].decode() if LABEL in found else None
+        return cls(
+            found[IMAGE][0], found[PATH][0].decode(), found[DIGEST][0].decode(), label, boxes
+        )
+
+    def examples(self, cut_boxes: bool) -> tuple[Box, ...]:
+        """The parts of the image that are classified: its boxes, or all of it."""
+        if cut_boxes and self.boxes:
+            return self.boxes
+        labels = {self.label} if self.label is not None else {box.label for box in self.boxes}
+        if len(labels) > 1:
+            raise InputError(
+                f"crop.mode is whole, but {self.path} holds several classes "
+                f"({some(sorted(labels))}). Use crop.mode: boxes."
+            )
+        return (whole(labels.pop()),)

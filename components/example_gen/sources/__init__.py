@@ -1,0 +1,115 @@
+"""The layouts that labelled images come in. A new one is a module and a line in LAYOUTS."""
+
+import posixpath
+import re
+from typing import Protocol
+
+from components import files
+from components.errors import InputError, some
+from components.example_gen.item import Item
+from components.example_gen.sources import (
+    csv_table,
+    filelist,
+    filenames,
+    folders,
+    ilsvrc,
+    tfds,
+    voc,
+    wandb_artifact,
+)
+from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.tree import Tree
+from components.files import text
+from components.recipe.data import Data
+
+
+class Layout(Protocol):
+    def fits(self, tree: Tree, data: Data) -> bool: ...
+    def read(self, tree: Tree, data: Data) -> Listing: ...
+
+
+LAYOUTS: dict[str, Layout] = {
+    "folders": folders,
+    "filenames": filenames,
+    "filelist": filelist,
+    "csv": csv_table,
+    "ilsvrc": ilsvrc,
+    "voc": voc,
+    "tfds": tfds,
+}
+_ADDRESSES = {"tfds": tfds.folder_of, "wandb": wandb_artifact.folder_of}
+
+
+def _is_table(path: str) -> bool:
+    return path.lower().endswith(csv_table.SUFFIXES) and files.info(path) is not None
+
+
+def check_exists(data: Data) -> None:
+    path = data.path
+    if path.startswith(tuple(f"{scheme}://" for scheme in _ADDRESSES)):
+        return
+    if not files.is_folder(path) and not _is_table(path):
+        what = (
+            "is a file, and neither a table nor a recipe" if files.info(path) else "doesn't exist"
+        )
+        raise InputError(f"The data folder {path} {what}. Check the target, or data.path.")
+
+
+def list_source(data: Data) -> Listing:
+    """Every image of the source, with what its name and place say. No image is read."""
+    check_exists(data)
+    scheme, _, name = data.path.partition("://")
+    root = files.absolute(_ADDRESSES[scheme](name) if name and scheme in _ADDRESSES else data.path)
+    if _is_table(root):
+        root, table = posixpath.split(root)
+        data = data.model_copy(update={"format": "csv", "labels": table})
+    tree = Tree(root)
+    layout = _detect(tree, data) if data.format == "auto" else data.format
+    listing = LAYOUTS[layout].read(tree, data)
+    if not listing.items:
+        raise _no_images(tree)
+    listing.format, listing.root = layout, root
+    listing.items = _once_each(listing.items)
+    if data.group and not any(item.group for item in listing.items):
+        _group_by_path(listing.items, data.group)
+    return listing
+
+
+def _detect(tree: Tree, data: Data) -> str:
+    fitting = [name for name, layout in LAYOUTS.items() if layout.fits(tree, data)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{tree.root} can be read as {' or as '.join(fitting)}. Say which, as in "
+            f"--set data.format={fitting[0]}."
+        )
+    # Where nothing fits, the folders reader says best what is missing.
+    return fitting[0] if fitting else "folders"
+
+
+def _no_images(tree: Tree) -> InputError:
+    held = f"has no images, only {some(tree.listed)}" if tree.listed else "is empty"
+    return InputError(
+        f"{tree.root} {held}. Put the images in one folder per class, such as "
+        f"{posixpath.basename(tree.root)}/cats/1.jpg."
+    )
+
+
+def _once_each(items: list[Item]) -> list[Item]:
+    """Sorted by path, less the lines that a list or table repeats."""
+    found = {(item.path, item.label or "", item.source_split or ""): item for item in items}
+    return [found[name] for name in sorted(found)]
+
+
+def _group_by_path(items: list[Item], group: str) -> None:
+    try:
+        pattern = re.compile(group)
+    except re.error as error:
+        raise InputError(f"data.group is no column, nor a regular expression: {error}.") from None
+    for item in items:
+        if found := pattern.search(item.path):
+            item.group = text.name("/".join(filter(None, found.groups())) or found[0])
+    if not any(item.group for item in items):
+        raise InputError(
+            f"data.group {group} is no column, and matches no path such as {items[0].path}. "
+            r"For part7_1.jpg and part7_2.jpg, (part\d+)_ would do."
+        )

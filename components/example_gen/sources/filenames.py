@@ -1,0 +1,52 @@
+"""One folder of `<class>_<number>.jpg`, as in Oxford-IIIT Pet."""
+
+import posixpath
+import re
+
+from components.example_gen.item import Item
+from components.example_gen.sources import split_lists
+from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.tree import Tree
+from components.recipe.data import Data
+
+_CAMERA = re.compile(r"img|image|dsc[fn]?|pxl|dji|photo|frame|screenshot.*|[\d\W_]*", re.IGNORECASE)
+
+
+def _images(tree: Tree) -> dict[str, str]:
+    """By file name: the images of `images/`, or else of the folder itself."""
+    for folder in ("images", ""):
+        found = {
+            posixpath.basename(path): path
+            for path in tree.images
+            if posixpath.dirname(path).lower() == folder
+        }
+        if found:
+            return found
+    return {}
+
+
+def _label(path: str, pattern: str) -> str | None:
+    found = re.search(pattern, posixpath.splitext(posixpath.basename(path))[0])
+    return (found[1] if found.re.groups else found[0]) or None if found else None
+
+
+def fits(tree: Tree, data: Data) -> bool:
+    images = _images(tree)
+    photos = sum(not path.lower().startswith("annotations/") for path in tree.images)
+    labels = [label for name in images if (label := _label(name, data.pattern))]
+    classes = set(labels)
+    if "pattern" not in data.model_dump(exclude_defaults=True):
+        classes = {label for label in classes if not _CAMERA.fullmatch(label)}
+    return len(labels) >= 0.9 * photos and 1 < len(classes) < len(labels)
+
+
+def read(tree: Tree, data: Data) -> Listing:
+    def make(path: str, split: str | None) -> Item:
+        xml = f"annotations/xmls/{posixpath.basename(path)}"
+        item = tree.item(path, _label(path, data.pattern), split, xml)
+        if not item.label:
+            item.set_aside("quarantined", f"has no label: data.pattern {data.pattern} doesn't fit")
+        return item
+
+    lists = data.source_splits or split_lists.in_folder(tree, "annotations")
+    return Listing(split_lists.assign(tree, lists, _images(tree), make))

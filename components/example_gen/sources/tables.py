@@ -1,0 +1,110 @@
+"""Tables and lists, as scripts write them and as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from components.errors import InputError, nearest
+from components.example_gen.sources.tree import is_image
+
+_DELIMITERS = ",;\t|"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+class Table(NamedTuple):
+    path: str
+    header: list[str]
+    rows: list[Row]
+
+    def column(self, names: Iterable[str]) -> int | None:
+        """The column of the first of these names that the table has."""
+        header = [plain(name) for name in self.header]
+        for name in map(plain, names):
+            if header.count(name) > 1:
+                raise InputError(f"{self.path} has two columns named {name}. Rename one.")
+            if name in header:
+                return header.index(name)
+        return None
+
+    def require(self, name: str, key: str) -> int:
+        column = self.column([name])
+        if column is None:
+            raise InputError(
+                f"{key}: {self.path} has no column {name}. {nearest(name, self.header)}"
+            )
+        return column
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def read_table(
+    path: str, source: str, names: Iterable[str], is_data: Callable[[str], bool] = lambda _: False
+) -> Table | None:
+    """Finds the delimiter and the header, below any title rows.
+
+    The header is the first row with one of `names` and another cell. Failing that, it is the row
+    above the first that has a cell which `is_data`, and empty where there is none.
+    """
+    wanted = set(map(plain, names))
+    heads = {
+        delimiter: _rows(path, source[: 1 << 16], delimiter, strict=False)
+        for delimiter in _DELIMITERS
+    }
+    for by_name in (True, False):
+        found = []
+        for delimiter, rows in heads.items():
+            for number, row in enumerate(rows[:50]):
+                filled = [cell for cell in row.cells if cell]
+                if len(filled) > 1 and any(map(is_data, filled)):
+                    found += [] if by_name else [(len(filled), delimiter, number - 1)]
+                    break
+                if by_name and len(filled) > 1 and wanted & set(map(plain, filled)):
+                    found.append((len(filled), delimiter, number))
+                    break
+        if found:
+            _, delimiter, number = max(found)
+            rows = _rows(path, source, delimiter, strict=True)
+            titled = number >= 0 and sum(map(bool, rows[number].cells)) > 1
+            header = rows[number].cells if titled else []
+            # Files that were joined repeat their header.
+            return Table(path, header, [row for row in rows[number + 1 :] if row.cells != header])
+    return None
+
+
+def _rows(path: str, source: str, delimiter: str, strict: bool) -> list[Row]:
+    reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True)
+    rows: list[Row] = []
+    line = 1
+    try:
+        for cells in reader:
+            cells = [cell.strip().lstrip("\ufeff") for cell in cells]
+            if strict and cells and "\n" in cells[-1] and source.rstrip().endswith(cells[-1]):
+                raise csv.Error("a quote is never closed")
+            if any(cells):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"{path}, line {line}, can't be read as a table: {error}.") from error
+    return rows
+
+
+def read_list(source: str) -> list[tuple[int, str]]:
+    """The numbered lines that are neither blank nor comments, less a spreadsheet's quotes."""
+    lines = (line.strip().rstrip(",;\t ").lstrip("\ufeff") for line in source.split("\n"))
+    return [
+        (number, line[1:-1] if line[0] == line[-1] == '"' else line)
+        for number, line in enumerate(lines, 1)
+        if line and not (line.startswith("#") and not is_image(line))
+    ]

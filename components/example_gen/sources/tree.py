@@ -1,0 +1,148 @@
+"""The files of a data folder, listed once for all the layouts that look at it."""
+
+import posixpath
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from components import files
+from components.errors import InputError, some
+from components.example_gen.item import Item
+from components.files import text
+from components.files.store import MISSING
+from components.images.picture import SUFFIXES
+
+# A folder that holds this file is a workspace, and never data.
+WORKSPACE_MARK = "cropline-workspace.json"
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_LITTER = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "lost+found",
+    "system volume information",
+}
+
+
+def split_named(name: str) -> str | None:
+    return _SPLITS.get(name.strip().lower())
+
+
+def is_image(path: str) -> bool:
+    return path[path.rfind(".") :].lower() in SUFFIXES
+
+
+def key(path: str) -> str:
+    """What pairs an image with its annotation or its line in a list: no suffix, no letter case."""
+    if is_image(path) or path.lower().endswith(".xml"):
+        path = path[: path.rfind(".")]
+    return text.name(path).casefold()
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+class Tree:
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def full(self, path: str) -> str:
+        return files.join(self.root, path) if path else self.root
+
+    @cached_property
+    def listed(self) -> dict[str, files.FileInfo]:
+        return files.walk(self.root, _is_litter, WORKSPACE_MARK)
+
+    @cached_property
+    def images(self) -> list[str]:
+        return [path for path in self.listed if is_image(path)]
+
+    @cached_property
+    def xml(self) -> dict[str, str]:
+        """The XML files, by their key."""
+        return {key(path): path for path in self.listed if path.lower().endswith(".xml")}
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """Every folder with a file somewhere below it."""
+        found: set[str] = set()
+        for path in self.listed:
+            while (path := path.rpartition("/")[0]) and path not in found:
+                found.add(path)
+        return found
+
+    def named(self, path: str) -> str | None:
+        """The file of this path, whatever its letter case."""
+        if path in self.listed:
+            return path
+        wanted = path.lower()
+        return next((p for p in self.listed if len(p) == len(path) and p.lower() == wanted), None)
+
+    def read_text(self, path: str) -> str:
+        if not files.info(self.full(path)):
+            raise InputError(f"{self.full(path)} doesn't exist.")
+        return text.decode(files.read(self.full(path)))
+
+    def item(
+        self, path: str, label: str | None, split: str | None = None, xml: str | None = None
+    ) -> Item:
+        """An item for an image, with the XML of the path `xml` if there is one, suffix aside."""
+        info = self._info(path)
+        item = Item(path, info.size, info.modified_ns, label and text.name(label), split)
+        if xml is not None:
+            outside = f"{posixpath.splitext(xml)[0]}.xml"
+            is_outside = _leaves_root(xml) and self._info(outside) != MISSING
+            item.annotation = outside if is_outside else self.xml.get(key(xml))
+        if item.annotation:
+            item.annotation_size, item.annotation_modified_ns = self._info(item.annotation)
+        return item
+
+    def _info(self, path: str) -> files.FileInfo:
+        return self.listed.get(path) or files.info(self.full(path)) or MISSING
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self.images:
+            found[key(path).rpartition("/")[2]].append(path)
+        return found
+
+    def find(self, written: str, near: str = "") -> str | None:
+        """The image that a list or table in the folder `near` means by a path, as people write it.
+
+        It may have backslashes, another letter case, no suffix, too few leading folders, or those
+        of another machine.
+        """
+        if written in self.listed and not near:
+            return written
+        path = written.strip().replace("\\", "/").removeprefix(self.root + "/")
+        path = path if files.is_url(path) else posixpath.normpath(path)
+        for exact in (posixpath.normpath(posixpath.join(near, path)), path):
+            if exact in self.listed or (_leaves_root(exact) and files.info(self.full(exact))):
+                return exact
+        wanted = "/" + key(path)
+        matches = [
+            found
+            for found in self._by_stem.get(wanted.rpartition("/")[2], ())
+            if ("/" + key(found)).endswith(wanted) or wanted.endswith("/" + key(found))
+        ]
+        suffix = posixpath.splitext(path)[1].lower()
+        for narrower in (
+            [found for found in matches if found.lower().endswith(suffix)],
+            [found for found in matches if "/" + key(found) == wanted],
+        ):
+            matches = [found for found in matches if found in narrower] or matches
+        if len(matches) > 1:
+            raise InputError(f"{written} could be any of {some(matches)}. Give its folder too.")
+        return matches[0] if matches else None
+
+
+def _leaves_root(path: str) -> bool:
+    return bool(re.match(r"/|\.\./|\w+://", path))

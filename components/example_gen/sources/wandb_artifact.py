@@ -1,0 +1,23 @@
+"""A Weights & Biases artifact, brought to a local folder."""
+
+import os
+from pathlib import Path
+
+from components.errors import CroplineError, InputError
+
+
+def folder_of(name: str) -> str:
+    """Downloads `entity/project/artifact:alias`. The client skips the files that are there."""
+    try:
+        import wandb
+    except ImportError:
+        raise InputError(
+            f"data.path wandb://{name} needs the wandb extra: pip install wandb."
+        ) from None
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cropline", "wandb")
+    try:
+        artifact = wandb.Api().artifact(name)
+        # A folder per content, so that a file which a later version drops doesn't linger.
+        return str(artifact.download(root=str(cache / artifact.digest)))
+    except (wandb.Error, ValueError) as error:
+        raise CroplineError(f"The artifact {name} can't be fetched: {error}") from error

@@ -1,0 +1,173 @@
+"""Deals images into train, val and test, so that each keeps its split as the data changes."""
+
+import hashlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from components.errors import InputError
+from components.example_gen.assignments import Assignments
+from components.example_gen.item import Item
+from components.recipe.data import Data
+
+# A class with at least this many images is in both train and val.
+SMALL_CLASS = 5
+
+
+@dataclass(slots=True)
+class _Unit:
+    """Images that must share a split: identical files, and the members of a group."""
+
+    items: list[Item]
+    lot: float  # In [0, 1), by content or group alone, so that no other image can change it.
+    split: str
+    settled: bool
+
+    @property
+    def labels(self) -> set[str]:
+        return set().union(*(item.labels for item in self.items))
+
+
+def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
+    """Sets each item's split, and records in `earlier` those that were dealt here."""
+    given = {item.source_split for item in items}
+    if data.holdout and {"val", "test"} <= given:
+        raise InputError(
+            "data.holdout makes the source's val the test split, but it has a test split already."
+        )
+    carves_val = bool(data.holdout) or "val" not in given
+    open_items = []
+    for item in items:
+        if item.source_split is None or (item.source_split == "train" and carves_val):
+            open_items.append(item)
+        else:
+            item.split = (
+                "test" if data.holdout and item.source_split == "val" else item.source_split
+            )
+    has_test = any(item.split == "test" for item in items)
+    units = [_unit(members, data, has_test, earlier) for members in _related(open_items)]
+    units.sort(key=lambda unit: unit.lot, reverse=True)
+    if data.holdout:
+        _hold_out(units, data.holdout)
+    if data.holdout or data.split.shares["val"]:
+        _cover_classes(units, [item for item in items if item.split])
+    for unit in units:
+        earlier.record(unit.items, unit.split)
+        for item in unit.items:
+            item.split = unit.split
+    if data.merge_val:
+        _merge_val(items)
+
+
+def _related(items: list[Item]) -> list[list[Item]]:
+    # Groups that share a file are one group.
+    leader: dict[str, str] = {}
+    group_of: dict[str | None, str] = {}
+
+    def lead(group: str) -> str:
+        while group in leader:
+            group = leader[group]
+        return group
+
+    for item in items:
+        if item.group is not None:
+            first, second = sorted(
+                (lead(group_of.setdefault(item.digest, item.group)), lead(item.group))
+            )
+            if first != second:
+                leader[second] = first
+    units = defaultdict(list)
+    for item in items:
+        grouped = item.digest in group_of
+        units["group " + lead(group_of[item.digest]) if grouped else item.digest].append(item)
+    return list(units.values())
+
+
+def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -> _Unit:
+    groups = {item.group for item in items if item.group is not None}
+    name = min(groups) if groups else items[0].digest
+    lot = (
+        int.from_bytes(hashlib.sha256(f"{data.split_version} {name}".encode()).digest()[:6]) / 2**48
+    )
+    sources_train = any(item.source_split for item in items)
+    choices = ("train", "val") if has_test and sources_train else ("train", "val", "test")
+
+    by_group = {earlier.group.get(group) for group in groups} & set(choices)
+    by_content = {earlier.digest.get(item.digest or "") for item in items} & set(choices)
+    known = by_group or by_content or {earlier.of(item) for item in items} & set(choices)
+    if len(known) == 1:
+        return _Unit(items, lot, str(known.pop()), settled=True)
+    if by_group:
+        # Two groups have met in one file. What was trained on can't be held out.
+        return _Unit(items, lot, "train" if "train" in known else "val", settled=True)
+
+    # New, or just grouped with members all over: to send those to train would empty val.
+    shares = {split: data.split.shares[split] for split in choices}
+    if data.holdout:
+        shares["val"] = 0
+    point = lot * sum(shares.values())
+    held = "val" if point >= shares["train"] + shares.get("test", 0) else "test"
+    return _Unit(items, lot, "train" if point < shares["train"] else held, settled=False)
+
+
+def _hold_out(units: list[_Unit], wanted: int) -> None:
+    available = sum(len(unit.items) for unit in units if unit.split != "test")
+    if wanted >= available:
+        raise InputError(
+            f"data.holdout is {wanted:,}, but there are {available:,} training images."
+        )
+    held = sum(len(unit.items) for unit in units if unit.split == "val")
+    fresh = [unit for unit in units if unit.split == "train" and not unit.settled]
+    if not held and not fresh:
+        raise InputError(
+            "data.holdout finds every image already dealt to train. Deal them afresh with a new "
+            "data.split_version."
+        )
+    # One of each class first, so that covering the classes doesn't overshoot the number.
+    sizes = Counter(label for unit in units for item in unit.items for label in item.labels)
+    seen = {label for label, size in sizes.items() if size < SMALL_CLASS}
+    seen.update(*(unit.labels for unit in units if unit.split == "val"))
+    for for_new_classes in (True, False):
+        for unit in fresh:
+            if (
+                held < wanted
+                and unit.split == "train"
+                and not (for_new_classes and unit.labels <= seen)
+            ):
+                unit.split, held = "val", held + len(unit.items)
+                seen |= unit.labels
+
+
+def _cover_classes(units: list[_Unit], fixed: list[Item]) -> None:
+    """Moves the fewest new units so that no class of five or more misses train or val."""
+    sizes: Counter[tuple[str, str | None]] = Counter()
+    by_class = defaultdict(list)
+    for item in fixed:
+        sizes.update((label, item.split) for label in item.labels)
+    for unit in units:
+        sizes.update((label, unit.split) for item in unit.items for label in item.labels)
+        for label in () if unit.settled else unit.labels:
+            by_class[label].append(unit)
+    for label, movable in sorted(by_class.items()):
+        if sum(sizes[label, split] for split in ("train", "val", "test")) < SMALL_CLASS:
+            continue
+        # The highest lots lie nearest to val, and the lowest to train.
+        for wanted, order in (("train", movable[::-1]), ("val", movable)):
+            for unit in order:
+                if sizes[label, wanted]:
+                    break
+                members = Counter(name for item in unit.items for name in item.labels)
+                last_of_a_class = any(sizes[name, "train"] <= k for name, k in members.items())
+                if not (unit.split == "train" and last_of_a_class):
+                    sizes.subtract({(name, unit.split): k for name, k in members.items()})
+                    sizes.update({(name, wanted): k for name, k in members.items()})
+                    unit.split = wanted
+
+
+def _merge_val(items: list[Item]) -> None:
+    if not any(item.split == "test" for item in items):
+        raise InputError(
+            "data.merge_val leaves nothing to judge the model on. Give it a test split, as with "
+            "data.split.test or data.holdout."
+        )
+    for item in items:
+        item.split = "train" if item.split == "val" else item.split

@@ -1,0 +1,1 @@
+"""What all stages share: their cache key, their sealed outputs and their workers."""

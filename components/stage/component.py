@@ -1,0 +1,85 @@
+"""The cache key of every stage.
+
+A stage has two parameters, both JSON. `settings` shapes its output and is in the key. `runtime`
+says only where and how it runs, so the driver keeps it out.
+"""
+
+import json
+from typing import Any, ClassVar
+
+from ml_metadata.proto import metadata_store_pb2
+from pydantic import BaseModel
+from tfx.dsl.components.base import base_driver as legacy_driver
+from tfx.orchestration.portable import base_driver, data_types
+from tfx.proto.orchestration import driver_output_pb2
+from tfx.types.component_spec import ExecutionParameter
+
+from components import digests
+from components.progress import log
+from components.stage import sealing
+
+PARAMETERS = {"settings": ExecutionParameter(type=str), "runtime": ExecutionParameter(type=str)}
+KEY = "cropline_key"
+
+
+def as_json(**values: object) -> str:
+    return json.dumps(values, sort_keys=True, default=_plain)
+
+
+def _plain(value: BaseModel) -> object:
+    return value.model_dump(mode="json")
+
+
+def runtime_of(node: Any) -> dict[str, Any]:
+    """The `runtime` parameter as it was compiled, before the driver blanked it."""
+    parameter = node.parameters.parameters.get("runtime")
+    return dict(json.loads(parameter.field_value.string_value)) if parameter else {}
+
+
+class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
+    """TFX checks a component's driver against the first base, and runs it through the second."""
+
+    # Raise it when the same settings and inputs give another output than before.
+    CODE_VERSION: ClassVar[int] = 1
+
+    def __init__(self, mlmd_connection: Any) -> None:
+        base_driver.BaseDriver.__init__(self, mlmd_connection)
+
+    def state(self, info: data_types.ExecutionInfo) -> str:
+        """What else the output depends on, beside the settings and the input artifacts."""
+        return ""
+
+    def is_usable(self, artifact: Any) -> bool:
+        return sealing.is_intact(artifact.uri)
+
+    def run(self, execution_info: data_types.ExecutionInfo) -> driver_output_pb2.DriverOutput:
+        state = self.state(execution_info)
+        inputs = {name: [a.id for a in found] for name, found in execution_info.input_dict.items()}
+        settings = {k: v for k, v in execution_info.exec_properties.items() if k != "runtime"}
+        node = execution_info.pipeline_node.node_info.id
+        key = digests.of_values(node, self.CODE_VERSION, state, inputs, settings)
+        self._retire_damaged(execution_info, key)
+        output = driver_output_pb2.DriverOutput()
+        for name, value in {"runtime": "", "state": state, KEY: key}.items():
+            output.exec_properties[name].string_value = value
+        return output
+
+    def _retire_damaged(self, info: data_types.ExecutionInfo, key: str) -> None:
+        """TFX takes a cache hit if an artifact's folder exists, whatever is left in it."""
+        node = info.pipeline_node.node_info.id
+        with self._mlmd_connection as handle:
+            store = handle.store
+            context = store.get_context_by_type_and_name("node", f"{info.pipeline_info.id}.{node}")
+            for artifact in store.get_artifacts_by_context(context.id):
+                ours = (
+                    KEY in artifact.custom_properties
+                    and artifact.custom_properties[KEY].string_value == key
+                )
+                if ours and artifact.state == artifact.LIVE and not self.is_usable(artifact):
+                    log.warning(
+                        "What %s made earlier (%s) is damaged or gone, and is made again.",
+                        node,
+                        artifact.uri,
+                    )
+                    artifact.state = metadata_store_pb2.Artifact.DELETED
+                    store.put_artifacts([artifact])

@@ -1,0 +1,76 @@
+"""What every executor does around its own work."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tfx.dsl.components.base import base_executor
+from tfx.types import Artifact, artifact_utils
+
+from components import files
+from components.recipe.schema import Beam
+from components.stage import sealing
+from components.stage.beam_workers import BeamWorkers
+from components.stage.component import KEY, runtime_of
+
+
+@dataclass(frozen=True)
+class Execution:
+    inputs: dict[str, Artifact]
+    outputs: dict[str, Artifact]
+    properties: dict[str, Any]
+    runtime: dict[str, Any]
+    scratch: str
+    run_id: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(json.loads(self.properties["settings"]))
+
+    # Absolute, since workers may have another working directory.
+    def input(self, name: str) -> str:
+        return files.absolute(self.inputs[name].uri)
+
+    def output(self, name: str) -> str:
+        return files.absolute(self.outputs[name].uri)
+
+    @property
+    def workspace(self) -> str:
+        return files.absolute(self.runtime["workspace"])
+
+    def workers(self, threads_only: bool = False) -> BeamWorkers:
+        return BeamWorkers(self.scratch, Beam.model_validate(self.runtime["beam"]), threads_only)
+
+
+class StageExecutor(base_executor.BaseExecutor):
+    def execute(self, execution: Execution) -> None:
+        raise NotImplementedError
+
+    def Do(  # noqa: N802
+        self,
+        input_dict: dict[str, list[Artifact]],
+        output_dict: dict[str, list[Artifact]],
+        exec_properties: dict[str, Any],
+    ) -> None:
+        execution = Execution(
+            inputs={name: found[0] for name, found in input_dict.items() if found},
+            outputs={name: found[0] for name, found in output_dict.items()},
+            properties=exec_properties,
+            runtime=runtime_of(self._context.pipeline_node),
+            scratch=files.absolute(self._context.get_tmp_path()),
+            run_id=self._context.pipeline_run_id,
+        )
+        # A retry gets the folders of the attempt that was killed.
+        for name in execution.outputs:
+            for left in files.names(execution.output(name)):
+                files.remove(files.join(execution.output(name), left))
+        self.execute(execution)
+        for name, artifact in execution.outputs.items():
+            sealing.seal(execution.output(name))
+            artifact.set_string_custom_property(KEY, exec_properties[KEY])
+
+
+def describe_examples(examples: Artifact, splits: list[str]) -> None:
+    """`file_format` stays unset: stock components then read uncompressed TFRecords."""
+    examples.split_names = artifact_utils.encode_split_names(splits)
+    examples.set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")

@@ -1,0 +1,1 @@
+"""Cuts and shrinks the examples, and computes their statistics."""

@@ -1,0 +1,16 @@
+"""Transform's artifacts."""
+
+from components.recipe.schema import Cutting
+from components.stage.executor import Execution, StageExecutor, describe_examples
+from components.transform.transformation import transform
+
+
+class Executor(StageExecutor):
+    def execute(self, execution: Execution) -> None:
+        summary = transform(
+            execution.input("examples"),
+            execution.output("transformed_examples"),
+            Cutting.model_validate(execution.settings["cutting"]),
+            execution.workers(),
+        )
+        describe_examples(execution.outputs["transformed_examples"], list(summary.shards))

@@ -1,0 +1,1 @@
+"""Audits the data from its manifest alone."""

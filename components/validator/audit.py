@@ -1,0 +1,208 @@
+"""Looks for what is wrong with a data set, in its manifest alone."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.errors import count, some
+from components.example_gen.item import LABEL_CONFLICT, LEAK
+from components.example_gen.manifest import Manifest
+from components.example_gen.splits import SMALL_CLASS
+from components.recipe.data import SPLITS, Audit
+from components.validator import near_duplicates
+from components.validator.balance import SKEWED
+from components.validator.findings import AuditResult, Finding
+
+# Deviation of the grey levels, of 255, below which a picture is one flat tone.
+_BLANK = 1.0
+
+# A check gives its kind, its message, its cases, and the value that the limit bounds.
+Found = tuple[str, str, list[list[str]], float]
+
+
+def audit(manifest: Manifest, limits: Audit) -> AuditResult:
+    table = manifest.table
+    texts = {pa.string(): pd.StringDtype("pyarrow")}
+    rows = table.drop_columns(["boxes", "repairs"]).to_pandas(types_mapper=texts.get)
+    used = rows[rows.status == "used"]
+    boxes = table["boxes"].combine_chunks()
+    box_labels = pd.Series(
+        pc.list_flatten(boxes).field("label").to_pandas(types_mapper=texts.get).array,
+        index=pc.list_parent_indices(boxes).to_numpy(),
+    )
+    box_labels = box_labels[box_labels.index.isin(used.index)]
+    labels = (
+        pd.concat([used.label.dropna(), box_labels]).rename("label").reset_index().drop_duplicates()
+    )
+    labels["split"] = used.split.loc[labels["index"]].array
+    splits = [split for split in SPLITS if (used.split == split).any()]
+    counts = labels.groupby(["label", "split"]).size().unstack(fill_value=0).reindex(columns=splits)
+    box_counts = box_labels.value_counts().sort_index()
+    sizes = counts.sum(axis=1)
+    if manifest.overview.cuts_boxes:
+        uncut = used.label[~used.index.isin(box_labels.index)].value_counts()
+        sizes = box_counts.add(uncut, fill_value=0)
+
+    found = list(_quarantine(rows))
+    if len(used):
+        found += [
+            *_copies(rows, used, limits),
+            *_pictures(used, limits),
+            *_classes(counts, sizes, limits),
+        ]
+    repairs = pc.list_flatten(table.filter(pc.field("status") == "used")["repairs"])
+    left_out = rows[(rows.status == "left_out") & rows.cause.isna()]
+    return AuditResult(
+        format=manifest.overview.format,
+        images={split: int((used.split == split).sum()) for split in splits},
+        boxes=len(box_labels),
+        class_counts=counts.to_dict("index"),
+        box_counts=box_counts.to_dict(),
+        class_names=manifest.overview.class_names,
+        repairs=repairs.to_pandas().value_counts().to_dict(),
+        left_out=left_out.reason.value_counts().to_dict(),
+        findings=[
+            Finding(
+                kind=kind,
+                message=message,
+                cases=cases,
+                value=value,
+                limit=getattr(limits, f"max_{kind}"),
+            )
+            for kind, message, cases, value in found
+            if cases
+        ],
+        obstacle=_obstacle(counts, used),
+    )
+
+
+def _with_reasons(rows: pd.DataFrame) -> list[list[str]]:
+    return [[f"{path}: {reason}"] for path, reason in zip(rows.path, rows.reason, strict=True)]
+
+
+def _quarantine(rows: pd.DataFrame) -> Iterator[Found]:
+    bad = rows[rows.status == "quarantined"]
+    total = int((rows.status != "left_out").sum())
+    message = f"{len(bad):,} of {count(total, 'file')} can't be used, and went into quarantine."
+    yield "quarantined", message, _with_reasons(bad), len(bad) / max(total, 1)
+
+
+def _varying(rows: pd.DataFrame, by: str, column: str) -> pd.DataFrame:
+    """The rows of each `by` group that has more than one value in `column`."""
+    rows = rows[rows[by].notna() & rows[by].duplicated(keep=False)]
+    return rows[rows.groupby(by)[column].transform("nunique") > 1]
+
+
+def _cases(rows: pd.DataFrame, by: str, note: str = "") -> list[list[str]]:
+    names = rows.path + " (" + rows[note].fillna("boxes") + ")" if note else rows.path
+    cases: dict[object, list[str]] = {}
+    for key, name in zip(rows[by], names, strict=True):
+        cases.setdefault(key, []).append(name)
+    return list(cases.values())
+
+
+def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
+    total = len(used)
+    identical = used[used.digest.duplicated(keep=False)]
+    message = f"{count(len(identical), 'image')} are identical to another."
+    yield "duplicates", message, _cases(identical, "digest"), len(identical) / total
+
+    # The hash of a blank picture is noise.
+    seen = used[used.contrast >= _BLANK]
+    seen = seen.assign(
+        look=near_duplicates.clusters(seen.perceptual_hash.to_numpy(), limits.near_distance)
+    )
+    near = _varying(seen, "look", "digest")
+    message = f"{count(len(near), 'image')} look nearly like another. They are kept."
+    yield "near_duplicates", message, _cases(near, "look"), len(near) / total
+
+    dropped = rows[rows.cause.isin([LEAK])]
+    alike, grouped = _varying(seen, "look", "split"), _varying(used, "group", "split")
+    leaking = len(dropped) + len(alike.index.union(grouped.index))
+    message = f"{count(leaking, 'image')} leak between splits."
+    if len(dropped):
+        message += f" Exact copies ({len(dropped):,}) are left out of train."
+    if len(alike):
+        message += " Near copies make the score look better than it is: keep related photos together with data.group."
+    if len(grouped):
+        message += " The source's own splits divide a group."
+    cases = (
+        _with_reasons(dropped) + _cases(alike, "look", "split") + _cases(grouped, "group", "split")
+    )
+    yield "leaks", message, cases, leaking / (total + len(dropped))
+
+    clashing = rows[rows.cause.isin([LABEL_CONFLICT])]
+    same = rows[rows.digest.isin(clashing.digest)]
+    similar = _varying(seen, "look", "label")
+    conflicts = len(same.index.union(similar.index))
+    message = f"{count(conflicts, 'image')} show the same picture under different labels."
+    cases = _cases(same, "digest", "label") + _cases(similar, "look", "label")
+    yield "label_conflicts", message, cases, conflicts / (total + len(clashing))
+
+
+def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
+    sides = used[["width", "height"]]
+    short, long = sides.min(axis=1), sides.max(axis=1)
+    for kind, chosen, what in (
+        (
+            "tiny_images",
+            short < limits.tiny_side,
+            f"Tiny, with a side below {limits.tiny_side} pixels",
+        ),
+        ("blank_images", used.contrast < _BLANK, "Blank, of one flat tone"),
+        (
+            "odd_shapes",
+            long > limits.odd_aspect * short,
+            f"Oddly shaped, over {limits.odd_aspect:g} to 1",
+        ),
+    ):
+        odd = used[chosen]
+        cases = [
+            [f"{p} ({w} x {h})"] for p, w, h in zip(odd.path, odd.width, odd.height, strict=True)
+        ]
+        yield kind, f"{what}: {count(len(odd), 'image')}.", cases, len(odd) / len(used)
+
+
+def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[Found]:
+    images = counts.sum(axis=1)
+    tiny = images[images < SMALL_CLASS]
+    message = f"Too small to learn and to judge, with under {SMALL_CLASS} images: {count(len(tiny), 'class', 'classes')}."
+    yield (
+        "tiny_classes",
+        message,
+        [[f"{name} ({n})"] for name, n in tiny.items()],
+        len(tiny) / len(counts),
+    )
+
+    lacking = counts[(counts == 0).any(axis=1)]
+    cases = [
+        [f"{name} is not in {' or '.join(row.index[row == 0])}"] for name, row in lacking.iterrows()
+    ]
+    message = f"Missing from a split: {count(len(lacking), 'class', 'classes')}."
+    yield "missing_classes", message, cases, len(lacking) / len(counts)
+
+    ratio = float(sizes.max() / sizes.min())
+    if ratio > min(SKEWED, limits.max_imbalance or SKEWED):
+        message = f"The largest class has {ratio:.1f} times the examples of the smallest. Read balanced accuracy, not accuracy."
+        ends = [f"{name} ({int(sizes[name]):,})" for name in (sizes.idxmax(), sizes.idxmin())]
+        yield "imbalance", message, [ends], ratio
+
+
+def _obstacle(counts: pd.DataFrame, used: pd.DataFrame) -> str | None:
+    if not len(used):
+        return "No image with a label can be used."
+    trained = counts.index[counts["train"] > 0] if "train" in counts else []
+    if len(trained) > 1:
+        return None
+    if len(counts) > 1:
+        return f"A classifier needs two classes to train on, but train has {some(trained) or 'none'}. Add images."
+    name = counts.index[0]
+    nested = used.path.str.startswith(f"{name}/").all() and (used.path.str.count("/") > 1).all()
+    mend = (
+        f"If the folders inside {name} are the classes, point at {name}."
+        if nested
+        else "Add a folder for each other class."
+    )
+    return f"There is only one class, {name}, and a classifier needs two. {mend}"

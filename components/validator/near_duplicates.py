@@ -1,0 +1,46 @@
+"""Finds the hashes that differ in few bits, by sorting and not by comparing all pairs."""
+
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+# How many neighbours in sorted order a hash is compared with, which bounds the work.
+_WINDOW = 64
+_EQUAL_BLOCKS = 3
+
+
+def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:
+    """A number for each hash, shared by those that are linked by steps of at most `distance` bits.
+
+    Cut into `distance + 3` blocks, two such hashes agree in at least three. So for each choice of
+    three blocks the hashes are sorted by them, and only neighbours that agree there are compared.
+    """
+    distinct, place = np.unique(hashes, return_inverse=True)
+    blocks = distance + _EQUAL_BLOCKS
+    masks = [sum(1 << bit for bit in range(first, 64, blocks)) for first in range(blocks)]
+    component = np.arange(len(distinct))
+    for chosen in combinations(masks, _EQUAL_BLOCKS):
+        first, second = _close_pairs(distinct, np.uint64(sum(chosen)), distance)
+        if len(first):
+            edges = np.ones(len(first), bool), (component[first], component[second])
+            graph = coo_array(edges, shape=(len(distinct),) * 2)
+            component = connected_components(graph, directed=False)[1][component]
+    return component[place].astype(np.int64)
+
+
+def _close_pairs(hashes: NDArray[np.uint64], mask: np.uint64, distance: int) -> NDArray[np.intp]:
+    order = np.argsort(hashes & mask)
+    ordered = hashes[order]
+    pairs = []
+    left = np.arange(len(hashes))
+    for gap in range(1, _WINDOW + 1):
+        left = left[left + gap < len(hashes)]
+        left = left[(ordered[left] ^ ordered[left + gap]) & mask == 0]
+        close = left[np.bitwise_count(ordered[left] ^ ordered[left + gap]) <= distance]
+        pairs.append(np.stack([order[close], order[close + gap]]))
+        if not len(left):
+            break
+    return np.concatenate(pairs, axis=1)
