@@ -1,0 +1,1 @@
+"""Scores the exported model on held-out examples, and blesses or refuses it."""

@@ -1,0 +1,1 @@
+"""Publishes blessed models in TensorFlow Serving's layout."""

@@ -1,0 +1,1 @@
+"""Feeds, trains and exports the Keras model."""

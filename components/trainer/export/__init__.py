@@ -1,0 +1,1 @@
+"""The SavedModel that holds its own preprocessing."""

@@ -1,0 +1,58 @@
+"""The Trainer's loop for a model and a `tf.data.Dataset` of one's own, outside the pipeline."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from components.recipe.schema import Running
+from components.recipe.training import Train
+from components.trainer.loop import devices
+from components.trainer.loop.feed import Feed
+from components.trainer.loop.fitting import Course, Loop
+from components.trainer.loop.objective import Output
+from components.trainer.models.classifier import seeded_policy
+
+__all__ = ["Fitted", "Output", "Running", "Train", "fit"]
+
+
+class Fitted(NamedTuple):
+    model: keras.Model  # With the best epoch's weights.
+    history: list[dict[str, float]]
+    best_epoch: int
+
+
+def fit(
+    build_model: Callable[[], keras.Model],
+    train_data: tf.data.Dataset | Callable[[], tf.data.Dataset],
+    val_data: tf.data.Dataset | Callable[[], tf.data.Dataset] | None = None,
+    *,
+    checkpoints: str,
+    train: Train | None = None,
+    outputs: Mapping[str, Output] | None = None,
+    running: Running | None = None,
+    seed: int = 42,
+) -> Fitted:
+    """Trains the functional model that `build_model` makes, from the newest of `checkpoints`.
+
+    The datasets hold global batches of (inputs, targets) or (inputs, targets, weights). With
+    several workers give functions that make them, since TensorFlow must join the cluster before
+    it does anything else. A model that returns a dict has an `Output` for each of its keys.
+    """
+    train, running = train or Train(), running or Running()
+    found = devices.find(running.resources)
+    with found.strategy.scope(), seeded_policy(seed, train.precision):
+        model = build_model()
+    train_data, val_data = (data() if callable(data) else data for data in (train_data, val_data))
+    course = Course(
+        model=model,
+        outputs=outputs or {"": Output(train.loss, metrics=train.metrics)},
+        train=train,
+        epochs=train.epochs or 20,
+        checkpoints=checkpoints,
+        running=running,
+        description=train.model_dump(mode="json"),
+    )
+    state = Loop(course, Feed.of_datasets(train_data, val_data, train.steps_per_epoch), found).run()
+    return Fitted(model, state.history, state.best_epoch)

@@ -1,0 +1,1 @@
+"""From transformed records to augmented batches, inside the tf.data graph."""

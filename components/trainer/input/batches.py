@@ -1,0 +1,204 @@
+"""The input pipeline. Images stay uint8; normalisation belongs to the model."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import tensorflow as tf
+
+from components.images import tensors
+from components.recipe.schema import Training
+from components.recipe.training import Resources
+from components.trainer.input import crops, mixing, order
+from components.trainer.input.policies import Policy
+from components.trainer.loop.feed import WHOLE, Share
+from components.transform import transformed
+from components.transform.transformed import Transformed
+
+# Images, labels and weights; with mixing also mix_labels and ratio. A weight of 0 marks padding.
+Batch = dict[str, tf.Tensor]
+
+_FEATURES = {
+    transformed.IMAGE: tf.io.FixedLenFeature([], tf.string),
+    transformed.HEIGHT: tf.io.FixedLenFeature([], tf.int64),
+    transformed.WIDTH: tf.io.FixedLenFeature([], tf.int64),
+    transformed.LABEL: tf.io.FixedLenFeature([], tf.string),
+}
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    folder: str
+    data: Transformed
+    settings: Training
+    resources: Resources = field(default_factory=Resources)
+
+    def records(self, split: str) -> order.Records:
+        return order.Records(self.folder, self.data.shards[split])
+
+    def steps(self, split: str) -> int:
+        return self.records(split).steps(self.settings.train.batch_size)
+
+    def training(
+        self, start: int = 0, share: Share = WHOLE, prefetch: bool = True
+    ) -> tf.data.Dataset:
+        """Endless augmented batches, from step `start`. Skipped records aren't decoded."""
+        augment, train = self.settings.augment, self.settings.train
+        size = share.of(train.batch_size)
+        policy = Policy(augment) if augment.randaugment or augment.autoaugment else None
+        late = augment.mixes and augment.order == "after_mixing"
+        batches = order.shuffled_batches(
+            self.records("train"),
+            train.batch_size,
+            share,
+            seed=self.settings.seed,
+            start=start,
+            buffer=train.shuffle_buffer,
+            resources=self.resources,
+        )
+        batches = batches.enumerate(start).map(partial(self._plan, policy, share))
+        batches = self._each(batches, partial(self._decode, None if late else policy), size)
+        if augment.mixes:
+            batches = batches.enumerate(start).map(
+                partial(self._mix, share), self._parallel, deterministic=True
+            )
+        if policy and late:
+            batches = self._each(batches, partial(_augment, policy), size)
+        return self._finished(batches, prefetch)
+
+    def evaluation(self, split: str, share: Share = WHOLE) -> tf.data.Dataset:
+        """Each example of a split once, never augmented or mixed."""
+        batch_size = self.settings.train.batch_size
+        size = share.of(batch_size)
+
+        def parse(records: tf.Tensor, weights: tf.Tensor) -> Batch:
+            found = tf.io.parse_example(records, _FEATURES)
+            return {
+                "images": found[transformed.IMAGE],
+                "labels": self._numbers(found),
+                "weights": weights,
+            }
+
+        def view(example: Batch) -> Batch:
+            return {**example, "images": self._view(example["images"])}
+
+        records = order.each_once(self.records(split), batch_size, share).batch(size)
+        return self._finished(self._each(records.map(parse), view, size))
+
+    def synthetic(self, share: Share = WHOLE) -> tf.data.Dataset:
+        """One batch of noise, endlessly, which costs the input nothing."""
+        size = share.of(self.settings.train.batch_size)
+        seed = [self.settings.seed, share.index]
+        images = tf.random.stateless_uniform(
+            [size, *self.settings.image.size, 3], seed, 0, 256, tf.int32
+        )
+        labels = tf.random.stateless_uniform([size], seed, 0, len(self.data.classes), tf.int32)
+        batch = {"images": tf.cast(images, tf.uint8), "labels": labels, "weights": tf.ones([size])}
+        if self.settings.augment.mixes:
+            batch.update(mix_labels=tf.roll(labels, -1, axis=0), ratio=tf.ones([size]))
+        return tf.data.Dataset.from_tensors(batch).repeat()
+
+    @property
+    def _parallel(self) -> int:
+        return int(self.resources.input_threads or tf.data.AUTOTUNE)
+
+    def _each(self, batches: tf.data.Dataset, function: object, size: int) -> tf.data.Dataset:
+        examples = batches.unbatch().map(function, self._parallel, deterministic=True)
+        return examples.batch(size, drop_remainder=True)
+
+    def _finished(self, batches: tf.data.Dataset, prefetch: bool = True) -> tf.data.Dataset:
+        options = tf.data.Options()
+        # The images are spread over the threads already; splitting one op again only costs.
+        options.threading.max_intra_op_parallelism = 1
+        if self.resources.input_threads:
+            options.threading.private_threadpool_size = self.resources.input_threads
+        options.experimental_optimization.inject_prefetch = False
+        if prefetch:
+            batches = batches.prefetch(self.resources.prefetch or tf.data.AUTOTUNE)
+        return batches.with_options(options)
+
+    def _numbers(self, found: Batch) -> tf.Tensor:
+        """Class numbers, without a lookup table: its handle would tie the dataset to one device."""
+        classes = self.data.classes
+        named = tf.concat([classes, found[transformed.LABEL]], axis=0)
+        return tf.unique(named).idx[len(classes) :]
+
+    def _view(self, jpeg: tf.Tensor) -> tf.Tensor:
+        image = tf.io.decode_jpeg(jpeg, 3, dct_method=tensors.DCT)
+        return tensors.evaluation_view(image, self.settings.image)
+
+    def _plan(
+        self,
+        policy: Policy | None,
+        share: Share,
+        step: tf.Tensor,
+        batch: tuple[tf.Tensor, tf.Tensor],
+    ) -> Batch:
+        """Makes every random choice for a batch, from the seed, the step and each example's place."""
+        records, weights = batch
+        found = tf.io.parse_example(records, _FEATURES)
+        batch_size = self.settings.train.batch_size
+        shape = [batch_size, 1 + crops.DRAWS + (policy.draws if policy else 0)]
+        draws = tf.random.stateless_uniform(shape, tf.stack([self.settings.seed, step]))
+        size = share.of(batch_size)
+        draws = draws[share.index * size : (share.index + 1) * size]
+        plan = {
+            "images": found[transformed.IMAGE],
+            "labels": self._numbers(found),
+            "weights": weights,
+        }
+        augment = self.settings.augment
+        if augment.flip:
+            plan["flip"] = draws[:, 0] < 0.5
+        if augment.crops:
+            height, width = (
+                tf.cast(found[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH)
+            )
+            plan["window"] = crops.windows(
+                height, width, draws[:, 1 : 1 + crops.DRAWS], augment.crop, self.settings.image.size
+            )
+        if policy:
+            plan["branches"], plan["places"] = policy.plan(draws[:, 1 + crops.DRAWS :])
+        return plan
+
+    def _decode(self, policy: Policy | None, plan: Batch) -> Batch:
+        example = dict(plan)
+        if "window" in plan:
+            window = tf.io.decode_and_crop_jpeg(
+                plan["images"], example.pop("window"), 3, dct_method=tensors.DCT
+            )
+            example["images"] = tensors.resize(_flipped(window, example), self.settings.image.size)
+        else:
+            example["images"] = _flipped(self._view(plan["images"]), example)
+        example.pop("flip", None)
+        return _augment(policy, example) if policy else example
+
+    def _mix(self, share: Share, step: tf.Tensor, batch: Batch) -> Batch:
+        seed = tf.random.fold_in(tf.stack([self.settings.seed, step]), share.index)
+        mixed = mixing.mix(batch["images"], batch["labels"], self.settings.augment, seed)
+        return {**batch, **mixed._asdict()}
+
+
+def _flipped(image: tf.Tensor, example: Batch) -> tf.Tensor:
+    if "flip" not in example:
+        return image
+    # No axis or the second: cheaper than a branch.
+    return tf.ensure_shape(
+        tf.reverse(image, tf.ones([tf.cast(example["flip"], tf.int32)], tf.int32)), image.shape
+    )
+
+
+def _augment(policy: Policy, example: Batch) -> Batch:
+    example = dict(example)
+    example["images"] = policy.apply(
+        example["images"], example.pop("branches"), example.pop("places")
+    )
+    return example
+
+
+def targets(batch: Batch, classes: int, smoothing: float = 0.0) -> tf.Tensor:
+    """Each example's distribution over the classes: mixed, then smoothed."""
+    dense = tf.one_hot(batch["labels"], classes)
+    if "ratio" in batch:
+        ratio = batch["ratio"][:, tf.newaxis]
+        dense = ratio * dense + (1 - ratio) * tf.one_hot(batch["mix_labels"], classes)
+    return dense * (1 - smoothing) + smoothing / classes

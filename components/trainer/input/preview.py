@@ -1,0 +1,34 @@
+"""A few training images as the model sees them, for the report."""
+
+import base64
+import io
+
+from PIL import Image
+
+from components.recipe.training import Resources
+from components.trainer.input.batches import ImageInput
+from components.trainer.summary import Sample
+
+_IMAGES = 16
+_SIDE = 160
+
+
+def samples(source: ImageInput) -> list[Sample]:
+    train = source.settings.train.model_copy(update={"batch_size": _IMAGES, "shuffle_buffer": 512})
+    settings = source.settings.model_copy(update={"train": train})
+    small = ImageInput(source.folder, source.data, settings, Resources(cache=False, prefetch=1))
+    batch = next(small.training().as_numpy_iterator())
+    found = []
+    for n in batch["weights"].nonzero()[0]:
+        picture = Image.fromarray(batch["images"][n])
+        picture.thumbnail((_SIDE, _SIDE))
+        buffer = io.BytesIO()
+        picture.save(buffer, "JPEG", quality=85)
+        labels = {source.data.classes[batch["labels"][n]]: 1.0}
+        if "ratio" in batch and batch["mix_labels"][n] != batch["labels"][n]:
+            ratio = float(batch["ratio"][n])
+            labels = dict.fromkeys(labels, ratio) | {
+                source.data.classes[batch["mix_labels"][n]]: 1 - ratio
+            }
+        found.append(Sample(jpeg=base64.b64encode(buffer.getvalue()).decode(), labels=labels))
+    return found

@@ -1,0 +1,22 @@
+"""The Keras callbacks that the recipe names."""
+
+import keras
+
+from components.errors import InputError, nearest
+from components.recipe.training import Train, is_users_code
+from components.trainer import user_code
+
+
+def build(train: Train, code_folder: str) -> keras.callbacks.CallbackList:
+    made = []
+    for named in train.callbacks:
+        if is_users_code(named.name):
+            kind = user_code.load(named.name, code_folder)
+        elif (kind := getattr(keras.callbacks, named.name, None)) is None:
+            known = [name for name in dir(keras.callbacks) if name[0].isupper()]
+            raise InputError(
+                f"train.callbacks can't hold {named.name}. {nearest(named.name, known)}"
+            )
+        with user_code.blamed_on(f"The callback {named.name}"):
+            made.append(kind(**named.args))
+    return keras.callbacks.CallbackList(made)

@@ -1,0 +1,105 @@
+"""Checkpoints: one file each, which appears whole or not at all, and whose checksums show damage.
+
+Keras's own formats and `tf.train.Checkpoint` leave out the seed state of dropout, without which a
+resumed run would part from an unbroken one. So a checkpoint is NumPy's zip of all the variables.
+"""
+
+import re
+import zipfile
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from components import files
+from components.errors import CroplineError
+from components.progress import log
+from components.trainer.loop.state import State
+
+Arrays = list[NDArray[Any]]
+_NAME = re.compile(r"epoch-\d+-step-\d+\.npz")
+
+
+class Checkpoint(NamedTuple):
+    state: State
+    variables: Arrays  # Of the model, the optimizers and the running metrics.
+    best: Arrays  # The model's weights at the best epoch.
+
+
+class Checkpoints:
+    """The checkpoints of one training, in `<root>/<epochs>-epochs/`."""
+
+    def __init__(self, root: str, epochs: int, keep: int) -> None:
+        self._root, self._epochs, self._keep = root, epochs, keep
+        self.folder = files.join(root, f"{epochs}-epochs")
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        state = checkpoint.state
+        arrays: dict[str, Any] = {
+            "state": np.frombuffer(state.model_dump_json().encode(), np.uint8)
+        }
+        arrays |= {f"variable_{n}": value for n, value in enumerate(checkpoint.variables)}
+        arrays |= {f"best_{n}": value for n, value in enumerate(checkpoint.best)}
+        newest = _name(state.epoch, state.step)
+        with files.writing(files.join(self.folder, newest)) as file:
+            np.savez(file, **arrays)
+        earlier = [name for name in _names(self.folder) if name <= newest]
+        kept = {_name(0, 0), _name(state.best_epoch, 0), *earlier[-self._keep :]}
+        for name in files.names(self.folder):
+            # A later one is one that was found damaged, and a partial one is left from a kill.
+            if (_NAME.fullmatch(name) and name not in kept) or name.endswith(".partial"):
+                files.remove(files.join(self.folder, name))
+
+    def newest(self) -> Checkpoint | None:
+        """From this training or, where it has none yet, from the same with fewer epochs."""
+        planned = [
+            int(n.partition("-")[0])
+            for n in files.names(self._root)
+            if re.fullmatch(r"\d+-epochs", n)
+        ]
+        for epochs in sorted((n for n in planned if n <= self._epochs), reverse=True):
+            folder = files.join(self._root, f"{epochs}-epochs")
+            names = _names(folder)
+            for name in reversed(names):
+                try:
+                    return _load(files.join(folder, name))
+                except (
+                    zipfile.BadZipFile,
+                    zlib.error,
+                    EOFError,
+                    ValueError,
+                    KeyError,
+                    OSError,
+                    NotImplementedError,
+                ) as error:
+                    log.warning(
+                        "The checkpoint %s is damaged (%s). Trying the one before.",
+                        files.join(folder, name),
+                        error,
+                    )
+            if names:
+                raise CroplineError(
+                    f"Every checkpoint in {folder} is damaged. Start again with --fresh."
+                )
+        return None
+
+    def clear(self) -> None:
+        files.remove(self.folder)
+
+
+def _name(epoch: int, step: int) -> str:
+    return f"epoch-{epoch:06d}-step-{step:09d}.npz"
+
+
+def _names(folder: str) -> list[str]:
+    return [name for name in files.names(folder) if _NAME.fullmatch(name)]
+
+
+def _load(path: str) -> Checkpoint:
+    with files.reading(path) as file, np.load(file) as found:
+        variables, best = (
+            [found[f"{kind}_{n}"] for n in range(sum(key.startswith(kind) for key in found))]
+            for kind in ("variable", "best")
+        )
+        return Checkpoint(State.model_validate_json(found["state"].tobytes()), variables, best)

@@ -1,0 +1,125 @@
+"""Finds what there is to train on: one device, a node's GPUs, or the workers of TF_CONFIG."""
+
+import functools
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from components.errors import CroplineError, InputError, count
+from components.progress import log
+from components.recipe.training import Resources
+from components.trainer.loop.feed import Share, part
+
+# How long a worker waits for the others in one step, if it isn't told sooner that one is gone.
+_PEER_TIMEOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    share: Share
+    name: str
+
+    @property
+    def replicas(self) -> int:
+        return int(self.strategy.num_replicas_in_sync)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.share.index == 0
+
+    def spread(self, batches: tf.data.Dataset) -> Any:
+        """This worker's batches, each divided among its devices."""
+        local = self.replicas // self.share.count
+        if local > 1:
+            batches = batches.flat_map(
+                lambda *batch: tf.data.Dataset.range(local).map(lambda n: part(batch, n, local))
+            ).prefetch(local)
+        if self.replicas == 1:
+            return batches
+        return self.strategy.distribute_datasets_from_function(lambda _: batches)
+
+    def anyone(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any worker has raised it. All workers must ask together."""
+        if self.share.count == 1:
+            return list(flags)
+        return [bool(total) for total in self._sum(tf.constant(list(map(float, flags)))).numpy()]
+
+    @cached_property
+    def _sum(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        def total(values: tf.Tensor) -> tf.Tensor:
+            return self.strategy.reduce("SUM", self.strategy.run(tf.identity, (values,)), None)
+
+        summed: Callable[[tf.Tensor], tf.Tensor] = tf.function(total)
+        return summed
+
+
+def workers_in_cluster() -> int:
+    try:
+        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+        return max(1, len(cluster.get("chief", ())) + len(cluster.get("worker", ())))
+    except (ValueError, AttributeError, TypeError) as error:
+        raise InputError(f"TF_CONFIG is not a JSON description of a cluster: {error}") from error
+
+
+@functools.cache
+def find(resources: Resources) -> Devices:
+    """Call it before anything else runs in TensorFlow, which fixes threads and devices."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if len(gpus) < (resources.gpus or 0):
+        raise CroplineError(
+            f"resources.gpus asks for {count(resources.gpus or 0, 'GPU')}, but TensorFlow finds "
+            f"{len(gpus) or 'none'}. Check the driver with nvidia-smi, and that "
+            "tensorflow[and-cuda] is installed."
+        )
+    gpus = gpus[: resources.gpus]
+    _configure(resources, gpus)
+    kind = (
+        tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
+        if gpus
+        else "CPU"
+    )
+    if (workers := workers_in_cluster()) > 1:
+        options = tf.distribute.experimental.CommunicationOptions(
+            timeout_seconds=_PEER_TIMEOUT_SECONDS
+        )
+        log.info("Waiting for all %d workers of TF_CONFIG.", workers)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        resolver = strategy.cluster_resolver
+        after_chief = resolver.task_type == "worker" and "chief" in resolver.cluster_spec().jobs
+        share = Share(resolver.task_id + after_chief, workers)
+        return Devices(
+            strategy, share, f"{strategy.num_replicas_in_sync} x {kind} on {workers} workers"
+        )
+    local = tf.config.list_logical_devices("GPU" if gpus else "CPU")
+    if len(local) > 1:
+        return Devices(tf.distribute.MirroredStrategy(local), Share(), f"{len(local)} x {kind}")
+    return Devices(tf.distribute.get_strategy(), Share(), kind)
+
+
+def _configure(resources: Resources, gpus: list[Any]) -> None:
+    try:
+        if resources.inter_op_threads:
+            tf.config.threading.set_inter_op_parallelism_threads(resources.inter_op_threads)
+        if resources.intra_op_threads:
+            tf.config.threading.set_intra_op_parallelism_threads(resources.intra_op_threads)
+        tf.config.set_visible_devices(gpus, "GPU")
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except RuntimeError:
+        log.warning("TensorFlow already runs in this process, so it keeps its threads and GPUs.")
+
+
+def peak_memory() -> int:
+    """Bytes: of the first GPU where there is one, else of the process."""
+    if tf.config.get_visible_devices("GPU"):
+        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

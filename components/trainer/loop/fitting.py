@@ -1,0 +1,281 @@
+"""The loop itself."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from components import progress
+from components.errors import CroplineError, InputError
+from components.progress import log
+from components.recipe.schema import Running
+from components.recipe.training import Train
+from components.trainer.loop import callbacks, failures, optimizers, pace, tracking
+from components.trainer.loop.checkpoints import Arrays, Checkpoint, Checkpoints
+from components.trainer.loop.devices import Devices
+from components.trainer.loop.feed import Feed
+from components.trainer.loop.interruption import TrainingInterruptedError, deferred_signals
+from components.trainer.loop.objective import Objective, Output
+from components.trainer.loop.state import Monitor, State
+from components.trainer.loop.steps import Steps
+
+
+@dataclass(frozen=True)
+class Course:
+    """What to train, for how long, and where its checkpoints go."""
+
+    model: keras.Model  # Built in the scope of the devices' strategy.
+    outputs: Mapping[str, Output]
+    train: Train
+    epochs: int
+    checkpoints: str
+    running: Running = field(default_factory=Running)
+    monitor: str = "loss"  # Unless the recipe names one.
+    backbone: keras.Layer | None = None  # Stays frozen for the first `head_epochs`.
+    head_epochs: int = 0
+    whole_model: keras.Model | None = None  # What callbacks see, where `model` is only its head.
+    description: dict[str, Any] = field(default_factory=dict)
+
+
+class Loop:
+    """Trains from the newest checkpoint, and leaves the best weights in the model."""
+
+    def __init__(self, course: Course, feed: Feed, devices: Devices) -> None:
+        self._course, self._feed, self._devices = course, feed, devices
+        model, train, running = course.model, course.train, course.running
+        self.checkpoints = Checkpoints(course.checkpoints, course.epochs, running.checkpoints.keep)
+        self._epoch_steps = train.steps_per_epoch or feed.steps
+        outputs = model.output if "" not in course.outputs else {"": model.outputs[0]}
+        with devices.strategy.scope():
+            widths = {name: outputs[name].shape[-1] for name in course.outputs}
+            self._objective = Objective(course.outputs, widths, running.code_folder)
+            self._all = self._steps()
+            with _frozen(course.backbone if course.head_epochs else None):
+                self._head = self._steps() if course.head_epochs else self._all
+        self.monitor = Monitor.choose(
+            train, list(self._objective.metrics), bool(feed.val), course.monitor
+        )
+        owners = [
+            model,
+            *dict.fromkeys([self._head.optimizer, self._all.optimizer]),
+            self._objective,
+        ]
+        self._variables = [variable for owner in owners for variable in owner.variables]
+        self._shown = course.whole_model or model
+        self._callbacks = callbacks.build(train, running.code_folder)
+        self._pace = pace.Pace(train.batch_size)
+        self.state = State()
+        self._best: Arrays = []
+        self._saved_at = time.monotonic()
+
+    def _steps(self) -> Steps:
+        course = self._course
+        variables = list(course.model.trainable_variables)
+        optimizer = optimizers.build(course.train, variables, course.running.code_folder)
+        return Steps(
+            course.model, variables, optimizer, self._objective, course.train, self._devices
+        )
+
+    def run(self) -> State:
+        with failures.explained(self._course.train):
+            self._restore()
+            if self._is_finished:
+                log.info("This training had finished, at epoch %d.", self.state.epoch)
+            else:
+                self._train()
+        self._course.model.set_weights(self._best)
+        return self.state
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.state.stopped or self.state.epoch >= self._course.epochs
+
+    def _restore(self) -> None:
+        fresh, chief = self._course.running.fresh, self._devices.is_chief
+        found = None if fresh else self.checkpoints.newest()
+        if fresh and chief:
+            self.checkpoints.clear()
+        if found is not None:
+            if [value.shape for value in found.variables] != [
+                tuple(v.shape) for v in self._variables
+            ]:
+                raise InputError(
+                    f"The checkpoints in {self._course.checkpoints} are of another model. Start again with --fresh."
+                )
+            self.state, self._best = found.state, found.best
+            with self._devices.strategy.scope():
+                for variable, value in zip(self._variables, found.variables, strict=True):
+                    variable.assign(value)
+            if chief and self.state.history:
+                tracking.write_csv(self.checkpoints.folder, self.state.history)
+            if not self._is_finished and (self.state.epoch or self.state.step):
+                log.info(
+                    "Resuming in epoch %d, after step %d.", self.state.epoch + 1, self.state.step
+                )
+        # Where one worker can't see the checkpoints, they would silently train different models.
+        if all(self._devices.anyone(found is None, found is not None)):
+            raise CroplineError(
+                f"The workers don't all see {self._course.checkpoints}. Put it on a shared volume."
+            )
+        if found is None:
+            self._save()
+
+    def _save(self) -> None:
+        with self._devices.strategy.scope():
+            values = [np.asarray(variable.numpy()) for variable in self._variables]
+        if not all(
+            np.isfinite(value).all() for value in values[: len(self._course.model.variables)]
+        ):
+            raise failures.diverged(self._course.train, self.state.epoch + 1)
+        if self._devices.is_chief:
+            self.checkpoints.save(Checkpoint(self.state, values, self._best))
+        self._saved_at = time.monotonic()
+
+    def _train(self) -> None:
+        course, devices = self._course, self._devices
+        batches = iter(devices.spread(self._feed.train(self._position, devices.share)))
+        val = devices.spread(self._feed.val(devices.share)) if self._feed.val else None
+        self._shown.stop_training = False
+        self._callbacks.set_model(self._shown)
+        self._callbacks.set_params(
+            {"epochs": course.epochs, "steps": self._epoch_steps, "verbose": 0}
+        )
+        description = {**course.description, "device": devices.name}
+        with (
+            tracking.tracker(
+                course.running.tracking if devices.is_chief else None,
+                self.checkpoints.folder,
+                description,
+            ) as tracker,
+            deferred_signals() as signals,
+            progress.track("Training", course.epochs * self._epoch_steps) as advance,
+        ):
+            self._callbacks.on_train_begin()
+            while not self._is_finished:
+                head_only = self.state.epoch < course.head_epochs
+                steps = self._head if head_only else self._all
+                self._shown.optimizer = steps.optimizer
+                with _frozen(course.backbone if head_only else None):
+                    self._callbacks.on_epoch_begin(self.state.epoch)
+                    while self.state.step < self._epoch_steps:
+                        tracker.before_steps()
+                        self._execute(steps, batches, scheduled=not head_only)
+                        advance(self._position)
+                        self._save_if_due(signals)
+                    self._finish_epoch(steps, val, watched=not head_only)
+                tracker.epoch(self.state.history, self._shown)
+                self._report_epoch()
+            self._callbacks.on_train_end(self.state.history[-1])
+
+    @property
+    def _position(self) -> int:
+        return self.state.epoch * self._epoch_steps + self.state.step
+
+    def _execute(self, steps: Steps, batches: Any, scheduled: bool) -> None:
+        course, train = self._course, self._course.train
+        left = self._epoch_steps - self.state.step
+        accumulate = min(train.accumulate, left)
+        updates = min(train.steps_per_execution, left // accumulate)
+        if scheduled:
+            step = self._position - course.head_epochs * self._epoch_steps
+            rate = optimizers.scheduled_rate(
+                train, step, self._epoch_steps, course.epochs - course.head_epochs
+            )
+            if rate is not None:
+                steps.optimizer.learning_rate = rate
+        self._callbacks.on_train_batch_begin(self.state.step)
+        started = time.perf_counter()
+        loss, waited = map(float, steps.train(batches, tf.constant(updates), accumulate))
+        self._pace.add(updates * accumulate, time.perf_counter() - started, waited)
+        if not math.isfinite(loss):
+            raise failures.diverged(self._course.train, self.state.epoch + 1)
+        self.state.step += updates * accumulate
+        self._callbacks.on_train_batch_end(self.state.step - 1, {"loss": loss / updates})
+
+    def _save_if_due(self, signals: list[int]) -> None:
+        overdue = time.monotonic() - self._saved_at > 60 * self._course.running.checkpoints.minutes
+        asked_to_stop, overdue = self._devices.anyone(bool(signals), overdue)
+        if asked_to_stop or overdue:
+            self._save()
+        if asked_to_stop:
+            # No worker may leave before the chief has written: that would end the chief too.
+            self._devices.anyone(True)
+            raise TrainingInterruptedError(
+                f"Stopped in epoch {self.state.epoch + 1}, after step {self.state.step}, with a "
+                "checkpoint. The same command goes on from there.",
+                *signals[:1],
+            )
+
+    def _finish_epoch(self, steps: Steps, val: Any, watched: bool) -> None:
+        train, model, state = self._course.train, self._course.model, self.state
+        with self._devices.strategy.scope():
+            logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
+        with self._averaged(steps):
+            if val is not None:
+                self._callbacks.on_test_begin()
+                val_steps = min(
+                    train.validation_steps or self._feed.val_steps, self._feed.val_steps
+                )
+                steps.validate(iter(val), tf.constant(val_steps))
+                with self._devices.strategy.scope():
+                    results = self._objective.take_results()
+                self._callbacks.on_test_end(results)
+                logs |= {f"val_{name}": value for name, value in results.items()}
+            logs |= {
+                "learning_rate": float(steps.optimizer.learning_rate),
+                **self._pace.take_figures(),
+            }
+            if state.finish_epoch(logs, self.monitor):
+                self._best = model.get_weights()
+        if watched:
+            state.stopped = state.is_out_of_patience(self.monitor, train.early_stopping)
+            if train.schedule == "plateau" and state.is_on_plateau(self.monitor, train.plateau):
+                steps.optimizer.learning_rate = logs["learning_rate"] * train.plateau.factor
+        self._callbacks.on_epoch_end(state.epoch - 1, dict(logs))
+        [state.stopped] = self._devices.anyone(state.stopped or self._shown.stop_training)
+        self._save()
+
+    @contextmanager
+    def _averaged(self, steps: Steps) -> Iterator[None]:
+        """Puts the moving average of the weights, if there is one, into the model for a while."""
+        if not self._course.train.ema:
+            yield
+            return
+        raw = self._course.model.get_weights()
+        steps.optimizer.finalize_variable_values(steps.variables)
+        yield
+        self._course.model.set_weights(raw)
+
+    def _report_epoch(self) -> None:
+        state, epochs = self.state, self._course.epochs
+        logs = state.history[-1]
+        # A head on fixed features runs through an epoch in a blink; the CSV has them all.
+        if self._course.whole_model is None or state.epoch % 10 == 0 or self._is_finished:
+            figures = ", ".join(
+                f"{name} {logs[name]:.4f}" for name in dict.fromkeys(["loss", self.monitor.name])
+            )
+            speed = "" if self._course.whole_model else f" ({pace.in_words(logs)})"
+            log.info("Epoch %d/%d: %s%s", state.epoch, epochs, figures, speed)
+        if self._is_finished:
+            early = "Stopped early. " if state.stopped else ""
+            log.info("%sThe best epoch is %d.", early, state.best_epoch)
+
+
+@contextmanager
+def _frozen(layer: keras.Layer | None) -> Iterator[None]:
+    def nested(outer: keras.Layer) -> list[keras.Layer]:
+        return [outer, *(part for inner in getattr(outer, "layers", ()) for part in nested(inner))]
+
+    flags = [(part, part.trainable) for part in nested(layer)] if layer else []
+    if layer:
+        layer.trainable = False
+    yield
+    # Outermost first: a flag passes down to the layers inside, and the user may have frozen some.
+    for part, trainable in flags:
+        part.trainable = trainable

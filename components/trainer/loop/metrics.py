@@ -1,0 +1,70 @@
+"""The metrics that the loop logs, by name. All take logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def class_numbers(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Of sparse or dense targets. A mixed label counts as its larger part."""
+    if is_dense(targets, logits):
+        return tf.argmax(targets, axis=-1, output_type=tf.int32)
+    return tf.cast(tf.reshape(targets, tf.shape(logits)[:-1]), tf.int32)
+
+
+def is_dense(targets: tf.Tensor, logits: tf.Tensor) -> bool:
+    return bool(targets.shape.rank == logits.shape.rank and targets.shape[-1] != 1)
+
+
+def _right(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    guessed = tf.argmax(logits, axis=-1, output_type=tf.int32)
+    return tf.cast(guessed == class_numbers(targets, logits), tf.float32)
+
+
+def _among_five(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.math.in_top_k(class_numbers(targets, logits), logits, 5), tf.float32)
+
+
+class BalancedAccuracy(keras.metrics.Metric):
+    """The mean recall of the classes that occur."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(name="balanced_accuracy")
+        self.counts = self.add_variable((2, classes), "zeros", name="right_and_seen")
+
+    def update_state(self, targets: tf.Tensor, logits: tf.Tensor, sample_weight: tf.Tensor) -> None:
+        weights = tf.stack([sample_weight * _right(targets, logits), sample_weight])
+        self.counts.assign_add(
+            weights @ tf.one_hot(class_numbers(targets, logits), logits.shape[-1])
+        )
+
+    def result(self) -> tf.Tensor:
+        right, seen = tf.unstack(tf.convert_to_tensor(self.counts))
+        return tf.reduce_sum(tf.math.divide_no_nan(right, seen)) / tf.math.count_nonzero(
+            seen, dtype=tf.float32
+        )
+
+
+def mean_of(function: Callable[..., tf.Tensor], **args: Any) -> keras.metrics.Metric:
+    return keras.metrics.MeanMetricWrapper(
+        lambda targets, logits: function(targets, logits, **args)
+    )
+
+
+# Each is given the output's width, and the recipe's arguments.
+METRICS: dict[str, Callable[..., keras.metrics.Metric]] = {
+    "accuracy": lambda _: mean_of(_right),
+    "balanced_accuracy": BalancedAccuracy,
+    "top5_accuracy": lambda _: mean_of(_among_five),
+    "binary_accuracy": lambda _, threshold=0.0: mean_of(
+        keras.metrics.binary_accuracy, threshold=threshold
+    ),
+    "auc": lambda width, **args: keras.metrics.AUC(
+        multi_label=True, num_labels=width, from_logits=True, **args
+    ),
+    "mae": lambda _: keras.metrics.MeanAbsoluteError(),
+    "mse": lambda _: keras.metrics.MeanSquaredError(),
+    "mape": lambda _: keras.metrics.MeanAbsolutePercentageError(),
+}

@@ -1,0 +1,132 @@
+"""The losses and metrics of a model's outputs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from components.errors import InputError, nearest
+from components.recipe.training import Loss, Named, is_users_code
+from components.trainer import user_code
+from components.trainer.loop.metrics import METRICS, class_numbers, is_dense, mean_of
+
+PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+def _dense(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    if is_dense(targets, logits):
+        return tf.cast(targets, logits.dtype)
+    return tf.one_hot(class_numbers(targets, logits), logits.shape[-1])
+
+
+def _cross_entropy(targets: tf.Tensor, logits: tf.Tensor, **args: Any) -> tf.Tensor:
+    return keras.losses.categorical_crossentropy(
+        _dense(targets, logits), logits, from_logits=True, **args
+    )
+
+
+# Each loss, and the metrics that come with it.
+LOSSES: dict[str, tuple[Callable[..., tf.Tensor], tuple[str, ...]]] = {
+    "cross_entropy": (_cross_entropy, ("accuracy", "balanced_accuracy", "top5_accuracy")),
+    "binary_cross_entropy": (
+        partial(keras.losses.binary_crossentropy, from_logits=True),
+        ("binary_accuracy", "auc"),
+    ),
+    "mae": (keras.losses.mean_absolute_error, ("mae", "mse", "mape")),
+    "mse": (keras.losses.mean_squared_error, ("mae", "mse", "mape")),
+    "mape": (keras.losses.mean_absolute_percentage_error, ("mae", "mse", "mape")),
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    loss: Named = field(default_factory=Loss)
+    weight: float = 1.0
+    metrics: Sequence[Named] = ()
+    class_weights: Sequence[float] | None = None
+
+
+class Objective:
+    """Make it in the strategy's scope. A model with one output has the one name ""."""
+
+    def __init__(
+        self, outputs: Mapping[str, Output], widths: Mapping[str, int], code_folder: str
+    ) -> None:
+        self._outputs = outputs
+        self._losses = {name: _loss(output.loss, code_folder) for name, output in outputs.items()}
+        self.metrics: dict[str, keras.metrics.Metric] = {"loss": keras.metrics.Mean()}
+        self._judges: dict[str, list[keras.metrics.Metric]] = {name: [] for name in outputs}
+        for name, output in outputs.items():
+            prefix = f"{name}_" if name else ""
+            if name:
+                self.metrics[f"{prefix}loss"] = keras.metrics.Mean()
+            usual = LOSSES[output.loss.name][1] if output.loss.name in LOSSES else ()
+            wanted = [Named(name=m) for m in usual if m != "top5_accuracy" or widths[name] > 5]
+            for short, named in {
+                m.name.rpartition(":")[2]: m for m in (*wanted, *output.metrics)
+            }.items():
+                self.metrics[prefix + short] = _metric(named, widths[name], code_folder)
+                self._judges[name].append(self.metrics[prefix + short])
+
+    def judge(self, targets: Any, predictions: Any, weights: tf.Tensor) -> tf.Tensor:
+        """Updates the metrics, and gives the weighted sum of the examples' losses."""
+        total = tf.zeros_like(weights)
+        for name, output in self._outputs.items():
+            target, logits = (targets[name], predictions[name]) if name else (targets, predictions)
+            logits = tf.cast(logits, tf.float32)
+            if output.loss.name in LOSSES and output.loss.name != "cross_entropy":
+                target = tf.reshape(tf.cast(target, tf.float32), tf.shape(logits))
+            with user_code.blamed_on(f"The loss {output.loss.name}"):
+                losses = self._losses[name](target, logits)
+                if losses.shape.rank == 0:
+                    raise ValueError("it must give one value for each example, not their mean")
+            losses = tf.reduce_mean(tf.reshape(losses, [tf.shape(weights)[0], -1]), axis=1)
+            if output.class_weights is not None:
+                losses *= tf.linalg.matvec(
+                    _dense(target, logits), tf.constant(output.class_weights, tf.float32)
+                )
+            total += output.weight * losses
+            if name:
+                self.metrics[f"{name}_loss"].update_state(losses, sample_weight=weights)
+            for metric in self._judges[name]:
+                metric.update_state(target, logits, sample_weight=weights)
+        self.metrics["loss"].update_state(total, sample_weight=weights)
+        return tf.reduce_sum(total * weights)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [variable for metric in self.metrics.values() for variable in metric.variables]
+
+    def take_results(self) -> dict[str, float]:
+        """The metrics over all workers since the last call. All workers must ask together."""
+        results = {name: float(metric.result()) for name, metric in self.metrics.items()}
+        for metric in self.metrics.values():
+            metric.reset_state()
+        return results
+
+
+def _loss(named: Named, code_folder: str) -> PerExample:
+    if not is_users_code(named.name):
+        if named.name not in LOSSES:
+            raise InputError(f"train.loss can't be {named.name}. {nearest(named.name, LOSSES)}")
+        return partial(LOSSES[named.name][0], **named.args)
+    found = user_code.load(named.name, code_folder)
+    if not inspect.isclass(found):
+        return partial(found, **named.args)
+    with user_code.blamed_on(named.name):
+        per_example: PerExample = found(**named.args).call
+    return per_example
+
+
+def _metric(named: Named, width: int, code_folder: str) -> keras.metrics.Metric:
+    if not is_users_code(named.name) and named.name not in METRICS:
+        raise InputError(f"train.metrics can't hold {named.name}. {nearest(named.name, METRICS)}")
+    with user_code.blamed_on(f"The metric {named.name}"):
+        if named.name in METRICS:
+            return METRICS[named.name](width, **named.args)
+        found = user_code.load(named.name, code_folder)
+        return found(**named.args) if inspect.isclass(found) else mean_of(found, **named.args)

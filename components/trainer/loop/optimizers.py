@@ -1,0 +1,48 @@
+"""The optimizer that the recipe names, and its learning rate at each step."""
+
+import inspect
+import math
+
+import keras
+
+from components.errors import InputError, nearest
+from components.recipe.training import Train, is_users_code
+from components.trainer import user_code
+
+_OPTIMIZERS = {
+    name.lower(): kind
+    for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)
+    if name not in ("Optimizer", "LossScaleOptimizer")
+}
+
+
+def build(train: Train, variables: list[keras.Variable], code_folder: str) -> keras.Optimizer:
+    name = train.optimizer.name
+    if is_users_code(name):
+        kind = user_code.load(name, code_folder)
+    elif (kind := _OPTIMIZERS.get(name.lower())) is None:
+        raise InputError(f"train.optimizer can't be {name}. {nearest(name.lower(), _OPTIMIZERS)}")
+    arguments: dict[str, object] = {"learning_rate": train.learning_rate}
+    if train.weight_decay:
+        arguments["weight_decay"] = train.weight_decay
+    if train.ema:
+        arguments |= {"use_ema": True, "ema_momentum": train.ema}
+    with user_code.blamed_on(f"train.optimizer {name}"):
+        optimizer = kind(**arguments, **train.optimizer.args)
+    optimizer.exclude_from_weight_decay([v for v in variables if len(v.shape) < 2])
+    if train.precision == "mixed_float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    optimizer.build(variables)
+    return optimizer
+
+
+def scheduled_rate(train: Train, step: int, steps_per_epoch: int, epochs: int) -> float | None:
+    """None where the schedule leaves the rate to the plateau rule and to callbacks."""
+    warmup = round(train.warmup_epochs * steps_per_epoch)
+    stride = train.accumulate * train.steps_per_execution
+    if step < warmup:
+        return train.learning_rate * min(1, (step + stride) / warmup)
+    if train.schedule != "cosine":
+        return train.learning_rate if warmup and step < warmup + stride else None
+    done = (step - warmup) / max(epochs * steps_per_epoch - warmup, 1)
+    return train.learning_rate * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,82 @@
+"""How far a training has come, and the rules that follow its monitored metric."""
+
+import math
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from components.errors import InputError, nearest
+from components.evaluator.directions import DIRECTIONS
+from components.recipe.training import EarlyStopping, Plateau, Train
+
+
+class Monitor(NamedTuple):
+    name: str
+    sign: int  # Times the value, higher is better.
+
+    @classmethod
+    def choose(cls, train: Train, metrics: list[str], has_val: bool, default: str) -> "Monitor":
+        name = (train.monitor or default).removeprefix("val_")
+        if name not in metrics:
+            raise InputError(f"train.monitor can't be {name}. {nearest(name, metrics)}")
+        known = [d for m, d in DIRECTIONS.items() if name == m or name.endswith(f"_{m}")]
+        direction = train.direction or next(iter(known), None)
+        if direction is None:
+            raise InputError(f"Is more {name} better, or less? Set train.direction to max or min.")
+        return cls(f"val_{name}" if has_val else name, 1 if direction == "max" else -1)
+
+    def score(self, logs: dict[str, float]) -> float:
+        return -math.inf if math.isnan(logs[self.name]) else self.sign * logs[self.name]
+
+    def rank(self, logs: dict[str, float]) -> tuple[float, float]:
+        """On a small val split accuracies often tie, and the loss then decides."""
+        return self.score(logs), -logs.get("val_loss", logs["loss"])
+
+
+class Patience(BaseModel):
+    best: float | None = None
+    waited: int = 0
+
+    def runs_out(self, score: float, delta: float, patience: int, floor: float = -math.inf) -> bool:
+        if score > floor and (self.best is None or score > self.best + delta):
+            self.best, self.waited = score, 0
+        else:
+            self.waited += 1
+        return self.waited >= patience
+
+
+class State(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    epoch: int = 0  # Finished epochs.
+    step: int = 0  # Steps into the next.
+    history: list[dict[str, float]] = Field(default_factory=list)
+    best_epoch: int = 0
+    stopping: Patience = Field(default_factory=Patience)
+    plateau: Patience = Field(default_factory=Patience)
+    stopped: bool = False
+
+    def finish_epoch(self, logs: dict[str, float], monitor: Monitor) -> bool:
+        """Records an epoch, and says whether it is the best so far."""
+        is_best = not self.best_epoch or monitor.rank(logs) > monitor.rank(
+            self.history[self.best_epoch - 1]
+        )
+        self.history.append(logs)
+        self.epoch, self.step = self.epoch + 1, 0
+        if is_best:
+            self.best_epoch = self.epoch
+        return is_best
+
+    def is_out_of_patience(self, monitor: Monitor, rule: EarlyStopping) -> bool:
+        if not rule.enabled or self.epoch < rule.from_epoch:
+            return False
+        floor = -math.inf if rule.baseline is None else monitor.sign * rule.baseline
+        return self.stopping.runs_out(
+            monitor.score(self.history[-1]), rule.delta, rule.patience, floor
+        )
+
+    def is_on_plateau(self, monitor: Monitor, rule: Plateau) -> bool:
+        reached = self.plateau.runs_out(monitor.score(self.history[-1]), rule.delta, rule.patience)
+        if reached:
+            self.plateau.waited = 0
+        return reached

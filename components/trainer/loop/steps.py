@@ -1,0 +1,107 @@
+"""The compiled steps. They use `strategy.run`, since Keras 3's `fit` fails on several workers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from components.progress import log
+from components.recipe.training import Train
+from components.trainer.loop.devices import Devices
+from components.trainer.loop.objective import Objective
+
+Batch = tuple[Any, Any, tf.Tensor]
+
+
+class Steps:
+    """Trains `variables`. The layers' `trainable` flags are fixed at the first call."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        variables: list[keras.Variable],
+        optimizer: keras.Optimizer,
+        objective: Objective,
+        train: Train,
+        devices: Devices,
+    ) -> None:
+        self.variables, self.optimizer = variables, optimizer
+        self._model, self._objective, self._train, self._devices = model, objective, train, devices
+        self._update: Callable[[list[Batch]], tf.Tensor] = self._update_replica
+        if train.xla and not train.eager:
+            if devices.replicas == 1:
+                self._update = tf.function(self._update, jit_compile=True)
+            else:
+                log.warning("train.xla is for one device, and is ignored on %s.", devices.name)
+        compile_graph = (lambda function: function) if train.eager else tf.function
+        # (batches, updates, batches to an update) -> the summed loss, and seconds spent waiting.
+        self.train: Callable[[Any, tf.Tensor, int], tuple[tf.Tensor, tf.Tensor]] = compile_graph(
+            self._run
+        )
+        self.validate: Callable[[Any, tf.Tensor], None] = compile_graph(self._validate)
+
+    def _run(
+        self, batches: Iterator[Batch], updates: tf.Tensor, accumulate: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        strategy = self._devices.strategy
+        loss, waited = tf.constant(0.0), tf.constant(0.0, tf.float64)
+        for _ in tf.range(updates):
+            with tf.control_dependencies([loss]):
+                asked = tf.timestamp()
+            with tf.control_dependencies([asked]):
+                taken = [next(batches) for _ in range(accumulate)]
+            with tf.control_dependencies(strategy.experimental_local_results(taken[-1][2])):
+                waited += tf.timestamp() - asked
+            loss += strategy.reduce("SUM", strategy.run(self._update, (taken,)), None)
+        return loss, waited
+
+    def _update_replica(self, batches: list[Batch]) -> tf.Tensor:
+        replicas = self._devices.replicas
+        examples = self._over_replicas(
+            tf.add_n([tf.reduce_sum(weights) for _, _, weights in batches])
+        )
+        losses: list[tf.Tensor] = []
+        gradients: list[Any] = [None] * len(self.variables)
+        for inputs, targets, weights in batches:
+            # One batch after the other, or accumulating would save no memory.
+            with (
+                tf.control_dependencies([g for g in gradients if tf.is_tensor(g)]),
+                tf.GradientTape() as tape,
+            ):
+                predictions = self._model(inputs, training=True)
+                loss = tf.math.divide_no_nan(
+                    self._objective.judge(targets, predictions, weights), examples
+                )
+                for penalty in self._model.losses:
+                    loss += tf.cast(tf.reduce_sum(penalty), tf.float32) / (replicas * len(batches))
+                scaled = self.optimizer.scale_loss(loss)
+            losses.append(loss)
+            gradients = list(map(_added, gradients, tape.gradient(scaled, self.variables)))
+        used = [(g, v) for g, v in zip(gradients, self.variables, strict=True) if g is not None]
+        gradients = [g for g, _ in used]
+        if self._train.clip_norm:
+            # Keras would clip each replica's part by itself, and then add the parts up.
+            limit = self.optimizer.scale_loss(tf.constant(self._train.clip_norm))
+            clipped, _ = tf.clip_by_global_norm(self._over_replicas(gradients), limit)
+            gradients = [tf.math.scalar_mul(1 / replicas, g) for g in clipped]
+        self.optimizer.apply(gradients, [v for _, v in used])
+        return tf.add_n(losses)
+
+    def _over_replicas(self, values: Any) -> Any:
+        if self._devices.replicas == 1:
+            return values
+        return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+    def _validate(self, batches: Iterator[Batch], steps: tf.Tensor) -> None:
+        for _ in tf.range(steps):
+            self._devices.strategy.run(self._judge, next(batches))
+
+    def _judge(self, inputs: Any, targets: Any, weights: tf.Tensor) -> None:
+        self._objective.judge(targets, self._model(inputs, training=False), weights)
+
+
+def _added(total: Any, gradient: Any) -> Any:
+    if total is None or gradient is None:
+        return gradient if total is None else total
+    return tf.convert_to_tensor(total) + tf.convert_to_tensor(gradient)

@@ -1,0 +1,111 @@
+"""Where the chief logs each epoch: a CSV file, TensorBoard, and Weights & Biases."""
+
+import csv
+import io
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from components import files
+from components.errors import CroplineError, InputError
+from components.recipe.training import Tracking, Wandb
+
+CSV = "log.csv"
+_PROFILED_STEPS = range(2, 7)
+
+
+def write_csv(folder: str, history: list[dict[str, float]]) -> None:
+    """Written whole from the checkpoint's history, so that no kill can drop or double an epoch."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({name: None for logs in history for name in logs}))
+    writer.writeheader()
+    writer.writerows({**logs, "epoch": int(logs["epoch"])} for logs in history)
+    files.write(files.join(folder, CSV), text.getvalue().encode())
+
+
+class Tracker:
+    def __init__(self, settings: Tracking, folder: str, description: dict[str, Any]) -> None:
+        self._settings, self._folder = settings, folder
+        self._events = files.join(folder, "tensorboard")
+        self._writer = tf.summary.create_file_writer(self._events) if settings.tensorboard else None
+        self._wandb = settings.wandb and _start_wandb(settings.wandb, folder, description)
+        self._executions = 0
+        self._profiling = False
+
+    def before_steps(self) -> None:
+        wanted = self._settings.profile and self._executions in _PROFILED_STEPS
+        if wanted and not self._profiling:
+            tf.profiler.experimental.start(self._events)
+        elif self._profiling and not wanted:
+            tf.profiler.experimental.stop()
+        self._executions, self._profiling = self._executions + 1, wanted
+
+    def epoch(self, history: list[dict[str, float]], model: keras.Model) -> None:
+        write_csv(self._folder, history)
+        logs = history[-1]
+        if self._writer:
+            with self._writer.as_default(step=len(history)):
+                for name, value in logs.items():
+                    tf.summary.scalar(name, value)
+                for weight in model.trainable_weights if self._settings.histograms else ():
+                    tf.summary.histogram(weight.path, weight.numpy())
+            self._writer.flush()
+        if self._wandb:
+            self._wandb.log(logs, step=len(history), commit=True)
+
+    def close(self, failed: bool) -> None:
+        if self._profiling:
+            tf.profiler.experimental.stop()
+        if self._writer:
+            self._writer.close()
+        if self._wandb:
+            self._wandb.finish(exit_code=int(failed))
+
+
+class _NoTracker:
+    def before_steps(self) -> None: ...
+    def epoch(self, history: list[dict[str, float]], model: keras.Model) -> None: ...
+
+
+@contextmanager
+def tracker(
+    settings: Tracking | None, folder: str, description: dict[str, Any]
+) -> Iterator[Tracker | _NoTracker]:
+    """`settings` is None on the workers that write nothing."""
+    if settings is None:
+        yield _NoTracker()
+        return
+    started, failed = Tracker(settings, folder, description), True
+    try:
+        yield started
+        failed = False
+    finally:
+        started.close(failed)
+
+
+def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise InputError("tracking.wandb needs the wandb extra: pip install wandb.") from None
+    # Kept beside the checkpoints, so that a resumed training continues its run.
+    kept = files.join(folder, "wandb-run.txt")
+    if not files.info(kept):
+        files.write(kept, uuid.uuid4().hex[:12].encode())
+    try:
+        return wandb.init(
+            **settings.model_dump(),
+            id=files.read(kept).decode(),
+            resume="allow",
+            config=description,
+            dir=folder,
+            settings=wandb.Settings(console="off", silent=True),
+        )
+    except wandb.Error as error:
+        raise CroplineError(
+            f"Weights & Biases can't start a run: {error}\nRun `wandb login`, or set WANDB_MODE=offline."
+        ) from error

@@ -1,0 +1,20 @@
+"""What a source of backbones is asked, and what it gives."""
+
+from typing import Any, NamedTuple
+
+import keras
+
+from components.trainer.models.normalization import Normalization
+
+
+class Request(NamedTuple):
+    name: str
+    shape: tuple[int, int, int]
+    pretrained: bool
+    args: dict[str, Any]
+    code_folder: str
+
+
+class Backbone(NamedTuple):
+    network: keras.Model
+    normalization: Normalization | None  # None where it has no wish of its own.

@@ -1,0 +1,120 @@
+"""Normalisation, a backbone, global average pooling, and a dense layer of logits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+import keras
+
+from components import files
+from components.errors import InputError, nearest
+from components.recipe.schema import Training
+from components.trainer.models import applications, normalization, presets, small_cnn, users
+from components.trainer.models.backbone import Backbone, Request
+from components.trainer.user_code import blamed_on
+from components.transform.transformed import Transformed
+
+
+class Source(Protocol):
+    def offers(self, request: Request) -> bool: ...
+    def build(self, request: Request) -> Backbone: ...
+
+
+SOURCES: tuple[Source, ...] = (small_cnn, users, applications, presets)
+
+
+class Classifier(NamedTuple):
+    """`model` is `head` after `features`, and shares their weights."""
+
+    model: keras.Model
+    features: keras.Model
+    head: keras.Model
+    backbone: keras.Layer
+
+
+@contextmanager
+def seeded_policy(seed: int, precision: str) -> Iterator[None]:
+    """Layers take their initial weights and their precision from Keras's globals."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    keras.utils.set_random_seed(seed)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build(settings: Training, data: Transformed, code_folder: str = ".") -> Classifier:
+    with seeded_policy(settings.seed, settings.train.precision):
+        return _build(settings, data, code_folder)
+
+
+def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
+    chosen = settings.model
+    shape = (*settings.image.size, 3)
+    network, wish = _backbone(
+        Request(chosen.backbone, shape, chosen.weights == "pretrained", chosen.args, code_folder)
+    )
+    if wish is None or chosen.normalize != "auto":
+        wish = normalization.named(
+            "mean_std" if chosen.normalize == "auto" else chosen.normalize, data.statistics
+        )
+
+    images = keras.Input(shape, name="images")
+    x = keras.ops.flip(images, axis=-1) if wish.bgr else images
+    x = keras.layers.Rescaling(wish.scale, wish.offset, dtype="float32", name="normalize")(x)
+    with blamed_on(f"model.backbone {chosen.backbone}"):
+        # Some keras-hub backbones take their one input in a dict.
+        named = network.input if isinstance(network, keras.Function) else None
+        x = network(dict.fromkeys(named, x) if isinstance(named, dict) else x)
+    if not isinstance(x, keras.KerasTensor) or len(x.shape) not in (2, 3, 4):
+        raise InputError(
+            f"model.backbone: {chosen.backbone} must give one tensor of features, but gives {x}."
+        )
+    if len(x.shape) > 2:
+        pooling = (
+            keras.layers.GlobalAveragePooling2D
+            if len(x.shape) == 4
+            else keras.layers.GlobalAveragePooling1D
+        )
+        x = pooling(name="pool")(x)
+    if chosen.weights not in ("pretrained", "random"):
+        path = files.join(code_folder, chosen.weights)
+        if not files.info(path):
+            raise InputError(
+                f"model.weights is pretrained, random or a file, but {path} doesn't exist."
+            )
+        with blamed_on(f"model.weights {path}"):
+            network.load_weights(path)
+    if chosen.frozen:
+        network.trainable = False
+
+    # From zero: a random head would first send noise into a pretrained backbone.
+    start = "zeros" if chosen.frozen or chosen.head_epochs else "glorot_uniform"
+    top = [keras.layers.Dropout(chosen.dropout, name="dropout")] if chosen.dropout else []
+    top.append(
+        keras.layers.Dense(
+            len(data.classes), kernel_initializer=start, dtype="float32", name="logits"
+        )
+    )
+    pooled = keras.Input(x.shape[1:], name="features")
+    logits, head_logits = x, pooled
+    for layer in top:
+        logits, head_logits = layer(logits), layer(head_logits)
+    return Classifier(
+        keras.Model(images, logits, name="classifier"),
+        keras.Model(images, x, name="features"),
+        keras.Model(pooled, head_logits, name="head"),
+        network,
+    )
+
+
+def _backbone(request: Request) -> Backbone:
+    for source in SOURCES:
+        if source.offers(request):
+            return source.build(request)
+    raise InputError(
+        f"model.backbone can't be {request.name}. It is hf://OWNER/MODEL, a preset folder, "
+        "module:function, file.py:function, small_cnn or a keras.applications name. "
+        + nearest(request.name, ["small_cnn", *applications.NAMES.values()])
+    )

@@ -1,0 +1,66 @@
+"""Measures the input pipeline, the model, and both together."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from components import progress
+from components.trainer import feeds
+from components.trainer.loop import failures, optimizers
+from components.trainer.loop.objective import Objective
+from components.trainer.loop.steps import Steps
+from components.trainer.training import Job
+
+_WARM_UP_STEPS = 3
+
+
+def measure(job: Job, steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
+    """Images a second: the median of `repeat` timings of `steps` batches each."""
+    devices, source, course = job.devices, job.source, job.course()
+    train, model, folder = job.settings.train, course.model, job.running.code_folder
+    with devices.strategy.scope():
+        objective = Objective(course.outputs, {"": len(source.data.classes)}, folder)
+        optimizer = optimizers.build(train, model.trainable_variables, folder)
+    trainer = Steps(model, model.trainable_variables, optimizer, objective, train, devices)
+
+    def reading() -> Callable[[int], object]:
+        # Without its prefetch, which would make batches outside the timing.
+        batches = iter(source.training(prefetch=False))
+        return lambda number: [len(next(batches)) for _ in range(number)]
+
+    def training(batches: tf.data.Dataset) -> Callable[[int], object]:
+        stream = iter(devices.spread(feeds.for_loop(batches, source, training=True)))
+        return lambda number: float(trainer.train(stream, tf.constant(number), 1)[0])
+
+    parts: dict[str, Callable[[], Callable[[int], object]]] = {
+        "input": reading,
+        "model": lambda: training(source.synthetic()),
+        "both": lambda: training(source.training()),
+    }
+    timings: dict[str, list[float]] = {name: [] for name in parts}
+    with failures.explained(train):
+        for name, start in parts.items():
+            with progress.track(f"Timing {name}", repeat) as advance:
+                take = start()
+                take(_WARM_UP_STEPS)
+                for done in range(repeat):
+                    started = time.perf_counter()
+                    take(steps)
+                    timings[name].append(steps * train.batch_size / (time.perf_counter() - started))
+                    advance(done + 1)
+        if trace:
+            with tf.profiler.experimental.Profile(trace):
+                take(min(steps, 5))
+    medians = {name: statistics.median(found) for name, found in timings.items()}
+    return {
+        "images_per_second": medians,
+        "timings": timings,
+        "limit": "input" if medians["input"] < medians["model"] else "model",
+        "device": devices.name,
+        "batch_size": train.batch_size,
+        "steps": steps,
+        "trace": trace,
+    }

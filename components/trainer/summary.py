@@ -1,0 +1,27 @@
+"""What the Trainer's ModelRun artifact says of a training."""
+
+from pydantic import BaseModel
+
+from components import files
+
+FILE = "training.json"
+
+
+class Sample(BaseModel):
+    jpeg: str  # Base64.
+    labels: dict[str, float]
+
+
+class TrainingSummary(BaseModel):
+    history: list[dict[str, float]]
+    monitor: str
+    best_epoch: int
+    stopped_early: bool
+    samples: list[Sample]
+
+    def save(self, folder: str) -> None:
+        files.write(files.join(folder, FILE), self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, folder: str) -> "TrainingSummary":
+        return cls.model_validate_json(files.read(files.join(folder, FILE)))
