@@ -1,0 +1,1 @@
+"""The DAG, its runners, the workspace and the command line."""

@@ -1,0 +1,66 @@
+"""NumPy batches from a workspace, for people who train in JAX or elsewhere."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from components.recipe.loading import checked
+from components.recipe.schema import Training
+from components.trainer.input.batches import ImageInput
+from components.trainer.input.numpy_batches import Arrays, arrays
+from components.trainer.loop.feed import Share
+from components.trainer.models import normalization
+from components.transform.transformed import Transformed
+from pipelines.history import History
+from pipelines.workspace import Workspace
+
+
+def classes(workspace: str | os.PathLike[str]) -> list[str]:
+    """The class names, in the order of the numbers in `labels`."""
+    return Transformed.load(History(Workspace(workspace)).transformed_examples()).classes
+
+
+def numpy_batches(
+    workspace: str | os.PathLike[str],
+    batch_dims: Sequence[int],
+    *,
+    split: str = "train",
+    image_size: int | tuple[int, int] = 224,
+    augment: str | dict[str, Any] | None = None,
+    eval_crop: str = "resize_crop_1",
+    normalize: str | None = None,
+    dtype: str = "float32",
+    transpose: bool = False,
+    host_index: int = 0,
+    host_count: int = 1,
+    seed: int = 42,
+    start_step: int = 0,
+    synthetic: bool = False,
+) -> Iterator[Arrays]:
+    """Batches of the newest run's transformed examples, through the Trainer's own input pipeline.
+
+    Each is a dict of `images`, `labels` and `weights`, and with mixing `mix_labels` and `ratio`,
+    the share of `labels`. `batch_dims` is this host's: (devices, per device), or just (size,).
+    The train split is augmented and endless. Another gives each example once over all hosts, and
+    fills its last batch with repeats of weight 0.
+
+    Pixels are 0..255 unless `normalize` is `imagenet`, `mean_std` or `min_max`. `transpose` makes
+    the last four axes height, width, channel, example.
+    """
+    folder = History(Workspace(workspace)).transformed_examples()
+    data = Transformed.load(folder)
+    settings = checked(
+        Training,
+        {"image": {"size": image_size, "eval_crop": eval_crop}, "augment": augment, "seed": seed},
+    )
+    return arrays(
+        ImageInput(folder, data, settings),
+        split,
+        batch_dims,
+        Share(host_index, host_count),
+        normalization=normalization.named(normalize, data.statistics) if normalize else None,
+        dtype=dtype,
+        transpose=transpose,
+        synthetic=synthetic,
+        start_step=start_step,
+    )

@@ -1,0 +1,96 @@
+"""The commands that look at data. Neither imports TensorFlow."""
+
+import os
+import shlex
+from typing import Annotated
+
+import typer
+
+from components.errors import InputError
+from pipelines import terminal
+from pipelines.commands.options import (
+    WORKSPACE,
+    Json,
+    Overrides,
+    Target,
+    WorkspaceFolder,
+    recipe_of,
+)
+
+
+def inspect(
+    target: Target,
+    overrides: Overrides = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    as_json: Json = False,
+) -> None:
+    """Say what a run would ingest, and what is wrong with it."""
+    with terminal.opened() as screen:
+        recipe = recipe_of(target, overrides)
+        from pipelines import inspection
+        from pipelines.commands import wording
+        from pipelines.workspace import Workspace
+
+        found = inspection.inspect(recipe, Workspace(workspace))
+        if as_json:
+            screen.write_json(found.as_json())
+            return
+        audit = found.audit
+        parts = [[wording.headline(audit)], wording.class_table(audit), audit.notes]
+        parts += [finding.lines(10) for finding in audit.findings]
+        if audit.reasons_to_stop:
+            parts.append(
+                [
+                    f"A run would stop. {audit.obstacle or 'The data is past a limit, as said above.'}"
+                ]
+            )
+        else:
+            parts.append(
+                [
+                    "None of this stops a run."
+                    if audit.findings
+                    else "The audit found nothing wrong."
+                ]
+            )
+        screen.write("\n\n".join("\n".join(part) for part in parts if part))
+
+
+def init(
+    data: Annotated[str, typer.Argument(help="A data folder or table.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The recipe to write.")
+    ] = "recipe.yaml",
+    overrides: Overrides = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    as_json: Json = False,
+) -> None:
+    """Write a commented recipe that fits the data."""
+    with terminal.opened() as screen:
+        from components import files
+        from pipelines import first_recipe, inspection
+        from pipelines.commands import wording
+        from pipelines.workspace import Workspace
+
+        if os.path.lexists(output):
+            raise InputError(f"{output} exists already. Name another file with -o.")
+        if not output.lower().endswith((".yaml", ".yml")):
+            raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
+        recipe = recipe_of(data, overrides)
+        found = inspection.inspect(recipe, Workspace(workspace))
+        if found.audit.obstacle:
+            raise InputError("\n".join(found.audit.reasons_to_stop))
+        path = recipe.data.path
+        if not files.is_url(path) and not os.path.isabs(data):
+            path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
+        files.write(output, first_recipe.compose(found, recipe, path).encode())
+        screen.say(
+            "\n".join(
+                [
+                    wording.headline(found.audit),
+                    *(finding.lines()[0] for finding in found.audit.findings),
+                ]
+            )
+        )
+        screen.say(f"Wrote {output}. Next: cropline run {shlex.quote(output)}")
+        if as_json:
+            screen.write_json({"recipe": files.absolute(output)})

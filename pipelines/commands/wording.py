@@ -1,0 +1,91 @@
+"""How audits and runs read on the terminal."""
+
+import os
+
+from components import files
+from components.errors import count
+from components.validator.findings import AuditResult
+from pipelines.result import Observer, RunResult
+from pipelines.stages import STAGES
+from pipelines.terminal import Terminal, duration
+
+_MOST_CLASSES = 40
+
+
+def short(path: str) -> str:
+    """Relative to the working directory, if it lies below."""
+    return path if files.is_url(path) else path.removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def headline(audit: AuditResult) -> str:
+    splits = ", ".join(f"{split} {number:,}" for split, number in audit.images.items())
+    boxes = f" with {count(audit.boxes, 'box', 'boxes')}" if audit.boxes else ""
+    classes = count(len(audit.class_counts), "class", "classes")
+    images = count(sum(audit.images.values()), "image")
+    return f"{images}{boxes} in {classes}, read as {audit.format}{': ' if splits else ''}{splits}."
+
+
+def class_table(audit: AuditResult) -> list[str]:
+    rows = [["class", *audit.images, *["boxes"] * bool(audit.boxes)]]
+    for name, counts in list(audit.class_counts.items())[:_MOST_CLASSES]:
+        numbers = [*counts.values(), *[audit.box_counts.get(name, 0)] * bool(audit.boxes)]
+        rows.append([audit.shown(name), *(f"{number:,}" for number in numbers)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    more = len(audit.class_counts) - _MOST_CLASSES
+    return lines + [f"and {more:,} more"] * (more > 0)
+
+
+class StagePrinter(Observer):
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+
+    def started(self, stage: str) -> None:
+        self._terminal.say(f"[{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}", "bold")
+        self._terminal.indent = "      "
+
+    def finished(self, stage: str, result: RunResult) -> None:
+        say, done = self._terminal.say, result.stages[stage]
+        if stage == "validator" and (audit := result.audit):
+            say("\n".join([headline(audit), *audit.notes]))
+            for finding in audit.findings:
+                say(
+                    "\n".join(finding.lines(2)) if done.state == "ran" else finding.message,
+                    "yellow",
+                )
+        if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
+            say(
+                f"Crops: {', '.join(f'{split} {number:,}' for split, number in data.examples.items())}."
+            )
+        say(
+            f"Done in {duration(done.seconds)}." if done.state == "ran" else "Nothing has changed.",
+            "dim",
+        )
+        self._terminal.indent = ""
+
+
+def verdict(result: RunResult) -> list[str]:
+    evaluation, model = result.evaluation, result.workspace.model_in_service
+    if evaluation is None:
+        stage, done = list(result.stages.items())[-1]
+        return [
+            f"Stopped after {stage}, as asked.",
+            *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
+        ]
+    lines = []
+    if evaluation.split:
+        metrics = evaluation.metrics
+        lines.append(
+            f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f}) on "
+            f"{evaluation.examples:,} {evaluation.counts} of {evaluation.split}"
+        )
+    lines += [f"Not blessed: {check.statement}" for check in evaluation.checks if not check.passed]
+    if evaluation.blessed and "pusher" in result.stages and model:
+        lines.append(f"Model:    {short(model)}")
+    else:
+        lines.append(
+            f"Model:    not pushed; {f'{short(model)} stays' if model else 'none is'} in service"
+        )
+    return [*lines, f"Report:   {short(str(result.report))}"]

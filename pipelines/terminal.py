@@ -1,0 +1,155 @@
+"""What the user sees: our messages and progress on standard error, and results on standard output."""
+
+import json
+import logging
+import os
+import re
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from components import progress
+from components.errors import CroplineError
+
+# Without a terminal, a long piece of work says how far it is this often.
+_SECONDS_BETWEEN_LINES = 30
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """Shows control characters, so that a file's name can't steer the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class Terminal(logging.Handler):
+    """Holds its own copies of both streams, so that the libraries' can go to a log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._out, errors = (
+            os.fdopen(os.dup(n), "w", 1, errors="backslashreplace") for n in (1, 2)
+        )
+        self._console = Console(
+            file=errors, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._log: str | None = None
+        self.indent = ""
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        lines = [self.indent + line if line else "" for line in harmless(text).split("\n")]
+        self._console.print("\n".join(lines), style=style)
+
+    def write(self, text: str) -> None:
+        self._out.write(harmless(text) + "\n")
+
+    def write_json(self, value: object) -> None:
+        self.write(json.dumps(value))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
+
+    def send_noise_to(self, log: str | None) -> None:
+        """TensorFlow writes from C++, so the descriptors themselves are redirected."""
+        self._log = log
+        descriptor = os.open(log or os.devnull, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        for stream, number in ((sys.stdout, 1), (sys.stderr, 2)):
+            stream.flush()
+            os.dup2(descriptor, number)
+        os.close(descriptor)
+
+    @contextmanager
+    def bar(self, description: str, total: int) -> Iterator[progress.Advance]:
+        if not self._console.is_terminal:
+            yield self._line_now_and_then(description, total)
+            return
+        columns = [
+            TextColumn(self.indent + description, markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+        ]
+        with Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            speed_estimate_period=300,
+        ) as shown:
+            task = shown.add_task(description, total=total)
+            first = True
+
+            def advance(done: int) -> None:
+                nonlocal first
+                # The first report holds the start-up, and all that a resumed training had done.
+                (shown.reset if first else shown.update)(task, completed=done)
+                first = False
+
+            yield advance
+
+    def _line_now_and_then(self, description: str, total: int) -> progress.Advance:
+        first: tuple[float, int] | None = None
+        said = time.monotonic()
+
+        def advance(done: int) -> None:
+            nonlocal first, said
+            now = time.monotonic()
+            first = first or (now, done)
+            if now - said > _SECONDS_BETWEEN_LINES and done > first[1]:
+                left = (total - done) * (now - first[0]) / (done - first[1])
+                self.say(f"{description}: {done:,} of {total:,}, about {duration(left)} left")
+                said = now
+
+        return advance
+
+    def explain(self, error: BaseException) -> int:
+        """Tells a failure, and gives the exit status."""
+        self.indent = ""
+        if isinstance(error, KeyboardInterrupt):
+            self.say("Interrupted.", "red")
+            return 130
+        if isinstance(error, BrokenPipeError):
+            return 1
+        if self._log or not isinstance(error, CroplineError | OSError):
+            traceback.print_exception(error)
+        if isinstance(error, CroplineError):
+            self.say(str(error), "red")
+            return error.exit_status
+        if isinstance(error, OSError) and error.strerror:
+            self.say(f"{error.filename or 'A file'}: {error.strerror}.", "red")
+        else:
+            details = f"\nThe traceback is in {self._log}" if self._log else ""
+            self.say(
+                f"cropline failed: {type(error).__name__}: {str(error).strip()[-600:]}{details}",
+                "red",
+            )
+        return 1
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def opened() -> Iterator[Terminal]:
+    """Runs a command: shows the stages' messages, and turns a failure into a sentence and a status."""
+    terminal = Terminal()
+    progress.log.setLevel(logging.INFO)
+    progress.log.addHandler(terminal)
+    progress.log.propagate = False
+    with ExitStack() as stack:
+        stack.callback(progress.log.removeHandler, terminal)
+        stack.enter_context(progress.shown_on(terminal.bar))
+        try:
+            yield terminal
+        except (Exception, KeyboardInterrupt) as error:
+            raise SystemExit(terminal.explain(error)) from None
