@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/cropline demo --workspace demo-workspace
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -57,8 +57,8 @@ def _below(folder: str, most: int | None = None) -> Iterator[tuple[str, Any]]:
 
 
 def _info(blob: Any) -> FileInfo:
-    # An object's generation changes whenever its content does.
-    return FileInfo(int(blob.size), int(blob.generation) * 1000)
+    # An object's generation changes whenever its content does, and so serves as its time.
+    return FileInfo(int(blob.size), int(blob.generation))
 
 
 class GcsStore:

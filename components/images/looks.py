@@ -7,8 +7,8 @@ from PIL import Image
 
 SIDE = 32
 
-# The eight lowest cosine frequencies above the constant one, which holds only the brightness.
-_COSINES = np.cos(np.pi / SIDE * np.outer(np.arange(1, 9), np.arange(SIDE) + 0.5))
+# The eight lowest cosine frequencies.
+_COSINES = np.cos(np.pi / SIDE * np.outer(np.arange(8), np.arange(SIDE) + 0.5))
 
 
 class Looks(NamedTuple):

@@ -166,7 +166,9 @@ def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
     """The part of pydantic's location that the user wrote: it also names the members of unions."""
     parts = []
     for part in location:
-        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int) and part < len(values)):
+        if (isinstance(values, dict) and part in values) or (
+            isinstance(values, list) and isinstance(part, int) and part < len(values)
+        ):
             values = values[part]
         elif not missing:
             continue

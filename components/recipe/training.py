@@ -201,5 +201,5 @@ class Resources(Section):
     """Shards that are read ahead at once."""
     prefetch: PositiveInt | None = None
     """Batches that are made ahead."""
-    cache: bool | None = None
-    """Keeps the records in memory. By default yes where they fill under a quarter of what is free."""
+    cache: Literal["auto", "pixels", "records", "none"] = "auto"
+    """What stays in memory. `auto` takes the first that fits in a quarter of what is free."""

@@ -77,8 +77,7 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
                 )
                 if ours and artifact.state == artifact.LIVE and not self.is_usable(artifact):
                     log.warning(
-                        "What %s made earlier (%s) is damaged or gone, and is made again.",
-                        node,
+                        "%s is damaged or gone, so it is made again.",
                         artifact.uri,
                     )
                     artifact.state = metadata_store_pb2.Artifact.DELETED

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from components import progress
 from components.trainer.input.batches import Batch, ImageInput, targets
-from components.trainer.input.order import free_memory
+from components.trainer.input.stores import free_memory
 from components.trainer.loop.feed import Feed, Share
 
 

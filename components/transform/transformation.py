@@ -104,7 +104,6 @@ def _transform_shard(
             rows.append({**place, "examples": len(boxes), **moments[-1]._asdict()})
 
     records.write(files.join(target, name), examples())
-    shard = Shard(path=name, examples=labels.total(), bytes=size)
-    return _Done(
-        shard, digest.hexdigest(), labels, statistics.combine(moments), pa.Table.from_pylist(rows)
-    )
+    total = statistics.combine(moments)
+    shard = Shard(path=name, examples=labels.total(), bytes=size, pixels=total.pixels)
+    return _Done(shard, digest.hexdigest(), labels, total, pa.Table.from_pylist(rows))

@@ -19,6 +19,7 @@ class Shard(BaseModel):
     path: str  # Relative to the artifact.
     examples: int
     bytes: int
+    pixels: int
 
 
 class Transformed(BaseModel):

@@ -1,5 +1,6 @@
 """A prepared TensorFlow Datasets folder. Its images are taken from its records as they are."""
 
+import os
 import posixpath
 from typing import Any
 
@@ -26,7 +27,8 @@ def folder_of(name: str) -> str:
     from tensorflow_datasets.core import read_only_builder, registered
 
     try:
-        return str(read_only_builder.builder_from_files(name).data_dir)
+        folder = os.environ.get("TFDS_DATA_DIR")
+        return str(read_only_builder.builder_from_files(name, data_dir=folder).data_dir)
     except (registered.DatasetNotFoundError, ValueError) as error:
         raise InputError(
             f"data.path: {name} is neither a folder nor a prepared TensorFlow Datasets name. "

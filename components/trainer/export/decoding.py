@@ -11,7 +11,7 @@ _ORIENTATION_TAG = 0x0112
 
 
 def decode(data: tf.Tensor) -> tf.Tensor:
-    """JPEG, turned upright; PNG, GIF, BMP and WebP, over white."""
+    """JPEG, turned upright; PNG, over white; GIF, BMP and WebP as they are."""
     is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
     image = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _other(data))
     return tf.ensure_shape(image, [None, None, 3])
@@ -33,7 +33,12 @@ def _other(data: tf.Tensor) -> tf.Tensor:
     def plain() -> tf.Tensor:
         return tf.io.decode_image(data, 3, expand_animations=False)
 
-    return tf.cond(tf.strings.substr(data, 0, 4) == b"\x89PNG", over_white, plain)
+    # Only a PNG that has alpha: asked to add it to one of under 8 bits, TensorFlow adds a faint one.
+    header = tf.strings.split(data, b"IDAT", maxsplit=1)[0]
+    colour_type = tf.strings.substr(header + bytes(26), 25, 1)
+    has_alpha = tf.reduce_any(colour_type == [b"\x04", b"\x06"])
+    has_alpha |= tf.size(tf.strings.split(header, b"tRNS")) > 1
+    return tf.cond((tf.strings.substr(data, 0, 4) == b"\x89PNG") & has_alpha, over_white, plain)
 
 
 def _orientation(data: tf.Tensor) -> tf.Tensor:

@@ -10,19 +10,12 @@ from components.recipe.schema import Training
 from components.recipe.training import Resources
 from components.trainer.input import crops, mixing, order
 from components.trainer.input.policies import Policy
+from components.trainer.input.stores import OnDisk
 from components.trainer.loop.feed import WHOLE, Share
-from components.transform import transformed
 from components.transform.transformed import Transformed
 
 # Images, labels and weights; with mixing also mix_labels and ratio. A weight of 0 marks padding.
 Batch = dict[str, tf.Tensor]
-
-_FEATURES = {
-    transformed.IMAGE: tf.io.FixedLenFeature([], tf.string),
-    transformed.HEIGHT: tf.io.FixedLenFeature([], tf.int64),
-    transformed.WIDTH: tf.io.FixedLenFeature([], tf.int64),
-    transformed.LABEL: tf.io.FixedLenFeature([], tf.string),
-}
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class ImageInput:
         size = share.of(train.batch_size)
         policy = Policy(augment) if augment.randaugment or augment.autoaugment else None
         late = augment.mixes and augment.order == "after_mixing"
-        batches = order.shuffled_batches(
+        batches, store = order.shuffled_batches(
             self.records("train"),
             train.batch_size,
             share,
@@ -55,8 +48,8 @@ class ImageInput:
             buffer=train.shuffle_buffer,
             resources=self.resources,
         )
-        batches = batches.enumerate(start).map(partial(self._plan, policy, share))
-        batches = self._each(batches, partial(self._decode, None if late else policy), size)
+        batches = batches.enumerate(start).map(partial(self._plan, store, policy, share))
+        batches = self._each(batches, partial(self._cut, store, None if late else policy), size)
         if augment.mixes:
             batches = batches.enumerate(start).map(
                 partial(self._mix, share), self._parallel, deterministic=True
@@ -68,21 +61,18 @@ class ImageInput:
     def evaluation(self, split: str, share: Share = WHOLE) -> tf.data.Dataset:
         """Each example of a split once, never augmented or mixed."""
         batch_size = self.settings.train.batch_size
-        size = share.of(batch_size)
+        batches, store = order.each_once(self.records(split), batch_size, share)
 
-        def parse(records: tf.Tensor, weights: tf.Tensor) -> Batch:
-            found = tf.io.parse_example(records, _FEATURES)
+        def describe(scalars: tf.Tensor, weights: tf.Tensor) -> Batch:
+            found = store.examples(scalars)
             return {
-                "images": found[transformed.IMAGE],
-                "labels": self._numbers(found),
+                "images": found.images,
+                "labels": self._numbers(found.labels),
                 "weights": weights,
             }
 
-        def view(example: Batch) -> Batch:
-            return {**example, "images": self._view(example["images"])}
-
-        records = order.each_once(self.records(split), batch_size, share).batch(size)
-        return self._finished(self._each(records.map(parse), view, size))
+        cut = partial(self._cut, store, None)
+        return self._finished(self._each(batches.map(describe), cut, share.of(batch_size)))
 
     def synthetic(self, share: Share = WHOLE) -> tf.data.Dataset:
         """One batch of noise, endlessly, which costs the input nothing."""
@@ -116,75 +106,58 @@ class ImageInput:
             batches = batches.prefetch(self.resources.prefetch or tf.data.AUTOTUNE)
         return batches.with_options(options)
 
-    def _numbers(self, found: Batch) -> tf.Tensor:
+    def _numbers(self, labels: tf.Tensor) -> tf.Tensor:
         """Class numbers, without a lookup table: its handle would tie the dataset to one device."""
         classes = self.data.classes
-        named = tf.concat([classes, found[transformed.LABEL]], axis=0)
-        return tf.unique(named).idx[len(classes) :]
-
-    def _view(self, jpeg: tf.Tensor) -> tf.Tensor:
-        image = tf.io.decode_jpeg(jpeg, 3, dct_method=tensors.DCT)
-        return tensors.evaluation_view(image, self.settings.image)
+        return tf.unique(tf.concat([classes, labels], axis=0)).idx[len(classes) :]
 
     def _plan(
         self,
+        store: OnDisk,
         policy: Policy | None,
         share: Share,
         step: tf.Tensor,
         batch: tuple[tf.Tensor, tf.Tensor],
     ) -> Batch:
-        """Makes every random choice for a batch, from the seed, the step and each example's place."""
-        records, weights = batch
-        found = tf.io.parse_example(records, _FEATURES)
-        batch_size = self.settings.train.batch_size
-        shape = [batch_size, 1 + crops.DRAWS + (policy.draws if policy else 0)]
-        draws = tf.random.stateless_uniform(shape, tf.stack([self.settings.seed, step]))
-        size = share.of(batch_size)
-        draws = draws[share.index * size : (share.index + 1) * size]
-        plan = {
-            "images": found[transformed.IMAGE],
-            "labels": self._numbers(found),
-            "weights": weights,
-        }
-        augment = self.settings.augment
+        """Makes a batch's random choices, from the seed, the step and each example's place."""
+        augment, batch_size = self.settings.augment, self.settings.train.batch_size
+        found, size = store.examples(batch[0]), share.of(batch_size)
+        needs = [1, crops.DRAWS, policy.draws if policy else 0]
+        seed = tf.stack([self.settings.seed, step])
+        draws = tf.random.stateless_uniform([batch_size, sum(needs)], seed)
+        mine = draws[share.index * size : (share.index + 1) * size]
+        for_flip, for_crop, for_policy = tf.split(mine, needs, axis=1)
+        plan = {"images": found.images, "labels": self._numbers(found.labels), "weights": batch[1]}
         if augment.flip:
-            plan["flip"] = draws[:, 0] < 0.5
+            plan["flip"] = for_flip[:, 0] < 0.5
         if augment.crops:
-            height, width = (
-                tf.cast(found[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH)
-            )
+            target = self.settings.image.size
             plan["window"] = crops.windows(
-                height, width, draws[:, 1 : 1 + crops.DRAWS], augment.crop, self.settings.image.size
+                found.heights, found.widths, for_crop, augment.crop, target
             )
+            plan["width"] = found.widths
         if policy:
-            plan["branches"], plan["places"] = policy.plan(draws[:, 1 + crops.DRAWS :])
+            plan["branches"], plan["places"] = policy.plan(for_policy)
         return plan
 
-    def _decode(self, policy: Policy | None, plan: Batch) -> Batch:
+    def _cut(self, store: OnDisk, policy: Policy | None, plan: Batch) -> Batch:
         example = dict(plan)
         if "window" in plan:
-            window = tf.io.decode_and_crop_jpeg(
-                plan["images"], example.pop("window"), 3, dct_method=tensors.DCT
-            )
-            example["images"] = tensors.resize(_flipped(window, example), self.settings.image.size)
+            window = store.window(plan["images"], example.pop("window"), example.pop("width"))
+            image = tensors.resize(window, self.settings.image.size)
         else:
-            example["images"] = _flipped(self._view(plan["images"]), example)
-        example.pop("flip", None)
+            image = tensors.evaluation_view(store.whole(plan["images"]), self.settings.image)
+        example["images"] = image
+        if "flip" in plan:
+            example["images"] = tf.cond(
+                example.pop("flip"), lambda: tf.reverse(image, [1]), lambda: image
+            )
         return _augment(policy, example) if policy else example
 
     def _mix(self, share: Share, step: tf.Tensor, batch: Batch) -> Batch:
         seed = tf.random.fold_in(tf.stack([self.settings.seed, step]), share.index)
         mixed = mixing.mix(batch["images"], batch["labels"], self.settings.augment, seed)
         return {**batch, **mixed._asdict()}
-
-
-def _flipped(image: tf.Tensor, example: Batch) -> tf.Tensor:
-    if "flip" not in example:
-        return image
-    # No axis or the second: cheaper than a branch.
-    return tf.ensure_shape(
-        tf.reverse(image, tf.ones([tf.cast(example["flip"], tf.int32)], tf.int32)), image.shape
-    )
 
 
 def _augment(policy: Policy, example: Batch) -> Batch:

@@ -16,7 +16,7 @@ _SIDE = 160
 def samples(source: ImageInput) -> list[Sample]:
     train = source.settings.train.model_copy(update={"batch_size": _IMAGES, "shuffle_buffer": 512})
     settings = source.settings.model_copy(update={"train": train})
-    small = ImageInput(source.folder, source.data, settings, Resources(cache=False, prefetch=1))
+    small = ImageInput(source.folder, source.data, settings, Resources(cache="none", prefetch=1))
     batch = next(small.training().as_numpy_iterator())
     found = []
     for n in batch["weights"].nonzero()[0]:

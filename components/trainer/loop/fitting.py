@@ -228,7 +228,7 @@ class Loop:
                 self._callbacks.on_test_end(results)
                 logs |= {f"val_{name}": value for name, value in results.items()}
             logs |= {
-                "learning_rate": float(steps.optimizer.learning_rate),
+                "learning_rate": float(steps.optimizer.learning_rate.numpy()),
                 **self._pace.take_figures(),
             }
             if state.finish_epoch(logs, self.monitor):

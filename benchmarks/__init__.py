@@ -1,0 +1,1 @@
+"""Each benchmark times cropline beside a baseline, in one run."""

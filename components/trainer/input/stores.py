@@ -1,0 +1,159 @@
+"""Where a worker's examples are kept between epochs. Every store gives the very same pixels."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from components import files, progress
+from components.images.tensors import DCT
+from components.transform import transformed
+
+_READ_BUFFER = 1 << 20
+_FEATURES = {
+    transformed.IMAGE: tf.io.FixedLenFeature([], tf.string),
+    transformed.HEIGHT: tf.io.FixedLenFeature([], tf.int64),
+    transformed.WIDTH: tf.io.FixedLenFeature([], tf.int64),
+    transformed.LABEL: tf.io.FixedLenFeature([], tf.string),
+}
+
+
+class Piece(NamedTuple):
+    """A run of records in one shard."""
+
+    path: str
+    skip: int
+    take: int
+
+
+class Examples(NamedTuple):
+    """A batch of them. What `images` holds is the store's own affair."""
+
+    images: tf.Tensor
+    heights: tf.Tensor
+    widths: tf.Tensor
+    labels: tf.Tensor
+
+
+class OnDisk:
+    """Reads the shards again in each epoch, and decodes only the windows."""
+
+    def __init__(self, pieces: list[Piece]) -> None:
+        paths, skips, takes = zip(*pieces, strict=True)
+        self._paths = tf.constant(paths)
+        self._skips, self._takes = tf.constant(skips, tf.int64), tf.constant(takes, tf.int64)
+        self._starts = tf.constant(list(accumulate(takes, initial=0)), tf.int64)
+
+    def piece(self, n: tf.Tensor) -> tf.data.Dataset:
+        """A scalar for each example of the nth piece."""
+        return self._read(n)
+
+    def in_order(self) -> tf.data.Dataset:
+        return tf.data.Dataset.range(len(self._paths)).flat_map(self._read)
+
+    def _read(self, n: tf.Tensor) -> tf.data.Dataset:
+        shard = tf.data.TFRecordDataset(self._paths[n], buffer_size=_READ_BUFFER)
+        return shard.skip(self._skips[n]).take(self._takes[n])
+
+    def examples(self, scalars: tf.Tensor) -> Examples:
+        return _parse(scalars)
+
+    def whole(self, image: tf.Tensor) -> tf.Tensor:
+        return _decode(image)
+
+    def window(self, image: tf.Tensor, window: tf.Tensor, full_width: tf.Tensor) -> tf.Tensor:
+        # With a margin: at the very edge of a window, libjpeg smooths the colours otherwise.
+        top, left, height, width = tf.unstack(window)
+        start, end = tf.maximum(left - 2, 0), tf.minimum(left + width + 2, full_width)
+        wider = tf.stack([top, start, height, end - start])
+        rows = tf.io.decode_and_crop_jpeg(image, wider, 3, dct_method=DCT)
+        return _columns(rows, height, left - start, width)
+
+
+class RecordsInMemory(OnDisk):
+    def __init__(self, pieces: list[Piece]) -> None:
+        super().__init__(pieces)
+        self._records = self.in_order().batch(self._starts[-1]).get_single_element()
+
+    def piece(self, n: tf.Tensor) -> tf.data.Dataset:
+        records = self._records[self._starts[n] : self._starts[n + 1]]
+        return tf.data.Dataset.from_tensor_slices(records)
+
+
+class PixelsInMemory(OnDisk):
+    """Decodes each example once, into one long tensor. An example is its number."""
+
+    def __init__(self, pieces: list[Piece]) -> None:
+        super().__init__(pieces)
+
+        def decoded(record: tf.Tensor) -> Examples:
+            found = _parse(record)
+            return found._replace(images=tf.reshape(_decode(found.images), [-1]))
+
+        found = []
+        with progress.track("Decoding into memory", int(self._starts[-1])) as advance:
+            for example in self.in_order().map(decoded, tf.data.AUTOTUNE).as_numpy_iterator():
+                found.append(example)
+                advance(len(found))
+        images, *rest = zip(*found, strict=True)
+        with tf.device("CPU"):
+            self._offsets = tf.constant(np.cumsum([0, *map(len, images)]))
+            self._heights, self._widths, self._labels = map(tf.constant, rest)
+            self._pixels = tf.concat(images, axis=0)
+
+    def piece(self, n: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.range(self._starts[n], self._starts[n + 1])
+
+    def examples(self, scalars: tf.Tensor) -> Examples:
+        columns = self._heights, self._widths, self._labels
+        return Examples(scalars, *(tf.gather(column, scalars) for column in columns))
+
+    def whole(self, image: tf.Tensor) -> tf.Tensor:
+        pixels = self._pixels[self._offsets[image] : self._offsets[image + 1]]
+        return tf.reshape(pixels, [-1, self._widths[image], 3])
+
+    def window(self, image: tf.Tensor, window: tf.Tensor, full_width: tf.Tensor) -> tf.Tensor:
+        top, left, height, width = tf.unstack(window)
+        start, size = tf.unstack(tf.cast(tf.stack([top, height]) * full_width * 3, tf.int64))
+        rows = tf.slice(self._pixels, [self._offsets[image] + start], [size])
+        return _columns(rows, height, left, width)
+
+
+STORES: dict[str, Callable[[list[Piece]], OnDisk]] = {
+    "none": OnDisk,
+    "records": RecordsInMemory,
+    "pixels": PixelsInMemory,
+}
+
+
+def fitting_cache(record_bytes: float, pixels: float) -> str:
+    room = free_memory() / 4
+    return "pixels" if 3 * pixels < room else "records" if record_bytes < room else "none"
+
+
+def free_memory() -> int:
+    """Bytes that this process may still take, which in a container are fewer than the node's."""
+    limit = "/sys/fs/cgroup/memory.max"
+    cap = files.read(limit).strip() if files.info(limit) else b"max"
+    free = int(psutil.virtual_memory().available)
+    return min(free, int(cap) - psutil.Process().memory_info().rss) if cap.isdigit() else free
+
+
+def _parse(records: tf.Tensor) -> Examples:
+    found = tf.io.parse_example(records, _FEATURES)
+    sides = (tf.cast(found[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH))
+    heights, widths = sides
+    return Examples(found[transformed.IMAGE], heights, widths, found[transformed.LABEL])
+
+
+def _decode(jpeg: tf.Tensor) -> tf.Tensor:
+    return tf.io.decode_jpeg(jpeg, 3, dct_method=DCT)
+
+
+def _columns(rows: tf.Tensor, height: tf.Tensor, left: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """Sliced as a matrix, which TensorFlow copies a row at a time and not a value at a time."""
+    matrix = tf.slice(tf.reshape(rows, [height, -1]), [0, 3 * left], [-1, 3 * width])
+    return tf.reshape(matrix, [height, width, 3])

@@ -1,0 +1,204 @@
+import io
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from components import records
+from components.evaluator.served import ServedModel
+from components.example_gen.source_record import SourceRecord
+from components.images.geometry import Box, whole
+from components.images.picture import Picture
+from components.recipe import load_recipe
+from components.trainer.export.decoding import decode
+from components.trainer.training import Job
+from tests.data_sets import TINY, distance, encoded, exif, texture
+
+decoded = tf.function(decode, input_signature=[tf.TensorSpec([], tf.string)])
+
+
+def job_for(examples, folder, *settings):
+    recipe = load_recipe("x", [*TINY, "train.epochs=4", "train.learning_rate=0.02", *settings])
+    return Job(examples, recipe.training, recipe.running(), str(folder))
+
+
+def exported(job, folder):
+    job.publish(job.train(), str(folder / "model"), str(folder / "run"))
+    return ServedModel(str(folder / "model"))
+
+
+def val_photos(examples):
+    shard = next(iter(tf.io.gfile.glob(f"{examples}/../source/Split-val/*")))
+    return [SourceRecord.parse(record) for record in records.read(shard)]
+
+
+@pytest.fixture(scope="module")
+def trained(shape_examples, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    job = job_for(shape_examples, folder, "model.dropout=0.2")
+    return job, exported(job, folder), tf.saved_model.load(str(folder / "model"))
+
+
+@pytest.mark.parametrize("byte_order", ["<", ">"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_the_graph_turns_a_jpeg_as_ingestion_does(orientation, byte_order):
+    tags = exif(orientation)
+    tags.endian, tags[0x010F] = byte_order, "a maker, whose tag comes first"
+    data = encoded(texture(0), exif=tags, icc_profile=bytes(70_000))
+    assert distance(decoded(data), Picture(data).decode()[0]) < 0.5
+
+
+@pytest.mark.parametrize("kind", ["PNG", "GIF", "BMP", "WEBP"])
+def test_the_graph_reads_the_other_common_formats(kind):
+    data = encoded(texture(0), kind, lossless=True)
+    assert distance(decoded(data), Picture(data).decode()[0]) == 0
+
+
+def test_the_graph_sees_every_servable_real_file_as_ingestion_does(real_data):
+    paths = [
+        p
+        for p in sorted((real_data / "formats").rglob("*.*g"))
+        if "x12_" not in p.name and "dnl" not in p.name
+    ]
+    pictures = {
+        path: picture for path in paths if (picture := Picture(path.read_bytes())).is_servable
+    }
+    assert len(pictures) > 240
+    for path, picture in pictures.items():
+        assert distance(decoded(picture.data), picture.decode()[0]) < 1, path
+
+
+def test_serving_gives_what_evaluation_during_training_gave(trained, shape_examples):
+    job, served, _ = trained
+    photos = val_photos(shape_examples)
+    during = np.concatenate(
+        [tf.nn.softmax(job.built.model(batch["images"])) for batch in job.source.evaluation("val")]
+    )
+    found = served.probabilities([photo.image for photo in photos], [whole("")] * len(photos))
+    np.testing.assert_allclose(found, during[: len(photos)], atol=0.05)
+    assert [served.card.classes[n] for n in found.argmax(axis=1)] == [
+        photo.label for photo in photos
+    ]
+
+
+def test_all_signatures_agree(trained, shape_examples):
+    _, served, model = trained
+    photos = val_photos(shape_examples)[:3]
+    images = [photo.image for photo in photos]
+    default = model.signatures["serving_default"](image_bytes=tf.constant(images))
+    from_examples = model.signatures["examples"](
+        examples=tf.constant([photo.serialize() for photo in photos])
+    )
+    assert default.keys() == {"probabilities", "label", "score"}
+    assert [label.decode() for label in default["label"].numpy()] == [
+        photo.label for photo in photos
+    ]
+    assert (default["score"].numpy() == default["probabilities"].numpy().max(axis=1)).all()
+    np.testing.assert_allclose(from_examples["probabilities"], default["probabilities"], atol=1e-6)
+    np.testing.assert_allclose(
+        served.probabilities(images, [whole("")] * 3), default["probabilities"], atol=1e-6
+    )
+    assert model.signatures["classes"]()["classes"].numpy().tolist() == [b"blue", b"green", b"red"]
+
+
+def test_a_box_is_classified_as_its_crop_is(trained, shape_examples):
+    served = trained[1]
+    parts = [
+        Image.open(io.BytesIO(photo.image)).resize((60, 50))
+        for photo in val_photos(shape_examples)[:2]
+    ]
+    scene = Image.new("RGB", (120, 100))
+    scene.paste(parts[0], (0, 50))
+    scene.paste(parts[1], (60, 0))
+    scene, alone = encoded(scene, "PNG"), [encoded(part, "PNG") for part in parts]
+    found = served.probabilities(
+        [scene, alone[0], scene], [Box("", 0.5, 0, 1, 0.5), whole(""), Box("", 0, 0.5, 0.5, 1)]
+    )
+    np.testing.assert_allclose(
+        found, served.probabilities(alone, [whole("")] * 2)[[1, 0, 0]], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "setting", ["train.precision=mixed_float16", "train.precision=mixed_bfloat16", "train.xla=true"]
+)
+def test_mixed_precision_and_xla_train_and_export_in_float32(shape_examples, tmp_path, setting):
+    job = job_for(shape_examples, tmp_path, setting)
+    served, photos = exported(job, tmp_path), val_photos(shape_examples)
+    assert job.built.backbone.layers[0].compute_dtype == job.settings.train.precision.removeprefix(
+        "mixed_"
+    )
+    assert job.built.model.output.dtype == "float32"
+    found = served.probabilities([photo.image for photo in photos], [whole("")] * len(photos))
+    assert (
+        np.mean(
+            [
+                served.card.classes[n] == photo.label
+                for n, photo in zip(found.argmax(axis=1), photos, strict=True)
+            ]
+        )
+        > 0.9
+    )
+
+
+def test_the_head_trains_first_and_then_all_of_the_model(shape_examples, tmp_path):
+    def backbone_after(epochs):
+        job = job_for(
+            shape_examples,
+            tmp_path,
+            "model.head_epochs=1",
+            f"train.epochs={epochs}",
+            "train.monitor=loss",
+        )
+        before = job.built.backbone.get_weights()
+        job.train()
+        assert np.abs(job.built.head.get_weights()[0]).max() > 0
+        return [
+            (a != b).any() for a, b in zip(before, job.built.backbone.get_weights(), strict=True)
+        ]
+
+    assert not any(backbone_after(1))
+    assert all(backbone_after(4))
+
+
+def test_a_frozen_backbone_sees_each_image_once_however_many_epochs(shape_examples, tmp_path):
+    (tmp_path / "counting.py").write_text(
+        "import keras\n"
+        "class Counting(keras.layers.Layer):\n"
+        "    def build(self, shape): self.seen = self.add_weight((), 'zeros', trainable=False)\n"
+        "    def call(self, x):\n"
+        "        self.seen.assign_add(keras.ops.cast(keras.ops.shape(x)[0], 'float32'))\n"
+        "        return x\n"
+        "def build(shape, width): return Counting()\n"
+    )
+    job = job_for(
+        shape_examples,
+        tmp_path,
+        f"model.backbone={tmp_path}/counting.py:build",
+        "model.freeze=true",
+        "train.epochs=9",
+    )
+    history = job.train().state.history
+    assert job.built.backbone.seen.numpy() == 8 * (
+        job.source.steps("train") + job.source.steps("val")
+    )
+    assert (len(history), history[-1]["val_accuracy"]) == (9, 1)
+
+
+def test_settings_that_do_not_shape_the_model_keep_its_checkpoints(shape_examples, tmp_path):
+    def folder(*settings):
+        return job_for(shape_examples, tmp_path, *settings).checkpoints
+
+    assert folder() == folder(
+        "train.epochs=9",
+        "resources.input_threads=1",
+        "tracking.histograms=true",
+        "checkpoints.keep=5",
+    )
+    assert (
+        len(
+            {folder(), folder("seed=1"), folder("train.learning_rate=0.1"), folder("augment=mixup")}
+        )
+        == 4
+    )

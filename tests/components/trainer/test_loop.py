@@ -1,0 +1,376 @@
+import csv
+import os
+import signal
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from components.errors import CroplineError, InputError
+from components.recipe.training import Loss, Resources
+from components.trainer.fit import Output, Running, Train, fit
+from components.trainer.loop import devices
+from components.trainer.loop.interruption import TrainingInterruptedError
+
+X = np.random.default_rng(0).normal(size=(50, 4)).astype("float32")
+Y = (X[:, 0] > 0).astype("int32") + (X[:, 1] > 0.5)
+HERE = __file__
+
+
+def network(dropout=0.0):
+    inputs = keras.Input([4])
+    hidden = keras.layers.Dropout(dropout)(keras.layers.Dense(8, "tanh")(inputs))
+    return keras.Model(inputs, keras.layers.Dense(3)(hidden))
+
+
+def batches(size=8, targets=Y):
+    return tf.data.Dataset.from_tensor_slices((X, targets)).batch(size)
+
+
+def fitted(folder, build=network, data=None, val=True, running=None, outputs=None, **train):
+    train = Train(**{"epochs": 3, "learning_rate": 0.05, "schedule": "constant", **train})
+    running = Running.model_validate({"tracking": {"tensorboard": False}, **(running or {})})
+    data = batches() if data is None else data
+    return fit(
+        build,
+        data,
+        data if val is True else val,
+        checkpoints=str(folder),
+        train=train,
+        running=running,
+        outputs=outputs,
+    )
+
+
+def flat(model):
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+def column(result, name):
+    return [logs[name] for logs in result.history]
+
+
+class Signal(keras.callbacks.Callback):
+    """Sends the signal that the environment names, at the 10th step of this process's training."""
+
+    steps = 0
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.steps += 1
+        if self.steps == 10 and "SEND" in os.environ:
+            os.kill(os.getpid(), int(os.environ["SEND"]))
+
+
+class Poison(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 2:
+            self.model.optimizer.learning_rate = 1e38
+
+
+def halving():
+    return keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
+
+
+def largest_logit(targets, logits, scale=1.0):
+    return scale * tf.reduce_max(logits, axis=-1)
+
+
+def test_the_loop_trains_as_keras_fit_does(tmp_path):
+    even = batches().take(6)
+    ours = fitted(tmp_path, data=even, val=None, monitor="loss")
+    keras.utils.set_random_seed(42)
+    theirs = network()
+    theirs.compile(
+        keras.optimizers.Adam(0.05),
+        keras.losses.SparseCategoricalCrossentropy(True),
+        metrics=["accuracy"],
+    )
+    history = theirs.fit(even, epochs=3, verbose=0).history
+    np.testing.assert_allclose(flat(ours.model), flat(theirs), atol=1e-5)
+    assert column(ours, "loss") == pytest.approx(history["loss"], abs=1e-5)
+    assert column(ours, "accuracy") == pytest.approx(history["accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "size"),
+    [
+        ({"steps_per_execution": 3}, 8),
+        ({"eager": True}, 8),
+        ({"xla": True}, 8),
+        ({"accumulate": 2}, 4),
+    ],
+)
+def test_how_steps_are_executed_does_not_change_the_weights(tmp_path, settings, size):
+    expected = flat(fitted(tmp_path / "plain").model)
+    np.testing.assert_allclose(
+        flat(fitted(tmp_path, data=batches(size), **settings).model), expected, atol=1e-4
+    )
+
+
+def test_validation_counts_each_example_once_and_the_best_epoch_is_kept(tmp_path):
+    # Its labels contradict training's, so the first epoch is the best.
+    result = fitted(tmp_path, val=batches(7, 2 - Y))
+    logits = result.model(X).numpy()
+    right = logits.argmax(axis=1) == 2 - Y
+    assert result.best_epoch == 1
+    assert result.history[0]["val_accuracy"] == pytest.approx(right.mean())
+    assert result.history[0]["val_balanced_accuracy"] == pytest.approx(
+        np.mean([right[n == Y].mean() for n in range(3)])
+    )
+    assert result.history[0]["val_loss"] == pytest.approx(
+        float(keras.losses.SparseCategoricalCrossentropy(True)(2 - Y, logits)), 1e-5
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
+    tmp_path, monkeypatch, number
+):
+    settings = {
+        "build": lambda: network(0.3),
+        "schedule": "cosine",
+        "ema": 0.9,
+        "callbacks": [f"{HERE}:Signal"],
+    }
+    unbroken = fitted(tmp_path / "unbroken", **settings)
+    monkeypatch.setenv("SEND", str(int(number)))
+    with pytest.raises(
+        TrainingInterruptedError, match="Stopped in epoch 2, after step 3"
+    ) as raised:
+        fitted(tmp_path, **settings)
+    assert raised.value.exit_status == 128 + number
+    monkeypatch.delenv("SEND")
+    resumed = fitted(tmp_path, **settings)
+    assert (flat(resumed.model) == flat(unbroken.model)).all()
+    assert column(resumed, "loss") == column(unbroken, "loss")
+
+
+def test_more_epochs_go_on_and_fewer_start_again(tmp_path):
+    three = fitted(tmp_path)
+    five = fitted(tmp_path, epochs=5)
+    assert five.history[:3] == three.history
+    assert (flat(five.model) == flat(fitted(tmp_path / "once", epochs=5).model)).all()
+    assert column(fitted(tmp_path, epochs=2), "loss") == column(three, "loss")[:2]
+    with (tmp_path / "5-epochs/log.csv").open() as log:
+        assert [row["epoch"] for row in csv.DictReader(log)] == list("12345")
+
+
+def test_an_early_stopped_training_stays_stopped(tmp_path):
+    settings = {"val": batches(8, 2 - Y), "early_stopping": {"patience": 2, "from_epoch": 2}}
+    stopped = fitted(tmp_path, epochs=20, **settings)
+    assert (len(stopped.history), stopped.best_epoch) == (4, 1)
+    for epochs in (20, 30):
+        again = fitted(tmp_path, epochs=epochs, **settings)
+        assert again.history == stopped.history
+        assert (flat(again.model) == flat(stopped.model)).all()
+
+
+def test_a_baseline_that_is_never_beaten_stops_training(tmp_path):
+    rule = {"patience": 3, "from_epoch": 1, "baseline": 0.0}
+    assert len(fitted(tmp_path, epochs=20, early_stopping=rule).history) == 3
+
+
+def test_the_initial_the_best_and_the_newest_checkpoints_are_kept(tmp_path):
+    fitted(tmp_path, val=batches(8, 2 - Y), epochs=6, running={"checkpoints": {"keep": 2}})
+    assert [int(path.name.split("-")[1]) for path in sorted(tmp_path.glob("*/*.npz"))] == [
+        0,
+        1,
+        5,
+        6,
+    ]
+
+
+def test_a_damaged_checkpoint_falls_back_with_a_warning_and_never_silently(tmp_path, caplog):
+    whole = fitted(tmp_path)
+    paths = sorted(tmp_path.glob("*/*.npz"))
+    data = bytearray(paths[-1].read_bytes())
+    data[data.index(whole.model.get_weights()[0].tobytes())] ^= 1
+    paths[-1].write_bytes(data)
+    paths[-2].write_bytes(data[:500])
+    assert (flat(fitted(tmp_path).model) == flat(whole.model)).all()
+    assert caplog.text.count("is damaged") == 2
+    for path in paths:
+        path.write_bytes(b"")
+    with pytest.raises(CroplineError, match=r"Every checkpoint .* is damaged"):
+        fitted(tmp_path)
+    assert (flat(fitted(tmp_path, running={"fresh": True}).model) == flat(whole.model)).all()
+
+
+def test_a_loss_that_turns_nan_says_what_to_change_and_keeps_the_last_good_checkpoint(tmp_path):
+    with pytest.raises(InputError, match=r"NaN or infinite in epoch 3. Lower train.learning_rate"):
+        fitted(
+            tmp_path,
+            callbacks=[f"{HERE}:Poison"],
+            running={"checkpoints": {"minutes": 0, "keep": 2}},
+        )
+    with np.load(max(tmp_path.glob("*/*.npz"))) as newest:
+        assert all(np.isfinite(newest[name]).all() for name in newest)
+
+
+def test_running_out_of_memory_says_what_to_change(tmp_path):
+    def greedy():
+        inputs = keras.Input([4])
+        waste = keras.layers.Lambda(
+            lambda x: x + tf.random.normal([1 << 46])[-1], output_shape=(4,)
+        )
+        return keras.Model(inputs, keras.layers.Dense(3)(waste(inputs)))
+
+    with pytest.raises(CroplineError, match=r"out of memory. Lower train.batch_size"):
+        fitted(tmp_path, greedy)
+    assert len(list(tmp_path.glob("*/*.npz"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "rates"),
+    [
+        (
+            {"schedule": "cosine", "warmup_epochs": 2},
+            [0.5, 1, (1 + np.cos(np.pi * 6 / 14)) / 2, (1 + np.cos(np.pi * 13 / 14)) / 2],
+        ),
+        ({"schedule": "plateau", "plateau": {"patience": 1, "delta": 9}}, [1, 1, 0.5, 0.25]),
+        ({"callbacks": [f"{HERE}:halving"]}, [0.5, 0.25, 0.125, 0.0625]),
+    ],
+)
+def test_the_rate_follows_the_schedule(tmp_path, settings, rates):
+    assert column(fitted(tmp_path, epochs=4, **settings), "learning_rate") == pytest.approx(
+        0.05 * np.array(rates), 1e-5
+    )
+
+
+def test_clipping_decay_and_averaging_do_what_they_say(tmp_path):
+    def after(name, **settings):
+        one_step = {"optimizer": "sgd", "learning_rate": 0.5, "epochs": 1, "steps_per_epoch": 1}
+        return fitted(tmp_path / name, **one_step | settings).model
+
+    keras.utils.set_random_seed(42)
+    start, plain = network(), after("plain")
+    assert np.linalg.norm(flat(after("clip", clip_norm=0.01)) - flat(start)) == pytest.approx(
+        0.005, 1e-3
+    )
+    for before, bare, decayed in zip(
+        start.weights, plain.weights, after("decay", weight_decay=0.1).weights, strict=True
+    ):
+        np.testing.assert_allclose(bare - decayed, 0.05 * before * (before.ndim > 1), atol=1e-6)
+    second = flat(after("two", steps_per_epoch=2))
+    np.testing.assert_allclose(
+        flat(after("ema", steps_per_epoch=2, ema=0.75)),
+        0.75 * flat(plain) + 0.25 * second,
+        atol=1e-6,
+    )
+
+
+def test_a_class_of_weight_zero_is_never_predicted(tmp_path):
+    result = fitted(tmp_path, epochs=8, outputs={"": Output(class_weights=[1, 0, 1])})
+    assert set(result.model(X).numpy().argmax(axis=1)) == {0, 2}
+
+
+def test_several_outputs_each_have_a_loss_a_weight_and_metrics(tmp_path):
+    def heads():
+        inputs = keras.Input([4])
+        widths = {"tags": 2, "size": 1, "idle": 1}
+        return keras.Model(
+            inputs, {name: keras.layers.Dense(width)(inputs) for name, width in widths.items()}
+        )
+
+    targets = {"tags": X[:, :2] > 0, "size": 2 * X[:, 2], "idle": 2 * X[:, 3]}
+    outputs = {
+        "tags": Output(Loss(name="binary_cross_entropy")),
+        "size": Output(Loss(name="mse"), 2),
+        "idle": Output(Loss(name="mae"), 0),
+    }
+    result = fitted(
+        tmp_path, heads, batches(8, targets), outputs=outputs, epochs=15, monitor="size_mae"
+    )
+    last = result.history[-1]
+    assert last["val_tags_auc"] > 0.98
+    assert last["val_tags_binary_accuracy"] > 0.9
+    assert last["val_size_mae"] < 0.2
+    assert len(set(column(result, "val_idle_mae"))) == 1
+    assert last["val_loss"] == pytest.approx(
+        last["val_tags_loss"] + 2 * last["val_size_loss"], 1e-5
+    )
+
+
+def test_the_users_loss_and_metric_take_arguments_and_can_be_monitored(tmp_path):
+    own = {"name": f"{HERE}:largest_logit", "args": {"scale": 2.0}}
+    settings = {"loss": own, "metrics": [own["name"]], "monitor": "largest_logit"}
+    with pytest.raises(InputError, match=r"Set train.direction"):
+        fitted(tmp_path, **settings)
+    result = fitted(tmp_path, direction="max", **settings)
+    assert column(result, "val_loss") == pytest.approx(
+        2 * np.array(column(result, "val_largest_logit")), 1e-5
+    )
+    assert result.best_epoch == 1
+
+
+def test_an_endless_dataset_needs_a_number_of_steps_and_validation_can_be_cut(tmp_path):
+    with pytest.raises(InputError, match=r"endless. Give train.steps_per_epoch"):
+        fitted(tmp_path, data=batches().repeat(), val=None)
+    result = fitted(
+        tmp_path,
+        data=batches().repeat(),
+        val=batches(),
+        epochs=1,
+        steps_per_epoch=9,
+        validation_steps=2,
+    )
+    assert (
+        result.history[0]["val_accuracy"]
+        == (result.model(X[:16]).numpy().argmax(axis=1) == Y[:16]).mean()
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"optimizer": "adamm"}, "Did you mean adam"),
+        (
+            {"optimizer": {"name": "sgd", "args": {"momentun": 1}}},
+            "train.optimizer sgd failed.*momentun",
+        ),
+        ({"loss": "crossentropy"}, "Did you mean cross_entropy"),
+        ({"loss": {"args": {"smooth": 1}}}, "The loss cross_entropy failed.*smooth"),
+        ({"monitor": "acuracy"}, "Did you mean accuracy"),
+        ({"callbacks": ["CsvLogger"]}, "Did you mean CSVLogger"),
+    ],
+)
+def test_a_mistyped_name_gets_the_nearest(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        fitted(tmp_path, **settings)
+
+
+def test_a_trainer_that_was_promised_more_gpus_than_it_finds_stops():
+    with pytest.raises(CroplineError, match="asks for 99 GPUs, but TensorFlow finds"):
+        devices.find(Resources(gpus=99))
+
+
+def test_tensorboard_gets_scalars_histograms_and_a_trace(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    result = fitted(tmp_path, running={"tracking": {"histograms": True, "profile": True}})
+    events = EventAccumulator(str(tmp_path / "3-epochs/tensorboard")).Reload()
+    logged = [(e.step, float(tf.make_ndarray(e.tensor_proto))) for e in events.Tensors("val_loss")]
+    assert logged == list(enumerate(column(result, "val_loss"), 1))
+    assert any(tag.endswith("/kernel") for tag in events.Tags()["tensors"])
+    assert list(tmp_path.rglob("*.xplane.pb"))
+    assert {"images_per_second", "step_seconds", "input_wait", "peak_memory_mb"} <= result.history[
+        0
+    ].keys()
+
+
+def test_the_real_wandb_client_gets_the_settings_the_device_and_each_epoch(tmp_path):
+    fitted(
+        tmp_path,
+        running={
+            "tracking": {"wandb": {"project": "shapes", "entity": "team", "group": "nightly"}}
+        },
+    )
+    [log] = {path.resolve() for path in Path(tmp_path).rglob("*.wandb")}
+    data = log.read_bytes()
+    assert all(
+        word in data
+        for word in (b"shapes", b"team", b"nightly", b"learning_rate", b"device", b'"CPU"')
+    )
+    assert data.count(b"val_balanced_accuracy") >= 3

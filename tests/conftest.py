@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.data_sets import prepare, shapes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# No test may look for a cloud's metadata server, or talk to a tracking service.
+os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", WANDB_MODE="offline")
+os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public data sets that the repository doesn't hold; docs/development.md lists them."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("CROPLINE_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("there is no folder of real data; set CROPLINE_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shape_photos(tmp_path_factory):
+    """Read-only: 3 classes of 25 drawn photos."""
+    return shapes(tmp_path_factory.mktemp("shapes") / "photos")
+
+
+@pytest.fixture(scope="session")
+def shape_examples(shape_photos, tmp_path_factory):
+    """The folder of their transformed examples."""
+    return prepare(shape_photos, tmp_path_factory.mktemp("examples"), "image.size=32")

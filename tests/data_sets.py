@@ -1,0 +1,105 @@
+"""Makes small data sets, and takes them through the data stages without a pipeline."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from components import records
+from components.example_gen import ingestion
+from components.example_gen.assignments import Assignments
+from components.example_gen.sources import list_source
+from components.recipe import load_recipe
+from components.stage.workers import Threads
+from components.transform import transformed
+from components.transform.transformation import transform
+from pipelines.inspection import inspect
+from pipelines.workspace import Workspace
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+TINY = ["model.backbone=small_cnn", "model.args.width=4", "image.size=32", "train.batch_size=8"]
+
+
+def texture(seed, size=(64, 48)):
+    """A smooth picture that looks like no other seed's."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(picture, kind="JPEG", **options):
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **({"quality": 95} if kind == "JPEG" else {}) | options)
+    return buffer.getvalue()
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+def write(root, contents):
+    """Writes files by relative path. A value of None is a photo that differs from every other."""
+    for name, content in contents.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            content = encoded(texture(list(name.encode(errors="surrogateescape"))))
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(root)
+
+
+def photos(root, *names):
+    return write(root, dict.fromkeys(names))
+
+
+def shapes(root, per_class=25, first=0):
+    for number, (name, colour) in enumerate(COLOURS.items()):
+        for n in range(first, first + per_class):
+            picture = texture([number, n], (64 + n % 5 * 8, 56)).convert("L").convert("RGB")
+            ImageDraw.Draw(picture).ellipse((8 + n % 9, 8, 48 + n % 9, 48), colour)
+            write(root, {f"{name}/{n}.jpg": encoded(picture)})
+    return root
+
+
+def voc_xml(*objects, size=(64, 48)):
+    """Each object is a name and its xmin, ymin, xmax and ymax."""
+    body = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>" if size else ""
+    for name, *corners in objects:
+        tags = zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=False)
+        box = "".join(f"<{tag}>{value}</{tag}>" for tag, value in tags)
+        body += f"<object><name>{name}</name><bndbox>{box}</bndbox></object>"
+    return f"<annotation>{body}</annotation>"
+
+
+def inspected(target, *settings):
+    """What `cropline inspect --json` prints."""
+    return inspect(load_recipe(target, settings), Workspace("no-workspace")).as_json()
+
+
+def column(found, name, rows="images"):
+    return {row["path"]: row[name] for row in found[rows]}
+
+
+def prepare(target, work, *settings):
+    """Gives the folder of the transformed examples. ExampleGen's is `source`, beside it."""
+    recipe = load_recipe(target, settings)
+    listing = list_source(recipe.data)
+    overview = ingestion.survey(listing, recipe.data, Assignments(), Threads())
+    ingestion.store(listing, recipe.data, overview, f"{work}/source", Threads())
+    transform(f"{work}/source", f"{work}/cut", recipe.cutting, Threads())
+    return f"{work}/cut"
+
+
+def stored(folder, split="*"):
+    """The path, label and pixels of each transformed example."""
+    for shard in sorted(Path(folder).glob(f"Split-{split}/*")):
+        for found in map(records.parse, records.read(str(shard))):
+            pixels = np.asarray(Image.open(io.BytesIO(found[transformed.IMAGE][0])).convert("RGB"))
+            yield found[transformed.PATH][0].decode(), found[transformed.LABEL][0].decode(), pixels
+
+
+def distance(first, second):
+    """The mean difference of two pictures, in levels of 255."""
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()

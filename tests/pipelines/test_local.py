@@ -1,0 +1,212 @@
+"""Whole runs in this process, which share one workspace that each test copies."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from components.errors import CroplineError, InputError
+from components.recipe import load_recipe
+from components.trainer.export.card import ModelCard
+from components.trainer.loop.interruption import TrainingInterruptedError
+from pipelines import local, recipes
+from pipelines.commands.options import recipe_of
+from pipelines.stages import STAGES
+from pipelines.workspace import Workspace
+from tests.data_sets import TINY, photos, shapes, voc_xml, write
+
+QUICK = [*TINY, "train.epochs=3", "train.learning_rate=0.02", "augment=none"]
+
+
+def run(root, *settings, **options):
+    return local.run(
+        load_recipe(root / "photos", [*QUICK, *settings]), Workspace(root / "work"), **options
+    )
+
+
+def ran(result):
+    return tuple(name for name, stage in result.stages.items() if stage.state == "ran")
+
+
+def versions(root):
+    return sorted(path.name for path in (root / "work/serving").iterdir())
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    root = tmp_path_factory.mktemp("first")
+    shapes(root / "photos")
+    return root, run(root)
+
+
+@pytest.fixture
+def root(first, tmp_path):
+    """A copy of the data and the workspace, so every test also shows that both can be moved."""
+    return shutil.copytree(first[0], tmp_path / "copy")
+
+
+def test_a_first_run_pushes_a_model_and_writes_a_report(first):
+    root, result = first
+    found = result.as_json()
+    assert ran(result) == STAGES
+    assert (found["classes"], sum(found["examples"].values())) == (["blue", "green", "red"], 75)
+    assert (found["blessed"], found["metrics"]["accuracy"]) == (True, 1)
+    assert found["model"] == str(root / "work/serving/1")
+    assert "<h1>Blessed</h1>" in Path(found["report"]).read_text()
+
+
+def test_a_second_run_does_nothing_whatever_its_resources(root):
+    result = run(
+        root,
+        "beam.workers=1",
+        "resources.prefetch=1",
+        "tracking.histograms=true",
+        "kubeflow.gpus=8",
+    )
+    assert (ran(result), versions(root)) == ((), ["1"])
+    assert result.as_json()["model"] == str(root / "work/serving/1")
+
+
+def test_a_new_learning_rate_runs_the_trainer_and_going_back_serves_the_first_model_again(root):
+    assert ran(run(root, "train.learning_rate=0.03")) == ("trainer", "evaluator", "pusher")
+    assert ran(run(root)) == ("evaluator", "pusher")
+    assert ran(run(root)) == ()
+    a, b, back = (
+        ModelCard.load(str(root / "work/serving" / version)).id for version in versions(root)
+    )
+    assert a == back != b
+
+
+def test_a_file_moved_to_another_class_runs_example_gen_and_keeps_its_split(root):
+    from components.example_gen.manifest import Manifest
+
+    def splits(result):
+        rows = Manifest.load(result.output("example_gen", "examples")).rows(
+            "used", ["digest", "split"]
+        )
+        return {row["digest"]: row["split"] for row in rows}
+
+    before = splits(run(root, until="example_gen"))
+    (root / "photos/red/0.jpg").rename(root / "photos/blue/moved.jpg")
+    result = run(root, "data.split.val=0.5", until="transform")
+    assert ran(result) == STAGES[:3]
+    assert sum(result.audit.class_counts["blue"].values()) == 26
+    assert splits(result) == before
+
+
+def test_a_new_gate_or_audit_limit_trains_nothing_and_a_refused_model_is_not_pushed(root):
+    assert ran(run(root, "audit.max_leaks=0")) == ("validator", "evaluator", "pusher")
+    shutil.rmtree(root / "work/serving/1")
+    refused = run(root, "gate.max.loss=0")
+    assert ran(refused) == ("evaluator", "pusher")
+    assert (refused.as_json()["blessed"], versions(root)) == (False, [])
+    assert (ran(run(root)), versions(root)) == (("pusher",), ["1"])
+
+
+def test_a_damaged_artifact_is_made_again_and_the_model_is_not_trained_or_pushed_twice(
+    root, caplog
+):
+    next((root / "work/pipeline/transform").rglob("*.tfrecord")).write_bytes(b"")
+    caplog.set_level("INFO", "cropline")
+    assert ran(run(root)) == STAGES[2:]
+    assert "damaged or gone" in caplog.text
+    assert "This training had finished" in caplog.text
+    assert versions(root) == ["1"]
+
+
+def test_data_past_a_limit_stops_the_run_with_a_report(root):
+    write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(4)})
+    with pytest.raises(
+        InputError, match=r"4 of 79 files .* past audit.max_quarantined \(5.0%\)"
+    ) as raised:
+        run(root)
+    assert "red/bad3.jpg: is empty" in Path(str(raised.value).rpartition("Report: ")[2]).read_text()
+
+
+def test_a_single_class_is_named(tmp_path):
+    photos(tmp_path / "photos", "flowers/rose/1.jpg", "flowers/tulip/1.jpg")
+    with pytest.raises(InputError, match=r"only one class, flowers, .* point at flowers"):
+        run(tmp_path)
+
+
+def test_resume_finishes_an_interrupted_run_on_its_own_data(root):
+    stop = "import os, keras\nclass Once(keras.callbacks.Callback):\n"
+    stop += "    def on_epoch_begin(self, epoch, logs):\n"
+    stop += "        if epoch == 1 and not os.path.exists('sent'):\n"
+    stop += "            open('sent', 'w').close()\n            os.kill(os.getpid(), 15)\n"
+    setting = f"train.callbacks=[{write(root, {'stop.py': stop})}/stop.py:Once]"
+    with pytest.raises(TrainingInterruptedError):
+        run(root, setting)
+    shapes(root / "photos", per_class=2, first=100)
+    resumed = run(root, setting, resume=True)
+    assert (ran(resumed), sum(resumed.transformed.examples.values())) == (STAGES[3:], 75)
+    assert (
+        sum(run(root, setting, resume=True, until="transform").transformed.examples.values()) == 81
+    )
+
+
+def test_fresh_trains_again_to_the_same_model(root, caplog):
+    caplog.set_level("INFO", "cropline")
+    assert ran(run(root, fresh=True)) == STAGES[3:]
+    assert "Epoch 1/3" in caplog.text
+    assert versions(root) == ["1"]
+
+
+def test_a_second_run_at_the_same_time_is_refused(root):
+    with Workspace(root / "work").locked(), pytest.raises(CroplineError, match="Another run"):
+        run(root)
+
+
+def test_tfxs_own_statistics_gen_reads_our_examples(shape_photos, tmp_path):
+    import tensorflow_data_validation as tfdv
+    from tfx import v1 as tfx
+
+    from components.example_gen.component import ExampleGen
+    from components.stage.beam_workers import LOCAL_RUNNER
+
+    example_gen = ExampleGen(load_recipe(shape_photos).data, workspace=str(tmp_path))
+    pipeline = tfx.dsl.Pipeline(
+        "theirs",
+        str(tmp_path),
+        components=[example_gen, tfx.components.StatisticsGen(example_gen.outputs["examples"])],
+        metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(
+            str(tmp_path / "db")
+        ),
+        beam_pipeline_args=[f"--runner={LOCAL_RUNNER}", "--sdk_container_image=unused"],
+    )
+    tfx.orchestration.LocalDagRunner().run(pipeline)
+    splits = [
+        tfdv.load_stats_binary(str(path)).datasets[0] for path in tmp_path.rglob("FeatureStats.pb")
+    ]
+    assert (len(splits), sum(split.num_examples for split in splits)) == (2, 75)
+    [labels] = [f.string_stats for f in splits[0].features if f.path.step == ["image/class/text"]]
+    assert {value.value for value in labels.top_values} == {"red", "green", "blue"}
+
+
+@pytest.mark.parametrize("name", recipes.names())
+def test_a_ready_recipe_runs_on_tiny_data(name, tmp_path, monkeypatch):
+    """With a small network in place of ResNet-50, which takes minutes in float16 on a CPU."""
+    monkeypatch.chdir(tmp_path)
+    opening = Path(recipes.path_of(name)).read_text()
+    assert opening.startswith(f"# cropline run recipe:{name} ")
+    assert "easured" in opening.partition("\ndata:")[0]
+    data, settings = Path(recipe_of(f"recipe:{name}", []).data.path), ["train.epochs=2", *TINY]
+    for n in range(24):
+        label, split = f"n0{n % 2}", "train" if n < 20 else "val"
+        if name == "pets":
+            photos(data, f"images/{label}_{n}.jpg")
+        else:
+            stem = f"CLS-LOC/{split}/{label}/{n}" if split == "train" else f"CLS-LOC/val/{n}"
+            write(
+                data,
+                {
+                    f"ILSVRC/Data/{stem}.JPEG": None,
+                    f"ILSVRC/Annotations/{stem}.xml": voc_xml((label, 5, 5, 50, 40)),
+                },
+            )
+            settings.append("data.holdout=4")
+    result = local.run(recipe_of(f"recipe:{name}", settings), Workspace("work"))
+    assert ran(result) == STAGES
+    assert result.transformed.cuts_boxes == (name == "ilsvrc_boxes")
+    assert result.evaluation.split == ("val" if name == "pets" else "test")
+    assert result.evaluation.metrics["loss"] > 0
