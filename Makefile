@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 EXPORT := $(UV) export --quiet --no-hashes --no-emit-project --no-header --no-annotate
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint bench docs lock
 
 install: .venv/installed
 
@@ -32,6 +32,9 @@ bench: install
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.training_loop
+
+docs: install
+	$(BIN)/python scripts/recipe_reference.py > docs/recipe.md
 
 # The lock is these two files, which name no package index. uv.lock does, and is not kept.
 lock:

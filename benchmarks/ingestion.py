@@ -11,6 +11,7 @@ import shutil
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,7 @@ def _time(side: str, folder: Path, work: Path) -> Timing:
         from pipelines.workspace import Workspace
 
         recipe = load_recipe(folder, ["image.size=128"])
-        job: partial[object] = partial(local.run, recipe, Workspace(work), until="transform")
+        job: Callable[[], object] = partial(local.run, recipe, Workspace(work), until="transform")
     else:
         from benchmarks import stock_tfx
 
@@ -61,7 +62,8 @@ def _measure(side: str, title: str, folder: Path, repeat: int = 1) -> Timing:
             timings.append(pool.submit(_time, side, folder, folder.parent / "work").result())
     timing = Timing(*map(statistics.median, zip(*timings, strict=True)))
     print(
-        f"{title:34}{timing.seconds:8.1f} s{timing.written_mb:8.0f} MB written{timing.added_memory_mb:8.0f} MB of memory"
+        f"{title:34}{timing.seconds:8.1f} s{timing.written_mb:8.0f} MB written"
+        f"{timing.added_memory_mb:8.0f} MB of memory"
     )
     return timing
 

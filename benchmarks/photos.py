@@ -15,11 +15,11 @@ def _originals(source: Path) -> list[Path]:
 
 
 def variants(source: Path, target: Path, number: int) -> int:
-    """`number` distinct photos, mirrored and trimmed, each at its original's quality. Gives their bytes."""
+    """Writes distinct, trimmed photos at their originals' quality, and gives their bytes."""
     originals = _originals(source)
     for n, path in enumerate(islice(cycle(originals), number)):
         turn = n // len(originals)
-        with Image.open(path) as photo:
+        with JpegImagePlugin.JpegImageFile(path) as photo:
             changed = photo.crop((turn + 1, n % 7, *photo.size))
             changed = ImageOps.mirror(changed) if turn % 2 else changed
             (target / path.parent.name).mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def variants(source: Path, target: Path, number: int) -> int:
                 target / path.parent.name / f"{n}.jpg",
                 qtables=photo.quantization,
                 subsampling=sampling,
-            )  # type: ignore[attr-defined]
+            )
     return size_of(target)
 
 

@@ -1,6 +1,7 @@
 """The one definition of the pipeline. Its paths are relative to the workspace."""
 
 from tfx.dsl.compiler import compiler
+from tfx.dsl.components.base.base_node import BaseNode
 from tfx.orchestration import metadata
 from tfx.orchestration.pipeline import Pipeline
 from tfx.proto.orchestration import pipeline_pb2
@@ -39,7 +40,7 @@ def compiled(
     )
     pusher = Pusher(model, evaluator.outputs["blessing"], workspace.SERVING)
 
-    nodes = [example_gen, validator, transform, trainer, evaluator, pusher]
+    nodes: list[BaseNode] = [example_gen, validator, transform, trainer, evaluator, pusher]
     pipeline = Pipeline(
         pipeline_name=stages.PIPELINE,
         pipeline_root=workspace.PIPELINE_ROOT,

@@ -100,4 +100,7 @@ def _annotation(name: str, size: tuple[int, int], boxes: list[tuple[int, int, in
         f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>\n"
         for left, top, right, bottom in boxes
     )
-    return f"<annotation>\n  <size><width>{size[0]}</width><height>{size[1]}</height></size>\n{objects}</annotation>\n"
+    return (
+        f"<annotation>\n  <size><width>{size[0]}</width><height>{size[1]}</height></size>\n"
+        f"{objects}</annotation>\n"
+    )

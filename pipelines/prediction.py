@@ -41,11 +41,11 @@ def predict(model_folder: str, paths: Sequence[str]) -> Iterator[dict[str, Any]]
     while batch := list(islice(remaining, _BATCH)):
         read = [_servable(path) for path in batch]
         images = [data for data in read if isinstance(data, bytes)]
-        rows = iter(model.probabilities(images, [whole("")] * len(images)) if images else ())
+        rows = list(model.probabilities(images, [whole("")] * len(images))) if images else []
         for path, data in zip(batch, read, strict=True):
             result: dict[str, Any] = {"path": text.storable(path), "label": None, "score": None}
             if isinstance(data, bytes):
-                probabilities = next(rows)
+                probabilities = rows.pop(0)
                 result |= {
                     "label": model.card.classes[probabilities.argmax()],
                     "score": float(probabilities.max()),

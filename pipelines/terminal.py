@@ -1,4 +1,4 @@
-"""What the user sees: our messages and progress on standard error, and results on standard output."""
+"""What the user sees: messages and progress on standard error, results on standard output."""
 
 import json
 import logging
@@ -141,7 +141,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def opened() -> Iterator[Terminal]:
-    """Runs a command: shows the stages' messages, and turns a failure into a sentence and a status."""
+    """Shows the stages' messages, and turns a failure into a sentence and an exit status."""
     terminal = Terminal()
     progress.log.setLevel(logging.INFO)
     progress.log.addHandler(terminal)

@@ -49,7 +49,10 @@ def missing_tool():  # type: () -> str | None
     if importlib.util.find_spec("ensurepip") is None:
         return "This Python can't make a virtual environment: on Debian, install python3-venv."
     if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
-        return "One of TFX's dependencies needs a C++ compiler, and there is none: on Debian, install g++."
+        return (
+            "One of TFX's dependencies needs a C++ compiler, and there is none:"
+            "on Debian, install g++."
+        )
     if not os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h")):
         return "One of TFX's dependencies needs Python's headers: on Debian, install python3-dev."
     return None

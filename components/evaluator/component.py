@@ -31,7 +31,7 @@ class Spec(types.ComponentSpec):
 
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
-        """The newest other model that was pushed: going from recipe A to B and back judges A again."""
+        """The newest other pushed model, so that going from recipe A to B and back judges A."""
         candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
         for folder in reversed(
             serving.versions(runtime_of(info.pipeline_node)["serving"]).values()

@@ -17,7 +17,7 @@ from components.stage.component import PARAMETERS, StageDriver, as_json, runtime
 
 class Spec(types.ComponentSpec):
     PARAMETERS = PARAMETERS
-    INPUTS = {}
+    INPUTS: dict[str, ChannelParameter] = {}
     OUTPUTS = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
 
 

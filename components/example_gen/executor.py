@@ -33,8 +33,8 @@ class Executor(StageExecutor):
             listing, data, overview, folder, execution.workers(threads_only=True)
         )
         assignments.save(remembered, dealt)
-        splits = [split for split in SPLITS if manifest.shards(split)]
-        describe_examples(execution.outputs["examples"], list(splits))
+        splits: list[str] = [split for split in SPLITS if manifest.shards(split)]
+        describe_examples(execution.outputs["examples"], splits)
         execution.outputs["examples"].set_string_custom_property(
             "fingerprint", execution.properties["state"]
         )

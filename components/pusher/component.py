@@ -22,7 +22,7 @@ class Driver(StageDriver):
 
 
 class Pusher(base_component.BaseComponent):
-    """Publishes a blessed model under `serving`. TFX's executor is neither atomic nor idempotent."""
+    """Publishes a blessed model under `serving`. TFX's own is neither atomic nor idempotent."""
 
     SPEC_CLASS = standard_component_specs.PusherSpec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)

@@ -58,9 +58,11 @@ class Augment(Section):
     name: str | None = None
     """A short name. The keys beside it override it."""
     crop: RandomCrop = RandomCrop()
+    """The random crop."""
     flip: bool = True
     """Mirrors half of the images. Turn it off for digits and text."""
     randaugment: RandAugment | None = None
+    """Off unless it is given."""
     autoaugment: bool = False
     """AutoAugment's ImageNet policy v0."""
     mixup: PositiveFloat | None = None
@@ -112,7 +114,8 @@ def _spelled_out(name: str) -> dict[str, Any]:
     if not parts or len(keys) < len(parts) or "_".join(part[0] for part in parts) != name:
         raise ValueError(
             f"can't be {name!r}. A short name is none, or joins with _ any of cutmix, mixup or "
-            "mixup_ALPHA, and autoaugment or randaugment_M, each once: cutmix_mixup_randaugment_405."
+            "mixup_ALPHA, and autoaugment or randaugment_M, each once:"
+            "cutmix_mixup_randaugment_405."
         )
     return keys
 

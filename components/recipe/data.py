@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
+from components.errors import nearest
 from components.recipe.section import Section, Share
 
 SplitName = Literal["train", "val", "test"]
@@ -66,7 +67,7 @@ class Limits(Section):
 
 class Data(Section):
     path: Annotated[str, Field(min_length=1)]
-    """A folder or a table, relative to the recipe; or a `gs://`, `tfds://` or `wandb://` address."""
+    """A folder or a table, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
     format: str = "auto"
     """`auto`, `folders`, `filenames`, `filelist`, `csv`, `ilsvrc`, `voc` or `tfds`."""
     split: Split = Split()
@@ -91,10 +92,14 @@ class Data(Section):
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
     limits: Limits = Limits()
 
+    @property
+    def named_splits(self) -> dict[str, str]:
+        return {str(split): name for split, name in self.source_splits.items()}
+
     @field_validator("format")
     @classmethod
     def _known_format(cls, name: str) -> str:
-        from components.errors import nearest
+        # Imported here, since the layouts import this module.
         from components.example_gen.sources import LAYOUTS
 
         if name != "auto" and name not in LAYOUTS:

@@ -42,7 +42,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # A folder named 2024-05-01 is a path, not a date.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_recipe(
@@ -166,10 +166,9 @@ def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
     """The part of pydantic's location that the user wrote: it also names the members of unions."""
     parts = []
     for part in location:
-        if (isinstance(values, dict) and part in values) or (
-            isinstance(values, list) and isinstance(part, int) and part < len(values)
-        ):
-            values = values[part]
+        below: dict[Any, Any] = dict(enumerate(values)) if isinstance(values, list) else values
+        if isinstance(below, dict) and part in below:
+            values = below[part]
         elif not missing:
             continue
         parts.append(str(part))

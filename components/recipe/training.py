@@ -122,12 +122,12 @@ class Train(Section):
     plateau: Plateau = Plateau()
     early_stopping: EarlyStopping = EarlyStopping()
     monitor: str | None = None
-    """The metric that picks the best epoch. By default accuracy, balanced where classes are skewed."""
+    """What picks the best epoch. By default accuracy, balanced if classes are skewed."""
     direction: Literal["min", "max"] | None = None
     """Which way the monitor is better. Needed only for your own metrics."""
     loss: Loss = Loss()
     metrics: tuple[Named, ...] = ()
-    """More metrics to log."""
+    """More metrics to log, each a name or `{name, args}`."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Share of each training label that is spread over all classes, after mixing."""
     class_weights: Literal["auto", "balanced", "none"] | dict[str, NonNegativeFloat] = "auto"
@@ -153,7 +153,7 @@ class Train(Section):
     steps_per_execution: PositiveInt = 1
     """Steps between two returns to Python."""
     callbacks: tuple[Named, ...] = ()
-    """Keras callbacks: a name in `keras.callbacks`, or your own."""
+    """Keras callbacks, each a name in `keras.callbacks`, your own, or `{name, args}`."""
     eager: bool = False
     """Runs the step without a graph, for debugging."""
 
@@ -186,6 +186,7 @@ class Tracking(Section):
     profile: bool = False
     """Adds a profiler trace of a few steps."""
     wandb: Wandb | None = None
+    """Logs to Weights & Biases: `true`, or these keys."""
 
 
 class Resources(Section):

@@ -20,7 +20,7 @@ class Workers(Protocol):
         tasks: Sequence[Task],
         sizes: Sequence[int],
     ) -> list[Result]:
-        """The results, in the tasks' order. `sizes` counts each task's images, for the progress bar.
+        """The results, in order. `sizes` counts each task's images, for the progress bar.
 
         A task may be run twice, and in another process.
         """

@@ -13,8 +13,8 @@ class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
         if workers_in_cluster() > 1:
             raise InputError(
-                "TF_CONFIG names several workers, and a pipeline runs on one. Start `cropline train` "
-                "on each of them, and then `cropline run` without TF_CONFIG."
+                "TF_CONFIG names several workers, and a pipeline runs on one. Start "
+                "`cropline train` on each of them, and then `cropline run` without TF_CONFIG."
             )
         job = Job(
             execution.input("examples"),

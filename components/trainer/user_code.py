@@ -69,7 +69,8 @@ def _import_file(path: Path) -> Any:
     name = f"cropline_user_{digests.of_values(str(path), digests.of_bytes(path.read_bytes()))}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
+        if spec is None or spec.loader is None:
+            raise ImportError(f"{path} is no Python source file")
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])

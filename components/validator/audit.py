@@ -125,7 +125,10 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[F
     if len(dropped):
         message += f" Exact copies ({len(dropped):,}) are left out of train."
     if len(alike):
-        message += " Near copies make the score look better than it is: keep related photos together with data.group."
+        message += (
+            " Near copies make the score look better than it is:"
+            "keep related photos together with data.group."
+        )
     if len(grouped):
         message += " The source's own splits divide a group."
     cases = (
@@ -168,7 +171,10 @@ def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
 def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[Found]:
     images = counts.sum(axis=1)
     tiny = images[images < SMALL_CLASS]
-    message = f"Too small to learn and to judge, with under {SMALL_CLASS} images: {count(len(tiny), 'class', 'classes')}."
+    message = (
+        f"Too small to learn and to judge, with under {SMALL_CLASS} images:"
+        f"{count(len(tiny), 'class', 'classes')}."
+    )
     yield (
         "tiny_classes",
         message,
@@ -185,7 +191,10 @@ def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[
 
     ratio = float(sizes.max() / sizes.min())
     if ratio > min(SKEWED, limits.max_imbalance or SKEWED):
-        message = f"The largest class has {ratio:.1f} times the examples of the smallest. Read balanced accuracy, not accuracy."
+        message = (
+            f"The largest class has {ratio:.1f} times the examples of the smallest."
+            "Read balanced accuracy, not accuracy."
+        )
         ends = [f"{name} ({int(sizes[name]):,})" for name in (sizes.idxmax(), sizes.idxmin())]
         yield "imbalance", message, [ends], ratio
 
@@ -197,7 +206,10 @@ def _obstacle(counts: pd.DataFrame, used: pd.DataFrame) -> str | None:
     if len(trained) > 1:
         return None
     if len(counts) > 1:
-        return f"A classifier needs two classes to train on, but train has {some(trained) or 'none'}. Add images."
+        return (
+            "A classifier needs two classes to train on, but train has"
+            f"{some(trained) or 'none'}. Add images."
+        )
     name = counts.index[0]
     nested = used.path.str.startswith(f"{name}/").all() and (used.path.str.count("/") > 1).all()
     mend = (

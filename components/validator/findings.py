@@ -52,10 +52,11 @@ class AuditResult(BaseModel):
     @property
     def notes(self) -> list[str]:
         repaired = [f"Repaired, {what}: {number:,}." for what, number in self.repairs.items()]
-        return repaired + [
-            f"Left out: {count(number, 'image')}{', each of which' if number > 1 else ', which'} {why}."
+        left_out = [
+            f"Left out {count(number, 'image')}: {'each' if number > 1 else 'it'} {why}."
             for why, number in self.left_out.items()
         ]
+        return repaired + left_out
 
     @property
     def reasons_to_stop(self) -> list[str]:

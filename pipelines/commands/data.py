@@ -39,11 +39,7 @@ def inspect(
         parts = [[wording.headline(audit)], wording.class_table(audit), audit.notes]
         parts += [finding.lines(10) for finding in audit.findings]
         if audit.reasons_to_stop:
-            parts.append(
-                [
-                    f"A run would stop. {audit.obstacle or 'The data is past a limit, as said above.'}"
-                ]
-            )
+            parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
         else:
             parts.append(
                 [

@@ -33,7 +33,8 @@ def predict(
         )
         if folder is None:
             raise InputError(
-                f"The workspace {workspace} has no model in service. Train one with `cropline run`, "
+                f"The workspace {workspace} has no model in service."
+                "Train one with `cropline run`, "
                 "or give --workspace or --model."
             )
         card = ModelCard.load(folder)

@@ -158,7 +158,8 @@ def bench(
         for name, rate in found["images_per_second"].items():
             screen.write(f"{titles[name]:24}{rate:9,.0f} images/s")
         screen.write(
-            f"The {found['limit']} is the limit, on {found['device']} with batches of {found['batch_size']}."
+            f"The {found['limit']} is the limit, on {found['device']}"
+            f"with batches of {found['batch_size']}."
         )
         if recipe.training.has_fixed_features:
             screen.write(

@@ -17,8 +17,12 @@ def short(path: str) -> str:
     return path if files.is_url(path) else path.removeprefix(os.getcwd().rstrip("/") + "/")
 
 
+def _by_split(numbers: dict[str, int]) -> str:
+    return ", ".join(f"{split} {number:,}" for split, number in numbers.items())
+
+
 def headline(audit: AuditResult) -> str:
-    splits = ", ".join(f"{split} {number:,}" for split, number in audit.images.items())
+    splits = _by_split(audit.images)
     boxes = f" with {count(audit.boxes, 'box', 'boxes')}" if audit.boxes else ""
     classes = count(len(audit.class_counts), "class", "classes")
     images = count(sum(audit.images.values()), "image")
@@ -56,9 +60,7 @@ class StagePrinter(Observer):
                     "yellow",
                 )
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
-            say(
-                f"Crops: {', '.join(f'{split} {number:,}' for split, number in data.examples.items())}."
-            )
+            say(f"Crops: {_by_split(data.examples)}.")
         say(
             f"Done in {duration(done.seconds)}." if done.state == "ran" else "Nothing has changed.",
             "dim",

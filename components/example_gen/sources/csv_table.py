@@ -3,7 +3,7 @@
 import posixpath
 
 from components.errors import InputError, some
-from components.example_gen.item import Item
+from components.example_gen.item import Item, Status
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.tables import Row, Table, read_table
@@ -114,7 +114,7 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
         item = tree.item(image, row.cell(labels) or None, _split(row.cell(splits), where) or split)
         item.group = text.name(row.cell(groups)) or None
         if not item.label:
-            status = "left_out" if item.source_split == "test" else "quarantined"
+            status: Status = "left_out" if item.source_split == "test" else "quarantined"
             item.set_aside(status, f"has no label in {path}")
         found.append(item)
     return found

@@ -18,7 +18,7 @@ _LIST = re.compile(r"([a-z]+?)(?:[_-]?(?:list|files|images))?\.(?:txt|lst)", re.
 
 def _lists(tree: Tree, data: Data) -> dict[str, str]:
     if data.source_splits:
-        return dict(data.source_splits)
+        return data.named_splits
     found = (_LIST.fullmatch(path) for path in tree.listed if "/" not in path)
     return {split: name[0] for name in found if name and (split := split_named(name[1]))}
 
@@ -43,7 +43,7 @@ def read(tree: Tree, data: Data) -> Listing:
     lists = _lists(tree, data)
     if not lists:
         raise InputError(
-            f"{tree.root} has no train.txt. Name the lists with --set data.source_splits.train=FILE."
+            f"{tree.root} has no train.txt. Name the lists with--set data.source_splits.train=FILE."
         )
     items = []
     for split, path in lists.items():

@@ -48,5 +48,5 @@ def read(tree: Tree, data: Data) -> Listing:
             item.set_aside("quarantined", f"has no label: data.pattern {data.pattern} doesn't fit")
         return item
 
-    lists = data.source_splits or split_lists.in_folder(tree, "annotations")
+    lists = data.named_splits or split_lists.in_folder(tree, "annotations")
     return Listing(split_lists.assign(tree, lists, _images(tree), make))

@@ -27,7 +27,7 @@ class Listing:
     root: str = ""
 
     def fingerprint(self) -> str:
-        """Changes with any file's name, size, time, label, split or annotation, and not its root."""
+        """Changes with any file's name, size, time, label, split or annotation; not its root."""
         digest = hashlib.sha256(ascii((self.format, self.class_names, self.record_keys)).encode())
         for item in self.items:
             seen = (
@@ -41,5 +41,6 @@ class Listing:
 
 def unlabelled(folder: str, images: int, mend: str) -> InputError:
     return InputError(
-        f"{folder} has {count(images, 'image')} and no class folders, so they have no labels.\n{mend}"
+        f"{folder} has {count(images, 'image')} and no class folders,"
+        f"so they have no labels.\n{mend}"
     )

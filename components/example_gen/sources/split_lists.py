@@ -50,7 +50,7 @@ def assign(
     images: Mapping[str, str],
     make: Callable[[str, str | None], Item],
 ) -> list[Item]:
-    """Items for `images`, which are given by the name that the lists use. The unlisted are left out."""
+    """Items for `images`, given by the names that the lists use. The unlisted are left out."""
     if not lists:
         return [make(path, None) for path in images.values()]
     by_key = {key(name): path for name, path in images.items()}

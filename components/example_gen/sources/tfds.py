@@ -54,7 +54,7 @@ def read(tree: Tree, data: Data) -> Listing:
     label = _feature(tree, info, tfds.features.ClassLabel, data.columns.label or "label")
     own = {split: name for name in info.splits if (split := split_named(name))}
     items = []
-    for split, expression in (data.source_splits or own).items():
+    for split, expression in (data.named_splits or own).items():
         try:
             instructions = info.splits[expression].file_instructions
         except (KeyError, ValueError, AssertionError) as error:

@@ -46,7 +46,7 @@ def read(tree: Tree, data: Data) -> Listing:
     items = []
     for folder in _classic(tree):
         sets = posixpath.join(posixpath.dirname(folder), "ImageSets/Main")
-        lists = data.source_splits or split_lists.in_folder(tree, sets)
+        lists = data.named_splits or split_lists.in_folder(tree, sets)
         prefix = folder + "/"
         images = {
             path.removeprefix(prefix): path for path in tree.images if path.startswith(prefix)

@@ -1,4 +1,4 @@
-"""What an exported model says of itself, in `assets.extra/`, which TensorFlow Serving leaves alone."""
+"""What an exported model says of itself, in `assets.extra/`, the SavedModel's place for it."""
 
 from pydantic import BaseModel
 

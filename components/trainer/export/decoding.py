@@ -33,7 +33,7 @@ def _other(data: tf.Tensor) -> tf.Tensor:
     def plain() -> tf.Tensor:
         return tf.io.decode_image(data, 3, expand_animations=False)
 
-    # Only a PNG that has alpha: asked to add it to one of under 8 bits, TensorFlow adds a faint one.
+    # Only a PNG that has alpha: to one of under 8 bits, TensorFlow would add a faint one.
     header = tf.strings.split(data, b"IDAT", maxsplit=1)[0]
     colour_type = tf.strings.substr(header + bytes(26), 25, 1)
     has_alpha = tf.reduce_any(colour_type == [b"\x04", b"\x06"])

@@ -65,4 +65,4 @@ def arrays(
             else source.evaluation(split, share)
         )
         arranged = batches.map(arrange, tf.data.AUTOTUNE, deterministic=True).prefetch(2)
-    return iter(arranged.as_numpy_iterator())
+    return (dict(batch) for batch in arranged.as_numpy_iterator())

@@ -89,7 +89,6 @@ def shuffled_batches(
             lambda n: lane(number, n),
             cycle_length=len(mine),
             num_parallel_calls=reads if cache == "none" else None,
-            deterministic=True,
         )
 
     batches = tf.data.Dataset.counter(start // steps).flat_map(epoch)

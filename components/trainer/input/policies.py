@@ -85,7 +85,7 @@ AUTOAUGMENT_V0 = (
 
 
 class Policy:
-    """Plans a batch's operations as numbers, so that applying one is a single jump, not 16 tests."""
+    """Plans a batch's operations as numbers, so that applying one is a jump, not 16 tests."""
 
     def __init__(self, augment: Augment) -> None:
         self._random = augment.randaugment

@@ -23,9 +23,9 @@ def explained(train: Train) -> Iterator[None]:
         yield
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
         raise CroplineError(
-            f"Training ran out of memory. Lower train.batch_size (now {train.batch_size}) and raise "
-            "train.accumulate to match, lower image.size, or set train.precision to mixed_float16. "
-            "The last good checkpoint is kept."
+            f"Training ran out of memory. Lower train.batch_size (now {train.batch_size}) and "
+            "raise train.accumulate to match, lower image.size, or set train.precision to "
+            "mixed_float16. The last good checkpoint is kept."
         ) from error
     except tf.errors.DataLossError as error:
         raise CroplineError(f"A shard of examples is damaged: {error.message}") from error

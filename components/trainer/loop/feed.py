@@ -88,7 +88,7 @@ def _shared(dataset: tf.data.Dataset, share: Share) -> tf.data.Dataset:
 
 
 def part(batch: tuple[Any, Any, tf.Tensor], index: int | tf.Tensor, parts: int) -> Any:
-    """One of several equal parts of a batch. Where they don't come out even, the last are padded."""
+    """One of several equal parts of a batch. If they don't come out even, the last is padded."""
     size = tf.shape(batch[2])[0]
     each = -(-size // parts)
     wanted = tf.range(each) + tf.cast(index, tf.int32) * each

@@ -106,7 +106,8 @@ class Loop:
                 tuple(v.shape) for v in self._variables
             ]:
                 raise InputError(
-                    f"The checkpoints in {self._course.checkpoints} are of another model. Start again with --fresh."
+                    f"The checkpoints in {self._course.checkpoints} are of another model."
+                    "Start again with --fresh."
                 )
             self.state, self._best = found.state, found.best
             with self._devices.strategy.scope():

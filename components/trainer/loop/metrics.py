@@ -58,9 +58,7 @@ METRICS: dict[str, Callable[..., keras.metrics.Metric]] = {
     "accuracy": lambda _: mean_of(_right),
     "balanced_accuracy": BalancedAccuracy,
     "top5_accuracy": lambda _: mean_of(_among_five),
-    "binary_accuracy": lambda _, threshold=0.0: mean_of(
-        keras.metrics.binary_accuracy, threshold=threshold
-    ),
+    "binary_accuracy": lambda _, **args: keras.metrics.BinaryAccuracy(**{"threshold": 0.0, **args}),
     "auc": lambda width, **args: keras.metrics.AUC(
         multi_label=True, num_labels=width, from_logits=True, **args
     ),

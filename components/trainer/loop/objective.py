@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import keras
 import tensorflow as tf
@@ -118,8 +118,9 @@ def _loss(named: Named, code_folder: str) -> PerExample:
     if not inspect.isclass(found):
         return partial(found, **named.args)
     with user_code.blamed_on(named.name):
-        per_example: PerExample = found(**named.args).call
-    return per_example
+        loss: Any = found(**named.args)
+    # Not the object itself, which would give the mean.
+    return cast(PerExample, loss.call)
 
 
 def _metric(named: Named, width: int, code_folder: str) -> keras.metrics.Metric:

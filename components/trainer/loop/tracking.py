@@ -107,5 +107,6 @@ def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> A
         )
     except wandb.Error as error:
         raise CroplineError(
-            f"Weights & Biases can't start a run: {error}\nRun `wandb login`, or set WANDB_MODE=offline."
+            f"Weights & Biases can't start a run: {error}\n"
+            "Run `wandb login`, or set WANDB_MODE=offline."
         ) from error

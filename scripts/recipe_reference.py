@@ -1,0 +1,63 @@
+"""Prints docs/recipe.md, from the recipe's schema."""
+
+import typing
+from collections.abc import Iterator
+
+import yaml
+from pydantic.fields import FieldInfo
+
+from components.recipe import Recipe
+from components.recipe.section import Section
+
+INTRODUCTION = """\
+# The recipe
+
+A recipe is a YAML file, checked before any work starts. Every key has a default but `data.path`.
+`cropline init DATA` writes one, and `--set key=value` overrides any key, with the value read as
+YAML. A path in the file is relative to the file, and one in `--set` to the working directory.
+
+`make docs` writes this page from the schema.
+"""
+
+
+def _section_of(annotation: object) -> type[Section] | None:
+    kinds = () if typing.get_origin(annotation) is tuple else typing.get_args(annotation)
+    found = (k for k in (annotation, *kinds) if isinstance(k, type) and issubclass(k, Section))
+    return next(found, None)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    default = field.get_default(call_default_factory=True)
+    shown = ""
+    if not field.is_required() and default is not None and not isinstance(default, Section):
+        shown = "`" + yaml.safe_dump([default], default_flow_style=True).strip()[1:-1] + "`"
+    section = _section_of(field.annotation)
+    parts = [field.description, section and section.__doc__]
+    if typing.get_origin(field.annotation) is typing.Literal:
+        parts.append("One of " + ", ".join(f"`{c}`" for c in typing.get_args(field.annotation)) + ".")
+    return f"| `{key}` | {shown} | {' '.join(str(part) for part in parts if part)} |"
+
+
+def _rows(section: type[Section], prefix: str) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        inner = _section_of(field.annotation)
+        if inner is None or field.description or inner.__doc__:
+            yield _row(prefix + name, field)
+        if inner:
+            yield from _rows(inner, f"{prefix}{name}.")
+
+
+def page() -> str:
+    head = ["| key | default | meaning |", "| --- | --- | --- |"]
+    lines, plain = [INTRODUCTION], []
+    for name, field in Recipe.model_fields.items():
+        if section := _section_of(field.annotation):
+            about = [section.__doc__, ""] if section.__doc__ else []
+            lines += [f"## {name}", "", *about, *head, *_rows(section, f"{name}."), ""]
+        else:
+            plain.append(_row(name, field))
+    return "\n".join([*lines, "## At the top level", "", *head, *plain])
+
+
+if __name__ == "__main__":
+    print(page())
