@@ -80,8 +80,8 @@ def _suggestions(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "image.size", _Line(size, f"The typical example has a short side of {side} pixels.")
     others = "Or hf://timm/resnet50.a1_in1k, or small_cnn."
     yield "model.backbone", _Line(recipe.model.backbone, others)
-    advice = "true trains only the head. false fine-tunes: better, and slow on a CPU."
-    yield "model.freeze", _Line(recipe.model.frozen, advice)
+    advice = "Fine-tunes all of it, and not only the head: better, and slow on a CPU."
+    yield "model.freeze", _Line(False, advice, is_example=True)
     advice = "For digits and text. Any augment key turns random crops on."
     yield "augment.flip", _Line(False, advice, is_example=True)
     yield "train.batch_size", _Line(recipe.train.batch_size)

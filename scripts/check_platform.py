@@ -50,7 +50,7 @@ def missing_tool():  # type: () -> str | None
         return "This Python can't make a virtual environment: on Debian, install python3-venv."
     if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
         return (
-            "One of TFX's dependencies needs a C++ compiler, and there is none:"
+            "One of TFX's dependencies needs a C++ compiler, and there is none: "
             "on Debian, install g++."
         )
     if not os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h")):

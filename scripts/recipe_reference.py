@@ -34,7 +34,9 @@ def _row(key: str, field: FieldInfo) -> str:
     section = _section_of(field.annotation)
     parts = [field.description, section and section.__doc__]
     if typing.get_origin(field.annotation) is typing.Literal:
-        parts.append("One of " + ", ".join(f"`{c}`" for c in typing.get_args(field.annotation)) + ".")
+        parts.append(
+            "One of " + ", ".join(f"`{c}`" for c in typing.get_args(field.annotation)) + "."
+        )
     return f"| `{key}` | {shown} | {' '.join(str(part) for part in parts if part)} |"
 
 

@@ -114,7 +114,7 @@ def _spelled_out(name: str) -> dict[str, Any]:
     if not parts or len(keys) < len(parts) or "_".join(part[0] for part in parts) != name:
         raise ValueError(
             f"can't be {name!r}. A short name is none, or joins with _ any of cutmix, mixup or "
-            "mixup_ALPHA, and autoaugment or randaugment_M, each once:"
+            "mixup_ALPHA, and autoaugment or randaugment_M, each once: "
             "cutmix_mixup_randaugment_405."
         )
     return keys

@@ -8,6 +8,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -25,6 +26,10 @@ class Named(Section):
     @classmethod
     def expand(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(":")[2]
 
 
 class Optimizer(Named):
@@ -156,6 +161,20 @@ class Train(Section):
     """Keras callbacks, each a name in `keras.callbacks`, your own, or `{name, args}`."""
     eager: bool = False
     """Runs the step without a graph, for debugging."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _distinct(cls, metrics: tuple[Named, ...]) -> tuple[Named, ...]:
+        if len({metric.short_name for metric in metrics}) < len(metrics):
+            raise ValueError("has two metrics of one name, which the log couldn't tell apart.")
+        return metrics
+
+    @property
+    def shaping(self) -> Self:
+        """Without what only logs or debugs, and without the epochs, so that those can be raised."""
+        monitor = (self.monitor or "").removeprefix("val_")
+        monitored = tuple(metric for metric in self.metrics if metric.short_name == monitor)
+        return self.model_copy(update={"epochs": None, "eager": False, "metrics": monitored})
 
 
 class Checkpoints(Section):

@@ -28,6 +28,7 @@ from components.validator.balance import is_skewed
 
 # Raise it when the same data and settings give another model, or checkpoints change their form.
 CODE_VERSION = 1
+_HEAD = "head"
 
 
 @dataclass
@@ -45,9 +46,10 @@ class Job:
 
     @property
     def checkpoints(self) -> str:
-        """Keyed by what shapes the model, but not by the epochs, so that those can be raised."""
-        shaping = self.settings.model_dump(mode="json", exclude={"train": {"epochs"}})
-        code = user_code.digest(self.settings, self.running.code_folder)
+        """The folder of this data and of the settings that shape the model."""
+        settings = self.settings.model_copy(update={"train": self.settings.train.shaping})
+        shaping = settings.model_dump(mode="json")
+        code = user_code.digest(settings, self.running.code_folder)
         key = digests.of_values(
             CODE_VERSION, self.source.data.digest, self.source.data.classes, shaping, code
         )
@@ -73,7 +75,7 @@ class Job:
             outputs={"": Output(settings.train.loss, 1.0, metrics, self._class_weights(skewed))},
             train=settings.train,
             epochs=settings.epochs,
-            checkpoints=files.join(self.checkpoints, "head") if head_only else self.checkpoints,
+            checkpoints=files.join(self.checkpoints, _HEAD) if head_only else self.checkpoints,
             running=self.running,
             monitor="balanced_accuracy" if skewed else "accuracy",
             backbone=built.backbone,
@@ -97,12 +99,18 @@ class Job:
         mean = sum(counts.values()) / len(counts)
         return [mean / counts[name] if name in counts else 1.0 for name in classes]
 
+    def _keeps_features(self) -> bool:
+        """Decided by the free memory at the first start, and by the checkpoints from then on."""
+        if not self.settings.has_fixed_features:
+            return False
+        begun = files.names(self.checkpoints)
+        fits = _HEAD in begun if begun else feeds.features_fit(self.source, self.built.features)
+        return not self.devices.anyone(not fits)[0]
+
     def train(self) -> Loop:
         """Every worker calls it. The best weights end in `built.model`."""
         built = self.built
-        head_only = self.settings.has_fixed_features and feeds.features_fit(
-            self.source, built.features
-        )
+        head_only = self._keeps_features()
         feed = (
             feeds.of_features(self.source, built.features)
             if head_only

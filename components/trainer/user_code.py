@@ -123,6 +123,9 @@ def _follow(path: Path, root: Path, sources: dict[Path, str]) -> None:
     sources[path] = digests.of_bytes(path.read_bytes())
     if root.name.endswith("-packages"):  # An installed library: its imports are not the user's.
         return
+    package = (path.parent.parent if path.name == "__init__.py" else path.parent) / "__init__.py"
+    if package.is_file() and root in package.parent.parents:
+        _follow(package, root, sources)
     try:
         tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError):

@@ -82,7 +82,7 @@ def init(
         screen.say(
             "\n".join(
                 [
-                    wording.headline(found.audit),
+                    wording.headline(found.audit, with_splits=False),
                     *(finding.lines()[0] for finding in found.audit.findings),
                 ]
             )

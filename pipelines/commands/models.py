@@ -33,7 +33,7 @@ def predict(
         )
         if folder is None:
             raise InputError(
-                f"The workspace {workspace} has no model in service."
+                f"The workspace {workspace} has no model in service. "
                 "Train one with `cropline run`, "
                 "or give --workspace or --model."
             )

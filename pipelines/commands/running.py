@@ -78,9 +78,11 @@ def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job"
         recipe.running(fresh),
         workspace.folder,
     )
-    if job.source.data.short_side != recipe.cutting.short_side:
+    data, wanted = job.source.data, recipe.cutting
+    mode = "boxes" if data.cuts_boxes else "whole"
+    if data.short_side != wanted.short_side or wanted.mode not in ("auto", mode):
         raise InputError(
-            "The workspace's examples were stored for another image size. Run `cropline run "
+            "The workspace's examples were cut for another image.size or crop. Run `cropline run "
             "--until transform` with these settings first."
         )
     return job
@@ -158,7 +160,7 @@ def bench(
         for name, rate in found["images_per_second"].items():
             screen.write(f"{titles[name]:24}{rate:9,.0f} images/s")
         screen.write(
-            f"The {found['limit']} is the limit, on {found['device']}"
+            f"The {found['limit']} is the limit, on {found['device']} "
             f"with batches of {found['batch_size']}."
         )
         if recipe.training.has_fixed_features:
@@ -177,8 +179,8 @@ def train(
 ) -> None:
     """Train as one of the workers in TF_CONFIG.
 
-    Run `cropline run --until transform` before, this on every worker, and `cropline run` after,
-    which exports, judges and pushes what they trained.
+    It trains on the examples of the workspace's newest run. So run `cropline run --until
+    transform` before, and `cropline run` after, which exports, judges and pushes the model.
     """
     with terminal.opened() as screen:
         recipe = recipe_of(target, overrides)

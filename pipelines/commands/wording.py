@@ -21,8 +21,8 @@ def _by_split(numbers: dict[str, int]) -> str:
     return ", ".join(f"{split} {number:,}" for split, number in numbers.items())
 
 
-def headline(audit: AuditResult) -> str:
-    splits = _by_split(audit.images)
+def headline(audit: AuditResult, with_splits: bool = True) -> str:
+    splits = _by_split(audit.images) if with_splits else ""
     boxes = f" with {count(audit.boxes, 'box', 'boxes')}" if audit.boxes else ""
     classes = count(len(audit.class_counts), "class", "classes")
     images = count(sum(audit.images.values()), "image")

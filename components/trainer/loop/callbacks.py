@@ -6,8 +6,10 @@ from components.errors import InputError, nearest
 from components.recipe.training import Train, is_users_code
 from components.trainer import user_code
 
+_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
-def build(train: Train, code_folder: str) -> keras.callbacks.CallbackList:
+
+def build(train: Train, code_folder: str, is_chief: bool) -> keras.callbacks.CallbackList:
     made = []
     for named in train.callbacks:
         if is_users_code(named.name):
@@ -19,4 +21,6 @@ def build(train: Train, code_folder: str) -> keras.callbacks.CallbackList:
             )
         with user_code.blamed_on(f"The callback {named.name}"):
             made.append(kind(**named.args))
-    return keras.callbacks.CallbackList(made)
+    return keras.callbacks.CallbackList(
+        [c for c in made if is_chief or not isinstance(c, _WRITERS)]
+    )

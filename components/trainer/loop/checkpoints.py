@@ -23,8 +23,9 @@ _NAME = re.compile(r"epoch-\d+-step-\d+\.npz")
 
 class Checkpoint(NamedTuple):
     state: State
-    variables: Arrays  # Of the model, the optimizers and the running metrics.
+    variables: Arrays  # Of the model and the optimizers.
     best: Arrays  # The model's weights at the best epoch.
+    metrics: dict[str, Any]  # Their running sums within the epoch.
 
 
 class Checkpoints:
@@ -41,6 +42,7 @@ class Checkpoints:
         }
         arrays |= {f"variable_{n}": value for n, value in enumerate(checkpoint.variables)}
         arrays |= {f"best_{n}": value for n, value in enumerate(checkpoint.best)}
+        arrays |= {f"metric_{name}": value for name, value in checkpoint.metrics.items()}
         newest = _name(state.epoch, state.step)
         with files.writing(files.join(self.folder, newest)) as file:
             np.savez(file, **arrays)
@@ -85,7 +87,7 @@ class Checkpoints:
         return None
 
     def clear(self) -> None:
-        files.remove(self.folder)
+        files.remove(self._root)
 
 
 def _name(epoch: int, step: int) -> str:
@@ -102,4 +104,7 @@ def _load(path: str) -> Checkpoint:
             [found[f"{kind}_{n}"] for n in range(sum(key.startswith(kind) for key in found))]
             for kind in ("variable", "best")
         )
-        return Checkpoint(State.model_validate_json(found["state"].tobytes()), variables, best)
+        metrics = {k.removeprefix("metric_"): found[k] for k in found if k.startswith("metric_")}
+        return Checkpoint(
+            State.model_validate_json(found["state"].tobytes()), variables, best, metrics
+        )

@@ -8,12 +8,13 @@ import tensorflow as tf
 from components.errors import CroplineError, InputError
 from components.recipe.training import Train
 
+_KEPT = "The last good checkpoint is kept, though other settings start a training of their own."
+
 
 def diverged(train: Train, epoch: int) -> InputError:
     return InputError(
         f"The loss became NaN or infinite in epoch {epoch}. Lower train.learning_rate (now "
-        f"{train.learning_rate:g}), or set train.warmup_epochs or train.clip_norm. The last good "
-        "checkpoint is kept."
+        f"{train.learning_rate:g}), or set train.warmup_epochs or train.clip_norm. {_KEPT}"
     )
 
 
@@ -25,7 +26,7 @@ def explained(train: Train) -> Iterator[None]:
         raise CroplineError(
             f"Training ran out of memory. Lower train.batch_size (now {train.batch_size}) and "
             "raise train.accumulate to match, lower image.size, or set train.precision to "
-            "mixed_float16. The last good checkpoint is kept."
+            f"mixed_float16. {_KEPT}"
         ) from error
     except tf.errors.DataLossError as error:
         raise CroplineError(f"A shard of examples is damaged: {error.message}") from error

@@ -52,11 +52,10 @@ class Feed:
         Every worker must be given the same datasets; each takes its part of every batch.
         """
         steps = steps or _length(train, "train")
-        finite = train.cardinality() != tf.data.INFINITE_CARDINALITY
 
         def training(start: int, share: Share) -> tf.data.Dataset:
-            skipped = start % _length(train, "train") if finite and start else start
-            return _shared(train.repeat().skip(skipped), share)
+            # All the way from the start, since each pass of a shuffled dataset has its own order.
+            return _shared(train.repeat().skip(start), share)
 
         if val is None:
             return cls(training, steps)

@@ -16,7 +16,7 @@ from components.errors import CroplineError, InputError
 from components.progress import log
 from components.recipe.schema import Running
 from components.recipe.training import Train
-from components.trainer.loop import callbacks, failures, optimizers, pace, tracking
+from components.trainer.loop import callbacks, failures, optimizers, pace, replicas, tracking
 from components.trainer.loop.checkpoints import Arrays, Checkpoint, Checkpoints
 from components.trainer.loop.devices import Devices
 from components.trainer.loop.feed import Feed
@@ -61,14 +61,12 @@ class Loop:
         self.monitor = Monitor.choose(
             train, list(self._objective.metrics), bool(feed.val), course.monitor
         )
-        owners = [
-            model,
-            *dict.fromkeys([self._head.optimizer, self._all.optimizer]),
-            self._objective,
-        ]
+        owners = [model, *dict.fromkeys([self._head.optimizer, self._all.optimizer])]
         self._variables = [variable for owner in owners for variable in owner.variables]
         self._shown = course.whole_model or model
-        self._callbacks = callbacks.build(train, running.code_folder)
+        self._callbacks = callbacks.build(train, running.code_folder, devices.is_chief)
+        self._align_statistics = replicas.statistics_aligner(model, devices)
+        self._scheduled_rate: float | None = None
         self._pace = pace.Pace(train.batch_size)
         self.state = State()
         self._best: Arrays = []
@@ -94,7 +92,8 @@ class Loop:
 
     @property
     def _is_finished(self) -> bool:
-        return self.state.stopped or self.state.epoch >= self._course.epochs
+        state = self.state
+        return (state.stopped and not state.step) or state.epoch >= self._course.epochs
 
     def _restore(self) -> None:
         fresh, chief = self._course.running.fresh, self._devices.is_chief
@@ -106,13 +105,14 @@ class Loop:
                 tuple(v.shape) for v in self._variables
             ]:
                 raise InputError(
-                    f"The checkpoints in {self._course.checkpoints} are of another model."
+                    f"The checkpoints in {self._course.checkpoints} are of another model. "
                     "Start again with --fresh."
                 )
             self.state, self._best = found.state, found.best
             with self._devices.strategy.scope():
                 for variable, value in zip(self._variables, found.variables, strict=True):
                     variable.assign(value)
+                self._objective.restore(found.metrics)
             if chief and self.state.history:
                 tracking.write_csv(self.checkpoints.folder, self.state.history)
             if not self._is_finished and (self.state.epoch or self.state.step):
@@ -130,18 +130,20 @@ class Loop:
     def _save(self) -> None:
         with self._devices.strategy.scope():
             values = [np.asarray(variable.numpy()) for variable in self._variables]
+            metrics = self._objective.snapshot()
         if not all(
             np.isfinite(value).all() for value in values[: len(self._course.model.variables)]
         ):
             raise failures.diverged(self._course.train, self.state.epoch + 1)
         if self._devices.is_chief:
-            self.checkpoints.save(Checkpoint(self.state, values, self._best))
+            self.checkpoints.save(Checkpoint(self.state, values, self._best, metrics))
         self._saved_at = time.monotonic()
 
     def _train(self) -> None:
         course, devices = self._course, self._devices
         batches = iter(devices.spread(self._feed.train(self._position, devices.share)))
         val = devices.spread(self._feed.val(devices.share)) if self._feed.val else None
+        replicas.part_seeds(course.model, devices)
         self._shown.stop_training = False
         self._callbacks.set_model(self._shown)
         self._callbacks.set_params(
@@ -164,14 +166,16 @@ class Loop:
                 self._shown.optimizer = steps.optimizer
                 with _frozen(course.backbone if head_only else None):
                     self._callbacks.on_epoch_begin(self.state.epoch)
-                    while self.state.step < self._epoch_steps:
+                    self._check_rate(steps)
+                    while self.state.step < self._epoch_steps and not self.state.stopped:
                         tracker.before_steps()
                         self._execute(steps, batches, scheduled=not head_only)
                         advance(self._position)
-                        self._save_if_due(signals)
+                        self._heed(signals)
                     self._finish_epoch(steps, val, watched=not head_only)
                 tracker.epoch(self.state.history, self._shown)
                 self._report_epoch()
+                self._heed(signals)
             self._callbacks.on_train_end(self.state.history[-1])
 
     @property
@@ -190,6 +194,7 @@ class Loop:
             )
             if rate is not None:
                 steps.optimizer.learning_rate = rate
+            self._scheduled_rate = rate
         self._callbacks.on_train_batch_begin(self.state.step)
         started = time.perf_counter()
         loss, waited = map(float, steps.train(batches, tf.constant(updates), accumulate))
@@ -199,9 +204,21 @@ class Loop:
         self.state.step += updates * accumulate
         self._callbacks.on_train_batch_end(self.state.step - 1, {"loss": loss / updates})
 
-    def _save_if_due(self, signals: list[int]) -> None:
+    def _check_rate(self, steps: Steps) -> None:
+        rate, expected = steps.optimizer.learning_rate.numpy(), self._scheduled_rate
+        if expected is not None and not math.isclose(rate, expected, rel_tol=1e-5, abs_tol=1e-12):
+            log.warning(
+                "A callback has set the learning rate, and the schedule overrides it. Set "
+                "train.schedule to constant."
+            )
+
+    def _heed(self, signals: list[int]) -> None:
+        """Meets what has been asked since the last step, on all workers alike."""
         overdue = time.monotonic() - self._saved_at > 60 * self._course.running.checkpoints.minutes
-        asked_to_stop, overdue = self._devices.anyone(bool(signals), overdue)
+        ending = self.state.stopped or self._shown.stop_training
+        asked_to_stop, overdue, self.state.stopped = self._devices.anyone(
+            bool(signals), overdue, ending
+        )
         if asked_to_stop or overdue:
             self._save()
         if asked_to_stop:
@@ -219,6 +236,7 @@ class Loop:
             logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
         with self._averaged(steps):
             if val is not None:
+                self._align_statistics()
                 self._callbacks.on_test_begin()
                 val_steps = min(
                     train.validation_steps or self._feed.val_steps, self._feed.val_steps
@@ -235,10 +253,12 @@ class Loop:
             if state.finish_epoch(logs, self.monitor):
                 self._best = model.get_weights()
         if watched:
-            state.stopped = state.is_out_of_patience(self.monitor, train.early_stopping)
+            state.stopped |= state.is_out_of_patience(self.monitor, train.early_stopping)
             if train.schedule == "plateau" and state.is_on_plateau(self.monitor, train.plateau):
                 steps.optimizer.learning_rate = logs["learning_rate"] * train.plateau.factor
-        self._callbacks.on_epoch_end(state.epoch - 1, dict(logs))
+        self._callbacks.on_epoch_end(
+            state.epoch - 1, {k: v for k, v in logs.items() if k != "epoch"}
+        )
         [state.stopped] = self._devices.anyone(state.stopped or self._shown.stop_training)
         self._save()
 

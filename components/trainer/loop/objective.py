@@ -66,9 +66,7 @@ class Objective:
                 self.metrics[f"{prefix}loss"] = keras.metrics.Mean()
             usual = LOSSES[output.loss.name][1] if output.loss.name in LOSSES else ()
             wanted = [Named(name=m) for m in usual if m != "top5_accuracy" or widths[name] > 5]
-            for short, named in {
-                m.name.rpartition(":")[2]: m for m in (*wanted, *output.metrics)
-            }.items():
+            for short, named in {m.short_name: m for m in (*wanted, *output.metrics)}.items():
                 self.metrics[prefix + short] = _metric(named, widths[name], code_folder)
                 self._judges[name].append(self.metrics[prefix + short])
 
@@ -97,9 +95,21 @@ class Objective:
         self.metrics["loss"].update_state(total, sample_weight=weights)
         return tf.reduce_sum(total * weights)
 
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return [variable for metric in self.metrics.values() for variable in metric.variables]
+    def _variables(self) -> dict[str, keras.Variable]:
+        return {
+            f"{name}_{n}": variable
+            for name, metric in self.metrics.items()
+            for n, variable in enumerate(metric.variables)
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        """The running sums, by name, so that a resumed training may log other metrics."""
+        return {name: variable.numpy() for name, variable in self._variables().items()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        for name, variable in self._variables().items():
+            if name in snapshot and snapshot[name].shape == tuple(variable.shape):
+                variable.assign(snapshot[name])
 
     def take_results(self) -> dict[str, float]:
         """The metrics over all workers since the last call. All workers must ask together."""

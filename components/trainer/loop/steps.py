@@ -6,7 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from components.progress import log
 from components.recipe.training import Train
 from components.trainer.loop.devices import Devices
 from components.trainer.loop.objective import Objective
@@ -29,11 +28,12 @@ class Steps:
         self.variables, self.optimizer = variables, optimizer
         self._model, self._objective, self._train, self._devices = model, objective, train, devices
         self._update: Callable[[list[Batch]], tf.Tensor] = self._update_replica
-        if train.xla and not train.eager:
-            if devices.replicas == 1:
-                self._update = tf.function(self._update, jit_compile=True)
-            else:
-                log.warning("train.xla is for one device, and is ignored on %s.", devices.name)
+        self._gradients: Callable[..., tuple[tf.Tensor, list[Any]]] = self._loss_and_gradients
+        if train.xla and not train.eager and devices.replicas == 1:
+            self._update = tf.function(self._update, jit_compile=True)
+        elif train.xla and not train.eager:
+            # What replicas do together can't be inside a compiled function.
+            self._gradients = tf.function(self._gradients, jit_compile=True)
         compile_graph = (lambda function: function) if train.eager else tf.function
         # (batches, updates, batches to an update) -> the summed loss, and seconds spent waiting.
         self.train: Callable[[Any, tf.Tensor, int], tuple[tf.Tensor, tf.Tensor]] = compile_graph(
@@ -57,36 +57,41 @@ class Steps:
         return loss, waited
 
     def _update_replica(self, batches: list[Batch]) -> tf.Tensor:
-        replicas = self._devices.replicas
-        examples = self._over_replicas(
-            tf.add_n([tf.reduce_sum(weights) for _, _, weights in batches])
-        )
+        train, replicas = self._train, self._devices.replicas
+        examples = self._over_replicas(tf.add_n([tf.reduce_sum(batch[2]) for batch in batches]))
+        loss, found = self._gradients(batches, examples)
+        variables = [v for g, v in zip(found, self.variables, strict=True) if g is not None]
+        gradients = [g for g in found if g is not None]
+        if train.clip_norm or (train.precision == "mixed_float16" and replicas > 1):
+            # Keras would clip, and look for an overflow in, each replica's part by itself.
+            gradients = self._over_replicas(gradients)
+            if train.clip_norm:
+                limit = self.optimizer.scale_loss(tf.constant(train.clip_norm))
+                gradients, _ = tf.clip_by_global_norm(gradients, limit)
+            gradients = [tf.math.scalar_mul(1 / replicas, g) for g in gradients]
+        self.optimizer.apply(gradients, variables)
+        return loss
+
+    def _loss_and_gradients(
+        self, batches: list[Batch], examples: tf.Tensor
+    ) -> tuple[tf.Tensor, list[Any]]:
+        """This replica's part of both. `examples` counts those of all replicas."""
+        parts = self._devices.replicas * len(batches)
         losses: list[tf.Tensor] = []
         gradients: list[Any] = [None] * len(self.variables)
         for inputs, targets, weights in batches:
             # One batch after the other, or accumulating would save no memory.
-            with (
-                tf.control_dependencies([g for g in gradients if tf.is_tensor(g)]),
-                tf.GradientTape() as tape,
-            ):
+            earlier = [g for g in gradients if tf.is_tensor(g)]
+            with tf.control_dependencies(earlier), tf.GradientTape() as tape:
                 predictions = self._model(inputs, training=True)
-                loss = tf.math.divide_no_nan(
-                    self._objective.judge(targets, predictions, weights), examples
-                )
+                total = self._objective.judge(targets, predictions, weights)
+                loss = tf.math.divide_no_nan(total, examples)
                 for penalty in self._model.losses:
-                    loss += tf.cast(tf.reduce_sum(penalty), tf.float32) / (replicas * len(batches))
+                    loss += tf.cast(tf.reduce_sum(penalty), tf.float32) / parts
                 scaled = self.optimizer.scale_loss(loss)
             losses.append(loss)
             gradients = list(map(_added, gradients, tape.gradient(scaled, self.variables)))
-        used = [(g, v) for g, v in zip(gradients, self.variables, strict=True) if g is not None]
-        gradients = [g for g, _ in used]
-        if self._train.clip_norm:
-            # Keras would clip each replica's part by itself, and then add the parts up.
-            limit = self.optimizer.scale_loss(tf.constant(self._train.clip_norm))
-            clipped, _ = tf.clip_by_global_norm(self._over_replicas(gradients), limit)
-            gradients = [tf.math.scalar_mul(1 / replicas, g) for g in clipped]
-        self.optimizer.apply(gradients, [v for _, v in used])
-        return tf.add_n(losses)
+        return tf.add_n(losses), gradients
 
     def _over_replicas(self, values: Any) -> Any:
         if self._devices.replicas == 1:

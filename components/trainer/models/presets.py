@@ -67,6 +67,6 @@ def _fetch(preset: str) -> None:
     except Exception as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise CroplineError(
-            f"model.backbone: {preset} can't be fetched from the Hugging Face hub:"
+            f"model.backbone: {preset} can't be fetched from the Hugging Face hub: "
             f"{cause}\n{_OFFLINE}"
         ) from error

@@ -11,6 +11,7 @@ from components.example_gen.source_record import SourceRecord
 from components.images.geometry import Box, whole
 from components.images.picture import Picture
 from components.recipe import load_recipe
+from components.trainer import feeds
 from components.trainer.export.decoding import decode
 from components.trainer.training import Job
 from tests.data_sets import TINY, distance, encoded, exif, texture
@@ -186,6 +187,14 @@ def test_a_frozen_backbone_sees_each_image_once_however_many_epochs(shape_exampl
     assert (len(history), history[-1]["val_accuracy"]) == (9, 1)
 
 
+def test_a_frozen_training_resumes_whatever_memory_is_free_then(
+    shape_examples, tmp_path, monkeypatch
+):
+    first = job_for(shape_examples, tmp_path, "model.freeze=true").train().state
+    monkeypatch.setattr(feeds, "free_memory", lambda: 0)
+    assert job_for(shape_examples, tmp_path, "model.freeze=true").train().state == first
+
+
 def test_settings_that_do_not_shape_the_model_keep_its_checkpoints(shape_examples, tmp_path):
     def folder(*settings):
         return job_for(shape_examples, tmp_path, *settings).checkpoints
@@ -195,6 +204,8 @@ def test_settings_that_do_not_shape_the_model_keep_its_checkpoints(shape_example
         "resources.input_threads=1",
         "tracking.histograms=true",
         "checkpoints.keep=5",
+        "train.eager=true",
+        "train.metrics=[top5_accuracy]",
     )
     assert (
         len(

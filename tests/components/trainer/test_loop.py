@@ -63,6 +63,11 @@ class Signal(keras.callbacks.Callback):
             os.kill(os.getpid(), int(os.environ["SEND"]))
 
 
+class Enough(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs=None):
+        self.model.stop_training = int(self.model.optimizer.iterations) == 10
+
+
 class Poison(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch, logs=None):
         if epoch == 2:
@@ -132,6 +137,8 @@ def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
         "build": lambda: network(0.3),
         "schedule": "cosine",
         "ema": 0.9,
+        "data": lambda: batches().shuffle(7, seed=1),
+        "val": batches(),
         "callbacks": [f"{HERE}:Signal"],
     }
     unbroken = fitted(tmp_path / "unbroken", **settings)
@@ -142,7 +149,7 @@ def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
         fitted(tmp_path, **settings)
     assert raised.value.exit_status == 128 + number
     monkeypatch.delenv("SEND")
-    resumed = fitted(tmp_path, **settings)
+    resumed = fitted(tmp_path, metrics=["top5_accuracy"], **settings)
     assert (flat(resumed.model) == flat(unbroken.model)).all()
     assert column(resumed, "loss") == column(unbroken, "loss")
 
@@ -237,6 +244,21 @@ def test_the_rate_follows_the_schedule(tmp_path, settings, rates):
     assert column(fitted(tmp_path, epochs=4, **settings), "learning_rate") == pytest.approx(
         0.05 * np.array(rates), 1e-5
     )
+
+
+def test_a_callback_whose_rate_the_schedule_overrides_is_warned_of(tmp_path, caplog):
+    fitted(tmp_path / "constant", callbacks=[f"{HERE}:halving"])
+    fitted(tmp_path / "alone", schedule="cosine")
+    assert "schedule overrides it" not in caplog.text
+    fitted(tmp_path / "cosine", schedule="cosine", callbacks=[f"{HERE}:halving"])
+    assert "schedule overrides it" in caplog.text
+
+
+def test_keras_own_callbacks_save_models_and_one_can_end_training_within_an_epoch(tmp_path):
+    saving = {"name": "ModelCheckpoint", "args": {"filepath": f"{tmp_path}/{{epoch}}.keras"}}
+    result = fitted(tmp_path, callbacks=[saving, f"{HERE}:Enough"], monitor="loss")
+    assert (len(result.history), int(result.model.optimizer.iterations)) == (2, 10)
+    assert (flat(keras.saving.load_model(tmp_path / "2.keras")) == flat(result.model)).all()
 
 
 def test_clipping_decay_and_averaging_do_what_they_say(tmp_path):

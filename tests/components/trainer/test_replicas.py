@@ -1,0 +1,84 @@
+"""Two logical devices need a process of their own, so this file is also the script that runs."""
+
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from components.trainer.fit import Train, fit
+
+# The second half of each batch, which is the second replica's, has much larger values.
+SCALE = np.tile(np.repeat([1, 500], 4), 4)[:, np.newaxis]
+X = (np.random.default_rng(0).normal(size=(32, 4)) * SCALE).astype("float32")
+Y = np.arange(32) % 3
+
+
+def network(*layers):
+    x = inputs = keras.Input([4])
+    for layer in layers:
+        x = layer(x)
+    return keras.Model(inputs, keras.layers.Dense(3, dtype="float32")(x))
+
+
+def observe(folder):
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+
+    def trained(name, layers, **train):
+        settings = Train(epochs=1, **train)
+        return fit(
+            lambda: network(*layers()), data, data, checkpoints=f"{folder}/{name}", train=settings
+        )
+
+    def with_statistics():
+        return [keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dropout(0.5)]
+
+    def dense():
+        return [keras.layers.Dense(4)]
+
+    normalized = trained("normalized", with_statistics)
+    seeds = normalized.model.layers[2].variables[0].value.values
+    overflowing = trained("float16", dense, precision="mixed_float16").model
+    plain, xla = (trained(str(xla), dense, xla=xla).model.get_weights()[0] for xla in (False, True))
+    return {
+        "val_loss": normalized.history[0]["val_loss"],
+        "exported_loss": float(
+            keras.losses.SparseCategoricalCrossentropy(True)(Y, normalized.model(X))
+        ),
+        "seeds": [seed.numpy().tolist() for seed in seeds],
+        "loss_scale": float(overflowing.optimizer.dynamic_scale.numpy()),
+        "xla_difference": float(np.abs(plain - xla).max()),
+    }
+
+
+@pytest.fixture(scope="module")
+def observed(tmp_path_factory):
+    command = [sys.executable, __file__, tmp_path_factory.mktemp("replicas")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return json.loads(done.stdout)
+
+
+def test_validation_judges_the_batch_statistics_that_are_exported(observed):
+    assert observed["val_loss"] == pytest.approx(observed["exported_loss"], rel=1e-4)
+
+
+def test_each_replica_has_its_own_dropout(observed):
+    assert observed["seeds"][0] != observed["seeds"][1]
+
+
+def test_an_overflow_on_the_second_replica_lowers_the_loss_scale(observed):
+    assert observed["loss_scale"] < 2**15
+
+
+def test_xla_on_two_devices_gives_the_same_weights(observed):
+    assert observed["xla_difference"] < 1e-5
+
+
+if __name__ == "__main__":
+    print(json.dumps(observe(sys.argv[1])))
