@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from components.errors import some
 from components.example_gen.item import LABEL_CONFLICT, LEAK, Item
 
 
@@ -18,13 +19,13 @@ def settle(items: list[Item]) -> None:
         if len(copies) == 1:
             continue
         held_out = [item for item in copies if item.source_split in ("val", "test")]
-        by_label = {item.label: item for item in copies if item.label is not None}
+        by_labels = {frozenset(item.labels): item for item in copies}
         for item in copies:
             if item.source_split in ("val", "test"):
                 continue
-            other = next((c for label, c in by_label.items() if label != item.label), None)
-            if other and item.label is not None:
-                reason = f"has the same bytes as {other.path}, which is labelled {other.label}"
+            if other := next((c for ls, c in by_labels.items() if not ls & item.labels), None):
+                labels = some(sorted(other.labels))
+                reason = f"has the same bytes as {other.path}, which is labelled {labels}"
                 item.set_aside("quarantined", reason, LABEL_CONFLICT)
             elif held_out:
                 reason = f"has the same bytes as {held_out[0].path} in {held_out[0].source_split}"

@@ -125,9 +125,12 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[F
     if len(dropped):
         message += f" Exact copies ({len(dropped):,}) are left out of train."
     if len(alike):
+        own = alike.source_split.isin(["val", "test"]).any()
+        message += " Near copies make the score look better than it is. "
         message += (
-            " Near copies make the score look better than it is:"
-            "keep related photos together with data.group."
+            "Mend the source's own splits; data.group holds for those that cropline deals."
+            if own
+            else "Keep related photos together with data.group."
         )
     if len(grouped):
         message += " The source's own splits divide a group."
@@ -172,7 +175,7 @@ def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[
     images = counts.sum(axis=1)
     tiny = images[images < SMALL_CLASS]
     message = (
-        f"Too small to learn and to judge, with under {SMALL_CLASS} images:"
+        f"Too small to learn and to judge, with under {SMALL_CLASS} images: "
         f"{count(len(tiny), 'class', 'classes')}."
     )
     yield (
@@ -192,7 +195,7 @@ def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[
     ratio = float(sizes.max() / sizes.min())
     if ratio > min(SKEWED, limits.max_imbalance or SKEWED):
         message = (
-            f"The largest class has {ratio:.1f} times the examples of the smallest."
+            f"The largest class has {ratio:.1f} times the examples of the smallest. "
             "Read balanced accuracy, not accuracy."
         )
         ends = [f"{name} ({int(sizes[name]):,})" for name in (sizes.idxmax(), sizes.idxmin())]
@@ -204,10 +207,13 @@ def _obstacle(counts: pd.DataFrame, used: pd.DataFrame) -> str | None:
         return "No image with a label can be used."
     trained = counts.index[counts["train"] > 0] if "train" in counts else []
     if len(trained) > 1:
+        for split in counts.columns[~counts.loc[trained].any()]:
+            strangers = some(counts.index[counts[split] > 0])
+            return f"{split} has none of train's classes, only {strangers}. Check its labels."
         return None
     if len(counts) > 1:
         return (
-            "A classifier needs two classes to train on, but train has"
+            "A classifier needs two classes to train on, but train has "
             f"{some(trained) or 'none'}. Add images."
         )
     name = counts.index[0]

@@ -28,6 +28,7 @@ class Layout(Protocol):
     def read(self, tree: Tree, data: Data) -> Listing: ...
 
 
+# From the most general to the most specific.
 LAYOUTS: dict[str, Layout] = {
     "folders": folders,
     "filenames": filenames,
@@ -36,6 +37,12 @@ LAYOUTS: dict[str, Layout] = {
     "ilsvrc": ilsvrc,
     "voc": voc,
     "tfds": tfds,
+}
+_FOREIGN = {
+    "YOLO's labels": r"(^|/)labels/.*\.txt$",
+    "COCO's JSON": r"(coco|instances|annotations).*\.json$",
+    "CVAT's own XML": r"(^|/)annotations\.xml$",
+    "Roboflow's multi-label table": r"(^|/)_classes\.csv$",
 }
 _ADDRESSES = {"tfds": tfds.folder_of, "wandb": wandb_artifact.folder_of}
 
@@ -80,8 +87,14 @@ def _detect(tree: Tree, data: Data) -> str:
     if len(fitting) > 1:
         raise InputError(
             f"{tree.root} can be read as {' or as '.join(fitting)}. Say which, as in "
-            f"--set data.format={fitting[0]}."
+            f"--set data.format={fitting[-1]}."
         )
+    for name, pattern in _FOREIGN.items() if not fitting else ():
+        if path := next((p for p in tree.listed if re.search(pattern, p, re.IGNORECASE)), None):
+            raise InputError(
+                f"{tree.full(path)} looks like {name}, which cropline doesn't read. Export the "
+                "data as PASCAL VOC XML, or as class folders."
+            )
     # Where nothing fits, the folders reader says best what is missing.
     return fitting[0] if fitting else "folders"
 

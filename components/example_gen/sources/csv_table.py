@@ -6,8 +6,14 @@ from components.errors import InputError, some
 from components.example_gen.item import Item, Status
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.split_names import (
+    split_in,
+    split_named,
+    split_of,
+    take_from_folders,
+)
 from components.example_gen.sources.tables import Row, Table, read_table
-from components.example_gen.sources.tree import Tree, is_image, split_named
+from components.example_gen.sources.tree import Tree, is_image
 from components.files import text
 from components.recipe.data import Data
 
@@ -19,10 +25,15 @@ _SPLITS = "split set subset partition".split()
 
 def _table(tree: Tree, data: Data, path: str) -> Table | None:
     names = [data.columns.path] if data.columns.path else _PATHS
-    return read_table(tree.full(path), tree.read_text(path), names, is_image)
+    return read_table(
+        tree.full(path),
+        tree.read_text(path),
+        names,
+        lambda cell: is_image(cell) or tree.has_stem(cell),
+    )
 
 
-def _path_column(table: Table, data: Data) -> int | None:
+def _path_column(tree: Tree, table: Table, data: Data) -> int | None:
     if data.columns.path:
         return table.require(data.columns.path, "data.columns.path")
     named = table.column(_PATHS)
@@ -30,7 +41,9 @@ def _path_column(table: Table, data: Data) -> int | None:
         holding = [column for column, cell in enumerate(row.cells) if is_image(cell)]
         if holding:
             return named if named in holding else holding[0]
-    return named
+    columns = range(len(table.header)) if table.rows else ()
+    stems = (c for c in columns if all(tree.has_stem(row.cell(c)) for row in table.rows[:20]))
+    return next(stems, None) if named is None else named
 
 
 def _candidates(tree: Tree, data: Data) -> list[str]:
@@ -45,24 +58,32 @@ def _candidates(tree: Tree, data: Data) -> list[str]:
             continue
         try:
             table = _table(tree, data, path)
-            column = _path_column(table, data) if table else None
-            names_images = table and any(tree.find(row.cell(column)) for row in table.rows[:20])
+            column = _path_column(tree, table, data) if table else None
+            names_images = table and any(tree.has_stem(row.cell(column)) for row in table.rows[:20])
         except InputError:
             names_images = False
         found += [path] if names_images else []
-    return found
+    training = next((path for path in found if _own_split(path) == "train"), None)
+    return [
+        p
+        for p in found
+        if not training or _own_split(p) != "test" or _is_labelled(tree, data, p, training)
+    ]
 
 
 def fits(tree: Tree, data: Data) -> bool:
     if data.labels:
         # Beside split folders with classes, the table only labels the flat ones.
-        return not any(split_named(f.split("/")[0]) == "train" and "/" in f for f in tree.folders)
+        return not any(
+            split_of(folder) == "train" and not split_in(folder.rpartition("/")[2])
+            for folder in tree.folders
+        )
     return bool(_candidates(tree, data))
 
 
 def read(tree: Tree, data: Data) -> Listing:
     paths = _candidates(tree, data)
-    splits = [split_named(posixpath.splitext(path)[0]) for path in paths]
+    splits = list(map(_own_split, paths))
     if not paths:
         raise InputError(
             f"{tree.root} has no table that names its images. Give it with --set data.labels=FILE."
@@ -77,6 +98,7 @@ def read(tree: Tree, data: Data) -> Listing:
         for path, split in zip(paths, splits, strict=True)
         for item in items(tree, data, path, split if len(paths) > 1 else None)
     ]
+    take_from_folders(found)
     taken = {item.path for item in found}
     reason = f"is not in {some(paths)}"
     rest = (tree.item(path, None) for path in tree.images if path not in taken)
@@ -85,7 +107,7 @@ def read(tree: Tree, data: Data) -> Listing:
 
 def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[Item]:
     table = _table(tree, data, path)
-    paths = _path_column(table, data) if table else None
+    paths = _path_column(tree, table, data) if table else None
     if table is None or paths is None:
         raise InputError(
             f"{tree.full(path)} needs a column of image paths and one of labels. Call them path "
@@ -104,20 +126,33 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
             raise InputError(f"{where}, has more cells than the header. Quote cells with commas.")
         if not row.cell(paths) or (len([*filter(None, row.cells)]) == 1 and _is_note(tree, row)):
             continue
+        in_row = _split(row.cell(splits), where)
         try:
-            image = tree.find(row.cell(paths), posixpath.dirname(path))
+            image = tree.find(row.cell(paths), posixpath.dirname(path), in_row or _own_split(path))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         if image is None:
             found.append(split_lists.missing(row.cell(paths), path, row.line))
             continue
-        item = tree.item(image, row.cell(labels) or None, _split(row.cell(splits), where) or split)
+        item = tree.item(image, row.cell(labels) or None, in_row or split)
         item.group = text.name(row.cell(groups)) or None
         if not item.label:
             status: Status = "left_out" if item.source_split == "test" else "quarantined"
             item.set_aside(status, f"has no label in {path}")
         found.append(item)
     return found
+
+
+def _own_split(path: str) -> str | None:
+    return split_in(posixpath.splitext(posixpath.basename(path))[0])
+
+
+def _is_labelled(tree: Tree, data: Data, path: str, training: str) -> bool:
+    """A competition's test table lacks a column of the training one: the labels."""
+    own, full = (_table(tree, data, name) for name in (path, training))
+    return (
+        not own or not full or all(own.column([name]) is not None for name in full.header if name)
+    )
 
 
 def _is_note(tree: Tree, row: Row) -> bool:

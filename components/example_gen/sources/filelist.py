@@ -10,7 +10,11 @@ from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.ilsvrc import synset_words
 from components.example_gen.sources.listing import Listing, unlabelled
-from components.example_gen.sources.tree import Tree, split_named
+from components.example_gen.sources.split_names import (
+    split_named,
+)
+from components.example_gen.sources.tables import read_list
+from components.example_gen.sources.tree import Tree
 from components.recipe.data import Data
 
 _LIST = re.compile(r"([a-z]+?)(?:[_-]?(?:list|files|images))?\.(?:txt|lst)", re.IGNORECASE)
@@ -47,7 +51,8 @@ def read(tree: Tree, data: Data) -> Listing:
         )
     items = []
     for split, path in lists.items():
-        find = partial(tree.find, near=posixpath.dirname(path))
+        _refuse_class_numbers(tree, path)
+        find = partial(tree.find, near=posixpath.dirname(path), split=split)
         found = [
             _item(tree, entry, split) if isinstance(entry, str) else entry
             for entry in split_lists.entries(tree, path, find)
@@ -58,6 +63,21 @@ def read(tree: Tree, data: Data) -> Listing:
         items += found
     cuts_boxes = any(item.annotation for item in items)
     return Listing(items, cuts_boxes, class_names=synset_words(tree))
+
+
+def _refuse_class_numbers(tree: Tree, path: str) -> None:
+    """A number after each path that repeats is a class, and must not contradict the folders."""
+    lines = (
+        re.fullmatch(r"(?:(.*)[/\\])?.*?[\s,;]+(\d+)", line)
+        for _, line in read_list(tree.read_text(path))
+    )
+    pairs = [line.groups() for line in lines if line]
+    repeats = 2 * len({number for _, number in pairs}) <= len(pairs)
+    if repeats and len(set(pairs)) > len({folder for folder, _ in pairs}):
+        raise InputError(
+            f"{tree.full(path)} gives class numbers that differ within a folder, and a list's "
+            "labels are its folders. Save it as a CSV with the columns path and label."
+        )
 
 
 def _item(tree: Tree, path: str, split: str) -> Item:

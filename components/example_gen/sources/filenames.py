@@ -6,6 +6,10 @@ import re
 from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.split_names import (
+    split_of,
+    take_from_folders,
+)
 from components.example_gen.sources.tree import Tree
 from components.recipe.data import Data
 
@@ -13,7 +17,7 @@ _CAMERA = re.compile(r"img|image|dsc[fn]?|pxl|dji|photo|frame|screenshot.*|[\d\W
 
 
 def _images(tree: Tree) -> dict[str, str]:
-    """By file name: the images of `images/`, or else of the folder itself."""
+    """By their name in a list: those of `images/`, of the folder itself, or of split folders."""
     for folder in ("images", ""):
         found = {
             posixpath.basename(path): path
@@ -22,7 +26,7 @@ def _images(tree: Tree) -> dict[str, str]:
         }
         if found:
             return found
-    return {}
+    return {path: path for path in tree.images if path.count("/") == 1 and split_of(path)}
 
 
 def _label(path: str, pattern: str) -> str | None:
@@ -32,7 +36,11 @@ def _label(path: str, pattern: str) -> str | None:
 
 def fits(tree: Tree, data: Data) -> bool:
     images = _images(tree)
-    photos = sum(not path.lower().startswith("annotations/") for path in tree.images)
+    # A competition's test images have no labels, and Pet's masks are no photos.
+    photos = sum(
+        not path.lower().startswith("annotations/") and split_of(path) != "test"
+        for path in tree.images
+    )
     labels = [label for name in images if (label := _label(name, data.pattern))]
     classes = set(labels)
     if "pattern" not in data.model_dump(exclude_defaults=True):
@@ -44,9 +52,13 @@ def read(tree: Tree, data: Data) -> Listing:
     def make(path: str, split: str | None) -> Item:
         xml = f"annotations/xmls/{posixpath.basename(path)}"
         item = tree.item(path, _label(path, data.pattern), split, xml)
-        if not item.label:
+        if not item.label and split_of(path) == "test":
+            item.set_aside("left_out", "has no label")
+        elif not item.label:
             item.set_aside("quarantined", f"has no label: data.pattern {data.pattern} doesn't fit")
         return item
 
     lists = data.named_splits or split_lists.in_folder(tree, "annotations")
-    return Listing(split_lists.assign(tree, lists, _images(tree), make))
+    items = split_lists.assign(tree, lists, _images(tree), make)
+    take_from_folders(items)
+    return Listing(items)

@@ -5,10 +5,12 @@ from collections import defaultdict
 from components.example_gen.item import Item
 from components.example_gen.sources import csv_table
 from components.example_gen.sources.listing import Listing, unlabelled
-from components.example_gen.sources.tree import Tree, split_named
+from components.example_gen.sources.split_names import (
+    split_in,
+    split_named,
+)
+from components.example_gen.sources.tree import Tree
 from components.recipe.data import Data
-
-_LOOSE = "is in no class folder"
 
 
 def fits(tree: Tree, data: Data) -> bool:
@@ -17,27 +19,38 @@ def fits(tree: Tree, data: Data) -> bool:
     if "annotations" in tops and tops & {"images", "jpegimages", "data"}:
         return False
     classes = {
-        path.partition("/")[0]
-        for paths in _by_split(tree).values()
+        _below(top, path).partition("/")[0]
+        for top, paths in _by_split(tree).items()
         for path in paths
-        if "/" in path
+        if "/" in _below(top, path)
     }
     return len(classes) > 1
 
 
 def _by_split(tree: Tree) -> dict[str, list[str]]:
-    """The images' paths below each split folder, or all under "" where there are none."""
-    below = defaultdict(list)
+    """The images of each split's folder, or all under "" where there are none."""
+    by_top = defaultdict(list)
     for path in tree.images:
-        top, slash, rest = path.partition("/")
-        below[top if slash else ""].append(rest or top)
-    tops = [top for top in below if top]
-    splits = [top for top in tops if split_named(top)]
-    nested = [top for top in splits if any("/" in path for path in below[top])]
+        if "/" in path:
+            by_top[path.partition("/")[0]].append(path)
+    splits = {top: split for top in by_top if (split := split_in(top))}
+    nested = any(path.count("/") > 1 for top in splits for path in by_top[top])
+    several = "train" in splits.values() and len(set(splits.values())) > 1
     # One folder called train or test among others is a class: trains are things too.
-    if splits and (splits == tops or (len(splits) > 1 and nested)):
-        return {top: below[top] for top in splits}
-    return {"": tree.images}
+    if not (by_top and all(map(split_named, by_top))) and not (
+        several and (nested or len(splits) == len(by_top))
+    ):
+        return {"": tree.images}
+    found = {}
+    for top in splits:
+        # Archives often unpack as train/train/.
+        doubled = all(path.startswith(f"{top}/{top}/") for path in by_top[top])
+        found[f"{top}/{top}" if doubled else top] = by_top[top]
+    return found
+
+
+def _below(top: str, path: str) -> str:
+    return path.removeprefix(f"{top}/")
 
 
 def read(tree: Tree, data: Data) -> Listing:
@@ -46,29 +59,27 @@ def read(tree: Tree, data: Data) -> Listing:
     items = [item for item in table if item.size < 0]
     by_split = _by_split(tree)
     for top, paths in by_split.items():
-        split = split_named(top)
+        split = split_in(top)
         found = [_item(tree, top, path, split, given) for path in paths]
         if found and split != "test" and not any(item.label for item in found):
             raise unlabelled(
                 tree.full(top),
                 len(paths),
                 "Sort them into one folder per class, or give their labels with "
-                f"--set data.labels={top or 'labels'}.csv.",
+                f"--set data.labels={split or 'labels'}.csv.",
             )
         items += found
     if "" not in by_split:
+        taken = {item.path for item in items}
         items += [
             tree.item(path, None).set_aside("left_out", "is in no split folder")
             for path in tree.images
-            if path.partition("/")[0] not in by_split
+            if path not in taken
         ]
     return Listing(items)
 
 
-def _item(
-    tree: Tree, top: str, below: str, split: str | None, given: dict[str, str | None]
-) -> Item:
-    path = f"{top}/{below}" if top else below
-    label = given.get(path) or (below.partition("/")[0] if "/" in below else None)
-    item = tree.item(path, label, split)
-    return item if item.label else item.set_aside("left_out", _LOOSE)
+def _item(tree: Tree, top: str, path: str, split: str | None, given: dict[str, str | None]) -> Item:
+    folder, slash, _ = _below(top, path).partition("/")
+    item = tree.item(path, given.get(path) or (folder if slash else None), split)
+    return item if item.label else item.set_aside("left_out", "is in no class folder")

@@ -24,7 +24,11 @@ def fits(tree: Tree, data: Data) -> bool:
 def _beside(tree: Tree, name: str) -> str | None:
     """Kaggle puts its tables beside ILSVRC/, and people point at either folder."""
     above = posixpath.basename(tree.root) == "ILSVRC" and tree.item(f"../{name}", None).size >= 0
-    return tree.named(name) or tree.named(f"ILSVRC/{name}") or (f"../{name}" if above else None)
+    return (
+        tree.texts.get(name.lower())
+        or tree.texts.get(f"ilsvrc/{name.lower()}")
+        or (f"../{name}" if above else None)
+    )
 
 
 def synset_words(tree: Tree) -> dict[str, str]:

@@ -41,6 +41,6 @@ class Listing:
 
 def unlabelled(folder: str, images: int, mend: str) -> InputError:
     return InputError(
-        f"{folder} has {count(images, 'image')} and no class folders,"
+        f"{folder} has {count(images, 'image')} and no class folders, "
         f"so they have no labels.\n{mend}"
     )

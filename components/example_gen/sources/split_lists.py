@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 from components.errors import InputError
 from components.example_gen.item import Item
+from components.example_gen.sources.split_names import (
+    NAMES,
+    split_named,
+)
 from components.example_gen.sources.tables import read_list
 from components.example_gen.sources.tree import Tree, is_image, key
 
@@ -34,14 +38,12 @@ def missing(written: str, listed_in: str, line: int) -> Item:
 
 
 def in_folder(tree: Tree, folder: str) -> dict[str, str]:
-    """The lists of a VOC or Pet folder, by split. `trainval` serves where `train` is absent."""
-    found = {
-        name: tree.named(posixpath.join(folder, f"{name}.txt"))
-        for name in ("train", "val", "test", "trainval")
-    }
-    trainval = found.pop("trainval")
-    found["train"] = found["train"] or trainval
-    return {split: path for split, path in found.items() if path} if found["train"] else {}
+    """The lists of a VOC or Pet folder: by split, and `trainval` for the first two together."""
+    found = {}
+    for name in (*NAMES, "trainval"):
+        if path := tree.texts.get(posixpath.join(folder, f"{name}.txt").lower()):
+            found[split_named(name) or name] = path
+    return found if found.keys() & {"train", "trainval"} else {}
 
 
 def assign(
@@ -60,9 +62,13 @@ def assign(
         return by_key.get(name) or by_key.get(name.rpartition("/")[2])
 
     listed = {split: list(entries(tree, path, find)) for split, path in lists.items()}
-    if key(lists.get("train", "")).endswith("trainval.txt"):
-        val = {entry for entry in listed.get("val", ()) if isinstance(entry, str)}
-        listed["train"] = [e for e in listed["train"] if not (isinstance(e, str) and e in val)]
+    if both := listed.pop("trainval", None):
+        # It stands in for whichever of the two has no list of its own.
+        named = {
+            e for split in ("train", "val") for e in listed.get(split, ()) if isinstance(e, str)
+        }
+        rest = [entry for entry in both if not (isinstance(entry, str) and entry in named)]
+        listed.setdefault("val" if "train" in listed else "train", rest)
     items = [
         make(entry, split) if isinstance(entry, str) else entry
         for split, found in listed.items()

@@ -66,11 +66,11 @@ def read_table(
         for delimiter, rows in heads.items():
             for number, row in enumerate(rows[:50]):
                 filled = [cell for cell in row.cells if cell]
-                if len(filled) > 1 and any(map(is_data, filled)):
-                    found += [] if by_name else [(len(filled), delimiter, number - 1)]
-                    break
                 if by_name and len(filled) > 1 and wanted & set(map(plain, filled)):
                     found.append((len(filled), delimiter, number))
+                    break
+                if len(filled) > 1 and any(map(is_data, filled)):
+                    found += [] if by_name else [(len(filled), delimiter, number - 1)]
                     break
         if found:
             _, delimiter, number = max(found)

@@ -8,7 +8,10 @@ from components import records
 from components.errors import InputError, some
 from components.example_gen.item import Item
 from components.example_gen.sources.listing import Listing, RecordKeys
-from components.example_gen.sources.tree import Tree, split_named
+from components.example_gen.sources.split_names import (
+    split_named,
+)
+from components.example_gen.sources.tree import Tree
 from components.recipe.data import Data
 
 

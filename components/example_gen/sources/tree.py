@@ -8,6 +8,7 @@ from functools import cached_property
 from components import files
 from components.errors import InputError, some
 from components.example_gen.item import Item
+from components.example_gen.sources.split_names import split_of
 from components.files import text
 from components.files.store import MISSING
 from components.images.picture import SUFFIXES
@@ -15,11 +16,6 @@ from components.images.picture import SUFFIXES
 # A folder that holds this file is a workspace, and never data.
 WORKSPACE_MARK = "cropline-workspace.json"
 
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _LITTER = {
     "__macosx",
     "__pycache__",
@@ -30,18 +26,14 @@ _LITTER = {
 }
 
 
-def split_named(name: str) -> str | None:
-    return _SPLITS.get(name.strip().lower())
-
-
 def is_image(path: str) -> bool:
     return path[path.rfind(".") :].lower() in SUFFIXES
 
 
 def key(path: str) -> str:
     """What pairs an image with its annotation or its line in a list: no suffix, no letter case."""
-    if is_image(path) or path.lower().endswith(".xml"):
-        path = path[: path.rfind(".")]
+    path = path[:-4] if path.lower().endswith(".xml") else path
+    path = path[: path.rfind(".")] if is_image(path) else path
     return text.name(path).casefold()
 
 
@@ -52,6 +44,7 @@ def _is_litter(name: str) -> bool:
 class Tree:
     def __init__(self, root: str) -> None:
         self.root = root
+        self._by_ending: dict[int, dict[str, list[str]]] = {}
 
     def full(self, path: str) -> str:
         return files.join(self.root, path) if path else self.root
@@ -78,12 +71,10 @@ class Tree:
                 found.add(path)
         return found
 
-    def named(self, path: str) -> str | None:
-        """The file of this path, whatever its letter case."""
-        if path in self.listed:
-            return path
-        wanted = path.lower()
-        return next((p for p in self.listed if len(p) == len(path) and p.lower() == wanted), None)
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """The lists and tables, by their path in lower case."""
+        return {p.lower(): p for p in self.listed if p.lower().endswith((".txt", ".csv", ".tsv"))}
 
     def read_text(self, path: str) -> str:
         if not files.info(self.full(path)):
@@ -107,18 +98,22 @@ class Tree:
     def _info(self, path: str) -> files.FileInfo:
         return self.listed.get(path) or files.info(self.full(path)) or MISSING
 
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path in self.images:
-            found[key(path).rpartition("/")[2]].append(path)
-        return found
+    def _ending_in(self, parts: list[str]) -> list[str]:
+        """The images whose key ends in these folders and this stem."""
+        if len(parts) not in self._by_ending:
+            index = self._by_ending[len(parts)] = defaultdict(list)
+            for path in self.images:
+                index["/".join(key(path).split("/")[-len(parts) :])].append(path)
+        return self._by_ending[len(parts)].get("/".join(parts), [])
 
-    def find(self, written: str, near: str = "") -> str | None:
+    def has_stem(self, written: str) -> bool:
+        return bool(self._ending_in(key(written.replace("\\", "/")).split("/")[-1:]))
+
+    def find(self, written: str, near: str = "", split: str | None = None) -> str | None:
         """The image that a list or table in the folder `near` means by a path, as people write it.
 
         It may have backslashes, another letter case, no suffix, too few leading folders, or those
-        of another machine.
+        of another machine. Of several, the one in the folder of `split` is meant.
         """
         if written in self.listed and not near:
             return written
@@ -127,18 +122,18 @@ class Tree:
         for exact in (posixpath.normpath(posixpath.join(near, path)), path):
             if exact in self.listed or (_leaves_root(exact) and files.info(self.full(exact))):
                 return exact
-        wanted = "/" + key(path)
-        matches = [
-            found
-            for found in self._by_stem.get(wanted.rpartition("/")[2], ())
-            if ("/" + key(found)).endswith(wanted) or wanted.endswith("/" + key(found))
-        ]
+        parts = key(path).split("/")
+        matches = self._ending_in(parts)
+        for depth in range(len(parts) - 1, 0, -1):
+            # The leading folders are another machine's: what follows is a whole path of ours.
+            matches = matches or [
+                m for m in self._ending_in(parts[-depth:]) if m.count("/") < depth
+            ]
         suffix = posixpath.splitext(path)[1].lower()
-        for narrower in (
-            [found for found in matches if found.lower().endswith(suffix)],
-            [found for found in matches if "/" + key(found) == wanted],
-        ):
-            matches = [found for found in matches if found in narrower] or matches
+        if len(matches) > 1:
+            matches = [m for m in matches if m.lower().endswith(suffix)] or matches
+            matches = [m for m in matches if m.count("/") < len(parts)] or matches
+            matches = [m for m in matches if split and split_of(m) == split] or matches
         if len(matches) > 1:
             raise InputError(f"{written} could be any of {some(matches)}. Give its folder too.")
         return matches[0] if matches else None

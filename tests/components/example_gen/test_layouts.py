@@ -292,9 +292,106 @@ def test_the_classic_voc_tree_is_found_below_its_wrapper_and_beside_its_masks(tm
     assert list(column(found, "reason", "left_out").values()) == ["is in no split's list"]
 
 
+def in_splits(pattern, train="train", test="test"):
+    return {
+        pattern.format(split=s, label=c, n=n): None
+        for s in (train, test)
+        for c in ("cat", "dog")
+        for n in (1, 2)
+    }
+
+
+def with_xml(files, place=lambda path: path[:-4]):
+    return files | {
+        f"{place(p)}.xml": voc_xml(("cat" if "cat" in p else "dog", *BOX)) for p in files
+    }
+
+
+def table_of(paths, header="path,label", name=lambda path: path):
+    return header + "".join(f"\n{name(p)},{'cat' if 'cat' in p else 'dog'}" for p in paths)
+
+
+FLAT = in_splits("{split}/{n}{label}.jpg")
+CVAT = with_xml(in_splits("JPEGImages/{split}{label}{n}.jpg"), lambda p: f"Annotations/{p[11:-4]}")
+
+
+@pytest.mark.parametrize(
+    ("layout", "files"),
+    [
+        ("folders", in_splits("{split}/{split}/{label}/{n}.jpg", "seg_train", "seg_test")),
+        ("folders", in_splits("{split}/{label}/{n}.jpg", "training_set", "test1")),
+        ("filenames", in_splits("{split}/{label}.{n}.jpg")),
+        ("voc", with_xml(in_splits("images/{split}/{n}{label}.jpg"))),
+        ("voc", with_xml(FLAT, lambda path: path)),
+        (
+            "voc",
+            with_xml(
+                in_splits("images/{split}/{n}{label}.jpg"), lambda p: f"annotations/{p[7:-4]}"
+            ),
+        ),
+        (
+            "voc",
+            CVAT
+            | {
+                f"ImageSets/Main/{name}.txt": "\n".join(
+                    f"{split}{c}{n}" for c in ("cat", "dog") for n in (1, 2)
+                )
+                for name, split in (("Training", "train"), ("Test", "test"))
+            },
+        ),
+        ("csv", FLAT | {"all.csv": table_of(FLAT)}),
+        (
+            "csv",
+            FLAT
+            | {
+                f"{s}.csv": table_of([p for p in FLAT if s in p], "code,kind", lambda p: p[-8:-4])
+                for s in ("train", "test")
+            },
+        ),
+    ],
+    ids=range(9),
+)
+def test_a_downloads_own_test_images_are_never_trained_on(tmp_path, layout, files):
+    found = inspected(write(tmp_path, files), "data.split.val=0")
+    assert (found["format"], found["classes"], len(found["images"])) == (layout, ["cat", "dog"], 8)
+    assert all(
+        ("test" in path) == (split == "test") for path, split in column(found, "split").items()
+    )
+
+
+def test_a_competitions_test_table_gives_no_labels(tmp_path):
+    tables = {
+        "train.csv": table_of([p for p in FLAT if "train" in p]),
+        "test.csv": "path,width\ntest/1cat.jpg,64",
+    }
+    found = inspected(write(tmp_path, FLAT | tables))
+    assert (found["classes"], len(found["left_out"])) == (["cat", "dog"], 4)
+
+
+def test_a_val_split_that_shares_no_class_with_train_stops_a_run(tmp_path):
+    assert inspected(photos(tmp_path, "train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg"))[
+        "would_stop"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"labels/a/1.txt": "0 0.5 0.5 1 1"}, "looks like YOLO's labels"),
+        (
+            {"train.txt": "".join(f"images/a/{n}.jpg {n % 2}\n" for n in range(4))},
+            "gives class numbers",
+        ),
+    ],
+)
+def test_labels_that_are_not_read_are_not_passed_over(tmp_path, labels, message):
+    with pytest.raises(InputError, match=message):
+        inspected(write(photos(tmp_path, *(f"images/a/{n}.jpg" for n in range(4))), labels))
+
+
 def test_where_two_layouts_fit_both_are_named(tmp_path):
     write(photos(tmp_path, "cat/1.jpg", "dog/2.jpg"), {"cat/1.xml": voc_xml(("cat", *BOX))})
-    with pytest.raises(InputError, match="can be read as folders or as voc"):
+    with pytest.raises(InputError, match=r"can be read as folders or as voc.*data.format=voc"):
         inspected(tmp_path)
     assert inspected(tmp_path, "data.format=folders")["classes"] == ["cat", "dog"]
 

@@ -141,6 +141,12 @@ def test_the_same_bytes_under_two_labels_name_each_other(tmp_path):
     assert "a/1.jpg, which is labelled a" in reasons["b/2.jpg"]
 
 
+def test_the_same_bytes_with_boxes_of_other_classes_are_a_conflict(tmp_path):
+    xml = {f"{name}.xml": voc_xml((name, 1, 1, 9, 9)) for name in "ab"}
+    found = inspected(write(tmp_path, {"a.jpg": PHOTO, "b.jpg": PHOTO, **xml}))
+    assert "b.jpg, which is labelled b" in column(found, "reason", "quarantined")["a.jpg"]
+
+
 def test_a_sources_own_held_out_images_always_stay(tmp_path):
     write(tmp_path, dict.fromkeys(["train/a/1.jpg", "val/b/2.jpg", "test/a/3.jpg"], PHOTO))
     found = inspected(photos(tmp_path, "train/b/4.jpg"))

@@ -1,0 +1,35 @@
+"""What people call their splits, in cells, file names and folder names."""
+
+import re
+
+from components.example_gen.item import Item
+
+NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def split_named(name: str) -> str | None:
+    return NAMES.get(name.strip().lower())
+
+
+def split_in(name: str) -> str | None:
+    """The split of a name such as `seg_train`, `training_set` or `test1`."""
+    found = {split for word in re.findall(r"[^\W\d_]+", name) if (split := split_named(word))}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_of(path: str) -> str | None:
+    """That of the outermost folder that names one."""
+    return next(filter(None, map(split_in, path.split("/")[:-1])), None)
+
+
+def take_from_folders(items: list[Item]) -> None:
+    """Where nothing else gives splits and all labelled images lie in split folders, those do."""
+    labelled = [item for item in items if item.label or item.annotation]
+    found = {split_of(item.path) for item in labelled}
+    if len(found) > 1 and None not in found and not any(item.source_split for item in items):
+        for item in items:
+            item.source_split = split_of(item.path)
