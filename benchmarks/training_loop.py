@@ -1,14 +1,13 @@
 """Times the Trainer's loop beside bare `model.fit`: the same model, with the data in memory.
 
 Each side runs one untimed epoch, which traces its step. Ours is charged for everything in the
-epochs after it: its metrics, its checkpoint, its CSV log and its TensorBoard events.
+epochs after it: its metrics, its CSV log, its TensorBoard events and a checkpoint for each.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
-from itertools import pairwise
 from typing import Any
 
 import keras
@@ -54,7 +53,7 @@ def _bare(backbone: str, side: int, data: tf.data.Dataset, epochs: int) -> list[
     model.compile(
         "adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"]
     )
-    model.fit(data, epochs=epochs, verbose=0, callbacks=[Clock(times)])
+    model.fit(data, epochs=epochs, verbose=0, shuffle=False, callbacks=[Clock(times)])
     return times
 
 
@@ -69,7 +68,7 @@ def _ours(backbone: str, side: int, data: tf.data.Dataset, epochs: int) -> list[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--repeat", type=int, default=5)
     parser.add_argument("--epochs", type=int, default=2, help="timed epochs in each turn")
     arguments = parser.parse_args()
     print(f"{'images a second':38}{'model.fit':>10}{'cropline':>10}{'ratio':>7}")
@@ -79,16 +78,18 @@ def main() -> None:
         )
         labels = tf.random.uniform([steps, BATCH], 0, CLASSES, tf.int32)
         data = tf.data.Dataset.from_tensor_slices((images, labels))
-        rates: dict[object, list[float]] = {_bare: [], _ours: []}
-        for _ in range(arguments.repeat):
-            for side_of in (_bare, _ours):
-                times = side_of(backbone, side, data, arguments.epochs + 1)[1:]
-                rates[side_of] += [steps * BATCH / (end - start) for start, end in pairwise(times)]
-        theirs, ours = map(statistics.median, rates.values())
-        print(
-            f"{f'{backbone}, {side} px':38}{theirs:10,.1f}{ours:10,.1f}{ours / theirs:7.3f}",
-            flush=True,
-        )
+        turns = []
+        for turn in range(arguments.repeat):
+            rates = {}
+            # Each goes first in turn, since a shared machine's speed drifts.
+            for train in (_bare, _ours) if turn % 2 else (_ours, _bare):
+                times = train(backbone, side, data, arguments.epochs + 1)
+                rates[train] = arguments.epochs * steps * BATCH / (times[-1] - times[1])
+            turns.append((rates[_bare], rates[_ours], rates[_ours] / rates[_bare]))
+        theirs, ours, ratio = map(statistics.median, zip(*turns, strict=True))
+        each = ", ".join(f"{turn[2]:.2f}" for turn in turns)
+        title = f"{backbone}, {side} px"
+        print(f"{title:38}{theirs:10,.1f}{ours:10,.1f}{ratio:7.3f}  (turns: {each})", flush=True)
 
 
 if __name__ == "__main__":

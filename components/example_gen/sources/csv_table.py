@@ -150,9 +150,10 @@ def _own_split(path: str) -> str | None:
 def _is_labelled(tree: Tree, data: Data, path: str, training: str) -> bool:
     """A competition's test table lacks a column of the training one: the labels."""
     own, full = (_table(tree, data, name) for name in (path, training))
-    return (
-        not own or not full or all(own.column([name]) is not None for name in full.header if name)
-    )
+    labels = [data.columns.label] if data.columns.label else _LABELS
+    if not own or not full or own.column(labels) is not None:
+        return True
+    return all(own.column([name]) is not None for name in full.header if name)
 
 
 def _is_note(tree: Tree, row: Row) -> bool:

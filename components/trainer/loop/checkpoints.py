@@ -7,6 +7,7 @@ resumed run would part from an unbroken one. So a checkpoint is NumPy's zip of a
 import re
 import zipfile
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +35,23 @@ class Checkpoints:
     def __init__(self, root: str, epochs: int, keep: int) -> None:
         self._root, self._epochs, self._keep = root, epochs, keep
         self.folder = files.join(root, f"{epochs}-epochs")
+        self._writing: Future[None] | None = None
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Writes in the background, so that the devices don't wait for the disk."""
+        self.wait()
+        unchanging = checkpoint._replace(state=checkpoint.state.model_copy(deep=True))
+        writer = ThreadPoolExecutor(1)
+        self._writing = writer.submit(self._write, unchanging)
+        writer.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Returns when the last checkpoint is written, or raises what kept it from that."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state
         arrays: dict[str, Any] = {
             "state": np.frombuffer(state.model_dump_json().encode(), np.uint8)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +81,8 @@ class Loop:
         )
 
     def run(self) -> State:
-        with failures.explained(self._course.train):
+        with failures.explained(self._course.train), ExitStack() as at_the_end:
+            at_the_end.callback(self.checkpoints.wait)
             self._restore()
             if self._is_finished:
                 log.info("This training had finished, at epoch %d.", self.state.epoch)
@@ -223,6 +224,7 @@ class Loop:
             self._save()
         if asked_to_stop:
             # No worker may leave before the chief has written: that would end the chief too.
+            self.checkpoints.wait()
             self._devices.anyone(True)
             raise TrainingInterruptedError(
                 f"Stopped in epoch {self.state.epoch + 1}, after step {self.state.step}, with a "
