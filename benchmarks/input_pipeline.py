@@ -22,7 +22,7 @@ from components.recipe import load_recipe
 from components.recipe.training import Resources
 from components.stage.workers import Threads, cores
 from components.trainer.input.batches import ImageInput
-from components.transform.transformation import transform
+from components.transform.kinds import transform
 
 BATCH = 64
 

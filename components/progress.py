@@ -31,3 +31,9 @@ def shown_on(display: Display) -> Iterator[None]:
         yield
     finally:
         _display = before
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

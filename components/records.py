@@ -3,15 +3,18 @@
 Importing it would cost every Beam worker ten seconds and most of a gigabyte.
 """
 
+import gzip
 import struct
+import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from itertools import islice
+from typing import IO, Any, NamedTuple
 
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from components import files
-from components.errors import CroplineError
+from components.errors import CroplineError, InputError
 
 Values = Sequence[bytes] | Sequence[str] | Sequence[int] | Sequence[float]
 _HEADER = struct.Struct("<QI")
@@ -103,11 +106,38 @@ def _next_length(file: IO[bytes], path: str) -> int | None:
 def read(path: str, offset: int = 0) -> Generator[bytes, None, None]:
     with files.reading(path) as file:
         file.seek(offset)
-        while (length := _next_length(file, path)) is not None:
-            record = file.read(length)
-            if file.read(4) != struct.pack("<I", _checksum(record)):
-                raise DamagedRecordError(path)
-            yield record
+        yield from _records(file, path)
+
+
+def _records(file: IO[bytes], path: str) -> Iterator[bytes]:
+    while (length := _next_length(file, path)) is not None:
+        record = file.read(length)
+        if file.read(4) != struct.pack("<I", _checksum(record)):
+            raise DamagedRecordError(path)
+        yield record
+
+
+def is_gzip(path: str) -> bool:
+    with files.reading(path) as file:
+        head = file.read(_HEADER.size)
+    # A plain file's first length may start with the same bytes, but then its checksum holds.
+    return head[:2] == b"\x1f\x8b" and head[8:] != struct.pack("<I", _checksum(head[:8]))
+
+
+def read_source(path: str) -> Iterator[bytes]:
+    """A user's file, plain or GZIP. Damage in it is bad input."""
+    whole = 0
+    with files.reading(path) as file:
+        stream: Any = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
+        try:
+            for record in _records(stream, path):
+                yield record
+                whole += 1
+        except (DamagedRecordError, EOFError, gzip.BadGzipFile, zlib.error):
+            raise InputError(
+                f"{path} is corrupt, cut short or no TFRecord file: it breaks off at record "
+                f"{whole + 1:,}. Write or copy it again, or remove it."
+            ) from None
 
 
 def offsets(path: str) -> Iterator[int]:
@@ -118,3 +148,32 @@ def offsets(path: str) -> Iterator[int]:
             yield offset
             offset += _HEADER.size + length + 4
             file.seek(offset)
+
+
+class Place(NamedTuple):
+    """A run of records in a file."""
+
+    path: str
+    first: int
+    length: int = 1
+
+
+class Copies:
+    """Reads records out of earlier shards, which is quickest in their stored order."""
+
+    def __init__(self) -> None:
+        self._path, self._position = "", 0
+        self._stream: Iterator[bytes] = iter(())
+
+    def at(self, place: Place | None) -> list[bytes]:
+        """Nothing where they are damaged or gone, so that the caller makes them anew."""
+        if place is None:
+            return []
+        if place.path != self._path or place.first < self._position:
+            self._path, self._position, self._stream = place.path, 0, read(place.path)
+        skipped, self._position = place.first - self._position, place.first + place.length
+        try:
+            found = list(islice(self._stream, skipped, skipped + place.length))
+        except (DamagedRecordError, FileNotFoundError):
+            return []
+        return found if len(found) == place.length else []

@@ -10,6 +10,7 @@ from components.evaluator.component import Evaluator
 from components.example_gen.component import ExampleGen
 from components.pusher.component import Pusher
 from components.recipe import Recipe
+from components.recipe.loading import as_yaml
 from components.trainer.component import Trainer
 from components.transform.component import Transform
 from components.validator.component import Validator
@@ -17,11 +18,19 @@ from pipelines import stages, workspace
 
 
 def compiled(
-    recipe: Recipe, until: str = "pusher", fresh: bool = False, fingerprint: str = ""
+    recipe: Recipe,
+    until: str = "pusher",
+    fresh: bool = False,
+    fingerprint: str = "",
+    accept: str = "",
 ) -> pipeline_pb2.Pipeline:
-    example_gen = ExampleGen(recipe.data, beam=recipe.beam, fingerprint=fingerprint)
+    example_gen = ExampleGen(
+        recipe.data, code_folder=recipe.code_folder, beam=recipe.beam, fingerprint=fingerprint
+    )
     examples = example_gen.outputs["examples"]
-    validator = Validator(examples, recipe.audit)
+    validator = Validator(
+        examples, recipe.audit, recipe.tasks, accept=accept, recipe=as_yaml(recipe)
+    )
     transform = Transform(examples, recipe.cutting, beam=recipe.beam)
     # An order, not an input: a new audit limit then reruns neither Transform nor the Trainer.
     transform.add_upstream_node(validator)
@@ -37,8 +46,9 @@ def compiled(
         audit=validator.outputs["audit"],
         serving=workspace.SERVING,
         beam=recipe.beam,
+        recipe=as_yaml(recipe),
     )
-    pusher = Pusher(model, evaluator.outputs["blessing"], workspace.SERVING)
+    pusher = Pusher(model, evaluator.outputs["blessing"], workspace.SERVING, accept)
 
     nodes: list[BaseNode] = [example_gen, validator, transform, trainer, evaluator, pusher]
     pipeline = Pipeline(

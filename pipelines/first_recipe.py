@@ -24,7 +24,8 @@ class _Line(NamedTuple):
 def compose(found: Inspection, recipe: Recipe, data_path: str) -> str:
     """`recipe` holds what was given with --set, which is kept."""
     sections: dict[str, dict[str, _Line]] = {}
-    for path, line in _suggestions(found, recipe):
+    suggest = {"images": _suggestions, "records": _for_records}[found.manifest.overview.kind]
+    for path, line in suggest(found, recipe):
         section, _, key = path.partition(".")
         sections.setdefault(section, {})[key] = line
     given = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"code_folder"})
@@ -47,14 +48,20 @@ def compose(found: Inspection, recipe: Recipe, data_path: str) -> str:
 
 
 def _own_splits(found: Inspection) -> list[str]:
-    return sorted(found.manifest.table["source_split"].drop_null().unique().to_pylist())
+    table = found.manifest.table
+    own = table["source_split"].drop_null().unique() if "source_split" in table.column_names else ()
+    return sorted(map(str, own))
 
 
 def _about(found: Inspection) -> str:
     audit = found.audit
-    images = count(sum(audit.images.values()), "image")
+    examples = count(sum(audit.sizes.values()), audit.unit)
     classes = [audit.shown(name) for name in audit.class_counts]
-    about = f"{images} in {count(len(classes), 'class', 'classes')}: {some(classes, 8)}."
+    about = f"{examples} in {count(len(classes), 'class', 'classes')}: {some(classes, 8)}."
+    if audit.features:
+        about = (
+            f"{examples} of {some((f'{n} ({form})' for n, form in audit.features.items()), 40)}."
+        )
     if own := _own_splits(found):
         about += f" The source has its own splits: {', '.join(own)}."
     return "".join(letter if letter.isprintable() else " " for letter in about)
@@ -91,6 +98,24 @@ def _suggestions(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     skewed = is_skewed(audit.box_counts.values() if cuts_boxes else images)
     floor = {"balanced_accuracy" if skewed else "accuracy": 0.8}
     yield "gate.min", _Line(floor, "A model below this isn't pushed.", is_example=True)
+
+
+def _for_records(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
+    profiles = found.manifest.overview.features
+    yield "data.path", _Line("", "Relative to this file.")
+    yield "data.format", _Line(found.audit.format)
+    shares = {"train": 0.7, "val": 0.15, "test": 0.15}
+    yield "data.split", _Line(shares, "For the splits that the source doesn't have.")
+    yield "data.exclude", _Line(["id"], "Leave identifiers out.", is_example=True)
+    if not recipe.outputs:
+        guess = next((name for name in ("label", "target", "y") if name in profiles), None)
+        is_class = guess and profiles[guess].counts
+        output = {"task": "classification" if is_class else "regression", "label": guess or "NAME"}
+        advice = "What to predict: classification, multi_label or regression."
+        yield "outputs.target", _Line(output, advice, is_example=not guess)
+    yield "model.backbone", _Line("mlp", "Or your own file.py:function, which takes any shapes.")
+    yield "train.batch_size", _Line(recipe.train.batch_size)
+    yield "train.learning_rate", _Line(recipe.train.learning_rate)
 
 
 def _inline(value: Any) -> str:

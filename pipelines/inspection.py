@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from components.example_gen import assignments, ingestion
 from components.example_gen.manifest import Manifest
-from components.example_gen.sources import list_source
+from components.example_gen.source import open_source
+from components.pusher import serving
 from components.recipe import Recipe
 from components.stage.workers import Threads
 from components.validator.audit import audit
@@ -27,17 +27,22 @@ class Inspection:
             "images": rows("used", ["path", "label", "split", "width", "height", "boxes", "group"]),
             "quarantined": rows("quarantined", ["path", "reason"]),
             "left_out": rows("left_out", ["path", "reason"]),
+            "examples": self.audit.sizes,
+            "features": {
+                name: profile.feature.model_dump()
+                for name, profile in self.manifest.overview.features.items()
+            },
             "repairs": self.audit.repairs,
             "findings": [
-                {**finding.model_dump(), "stops": finding.stops} for finding in self.audit.findings
+                {**finding.model_dump(exclude={"files"}), "stops": finding.stops}
+                for finding in self.audit.findings
             ],
             "would_stop": bool(self.audit.reasons_to_stop),
         }
 
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
-    listing = list_source(recipe.data)
-    dealt = assignments.load(assignments.location(workspace.folder, recipe.data.split_version))
-    overview = ingestion.survey(listing, recipe.data, dealt, Threads())
-    manifest = Manifest.of(overview, listing.items)
-    return Inspection(manifest, audit(manifest, recipe.audit))
+    source = open_source(recipe.data, recipe.code_folder)
+    manifest = source.ingest(None, workspace.folder, Threads())
+    in_service = serving.newest(workspace.path(serving.FOLDER))
+    return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service))

@@ -56,7 +56,7 @@ class RunResult:
             "classes": list(audit.class_counts) if audit else [],
             "examples": transformed.examples if transformed else {},
             "metrics": evaluation.metrics if evaluation else {},
-            "evaluation": evaluation and evaluation.model_dump(exclude={"metrics"}),
+            "evaluation": evaluation and evaluation.model_dump(exclude={"metrics", "best"}),
             "blessed": evaluation and evaluation.blessed,
             "model": self.workspace.model_in_service,
             "report": self.report,

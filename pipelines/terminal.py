@@ -15,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from components import progress
 from components.errors import CroplineError
+from components.progress import duration
 
 # Without a terminal, a long piece of work says how far it is this often.
 _SECONDS_BETWEEN_LINES = 30
@@ -45,7 +46,10 @@ class Terminal(logging.Handler):
         self._console.print("\n".join(lines), style=style)
 
     def write(self, text: str) -> None:
-        self._out.write(harmless(text) + "\n")
+        if self._out.isatty() and self._console.is_terminal:
+            self._console.print(harmless(text))  # Above the progress bar, not through it.
+        else:
+            self._out.write(harmless(text) + "\n")
 
     def write_json(self, value: object) -> None:
         self.write(json.dumps(value))
@@ -131,12 +135,6 @@ class Terminal(logging.Handler):
                 "red",
             )
         return 1
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from components.example_gen.sources.tree import WORKSPACE_MARK
 from components.pusher import serving
 
 FORMAT = 1
+DEFAULT = "workspace"
 
 # Relative to the workspace, which is the stages' working directory.
 METADATA = "metadata.sqlite"
@@ -90,3 +91,18 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def model_folder(workspace: str | os.PathLike[str], model: str | None = None) -> str:
+    """`model` is an exported model or a folder of versions. By default the one in service."""
+    folder = (
+        (serving.model_in_service(model) or model)
+        if model
+        else Workspace(workspace).model_in_service
+    )
+    if folder is None:
+        raise InputError(
+            f"The workspace {workspace} has no model in service. Train one with `cropline run`, or "
+            "give --workspace."
+        )
+    return folder

@@ -40,13 +40,19 @@ def _row(key: str, field: FieldInfo) -> str:
     return f"| `{key}` | {shown} | {' '.join(str(part) for part in parts if part)} |"
 
 
+def _below(name: str, field: FieldInfo) -> str:
+    return f"{name}.NAME." if typing.get_origin(field.annotation) is dict else f"{name}."
+
+
 def _rows(section: type[Section], prefix: str) -> Iterator[str]:
     for name, field in section.model_fields.items():
         inner = _section_of(field.annotation)
+        if field.exclude:
+            continue
         if inner is None or field.description or inner.__doc__:
             yield _row(prefix + name, field)
         if inner:
-            yield from _rows(inner, f"{prefix}{name}.")
+            yield from _rows(inner, prefix + _below(name, field))
 
 
 def page() -> str:
@@ -55,7 +61,7 @@ def page() -> str:
     for name, field in Recipe.model_fields.items():
         if section := _section_of(field.annotation):
             about = [section.__doc__, ""] if section.__doc__ else []
-            lines += [f"## {name}", "", *about, *head, *_rows(section, f"{name}."), ""]
+            lines += [f"## {name}", "", *about, *head, *_rows(section, _below(name, field)), ""]
         else:
             plain.append(_row(name, field))
     return "\n".join([*lines, "## At the top level", "", *head, *plain])

@@ -13,7 +13,7 @@ from components.example_gen.sources import list_source
 from components.recipe import load_recipe
 from components.stage.workers import Threads
 from components.transform import transformed
-from components.transform.transformation import transform
+from components.transform.kinds import transform
 from pipelines.inspection import inspect
 from pipelines.workspace import Workspace
 

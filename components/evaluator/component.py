@@ -33,16 +33,15 @@ class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
         """The newest other pushed model, so that going from recipe A to B and back judges A."""
         candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
-        for folder in reversed(
-            serving.versions(runtime_of(info.pipeline_node)["serving"]).values()
-        ):
-            if serving.id_of(folder) != candidate.id:
-                return f"{folder.rpartition('/')[2]} {serving.id_of(folder)}"
-        return ""
+        pushed = serving.standing(runtime_of(info.pipeline_node)["serving"])
+        return next((version.mark for version in pushed if version.card.id != candidate.id), "")
 
 
 class Evaluator(base_component.BaseComponent):
-    """Scores `model` on ExampleGen's `examples`. `model_run` and `audit` only add to the report."""
+    """Scores `model` on ExampleGen's `examples`. It compares it with the models in `serving`.
+
+    `model_run`, `audit` and the text of the `recipe` only add to the report.
+    """
 
     SPEC_CLASS = Spec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
@@ -58,10 +57,11 @@ class Evaluator(base_component.BaseComponent):
         audit: types.BaseChannel | None = None,
         serving: str = "serving",
         beam: Beam | None = None,
+        recipe: str = "",
     ) -> None:
         spec = Spec(
             settings=as_json(gate=gate),
-            runtime=as_json(serving=serving, beam=beam),
+            runtime=as_json(serving=serving, beam=beam, recipe=recipe),
             examples=examples,
             model=model,
             model_run=model_run,

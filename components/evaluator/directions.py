@@ -1,23 +1,23 @@
-"""Which way each metric is better."""
+"""The metrics of each task, and which way each is better."""
 
 from typing import Literal
 
 Direction = Literal["min", "max"]
 
-# What the Evaluator computes, and so what the gate can bound.
-GATE_METRICS: dict[str, Direction] = {
-    "accuracy": "max",
-    "balanced_accuracy": "max",
-    "top5_accuracy": "max",
-    "macro_f1": "max",
-    "loss": "min",
+TASK_METRICS: dict[str, dict[str, Direction]] = {
+    "classification": {
+        "accuracy": "max",
+        "balanced_accuracy": "max",
+        "top5_accuracy": "max",
+        "macro_f1": "max",
+        "loss": "min",
+    },
+    "multi_label": {"auc": "max", "binary_accuracy": "max", "macro_f1": "max", "loss": "min"},
+    "regression": {"mae": "min", "mse": "min", "rmse": "min", "mape": "min", "r2": "max"},
 }
 
-DIRECTIONS: dict[str, Direction] = {
-    **GATE_METRICS,
-    "binary_accuracy": "max",
-    "auc": "max",
-    "mae": "min",
-    "mse": "min",
-    "mape": "min",
-}
+
+def direction_of(name: str) -> Direction | None:
+    """Of a metric, with or without its output's name in front."""
+    known = (found for metrics in TASK_METRICS.values() for found in metrics.items())
+    return next((way for metric, way in known if f"_{name}".endswith(f"_{metric}")), None)

@@ -1,41 +1,85 @@
 """What the Evaluator found, as it is stored, printed and reported."""
 
-from typing import Literal
+from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from components import files
 
 FILE = "evaluation.json"
-PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
 
 
-class ClassScore(BaseModel):
+def predictions_file(key: str) -> str:
+    return f"predictions-{key}.parquet" if key else "predictions.parquet"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+
+class ClassScore(_Stored):
     precision: float
     recall: float
     count: int
+    auc: float | None = None  # Of a tag.
 
 
-class Check(BaseModel):
+class Confusion(NamedTuple):
+    label: str
+    predicted: str
+    number: int
+
+
+class OutputScore(_Stored):
+    task: str
+    items: int
+    metrics: dict[str, float]
+    main_metric: str = ""
+    accuracy_interval: tuple[float, float] | None = None  # Of 95%.
+    per_class: dict[str, ClassScore] = {}
+    confusion: list[Confusion] = []
+
+
+class Check(_Stored):
     passed: bool
     statement: str
 
 
-class Evaluation(BaseModel):
-    split: str | None  # None where nothing is held out.
-    counts: Literal["images", "crops"]  # What each metric counts.
+class Comparison(_Stored):
+    """The candidate and an earlier model, on the classes that both know."""
+
+    version: int
+    in_service: bool
     examples: int
-    metrics: dict[str, float]
-    per_class: dict[str, ClassScore]
-    checks: list[Check]
+    left_out: int  # Held-out examples that the earlier model was trained on.
+    candidate: dict[str, float]
+    earlier: dict[str, float]
+    p_values: dict[str, float]  # How often chance alone would make the candidate look so bad.
+
+    @property
+    def name(self) -> str:
+        return f"version {self.version} ({'in service' if self.in_service else 'the best so far'})"
+
+
+class Evaluation(_Stored):
+    model: str = ""  # The candidate's id.
+    split: str | None  # None where nothing is held out.
+    counts: str  # What each metric counts: images, crops or records.
+    examples: int = 0
+    left_out: int = 0  # Held-out examples that the candidate or an ancestor was trained on.
+    metrics: dict[str, float] = {}
+    outputs: dict[str, OutputScore] = {}
+    comparisons: list[Comparison] = []
+    checks: list[Check] = []
+    best: list[str] = []  # The ids of the models that later candidates must measure up to.
 
     @property
     def blessed(self) -> bool:
         return all(check.passed for check in self.checks)
 
     def save(self, folder: str) -> None:
-        files.write(files.join(folder, FILE), self.model_dump_json(indent=1).encode())
+        files.write(files.join(folder, FILE), self.model_dump_json().encode())
 
     @classmethod
     def load(cls, folder: str) -> "Evaluation":

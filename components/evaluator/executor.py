@@ -1,54 +1,72 @@
 """The Evaluator's artifacts."""
 
+import time
+
 from tfx.utils import path_utils
 
 from components import files
 from components.evaluator import evaluation as stored
-from components.evaluator import gate, scoring
+from components.evaluator.assessment import assess
 from components.example_gen.manifest import Manifest
 from components.recipe.schema import Gate
 from components.report import page
-from components.stage.executor import Execution, StageExecutor
-from components.trainer.export.card import ModelCard
+from components.stage.executor import SECONDS, Execution, StageExecutor
 from components.trainer.summary import TrainingSummary
 from components.validator.findings import AuditResult
+
+# For each stage before this one, the input and the property that tell how long it took.
+_TIMES = {
+    "example_gen": ("examples", SECONDS),
+    "validator": ("audit", SECONDS),
+    "transform": ("model", "transform_seconds"),
+    "trainer": ("model", SECONDS),
+}
 
 
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
+        started, inputs = time.perf_counter(), execution.inputs
         examples, folder = execution.input("examples"), execution.output("evaluation")
-        model = path_utils.serving_model_dir(execution.input("model"))
         manifest = Manifest.load(examples)
-        split = next((name for name in ("test", "val") if manifest.shards(name)), None)
-        predictions = None
-        if split:
-            predictions = scoring.predictions(
-                examples, manifest, split, model, execution.workers(threads_only=True)
-            )
-            files.write(files.join(folder, stored.PREDICTIONS), predictions.to_parquet())
-        evaluation = gate.judge(
-            predictions,
-            split,
-            ModelCard.load(model),
+        evaluation, scored = assess(
+            examples,
+            manifest,
+            path_utils.serving_model_dir(execution.input("model")),
+            files.absolute(execution.runtime["serving"]),
             Gate.model_validate(execution.settings["gate"]),
+            execution.workers().light(),
         )
         evaluation.save(folder)
-
-        audit = AuditResult.load(execution.input("audit")) if "audit" in execution.inputs else None
-        training = (
-            TrainingSummary.load(execution.input("model_run"))
-            if "model_run" in execution.inputs
-            else None
+        if scored:
+            for head in scored.card.heads:
+                table = scored.tables[head.name].to_parquet(index=False)
+                files.write(files.join(folder, stored.predictions_file(head.key)), table)
+        audit = AuditResult.load(execution.input("audit")) if "audit" in inputs else None
+        seconds = {
+            stage: inputs[name].get_float_custom_property(key)
+            for stage, (name, key) in _TIMES.items()
+            if name in inputs
+        }
+        run = page.Run(
+            examples=examples,
+            manifest=manifest,
+            audit=audit,
+            evaluation=evaluation,
+            scored=scored,
+            training=TrainingSummary.load(execution.input("model_run"))
+            if "model_run" in inputs
+            else None,
+            seconds={**seconds, "evaluator": time.perf_counter() - started},
+            recipe=execution.runtime["recipe"],
         )
-        files.write(
-            files.join(folder, stored.REPORT), page.render(audit, evaluation, training).encode()
-        )
-
-        # The file and the property are what TFX's own Evaluator leaves.
-        files.write(
-            files.join(
-                execution.output("blessing"), "BLESSED" if evaluation.blessed else "NOT_BLESSED"
-            ),
-            b"",
-        )
-        execution.outputs["blessing"].set_int_custom_property("blessed", int(evaluation.blessed))
+        files.write(files.join(folder, stored.REPORT), page.render(run).encode())
+        # The file and the first property are what TFX's own Evaluator leaves.
+        blessing = execution.outputs["blessing"]
+        mark = "BLESSED" if evaluation.blessed else "NOT_BLESSED"
+        files.write(files.join(execution.output("blessing"), mark), b"")
+        blessing.set_int_custom_property("blessed", int(evaluation.blessed))
+        blessing.set_string_custom_property("best", " ".join(evaluation.best))
+        blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
+        # For `cropline runs`, which outlasts the artifact's files.
+        summary = evaluation.model_dump_json(include={"model", "metrics", "checks", "split"})
+        blessing.set_string_custom_property("summary", summary)

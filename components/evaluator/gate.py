@@ -1,77 +1,115 @@
 """Computes the metrics, and decides whether a model may be pushed."""
 
-from typing import Literal
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_fscore_support
 
-from components.evaluator.evaluation import Check, ClassScore, Evaluation
+from components.errors import some
+from components.evaluator.comparison import Compared, Earlier, compare
+from components.evaluator.directions import direction_of
+from components.evaluator.evaluation import Check, Evaluation, OutputScore
+from components.evaluator.scoring import Scored
+from components.evaluator.tasks import TASKS
+from components.features.heads import Head
 from components.recipe.schema import Gate
 from components.trainer.export.card import ModelCard
-from components.validator.balance import is_skewed
 
-_LEAST_PROBABILITY = 1e-12
+_MOST_BEST = 3
 
 
-def judge(
-    predictions: pd.DataFrame | None, split: str | None, card: ModelCard, gate: Gate
-) -> Evaluation:
-    counts: Literal["images", "crops"] = "crops" if card.cuts_boxes else "images"
-    if predictions is None:
-        statement = "Nothing is held out, so the model is untested" + (
-            ", which gate.allow_untested accepts."
-            if gate.allow_untested
-            else ". Give data.split a val share, or set gate.allow_untested."
-        )
-        check = Check(passed=gate.allow_untested, statement=statement)
-        return Evaluation(
-            split=None, counts=counts, examples=0, metrics={}, per_class={}, checks=[check]
-        )
-
-    present = sorted(set(predictions.label))
-    precision, recall, f1, support = precision_recall_fscore_support(
-        predictions.label, predictions.predicted, labels=present, zero_division=0
+def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> Evaluation:
+    statement = f"{why}, so the model is untested" + (
+        ", which gate.allow_untested accepts."
+        if gate.allow_untested
+        else ". Give data.split a val share, or set gate.allow_untested."
     )
-    metrics = {
-        "accuracy": float((predictions.label == predictions.predicted).mean()),
-        "balanced_accuracy": float(recall.mean()),
-        "top5_accuracy": float((predictions.label_rank <= 5).mean()),
-        "macro_f1": float(f1.mean()),
-        "loss": float(-np.log(predictions.label_probability.clip(lower=_LEAST_PROBABILITY)).mean()),
-    }
-    per_class = {
-        name: ClassScore(precision=p, recall=r, count=n)
-        for name, p, r, n in zip(present, precision, recall, support, strict=True)
-    }
-    checks = [_beats_a_constant(metrics, support.tolist(), split)]
+    check = Check(passed=gate.allow_untested, statement=statement)
+    return Evaluation(model=card.id, split=None, counts=card.unit, checks=[check], best=[card.id])
+
+
+def judge(candidate: Scored, split: str, gate: Gate, earlier: Sequence[Earlier] = ()) -> Evaluation:
+    card = candidate.card
+    found = Evaluation(model=card.id, split=split, counts=card.unit)
+    for head in card.heads:
+        table = candidate.tables[head.name]
+        rows = table[~table.trained_on]
+        if rows.empty:
+            return untested(card, gate, f"All of {split} has been trained on")
+        found.examples = max(found.examples, rows.example.nunique())
+        found.left_out = max(found.left_out, table.example[table.trained_on].nunique())
+        score = found.outputs[head.name] = TASKS[head.task].score(head, rows)
+        found.metrics |= {head.named(name): value for name, value in score.metrics.items()}
+        score.main_metric = TASKS[head.task].constant(head, rows)[0]
+        if head.weight:
+            found.checks.append(_beats_a_constant(head, rows, score, split))
+            found.checks += _class_floors(head, score, gate, earlier)
     for kind, bounds in (("min", gate.min), ("max", gate.max)):
         for name, bound in bounds.items():
-            passed = metrics[name] >= bound if kind == "min" else metrics[name] <= bound
+            value = found.metrics[name]
+            passed = value >= bound if kind == "min" else value <= bound
             verb = "meets" if passed else "is below" if kind == "min" else "is above"
-            statement = f"{name} {metrics[name]:.4f} {verb} gate.{kind}.{name} ({bound:g})."
-            checks.append(Check(passed=passed, statement=statement))
-    return Evaluation(
-        split=split,
-        counts=counts,
-        examples=len(predictions),
-        metrics=metrics,
-        per_class=per_class,
-        checks=checks,
-    )
+            statement = f"{name} {value:.4f} {verb} gate.{kind}.{name} ({bound:g})."
+            found.checks.append(Check(passed=passed, statement=statement))
+    compared = [compare(candidate, other, gate) for other in earlier]
+    found.comparisons = [each.comparison for each in compared]
+    found.checks += [check for each in compared for check in each.checks]
+    found.best = _best(card, earlier, compared)
+    return found
 
 
-def _beats_a_constant(metrics: dict[str, float], sizes: list[int], split: str | None) -> Check:
-    if len(sizes) == 1:
-        statement = (
-            f"{split} holds a single class, so no model can beat a constant answer. Add images."
-        )
+def _best(card: ModelCard, earlier: Sequence[Earlier], compared: list[Compared]) -> list[str]:
+    """The earlier models that still do better, and the candidate unless one knows all it knows."""
+    leads = [(each.lead, other.scored.card) for other, each in zip(earlier, compared, strict=True)]
+    better = [other for lead, other in sorted(leads, key=lambda pair: -pair[0]) if lead > 0]
+    kept: list[ModelCard] = []
+    for other in [*better, card]:
+        if not any(_knows(best) >= _knows(other) for best in kept):
+            kept.append(other)
+    return [best.id for best in kept[:_MOST_BEST]]
+
+
+def _knows(card: ModelCard) -> set[tuple[str, str]]:
+    return {(head.name, name) for head in card.heads for name in head.classes or [""]}
+
+
+def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split: str) -> Check:
+    if head.task == "classification" and len(score.per_class) == 1:
+        statement = f"{split} holds a single class, so no model can beat a constant answer."
         return Check(passed=False, statement=statement)
-    name = "balanced_accuracy" if is_skewed(sizes) else "accuracy"
-    constant = max(sizes) / sum(sizes) if name == "accuracy" else 1 / len(sizes)
-    passed = metrics[name] > constant + 1e-9
+    name, constant = TASKS[head.task].constant(head, rows)
+    value = score.metrics[name]
+    passed = value > constant + 1e-9 if direction_of(name) == "max" else value < constant
     verb = "beats" if passed else "doesn't beat"
-    statement = (
-        f"{name} {metrics[name]:.4f} {verb} always answering the same class ({constant:.4f})."
-    )
+    statement = f"{head.named(name)} {value:.4f} {verb} the best constant answer ({constant:.4f})."
     return Check(passed=passed, statement=statement)
+
+
+def _class_floors(
+    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Earlier]
+) -> Iterator[Check]:
+    sizes = {
+        name: score.per_class[name].count if name in score.per_class else 0 for name in head.classes
+    }
+    few = {name: size for name, size in sizes.items() if size < gate.min_class_examples}
+    known = {name for other in earlier[:1] for _, name in _knows(other.scored.card)}
+    new = [name for name in head.classes if known and name not in known]
+    if new:
+        recalls = (
+            f"{name} (recall {score.per_class[name].recall:.3f})" if sizes[name] else name
+            for name in new
+        )
+        yield Check(passed=True, statement=f"New, and judged by floors: {some(recalls, 10)}.")
+    if few and (new or gate.min_class_recall is not None or gate.max_class_drop is not None):
+        listed = some((f"{name} ({size})" for name, size in few.items()), 10)
+        yield Check(passed=True, statement=f"Too few held-out examples to judge: {listed}.")
+    if gate.min_class_recall is not None and head.classes:
+        low = [
+            f"{name} ({found.recall:.3f})"
+            for name, found in score.per_class.items()
+            if name not in few and found.recall < gate.min_class_recall
+        ]
+        statement = (
+            f"{head.named('recall')} is below gate.min_class_recall ({gate.min_class_recall:g}) "
+            f"for {some(low, 10) or 'no class'}."
+        )
+        yield Check(passed=not low, statement=statement)

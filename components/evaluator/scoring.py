@@ -1,64 +1,93 @@
-"""The model's prediction for each held-out example."""
+"""A model's predictions for each held-out example."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from components import files, records
-from components.evaluator import served
+from components import files, seen
+from components.errors import InputError
+from components.evaluator.held_out import KINDS
+from components.evaluator.tasks import TASKS
 from components.example_gen.manifest import Manifest
-from components.example_gen.source_record import SourceRecord
-from components.images.geometry import Box
+from components.features.heads import Head
 from components.stage.workers import Workers
+from components.trainer.export.card import ModelCard, extra
 
-_BATCH = 16
+
+@dataclass(frozen=True)
+class Scored:
+    """`tables` has the predictions by output, each row with `trained_on`."""
+
+    card: ModelCard
+    tables: dict[str, pd.DataFrame]
+
+    def head(self, name: str) -> Head:
+        return next(head for head in self.card.heads if head.name == name)
 
 
-def predictions(
-    examples: str, manifest: Manifest, split: str, model: str, workers: Workers
-) -> pd.DataFrame:
-    """A row per example: where it is, its label, and what the model made of it."""
-    shards = manifest.shards(split)
-    sizes = Counter(manifest.table["shard"].to_pylist())
+def shared_outputs(candidate: ModelCard, other: ModelCard) -> list[tuple[Head, Head]]:
+    """The pairs that predict the same thing."""
+    return [
+        (own, theirs)
+        for own in candidate.heads
+        for theirs in other.heads
+        if candidate.kind == other.kind
+        and (own.name, own.task, own.per_item) == (theirs.name, theirs.task, theirs.per_item)
+        and (own.task != "regression" or own.width == theirs.width)
+    ]
+
+
+def score(
+    examples: str, manifest: Manifest, split: str, model: str, asker: ModelCard, workers: Workers
+) -> Scored:
+    """`asker`, the candidate, says what an example is, so that every model gets the same ones."""
+    shards, sizes, card = manifest.shards(split), manifest.shard_sizes, ModelCard.load(model)
+    work = partial(_score_shard, model, asker)
     paths = [files.join(examples, shard) for shard in shards]
-    parts = workers.map(
-        f"Scoring {split}", partial(_score_shard, model), paths, [sizes[s] for s in shards]
-    )
-    return pd.concat(parts, ignore_index=True)
+    parts = workers.map(f"Scoring {split}", work, paths, [sizes[shard] for shard in shards])
+    trained_on, tables = seen.load_trained_on(extra(model)), {}
+    starts = np.cumsum([0, *(number for number, _ in parts)])
+    for name in parts[0][1]:
+        numbered = zip(starts, (part[name] for _, part in parts), strict=False)
+        table = pd.concat([t.assign(example=t.example + n) for n, t in numbered], ignore_index=True)
+        tables[name] = table.assign(trained_on=np.isin(seen.hashes(table.digest), trained_on))
+    return Scored(card, tables)
 
 
-def _score_shard(model_folder: str, shard: str) -> pd.DataFrame:
-    model = served.shared(model_folder)
-    classes = model.card.classes
-    number = {name: n for n, name in enumerate(classes)}
+def _score_shard(folder: str, asker: ModelCard, shard: str) -> tuple[int, dict[str, pd.DataFrame]]:
+    """The number of its examples, and their predictions."""
+    from components.evaluator import served
 
-    def examples() -> Iterator[tuple[SourceRecord, Box]]:
-        for image in map(SourceRecord.parse, records.read(shard)):
-            yield from ((image, box) for box in image.examples(model.card.cuts_boxes))
+    model, kind = served.shared(folder), KINDS[asker.kind]
+    pairs = shared_outputs(asker, model.card)
+    tables: dict[str, list[pd.DataFrame]] = {own.name: [] for own, _ in pairs}
+    stream, number = kind.examples(shard, asker), 0
+    while batch := list(islice(stream, kind.batch)):
+        answers = kind.ask(model, batch)
+        about = pd.DataFrame([example.about for example in batch])
+        about.insert(0, "example", about.index + number)
+        number += len(batch)
+        for own, theirs in pairs:
+            truths = [own.truths(example.labels) for example in batch]
+            rows, lengths = answers[own.name]
+            _check_lengths(own, truths, lengths.tolist(), about.path.tolist())
+            table = TASKS[own.task].table(theirs, [t for items in truths for t in items], rows)
+            owners = np.arange(len(batch)).repeat(lengths)[table.item]
+            table["item"] -= (np.cumsum(lengths) - lengths)[owners]
+            tables[own.name].append(about.iloc[owners].reset_index(drop=True).join(table))
+    return number, {name: pd.concat(parts) for name, parts in tables.items()}
 
-    rows: list[dict[str, Any]] = []
-    stream = examples()
-    while batch := list(islice(stream, _BATCH)):
-        found = model.probabilities([image.image for image, _ in batch], [box for _, box in batch])
-        for (image, box), probabilities in zip(batch, found, strict=True):
-            order = np.argsort(-probabilities, kind="stable")
-            known = box.label in number
-            rows.append(
-                {
-                    "path": image.path,
-                    "digest": image.digest,
-                    **box._asdict(),
-                    "predicted": classes[order[0]],
-                    "score": probabilities[order[0]],
-                    "label_probability": probabilities[number[box.label]] if known else 0.0,
-                    "label_rank": int(np.argmax(order == number[box.label])) + 1
-                    if known
-                    else np.inf,
-                }
+
+def _check_lengths(
+    head: Head, truths: Sequence[Sequence[object]], lengths: list[int], places: list[str]
+) -> None:
+    for items, length, place in zip(truths, lengths, places, strict=True):
+        if len(items) != length:
+            raise InputError(
+                f"The label {head.label} has {len(items):,} items in {place}, but the model "
+                f"predicts {length:,}."
             )
-    return pd.DataFrame(rows)

@@ -65,6 +65,9 @@ def check_all(source: Source, items: list[Item]) -> list[Item]:
 def _check(source: Source, item: Item) -> None:
     annotation = _annotation(source, item)
     data, item.label = source.read(item)
+    if item.record is None and len(data) != item.size:
+        item.set_aside("left_out", "is still being written, so the next run takes it")
+        return
     picture = Picture(data, source.data.limits.pixels)
     thumbnail, _ = picture.decode(scale=looks.SIDE / min(picture.size))
     item.digest = digests.of_bytes(data)

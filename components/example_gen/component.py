@@ -8,8 +8,7 @@ from tfx.orchestration.portable import data_types
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter
 
-from components.example_gen.executor import Executor, data_of
-from components.example_gen.sources import list_source
+from components.example_gen.executor import Executor, source_of
 from components.recipe.data import Data
 from components.recipe.schema import Beam
 from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
@@ -24,12 +23,12 @@ class Spec(types.ComponentSpec):
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
         runtime = runtime_of(info.pipeline_node)
-        data = data_of(json.loads(info.exec_properties["settings"]), runtime)
-        return runtime["fingerprint"] or list_source(data).fingerprint()
+        settings = json.loads(info.exec_properties["settings"])
+        return runtime["fingerprint"] or source_of(settings, runtime).fingerprint()
 
 
 class ExampleGen(base_component.BaseComponent):
-    """Turns a source of labelled images into `examples`: TFRecords per split, and a manifest.
+    """Turns labelled images or feature records into `examples`: TFRecords per split, and a manifest.
 
     `workspace` is where the images' splits are remembered. `fingerprint`, that of an earlier
     run, takes that run's examples whatever the source holds now.
@@ -40,13 +39,25 @@ class ExampleGen(base_component.BaseComponent):
     DRIVER_CLASS = Driver
 
     def __init__(
-        self, data: Data, *, workspace: str = ".", beam: Beam | None = None, fingerprint: str = ""
+        self,
+        data: Data,
+        *,
+        workspace: str = ".",
+        code_folder: str = ".",
+        beam: Beam | None = None,
+        fingerprint: str = "",
     ) -> None:
         # The path is not in the key: data that was moved is the same data.
         spec = Spec(
-            settings=as_json(data=data.model_dump(mode="json", exclude={"path"})),
+            settings=as_json(
+                data=data.model_dump(mode="json", exclude={"path"}), targets=data.targets
+            ),
             runtime=as_json(
-                path=data.path, workspace=workspace, beam=beam, fingerprint=fingerprint
+                path=data.path,
+                workspace=workspace,
+                code_folder=code_folder,
+                beam=beam,
+                fingerprint=fingerprint,
             ),
             examples=types.Channel(type=standard_artifacts.Examples),
         )

@@ -1,86 +1,130 @@
-"""ExampleGen's work: from a listing to checked, split and stored examples."""
+"""ExampleGen's work on images: from a listing to checked, split and stored examples."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from components import digests, files, records
 from components.errors import CroplineError, UnusableFileError
-from components.example_gen import duplicates, splits
+from components.example_gen import assignments, duplicates, reuse, sharding, splits
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Source, check_all
-from components.example_gen.item import Item
+from components.example_gen.item import NO_CLASS, Item
 from components.example_gen.manifest import Manifest, Overview
 from components.example_gen.source_record import SourceRecord
 from components.example_gen.sources.listing import Listing
+from components.features.profiles import Record, Survey
+from components.features.values import Value
+from components.files import text
 from components.images.picture import servable
 from components.recipe.data import SPLITS, Data
+from components.stage.sealing import Previous
 from components.stage.workers import Workers, in_chunks
 
-_SHARD_BYTES = 128 << 20
+
+@dataclass(frozen=True)
+class ImageSource:
+    listing: Listing
+    data: Data
+
+    def fingerprint(self) -> str:
+        return self.listing.fingerprint()
+
+    def ingest(
+        self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
+    ) -> Manifest:
+        remembered = assignments.location(workspace, self.data.split_version)
+        dealt, earlier = assignments.load(remembered), reuse.Earlier(previous)
+        overview = survey(self.listing, self.data, dealt, workers, earlier)
+        if folder is None:
+            return Manifest.of(overview, self.listing.items)
+        manifest = store(self.listing, self.data, overview, folder, workers.light(), earlier)
+        assignments.save(remembered, dealt)
+        return manifest
 
 
 def _source(listing: Listing, data: Data) -> Source:
     return Source(listing.root, data, listing.one_class_per_image, listing.record_keys)
 
 
-def survey(listing: Listing, data: Data, earlier: Assignments, workers: Workers) -> Overview:
+def survey(
+    listing: Listing,
+    data: Data,
+    dealt: Assignments,
+    workers: Workers,
+    earlier: reuse.Earlier | None = None,
+) -> Overview:
     """Checks and splits the listing's items. Nothing is written."""
-    chunks = in_chunks(listing.items)
-    checked = workers.map(
-        "Checking images",
-        partial(check_all, _source(listing, data)),
-        chunks,
-        list(map(len, chunks)),
-    )
-    listing.items = [item for chunk in checked for item in chunk]
-    duplicates.settle(listing.items)
-    used = [item for item in listing.items if item.status == "used"]
+    source, items = _source(listing, data), listing.items
+    unchecked = (earlier or reuse.Earlier(None)).fill_in(items, source)
+    chunks = in_chunks([items[place] for place in unchecked])
+    work = partial(check_all, source)
+    checked = workers.map("Checking images", work, chunks, list(map(len, chunks)))
+    for place, item in zip(unchecked, (i for chunk in checked for i in chunk), strict=True):
+        items[place] = item
+    duplicates.settle(items)
+    used = [item for item in items if item.status == "used"]
     if used:
-        splits.assign(used, data, earlier)
-    classes = sorted({label for item in used for label in item.labels})
-    names = {label: listing.class_names[label] for label in classes if label in listing.class_names}
-    return Overview(listing.format, classes, listing.cuts_boxes, names)
+        splits.assign(used, data, dealt)
+    classes = sorted({label for item in used for label in item.labels} - {NO_CLASS})
+    return Overview(
+        format=listing.format,
+        classes=classes,
+        cuts_boxes=listing.cuts_boxes,
+        class_names={c: listing.class_names[c] for c in classes if c in listing.class_names},
+        features=_survey_of_columns(used if data.targets else []).features,
+    )
+
+
+def _survey_of_columns(items: list[Item]) -> Survey:
+    found = Survey()
+    for chunk in in_chunks(items):
+        rows = [
+            Record(
+                text.storable(item.path),
+                str(item.split),
+                {name: Value.of(values) for name, values in (item.targets or {}).items() if values},
+            )
+            for item in chunk
+        ]
+        found.add(Survey.of(rows))
+    return found
 
 
 def store(
-    listing: Listing, data: Data, overview: Overview, folder: str, workers: Workers
+    listing: Listing,
+    data: Data,
+    overview: Overview,
+    folder: str,
+    workers: Workers,
+    earlier: reuse.Earlier | None = None,
 ) -> Manifest:
     """Writes the surveyed items' records and manifest."""
-    shards = []
+    earlier = earlier or reuse.Earlier(None)
+    tasks = []
     for split in SPLITS:
-        # In the order of their digests, which mixes the classes.
-        members = sorted(
-            (i for i in listing.items if i.split == split), key=lambda i: i.digest or ""
-        )
-        for shard in _shards(members):
-            name = digests.of_values([(item.path, item.digest) for item in shard])[:16]
-            for item in shard:
-                item.shard = f"Split-{split}/{name}.tfrecord"
-            shards.append(shard)
+        members = [item for item in listing.items if item.split == split]
+        for name, shard in sharding.plan(split, members, earlier.places):
+            for position, item in enumerate(shard):
+                item.shard, item.position = name, position
+            if not earlier.link(name, folder):
+                tasks.append([(item, earlier.place_of(item)) for item in shard])
     write = partial(_write_shard, _source(listing, data), folder)
-    workers.map("Writing examples", write, shards, list(map(len, shards)))
+    workers.map("Writing examples", write, tasks, list(map(len, tasks)))
     manifest = Manifest.of(overview, listing.items)
     manifest.save(folder)
     return manifest
 
 
-def _shards(items: list[Item]) -> Iterator[list[Item]]:
-    for chunk in in_chunks(items):
-        shard: list[Item] = []
-        size = 0
-        for item in chunk:
-            if shard and size + item.size > _SHARD_BYTES:
-                yield shard
-                shard, size = [], 0
-            shard.append(item)
-            size += item.size
-        yield shard
+def _write_shard(
+    source: Source, folder: str, members: list[tuple[Item, records.Place | None]]
+) -> None:
+    def each() -> Iterator[bytes]:
+        copies = records.Copies()
+        for item, place in members:
+            yield from copies.at(place) or [_record(source, item)]
 
-
-def _write_shard(source: Source, folder: str, items: list[Item]) -> None:
-    records.write(
-        files.join(folder, str(items[0].shard)), (_record(source, item) for item in items)
-    )
+    records.write(files.join(folder, str(members[0][0].shard)), each())
 
 
 def _record(source: Source, item: Item) -> bytes:
@@ -94,4 +138,5 @@ def _record(source: Source, item: Item) -> bytes:
             "Run the same command again."
         )
     image = data if item.servable else servable(data, max_pixels=None)
-    return SourceRecord(image, item.path, item.digest, item.label, item.boxes).serialize()
+    record = SourceRecord(image, item.path, item.digest, item.label, item.boxes, item.targets or {})
+    return record.serialize()

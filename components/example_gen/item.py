@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from components import digests
 from components.images.geometry import Box
 
 Status = Literal["used", "quarantined", "left_out"]
+
+# What an image's row has for each of the recipe's outputs, by column.
+Targets = dict[str, list[str] | list[float]]
+
+# The label of every image where no output is a class.
+NO_CLASS = ""
 
 # The causes that the audit tells apart. Every other cause is told by its reason alone.
 LABEL_CONFLICT = "label_conflict"
@@ -35,11 +42,14 @@ class Item:
     label: str | None = None
     source_split: str | None = None
     group: str | None = None
+    targets: Targets | None = None
     annotation: str | None = None
     annotation_size: int = 0
     annotation_modified_ns: int = 0
     listed_annotation: Annotation | None = None
     record: tuple[str, int] | None = None  # The file and offset of an image that is in a record.
+
+    listed: str | None = None  # The digest of all that the check depends on.
 
     # What the check finds.
     status: Status = "used"
@@ -58,10 +68,26 @@ class Item:
     # What is decided over all items.
     split: str | None = None
     shard: str | None = None
+    position: int | None = None
+
+    @property
+    def facts(self) -> tuple[object, ...]:
+        """What the listing knows and the check depends on."""
+        annotation = self.annotation, self.annotation_size, self.annotation_modified_ns
+        file = self.path, self.size, self.modified_ns, self.record
+        return *file, self.label, self.listed_annotation, *annotation
 
     @property
     def labels(self) -> set[str]:
         return {self.label} if self.label is not None else {box.label for box in self.boxes}
+
+    @property
+    def key(self) -> str | None:
+        """The digest of all that its stored record holds."""
+        if self.status != "used":
+            return None
+        facts = self.path, self.digest, self.label, [tuple(box) for box in self.boxes], self.targets
+        return digests.of_bytes(ascii(facts).encode())[:24]
 
     def set_aside(self, status: Status, reason: str, cause: str | None = None) -> "Item":
         self.status, self.reason, self.cause = status, reason, cause

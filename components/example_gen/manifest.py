@@ -1,28 +1,32 @@
 """The manifest of an Examples artifact: a row per source file, and what holds for all of them."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
-from components import files
+from components import digests, files
 from components.example_gen.item import Item
+from components.features.profiles import Profile
 from components.files import text
 from components.images.geometry import Box
+from components.recipe.data import Reading
 
 FILE = "manifest.parquet"
 
 _BOX = pa.struct([("label", pa.string()), *((name, pa.float64()) for name in Box._fields[1:])])
-_TEXT = "path label split source_split group status cause reason digest annotation shard"
+_TEXT = "path label split source_split group status cause reason digest annotation shard listed key"
 SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in _TEXT.split()),
         *((name, pa.int64()) for name in ("size", "modified_ns")),
         *((name, pa.int64()) for name in ("annotation_size", "annotation_modified_ns")),
+        ("position", pa.int32()),
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("boxes", pa.list_(_BOX)),
@@ -35,12 +39,27 @@ SCHEMA = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class Overview:
+# Feature records have a row per shard.
+RECORD_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("shard", "split", "digest")),
+        ("records", pa.int64()),
+        ("sources", pa.list_(pa.string())),
+    ]
+)
+
+Kind = Literal["images", "records"]
+
+
+class Overview(BaseModel):
+    kind: Kind = "images"
     format: str
-    classes: list[str]
-    cuts_boxes: bool
-    class_names: dict[str, str] = field(default_factory=dict)
+    classes: list[str] = []
+    cuts_boxes: bool = False
+    class_names: dict[str, str] = {}
+    features: dict[str, Profile] = {}  # For images, the columns of the recipe's outputs.
+    reading: Reading = Reading()
+    filtered: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,10 +76,10 @@ class Manifest:
     @classmethod
     def load(cls, folder: str) -> "Manifest":
         table = pq.read_table(pa.BufferReader(files.read(files.join(folder, FILE))))
-        return cls(Overview(**json.loads(table.schema.metadata[b"cropline"])), table)
+        return cls(Overview.model_validate_json(table.schema.metadata[b"cropline"]), table)
 
     def save(self, folder: str) -> None:
-        table = self.table.replace_schema_metadata({"cropline": json.dumps(asdict(self.overview))})
+        table = self.table.replace_schema_metadata({"cropline": self.overview.model_dump_json()})
         with files.writing(files.join(folder, FILE)) as file:
             pq.write_table(table, file)
 
@@ -69,7 +88,29 @@ class Manifest:
         rows = self.table.filter(pc.field("split") == split)
         return sorted(rows["shard"].drop_null().unique().to_pylist())
 
+    @property
+    def held_out(self) -> str | None:
+        """The split that the gate uses."""
+        return next((name for name in ("test", "val") if self.shards(name)), None)
+
+    @property
+    def shard_sizes(self) -> Mapping[str, int]:
+        shards = self.table["shard"].to_pylist()
+        if "records" in self.table.column_names:
+            return dict(zip(shards, self.table["records"].to_pylist(), strict=True))
+        return Counter(shards)
+
+    @property
+    def digest(self) -> str:
+        """Of which examples there are, with their labels and splits, however they are sharded."""
+        named = self.table["key" if "key" in self.table.column_names else "digest"]
+        rows = pc.binary_join_element_wise(self.table["split"], named, " ").drop_null()
+        return digests.of_bytes("".join(rows.sort().to_pylist()).encode())
+
     def rows(self, status: str, columns: Iterable[str]) -> list[dict[str, Any]]:
+        """Of images. Feature records have no row of their own."""
+        if "status" not in self.table.column_names:
+            return []
         chosen = self.table.filter(pc.field("status") == status)
         return list(chosen.select(list(columns)).to_pylist())
 

@@ -1,6 +1,7 @@
 """The `tf.Example` of one source image. Its keys are those of TensorFlow's own detection data."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from components import records
 from components.errors import InputError, some
@@ -15,12 +16,16 @@ BOX_LABELS = "image/object/class/text"
 BOX_CORNERS = tuple(f"image/object/bbox/{name}" for name in Box._fields[1:])
 
 
+TARGET_PREFIX = "label/"  # Then the name of a table's column.
+
+
 class SourceRecord(NamedTuple):
     image: bytes
     path: str
     digest: str
     label: str | None
     boxes: tuple[Box, ...]
+    targets: Mapping[str, list[Any]] = {}
 
     def serialize(self) -> bytes:
         features: dict[str, records.Values] = {
@@ -30,6 +35,7 @@ class SourceRecord(NamedTuple):
             LABEL: [] if self.label is None else [self.label],
             BOX_LABELS: [box.label for box in self.boxes],
         }
+        features |= {TARGET_PREFIX + name: values for name, values in self.targets.items()}
         for place, key in enumerate(BOX_CORNERS):
             features[key] = [float(box.corners[place]) for box in self.boxes]
         return records.serialize(features)
@@ -40,9 +46,13 @@ class SourceRecord(NamedTuple):
         columns = [found.get(key, []) for key in (BOX_LABELS, *BOX_CORNERS)]
         boxes = tuple(Box(name.decode(), *corners) for name, *corners in zip(*columns, strict=True))
         label = found[LABEL][0].decode() if LABEL in found else None
-        return cls(
-            found[IMAGE][0], found[PATH][0].decode(), found[DIGEST][0].decode(), label, boxes
-        )
+        targets = {
+            key.removeprefix(TARGET_PREFIX): values
+            for key, values in found.items()
+            if key.startswith(TARGET_PREFIX)
+        }
+        path, digest = found[PATH][0].decode(), found[DIGEST][0].decode()
+        return cls(found[IMAGE][0], path, digest, label, boxes, targets)
 
     def examples(self, cut_boxes: bool) -> tuple[Box, ...]:
         """The parts of the image that are classified: its boxes, or all of it."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from components.errors import InputError
@@ -30,10 +31,7 @@ class _Unit:
 def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
     """Sets each item's split, and records in `earlier` those that were dealt here."""
     given = {item.source_split for item in items}
-    if data.holdout and {"val", "test"} <= given:
-        raise InputError(
-            "data.holdout makes the source's val the test split, but it has a test split already."
-        )
+    check_holdout(data, given)
     carves_val = bool(data.holdout) or "val" not in given
     open_items = []
     for item in items:
@@ -54,8 +52,9 @@ def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
         earlier.record(unit.items, unit.split)
         for item in unit.items:
             item.split = unit.split
-    if data.merge_val:
-        _merge_val(items)
+    check_merge(data, {item.split for item in items})
+    for item in items if data.merge_val else ():
+        item.split = "train" if item.split == "val" else item.split
 
 
 def _related(items: list[Item]) -> list[list[Item]]:
@@ -85,9 +84,7 @@ def _related(items: list[Item]) -> list[list[Item]]:
 def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -> _Unit:
     groups = {item.group for item in items if item.group is not None}
     name = min(groups) if groups else items[0].digest
-    lot = (
-        int.from_bytes(hashlib.sha256(f"{data.split_version} {name}".encode()).digest()[:6]) / 2**48
-    )
+    lot = _lot(name, data)
     sources_train = any(item.source_split for item in items)
     choices = ("train", "val") if has_test and sources_train else ("train", "val", "test")
 
@@ -101,12 +98,21 @@ def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -
         return _Unit(items, lot, "train" if "train" in known else "val", settled=True)
 
     # New, or just grouped with members all over: to send those to train would empty val.
-    shares = {split: data.split.shares[split] for split in choices}
+    return _Unit(items, lot, _drawn(lot, data, choices), settled=False)
+
+
+def _lot(name: str | None, data: Data) -> float:
+    digest = hashlib.sha256(f"{data.split_version} {name}".encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48
+
+
+def _drawn(lot: float, data: Data, choices: tuple[str, ...]) -> str:
+    shares = {split: share for split, share in data.split.shares.items() if split in choices}
     if data.holdout:
         shares["val"] = 0
     point = lot * sum(shares.values())
     held = "val" if point >= shares["train"] + shares.get("test", 0) else "test"
-    return _Unit(items, lot, "train" if point < shares["train"] else held, settled=False)
+    return "train" if point < shares["train"] else held
 
 
 def _hold_out(units: list[_Unit], wanted: int) -> None:
@@ -163,11 +169,36 @@ def _cover_classes(units: list[_Unit], fixed: list[Item]) -> None:
                     unit.split = wanted
 
 
-def _merge_val(items: list[Item]) -> None:
-    if not any(item.split == "test" for item in items):
+def check_holdout(data: Data, given: Collection[str | None]) -> None:
+    if data.holdout and "val" in given and "test" in given:
+        raise InputError(
+            "data.holdout makes the source's val the test split, but it has a test split already."
+        )
+
+
+def check_merge(data: Data, found: Collection[str | None]) -> None:
+    if data.merge_val and "test" not in found:
         raise InputError(
             "data.merge_val leaves nothing to judge the model on. Give it a test split, as with "
             "data.split.test or data.holdout."
         )
-    for item in items:
-        item.split = "train" if item.split == "val" else item.split
+
+
+class RecordDealer:
+    """The same rules for feature records, which pass one at a time and are not remembered."""
+
+    def __init__(self, data: Data, given: Collection[str | None]) -> None:
+        self._data, self._carves_val = data, bool(data.holdout) or "val" not in given
+        has_test = "test" in given or (data.holdout and "val" in given)
+        self._choices = ("train", "val") if has_test else ("train", "val", "test")
+        self._to_hold_out = data.holdout or 0
+
+    def deal(self, source_split: str | None, name: str) -> str:
+        """`name` is that of the record's group, or its digest."""
+        if source_split and not (source_split == "train" and self._carves_val):
+            split = "test" if self._data.holdout and source_split == "val" else source_split
+        elif self._to_hold_out:
+            split, self._to_hold_out = "val", self._to_hold_out - 1
+        else:
+            split = _drawn(_lot(name, self._data), self._data, self._choices)
+        return "train" if self._data.merge_val and split == "val" else split

@@ -3,8 +3,9 @@
 import json
 import os
 import posixpath
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 from components.errors import InputError
@@ -92,14 +93,58 @@ def remove(path: str) -> None:
     _store(path).remove(path)
 
 
-def rename_folder(source: str, target: str) -> None:
-    _store(source).rename_folder(source, target)
+def rename_folder(source: str, target: str, last: str = "") -> None:
+    """In one step on a disk. An object store moves file by file, and the file `last` at the end."""
+    if not is_url(source):
+        os.rename(source, target)
+        return
+    remove(target)
+    for name in sorted(walk(source), key=lambda name: name == last):
+        link(join(source, name), join(target, name))
+    remove(source)
+
+
+def create(path: str, data: bytes) -> bool:
+    """Writes a file unless it exists. Of several that try at once, exactly one succeeds."""
+    return _store(path).create(path, data)
+
+
+def copy(source: str, target: str) -> None:
+    with writing(target) as file:
+        file.writelines(_blocks(source))
+
+
+def link(source: str, target: str) -> None:
+    """The same file under a second name where the store can do that, and a copy elsewhere."""
+    if is_url(source) != is_url(target) or not _store(source).link(source, target):
+        copy(source, target)
 
 
 def copy_folder(source: str, target: str) -> None:
     for name in walk(source):
-        with writing(join(target, name)) as copy:
-            copy.writelines(_blocks(join(source, name)))
+        copy(join(source, name), join(target, name))
+
+
+@contextmanager
+def on_disk(folder: str) -> Iterator[str]:
+    """For libraries that read only local folders: the folder itself, or a passing copy of it."""
+    if not is_url(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as passing:
+        copy_folder(folder, passing)
+        yield passing
+
+
+@contextmanager
+def made_on_disk(folder: str) -> Iterator[str]:
+    """The same for writing."""
+    if not is_url(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as passing:
+        yield passing
+        copy_folder(passing, folder)
 
 
 def _blocks(path: str) -> Iterator[bytes]:

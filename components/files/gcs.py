@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from google.api_core.exceptions import GoogleAPIError, NotFound
+from google.api_core.exceptions import GoogleAPIError, NotFound, PreconditionFailed
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import storage
 
@@ -107,8 +107,18 @@ class GcsStore:
             for blob in blobs:
                 blob.delete()
 
-    def rename_folder(self, source: str, target: str) -> None:
-        raise CroplineError(
-            f"{target} can't be published: Cloud Storage doesn't rename a folder in one step. "
-            "Push to a disk or a volume."
-        )
+    def link(self, source: str, target: str) -> bool:
+        """A copy that the service makes itself."""
+        with _explained(source):
+            copy, token = _blob(target), None
+            while token := copy.rewrite(_blob(source), token)[0]:
+                pass
+        return True
+
+    def create(self, path: str, data: bytes) -> bool:
+        with _explained(path):
+            try:
+                _blob(path).upload_from_string(data, if_generation_match=0)
+            except PreconditionFailed:
+                return False
+        return True

@@ -77,5 +77,20 @@ class LocalStore:
         else:
             Path(path).unlink(missing_ok=True)
 
-    def rename_folder(self, source: str, target: str) -> None:
-        os.rename(source, target)
+    def link(self, source: str, target: str) -> bool:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.link(source, target)
+        except OSError:
+            # A task that runs twice finds its link made.
+            return os.path.exists(target) and os.path.samefile(source, target)
+        return True
+
+    def create(self, path: str, data: bytes) -> bool:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            with open(path, "xb") as file:
+                file.write(data)
+        except FileExistsError:
+            return False
+        return True

@@ -4,15 +4,21 @@ from typing import Any
 
 from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
+from tfx.orchestration.portable import data_types
 from tfx.proto import pusher_pb2
 from tfx.types import standard_artifacts, standard_component_specs
 
 from components.pusher import serving
-from components.pusher.executor import Executor
-from components.stage.component import StageDriver
+from components.pusher.executor import Executor, destination_of
+from components.stage.component import StageDriver, as_json
 
 
 class Driver(StageDriver):
+    def state(self, info: data_types.ExecutionInfo) -> str:
+        """So that a model that had to wait is pushed once the hold is released."""
+        held = serving.held(destination_of(info.exec_properties))
+        return f"held {held.number}" if held else ""
+
     def is_usable(self, artifact: Any) -> bool:
         """A push whose version has been deleted or damaged is done again."""
         properties = artifact.custom_properties
@@ -22,19 +28,27 @@ class Driver(StageDriver):
 
 
 class Pusher(base_component.BaseComponent):
-    """Publishes a blessed model under `serving`. TFX's own is neither atomic nor idempotent."""
+    """Publishes a blessed model under `serving`. TFX's own is neither atomic nor idempotent.
+
+    `accept` is a reason to push a model that the gate has refused.
+    """
 
     SPEC_CLASS = standard_component_specs.PusherSpec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
-        self, model: types.BaseChannel, model_blessing: types.BaseChannel, serving: str = "serving"
+        self,
+        model: types.BaseChannel,
+        model_blessing: types.BaseChannel,
+        serving: str = "serving",
+        accept: str = "",
     ) -> None:
         spec = self.SPEC_CLASS(
             model=model,
             model_blessing=model_blessing,
             push_destination=pusher_pb2.PushDestination(filesystem={"base_directory": serving}),
+            custom_config=as_json(accept=accept),
             pushed_model=types.Channel(type=standard_artifacts.PushedModel),
         )
         super().__init__(spec)

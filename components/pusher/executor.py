@@ -1,5 +1,8 @@
 """The Pusher's artifacts. The properties are those that TFX's own Pusher sets."""
 
+import json
+from typing import Any
+
 from tfx.proto import pusher_pb2
 from tfx.utils import path_utils, proto_utils
 
@@ -7,27 +10,36 @@ from components import files
 from components.progress import log
 from components.pusher import serving
 from components.stage.executor import Execution, StageExecutor
+from components.trainer.export.card import ModelCard
+
+
+def destination_of(properties: dict[str, Any]) -> str:
+    found = proto_utils.json_to_proto(properties["push_destination"], pusher_pb2.PushDestination())
+    return str(found.filesystem.base_directory)
 
 
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
-        pushed = execution.outputs["pushed_model"]
-        if not execution.inputs["model_blessing"].get_int_custom_property("blessed"):
-            pushed.set_int_custom_property("pushed", 0)
+        pushed, blessing = execution.outputs["pushed_model"], execution.inputs["model_blessing"]
+        model = path_utils.serving_model_dir(execution.input("model"))
+        folder = destination_of(execution.properties)
+        accept = json.loads(execution.properties["custom_config"])["accept"]
+        # One acceptance takes one thing, and this run's may have gone to a change of the data.
+        if blessing.get_string_custom_property("data_accepted_in") == execution.run_id:
+            accept = ""
+        blessed = blessing.get_int_custom_property("blessed")
+        pushed.set_int_custom_property("pushed", 0)
+        if not (blessed or accept) or serving.obstacle(ModelCard.load(model).id, folder):
             return
-        destination = proto_utils.json_to_proto(
-            execution.properties["push_destination"], pusher_pb2.PushDestination()
-        )
-        folder = destination.filesystem.base_directory
-        version, is_new = serving.publish(
-            path_utils.serving_model_dir(execution.input("model")), folder
-        )
-        log.info(
-            "Pushed as version %d."
-            if is_new
-            else "This model is in service already, as version %d.",
-            version,
-        )
+        release = serving.Release(run=execution.run_id, accepted=accept)
+        if blessed:
+            best = blessing.get_string_custom_property("best").split()
+            release = serving.Release(run=execution.run_id, best=best)
+        else:
+            pushed.set_string_custom_property("accepted", accept)
+        version, is_new = serving.publish(model, folder, release)
+        said = "Pushed as version %d." if is_new else "It is in service already, as version %d."
+        log.info(said, version)
         pushed.set_int_custom_property("pushed", int(is_new))
         pushed.set_string_custom_property("pushed_version", str(version))
         pushed.set_string_custom_property("pushed_destination", files.join(folder, str(version)))

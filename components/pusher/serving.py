@@ -1,22 +1,93 @@
-"""The folder that TensorFlow Serving watches: `<version>/`, of which it serves the highest."""
+"""The folder that TensorFlow Serving watches: `<version>/`, of which it serves the highest.
+
+A published version is never edited. Its release note also carries on what earlier ones knew.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from components import files
-from components.errors import InputError
+from components.errors import InputError, some
 from components.stage import sealing
-from components.trainer.export.card import ModelCard
+from components.trainer.export.card import EXTRA, ModelCard
 
-# Not a number, so TensorFlow Serving doesn't look into it.
+FOLDER = "serving"  # In a workspace.
+_RELEASE = f"{EXTRA}/release.json"
+_GRAPH = "saved_model.pb"
+# Not numbers, so TensorFlow Serving doesn't look into them.
 _STAGING = ".incoming"
+_RELEASED = ".released"
 
 
-def versions(folder: str) -> dict[int, str]:
-    """Each version's folder, oldest first."""
+class Release(BaseModel):
+    run: str = ""
+    accepted: str | None = None  # Why it was pushed although the gate refused it.
+    best: list[str] = []  # The ids of the models that later candidates are also compared with.
+    restores: int | None = None  # For a rollback, the version that first served this model.
+    withdrawn: list[str] = []  # The ids of all the models that were rolled back.
+
+
+class Version(NamedTuple):
+    number: int
+    folder: str
+    card: ModelCard
+    release: Release
+
+    @property
+    def mark(self) -> str:
+        """The same for a version and for a rollback to it."""
+        return f"{self.release.restores or self.number} {self.card.id}"
+
+    @property
+    def is_intact(self) -> bool:
+        return sealing.is_intact(self.folder)
+
+
+def _numbered(folder: str) -> dict[int, str]:
     names = [name for name in files.names(folder) if name.isascii() and name.isdigit()]
     return {int(name): files.join(folder, name) for name in sorted(names, key=int)}
 
 
+def versions(folder: str) -> dict[int, str]:
+    """Each version's folder, oldest first. In an object store, one may still be arriving."""
+    found = _numbered(folder)
+    while files.is_url(folder) and found and not files.info(files.join(found[max(found)], _GRAPH)):
+        del found[max(found)]
+    return found
+
+
 def model_in_service(folder: str) -> str | None:
     return next(reversed(versions(folder).values()), None)
+
+
+def history(folder: str) -> Iterator[Version]:
+    """Newest first, less those that someone else put there."""
+    for number, path in reversed(versions(folder).items()):
+        try:
+            release = Release.model_validate_json(files.read(files.join(path, _RELEASE)))
+            yield Version(number, path, ModelCard.load(path), release)
+        except (InputError, ValueError, FileNotFoundError):
+            continue
+
+
+def newest(folder: str) -> Version | None:
+    return next(history(folder), None)
+
+
+def standing(folder: str) -> Iterator[Version]:
+    """The same, less the models that were rolled back."""
+    withdrawn = None
+    for version in history(folder):
+        withdrawn = version.release.withdrawn if withdrawn is None else withdrawn
+        if version.card.id not in withdrawn:
+            yield version
+
+
+def baseline(folder: str) -> Version | None:
+    """The model in service or, where that is damaged, the one before."""
+    return next((version for version in standing(folder) if version.is_intact), None)
 
 
 def id_of(model: str) -> str | None:
@@ -27,15 +98,73 @@ def id_of(model: str) -> str | None:
         return None
 
 
-def publish(model: str, folder: str) -> tuple[int, bool]:
+def held(folder: str) -> Version | None:
+    """The version that a rollback holds in service."""
+    version = newest(folder)
+    if version is None or version.release.restores is None:
+        return None
+    return None if files.info(files.join(folder, _RELEASED, str(version.number))) else version
+
+
+def release_hold(folder: str) -> Version | None:
+    if version := held(folder):
+        files.write(files.join(folder, _RELEASED, str(version.number)), b"")
+    return version
+
+
+def obstacle(model_id: str, folder: str) -> str | None:
+    """Why this model is not to be pushed, whatever the gate says."""
+    version = newest(folder)
+    if version is None or version.card.id == model_id:
+        return None
+    if model_id in version.release.withdrawn:
+        return "this model was rolled back"
+    if held(folder):
+        return f"a rollback holds version {version.number}, until `cropline rollback --release`"
+    return None
+
+
+def publish(model: str, folder: str, release: Release | None = None) -> tuple[int, bool]:
     """The version that serves `model`, and whether it is new."""
-    known = versions(folder)
+    known, before = versions(folder), newest(folder)
     if known and id_of(known[max(known)]) == ModelCard.load(model).id:
         return max(known), False
-    version = max(known, default=0) + 1
-    staging = files.join(folder, _STAGING)
+    withdrawn = before.release.withdrawn if before else []
+    release = (release or Release()).model_copy(update={"withdrawn": withdrawn})
+    return _add_version(model, folder, release), True
+
+
+def roll_back(folder: str, number: int | None = None) -> Version:
+    """Publishes an earlier model again, since TensorFlow Serving takes the highest version."""
+    found = list(history(folder))
+    if not found:
+        raise InputError(f"{folder} has no model, so there is nothing to roll back.")
+    current = found[0]
+    if number is None:
+        others = (version for version in standing(folder) if version.card.id != current.card.id)
+        before = current.release.restores or current.number
+        wanted = next((v for v in others if v.number < before and v.is_intact), None)
+    else:
+        wanted = next((version for version in found if version.number == number), None)
+    if wanted is None or not wanted.is_intact:
+        which = "earlier version" if number is None else f"version {number}"
+        kept = some((str(version.number) for version in found), 10)
+        raise InputError(f"There is no whole {which} to go back to. {folder} has {kept}.")
+    if wanted.card.id == current.card.id and current.is_intact:
+        raise InputError(f"The model of version {wanted.number} is in service already.")
+    withdrawn = sorted({*current.release.withdrawn, current.card.id} - {wanted.card.id})
+    changes = {"restores": wanted.release.restores or wanted.number, "withdrawn": withdrawn}
+    release = wanted.release.model_copy(update=changes)
+    added = _add_version(wanted.folder, folder, release)
+    return Version(added, files.join(folder, str(added)), wanted.card, release)
+
+
+def _add_version(model: str, folder: str, release: Release) -> int:
+    number = max(versions(folder), default=0) + 1
+    staging, target = files.join(folder, _STAGING), files.join(folder, str(number))
     files.remove(staging)
     files.copy_folder(model, staging)
+    files.write(files.join(staging, _RELEASE), release.model_dump_json(indent=1).encode())
     sealing.seal(staging)
-    files.rename_folder(staging, files.join(folder, str(version)))
-    return version, True
+    files.rename_folder(staging, target, last=_GRAPH)
+    return number

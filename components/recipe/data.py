@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
-from components.errors import nearest
+from components.errors import InputError, nearest
 from components.recipe.section import Section, Share
 
 SplitName = Literal["train", "val", "test"]
@@ -65,22 +65,79 @@ class Limits(Section):
     """Boxes of one image."""
 
 
+class FeatureSpec(Section):
+    """By name, what can't be inferred."""
+
+    shape: tuple[PositiveInt | None, ...] | None = None
+    """Of one record's value. A null in front is a length that varies."""
+    dtype: Literal["float32", "int64", "string"] | None = None
+    """Whole numbers can be made `float32`."""
+    raw: Annotated[str, Field(pattern=r"^(u?int(8|16|32|64)|float(16|32|64))$")] | None = None
+    """Decodes bytes as little-endian numbers of this type, such as `uint8` or `float32`."""
+    default: int | float | str | None = None
+    """Stands in where the feature is missing, and pads a list that is short of its shape."""
+    indices: str | None = None
+    """For a sparse feature: the feature that holds each value's flat place in `shape`."""
+    row_lengths: str | None = None
+    """For a ragged feature, whose shape starts with two nulls: the feature of its rows' lengths."""
+
+    @property
+    def fixed(self) -> tuple[int, ...]:
+        return tuple(size for size in self.shape or () if size is not None)
+
+    @model_validator(mode="after")
+    def _shape_fits(self) -> Self:
+        shape = self.shape or ()
+        varying = shape.count(None)
+        if shape[varying:] != self.fixed or (varying > 1) != bool(self.row_lengths) or varying > 2:
+            raise ValueError("takes one null in front of its shape, or two with row_lengths.")
+        if self.indices and (varying or not shape):
+            raise ValueError("needs a fixed shape for its indices.")
+        if self.default is not None and varying:
+            raise ValueError("needs no default: where a list of varying length lacks, it is empty.")
+        return self
+
+
+class Reading(Section):
+    """How a source's feature records become ours."""
+
+    features: dict[str, FeatureSpec] = Field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    filter: str | None = None
+    map: str | None = None
+
+    @property
+    def hooks(self) -> list[str]:
+        return [name for name in (self.filter, self.map) if name]
+
+
+class Target(Section):
+    """A table's column that one of the recipe's outputs learns from."""
+
+    label: str
+    task: str
+    separator: str | None = None
+
+
+Hook = Annotated[str, Field(pattern=r"^.+:\w+$")]
+
+
 class Data(Section):
     path: Annotated[str, Field(min_length=1)]
-    """A folder or a table, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
+    """A folder, table or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
     format: str = "auto"
-    """`auto`, `folders`, `filenames`, `filelist`, `csv`, `ilsvrc`, `voc` or `tfds`."""
+    """`folders`, `filenames`, `filelist`, `csv`, `ilsvrc`, `voc`, `tfds`, `tfrecord`, `tf_dataset`."""
     split: Split = Split()
     split_version: PositiveInt = 1
     """Images keep their split for good. A new number here deals all of them afresh."""
     holdout: PositiveInt | None = None
-    """Holds out this many training images as val; the source's own val becomes test."""
+    """Holds out this many training images, or the first records, as val. Its own val is then test."""
     merge_val: bool = False
     """Trains on train and val together, for a final fit. Needs a test split."""
     group: str | None = None
-    """Keeps related images in one split: a table's column, or a regular expression on the path."""
-    source_splits: dict[SplitName, str] = Field(default_factory=dict)
-    """Each split's list file (filelist, voc) or split expression (tfds)."""
+    """Keeps related examples in one split: a column, a feature, or a pattern on the image's path."""
+    source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
+    """Each split's list file (filelist, voc), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
     """The table of labels, relative to the data folder (csv, and flat split folders)."""
     columns: Columns = Columns()
@@ -91,19 +148,36 @@ class Data(Section):
     box_frame: Literal["auto", "stored", "upright"] = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
     limits: Limits = Limits()
+    features: dict[str, FeatureSpec] = Field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    """Features that are left out."""
+    filter: Hook | None = None
+    """`module:function` that takes a record's dict of NumPy arrays, and says whether to keep it."""
+    map: Hook | None = None
+    """`module:function` that takes the same, after the filter, and returns the dict to store."""
+    targets: tuple[Target, ...] = Field((), exclude=True)  # The recipe fills it from its outputs.
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
 
     @property
     def named_splits(self) -> dict[str, str]:
-        return {str(split): name for split, name in self.source_splits.items()}
+        found = {}
+        for split, name in self.source_splits.items():
+            if not isinstance(name, str):
+                raise InputError(f"data.source_splits.{split} takes one name for images.")
+            found[str(split)] = name
+        return found
 
     @field_validator("format")
     @classmethod
     def _known_format(cls, name: str) -> str:
         # Imported here, since the layouts import this module.
-        from components.example_gen.sources import LAYOUTS
+        from components.example_gen.source import FORMATS
 
-        if name != "auto" and name not in LAYOUTS:
-            raise ValueError(f"can't be {name}. {nearest(name, ['auto', *LAYOUTS])}")
+        if name != "auto" and name not in FORMATS:
+            raise ValueError(f"can't be {name}. {nearest(name, ['auto', *FORMATS])}")
         return name
 
 
@@ -132,6 +206,18 @@ class Audit(Section):
     """Share of the classes that some split lacks."""
     max_imbalance: Annotated[float, Field(ge=1)] | None = None
     """The largest class's size over the smallest one's."""
+    max_vanished: Share | None = 0.2
+    """Share of the data of the model in service that is gone."""
+    max_vanished_classes: Share | None = 0.0
+    """Share of its classes that are gone."""
+    max_relabelled: Share | None = 0.25
+    """Share of any one class's known images that now have another label, from five images on."""
+    max_class_shift: Share | None = None
+    """Share of the images that would have to change class to give the earlier class shares."""
+    max_size_shift: Annotated[float, Field(ge=1)] | None = None
+    """The factor by which the median short side has grown or shrunk."""
+    max_brightness_shift: Share | None = None
+    """The change of the mean brightness, as a share of white."""
     tiny_side: PositiveInt = 16
     """Pixels below which an image's side is tiny."""
     odd_aspect: Annotated[float, Field(gt=1)] = 5.0

@@ -1,6 +1,7 @@
 """From a target and `--set` overrides to a checked recipe."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -11,9 +12,10 @@ from components import files
 from components.errors import InputError
 from components.files import text
 from components.recipe.augment import Augment, RandomCrop
+from components.recipe.outputs import Output
 from components.recipe.schema import Recipe
-from components.recipe.section import Section, UnknownKeyError
-from components.recipe.training import EarlyStopping, Named
+from components.recipe.section import KeyedError, Section
+from components.recipe.training import EarlyStopping, Named, is_users_code
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -24,6 +26,8 @@ _SHORT_FORMS: dict[str, type[Section]] = {
     "train.optimizer": Named,
     "train.loss": Named,
     "train.early_stopping": EarlyStopping,
+    "outputs.*": Output,
+    "outputs.*.loss": Named,
 }
 
 
@@ -129,9 +133,9 @@ def _parse_override(override: str) -> tuple[str, Any]:
 def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
     for depth, key in enumerate(keys[:-1], 1):
         path, below = ".".join(keys[:depth]), values.get(key)
-        if path in _SHORT_FORMS:
+        if short_form := _SHORT_FORMS.get(re.sub(r"^outputs\.\w+", "outputs.*", path)):
             try:
-                below = _SHORT_FORMS[path].expand(below)
+                below = short_form.expand(below)
             except ValueError as error:
                 raise InputError(f"{path} {error}") from None
         values[key] = dict(below) if isinstance(below, dict) else {}
@@ -145,7 +149,7 @@ def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
     for problem in error.errors():
         cause = problem.get("ctx", {}).get("error")
         key = _key(problem["loc"], values, missing=problem["type"] == "missing")
-        if isinstance(cause, UnknownKeyError):
+        if isinstance(cause, KeyedError):
             key = f"{key}.{cause.key}".lstrip(".")
         if cause is not None:
             wish = str(cause)
@@ -173,3 +177,11 @@ def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
             continue
         parts.append(str(part))
     return ".".join(parts)
+
+
+def as_yaml(recipe: Recipe) -> str:
+    """The keys that differ from the defaults, less those that say only where it runs."""
+    values = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"kubeflow", "metadata"})
+    if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
+        values.pop("code_folder", None)
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)

@@ -1,15 +1,22 @@
 """The whole recipe, and the part of it that each stage receives."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from components.errors import nearest
-from components.evaluator.directions import GATE_METRICS
 from components.recipe.augment import NO_AUGMENT, Augment
-from components.recipe.data import Audit, Crop, Data, Image
-from components.recipe.section import Section
+from components.recipe.data import Audit, Crop, Data, Image, Target
+from components.recipe.outputs import Outputs, Tasks, metric_names
+from components.recipe.section import KeyedError, Section, Share
 from components.recipe.training import Checkpoints, Model, Resources, Tracking, Train
 
 
@@ -18,16 +25,32 @@ class Gate(Section):
     """Floors, by metric."""
     max: dict[str, float] = Field(default_factory=dict)
     """Ceilings, by metric."""
+    min_class_recall: Share | None = None
+    """A floor on the recall of each class, new ones too."""
+    max_drop: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """By metric, how much worse it may be than in the model in service, or the best earlier one."""
+    max_class_drop: Share | None = None
+    """The same for the recall of each class."""
+    min_class_examples: PositiveInt = 10
+    """A class with fewer held-out examples is too few to judge."""
+    significance: Annotated[float, Field(gt=0, lt=1)] | None = 0.05
+    """A model is refused where chance would make it look so much worse less often. Or null."""
     allow_untested: bool = False
     """Blesses a model although nothing is held out."""
 
-    @field_validator("min", "max", mode="before")
+    @field_validator("min", "max", "max_drop", mode="before")
     @classmethod
-    def _known_metrics(cls, bounds: object) -> object:
-        for name in bounds if isinstance(bounds, dict) else ():
-            if name not in GATE_METRICS:
-                raise ValueError(f"has no metric {name}. {nearest(str(name), GATE_METRICS)}")
+    def _none_is_empty(cls, bounds: object) -> object:
         return {} if bounds is None else bounds
+
+
+class Retrain(Section):
+    """Neither is a reason to train: they apply once the data or the settings have changed."""
+
+    warm_start: bool = False
+    """Starts from the weights of the model in service, keeping each class's by its name."""
+    min_new_examples: NonNegativeInt = 0
+    """New training images or records to wait for, while the settings stay the same."""
 
 
 class Beam(Section):
@@ -62,9 +85,20 @@ class Training(Section):
 
     image: Image = Image()
     augment: Augment = Augment()
+    inputs: tuple[str, ...] = ()
+    outputs: Outputs = Field(default_factory=dict)
     model: Model = Model()
     train: Train = Train()
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
+
+    @property
+    def code(self) -> list[str]:
+        """Every name that may stand for the user's own code."""
+        train = self.train
+        named = [train.loss, train.optimizer, *train.metrics, *train.callbacks]
+        for output in self.outputs.values():
+            named += [output.loss_function, *output.metrics]
+        return [self.model.backbone, *(entry.name for entry in named)]
 
     @property
     def has_fixed_features(self) -> bool:
@@ -84,6 +118,7 @@ class Running(Section):
     resources: Resources = Resources()
     code_folder: str = "."
     fresh: bool = False
+    warm_start: bool = False
 
 
 class Recipe(Section):
@@ -92,9 +127,13 @@ class Recipe(Section):
     crop: Crop = Crop()
     image: Image = Image()
     augment: Augment | None = None
+    inputs: tuple[str, ...] = ()
+    """For feature records: what the model takes. By default every feature but the labels."""
+    outputs: Outputs = Field(default_factory=dict)
     model: Model = Model()
     train: Train = Train()
     gate: Gate = Gate()
+    retrain: Retrain = Retrain()
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
     """Governs the initial weights, the order of examples and every augmentation."""
     checkpoints: Checkpoints = Checkpoints()
@@ -104,6 +143,29 @@ class Recipe(Section):
     kubeflow: Kubeflow = Kubeflow()
     code_folder: str = "."
     """Where your own modules and weights are found. By default the recipe's folder."""
+
+    @model_validator(mode="after")
+    def _fits_its_outputs(self) -> Self:
+        known = metric_names(self.outputs)
+        for key, bounds in self.gate:
+            for name in bounds if isinstance(bounds, dict) else ():
+                if name not in known:
+                    raise KeyedError(f"gate.{key}", f"has no metric {name}. {nearest(name, known)}")
+        for key in ("loss", "metrics") if self.outputs else ():
+            if getattr(self.train, key) != getattr(Train(), key):
+                raise KeyedError(f"train.{key}", f"has no effect: give each output its own {key}.")
+        targets = {
+            Target(label=output.label or name, task=output.kind, separator=output.separator): None
+            for name, output in self.outputs.items()
+        }
+        # The one way to finish a frozen model.
+        object.__setattr__(self, "data", self.data.model_copy(update={"targets": tuple(targets)}))
+        return self
+
+    @property
+    def tasks(self) -> Tasks:
+        default_model = bool(self.outputs) and not self.model.is_users
+        return Tasks(inputs=self.inputs, outputs=self.outputs, default_model=default_model)
 
     @property
     def cutting(self) -> Cutting:
@@ -116,7 +178,7 @@ class Recipe(Section):
     def training(self) -> Training:
         augment = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
         return Training(
-            image=self.image, augment=augment, model=self.model, train=self.train, seed=self.seed
+            **{name: getattr(self, name) for name in Training.model_fields} | {"augment": augment}
         )
 
     def running(self, fresh: bool = False) -> Running:
@@ -126,4 +188,5 @@ class Recipe(Section):
             resources=self.resources,
             code_folder=self.code_folder,
             fresh=fresh,
+            warm_start=self.retrain.warm_start,
         )

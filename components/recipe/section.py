@@ -9,9 +9,11 @@ from components.errors import nearest
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class UnknownKeyError(ValueError):
-    def __init__(self, key: str, known: list[str]) -> None:
-        super().__init__(f"is not a recipe key. {nearest(key, known)}")
+class KeyedError(ValueError):
+    """Is about `key`, below the section that raises it."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
         self.key = key
 
 
@@ -36,5 +38,6 @@ class Section(BaseModel):
         value = {} if value is None else cls.expand(value)
         for key in value if isinstance(value, dict) else ():
             if key not in cls.model_fields:
-                raise UnknownKeyError(str(key), list(cls.model_fields))
+                hint = nearest(str(key), cls.model_fields)
+                raise KeyedError(str(key), f"is not a recipe key. {hint}")
         return value

@@ -48,7 +48,7 @@ class Loss(Named):
 
 class Model(Section):
     backbone: str = "hf://timm/resnet18.a1_in1k"
-    """A keras-hub preset, a keras.applications name, `small_cnn`, or your own function."""
+    """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
     weights: str = "pretrained"
     """`pretrained`, `random`, or a weights file for the backbone."""
     freeze: bool | None = None
@@ -61,6 +61,8 @@ class Model(Section):
     """`auto` is the backbone's own, or the data's mean and deviation where it has none."""
     args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the backbone."""
+    per_record: bool = False
+    """Calls your model of feature records on one at a time, with no batch dimension."""
 
     @property
     def is_users(self) -> bool:
@@ -114,7 +116,7 @@ class Plateau(Section):
 
 class Train(Section):
     epochs: PositiveInt | None = None
-    """By default 60 for a head on features that are computed once, else 20."""
+    """By default 60 for feature records or a head on features that are computed once, else 20."""
     batch_size: PositiveInt = 32
     """Examples in one step, over all devices and workers."""
     learning_rate: PositiveFloat = 0.001
@@ -127,7 +129,7 @@ class Train(Section):
     plateau: Plateau = Plateau()
     early_stopping: EarlyStopping = EarlyStopping()
     monitor: str | None = None
-    """What picks the best epoch. By default accuracy, balanced if classes are skewed."""
+    """What picks the best epoch. By default accuracy, balanced if classes are skewed, or the loss."""
     direction: Literal["min", "max"] | None = None
     """Which way the monitor is better. Needed only for your own metrics."""
     loss: Loss = Loss()

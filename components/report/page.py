@@ -1,69 +1,171 @@
 """Fills the report's template. The page is one file, and asks nothing of the network."""
 
-import base64
-import io
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
 
 import jinja2
+import pandas as pd
 
-from components.evaluator.evaluation import Evaluation
+from components.evaluator.directions import direction_of
+from components.evaluator.evaluation import Evaluation, OutputScore
+from components.example_gen.manifest import Manifest
+from components.features.heads import Head
+from components.images.geometry import Box
+from components.progress import duration
+from components.report import charts
+from components.report.pictures import Pictures, thumbnail
 from components.trainer.summary import TrainingSummary
 from components.validator.findings import AuditResult
 
+if TYPE_CHECKING:
+    from components.evaluator.scoring import Scored
+
+_MISTAKES = 18
+_PAIRS = 10
+_CLASSES_IN_A_TABLE = 20
+_CASES_WITH_PICTURES = 8
+_PICTURES_OF_A_CASE = 3
+_CROPPED_IMAGES = 4
+_CROPS_OF_AN_IMAGE = 6
+_LIBRARIES = "cropline tfx tensorflow keras keras-hub apache-beam ml-metadata numpy pillow".split()
+
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("components.report", "."),
+    loader=jinja2.PackageLoader("components.report", "templates"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters |= {
+    "figure": lambda value: (
+        f"{value:.3f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:,.4g}"
+    ),
+    "number": "{:,}".format,
+    "duration": duration,
+    "direction": direction_of,
+}
 
 
-def render(
-    audit: AuditResult | None,
-    evaluation: Evaluation | None = None,
-    training: TrainingSummary | None = None,
-) -> str:
-    """Without an evaluation, it is the report of a run that the Validator stopped."""
-    curves = (
-        [
-            _curve(training, name)
-            for name in dict.fromkeys([training.monitor.removeprefix("val_"), "loss"])
-        ]
-        if training
-        else []
-    )
+@dataclass(frozen=True)
+class Run:
+    """Without an evaluation, it is a run that the Validator stopped."""
+
+    examples: str
+    manifest: Manifest
+    audit: AuditResult | None
+    evaluation: Evaluation | None = None
+    scored: "Scored | None" = None
+    training: TrainingSummary | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    recipe: str = ""
+
+
+def render(run: Run) -> str:
+    pictures = Pictures(run.examples, run.manifest)
+    cuts_boxes = run.scored.card.cuts_boxes if run.scored else run.manifest.overview.cuts_boxes
     return _TEMPLATES.get_template("report.html").render(
-        audit=audit,
-        evaluation=evaluation,
-        training=training,
-        curves=curves,
-        shown=audit.shown if audit else str,
+        **vars(run),
+        outputs=list(_outputs(run, pictures)),
+        curves=_curves(run),
+        thumbnails=_audit_thumbnails(run.audit, pictures) if run.audit else {},
+        cases_with_pictures=_CASES_WITH_PICTURES,
+        crops=list(_crops(pictures)) if cuts_boxes else [],
+        shown=run.audit.shown if run.audit else str,
+        versions={"Python": platform.python_version(), **dict(_versions())},
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
 
 
-def _curve(training: TrainingSummary, metric: str) -> tuple[str, str]:
-    """The metric's name, and its chart as base64 SVG."""
-    from matplotlib.figure import Figure
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in _LIBRARIES:
+        for found in metadata.distributions(name=name):
+            yield name, found.version
 
-    figure = Figure(figsize=(4.6, 2.8))
-    figure.subplots_adjust(left=0.14, right=0.97, bottom=0.17, top=0.96)
-    axes = figure.subplots()
-    epochs = [logs["epoch"] for logs in training.history]
-    for key, label, colour in ((metric, "train", "#8a94a3"), (f"val_{metric}", "val", "#1f66c1")):
-        if key in training.history[0]:
-            marker = "o" if len(epochs) < 10 else ""
-            axes.plot(
-                epochs,
-                [logs[key] for logs in training.history],
-                color=colour,
-                label=label,
-                marker=marker,
-            )
-    axes.axvline(training.best_epoch, color="#18794e", linestyle=":", label="exported")
-    axes.set_xlabel("epoch")
-    axes.locator_params(axis="x", integer=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return metric, base64.b64encode(buffer.getvalue()).decode()
+
+def _curves(run: Run) -> dict[str, str]:
+    if (training := run.training) is None:
+        return {}
+    names = [training.monitor.removeprefix("val_"), "loss"]
+    for head in run.scored.card.heads if run.scored and run.evaluation else ():
+        if run.evaluation and head.name in run.evaluation.outputs:
+            names.append(head.named(run.evaluation.outputs[head.name].main_metric))
+    logged = (name for name in dict.fromkeys(names) if name in training.history[-1])
+    return {name: charts.curve(training.history, name, training.best_epoch) for name in logged}
+
+
+def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
+    if run.evaluation is None or run.scored is None:
+        return
+    for name, score in run.evaluation.outputs.items():
+        head, rows = run.scored.head(name), run.scored.tables[name]
+        details, wrong = _DETAILS[head.task](head, score, rows[~rows.trained_on])
+        worst = wrong.head(_MISTAKES).to_dict("records")
+        sources = pictures.records(row["path"] for row in worst)
+        for row in worst:
+            source = sources.get(row["path"])
+            box = Box("", *(row[corner] for corner in Box._fields[1:])) if source else None
+            row["picture"] = source and thumbnail(source.image, box)
+        yield {"head": head, "score": score, "mistakes": worst, **details}
+
+
+Details = tuple[dict[str, Any], pd.DataFrame]  # For the template; and the mistakes, worst first.
+
+
+def _classification(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    classes = sorted({name for pair in score.confusion for name in pair[:2]})
+    confused = (pair for pair in score.confusion if pair.label != pair.predicted)
+    chart, gap = charts.calibration(rows)
+    is_large = len(classes) > _CLASSES_IN_A_TABLE
+    details = {
+        "classes": classes,
+        "matrix": {(label, predicted): number for label, predicted, number in score.confusion},
+        "map": charts.confusion_map(score.confusion, classes) if is_large else None,
+        "pairs": sorted(confused, key=lambda pair: -pair.number)[:_PAIRS],
+        "calibration": chart,
+        "calibration_gap": gap,
+    }
+    return details, rows[rows.label != rows.predicted].nsmallest(_MISTAKES, "label_probability")
+
+
+def _multi_label(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    rows = rows.assign(gap=(rows.actual - rows.probability).abs())
+    return {}, rows[rows.gap > 0.5].nlargest(_MISTAKES, "gap")
+
+
+def _regression(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    gap = (rows.actual - rows.predicted).abs() / (rows.actual.abs() if head.loss == "mape" else 1)
+    worst = rows.assign(gap=gap).nlargest(_MISTAKES, "gap")
+    return {"scatter": charts.predicted_against_actual(rows)}, worst
+
+
+_DETAILS = {
+    "classification": _classification,
+    "multi_label": _multi_label,
+    "regression": _regression,
+}
+
+
+def _audit_thumbnails(audit: AuditResult, pictures: Pictures) -> dict[str, str]:
+    paths = (
+        path
+        for finding in audit.findings
+        for case in finding.files[:_CASES_WITH_PICTURES]
+        for path in case[:_PICTURES_OF_A_CASE]
+    )
+    return {
+        path: thumbnail(found.image, side=128) for path, found in pictures.records(paths).items()
+    }
+
+
+def _crops(pictures: Pictures) -> Iterator[dict[str, Any]]:
+    for source in pictures.first_with_boxes(_CROPPED_IMAGES):
+        boxes = source.boxes[:_CROPS_OF_AN_IMAGE]
+        yield {
+            "path": source.path,
+            "picture": thumbnail(source.image, marked=source.boxes, side=360),
+            "crops": [(box.label, thumbnail(source.image, box, side=96)) for box in boxes],
+        }

@@ -1,12 +1,14 @@
 """Runs tasks on Beam. Only their numbers pass through it; each worker reads and writes files."""
 
+import functools
 import os
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -31,6 +33,9 @@ class BeamWorkers:
     settings: Beam
     threads_only: bool = False
 
+    def light(self) -> "BeamWorkers":
+        return replace(self, threads_only=True)
+
     def map(
         self,
         title: str,
@@ -40,6 +45,32 @@ class BeamWorkers:
     ) -> list[Result]:
         if not tasks:
             return []
+        with self._job(title, work, tasks, sizes, None) as folder:
+            done = (files.join(folder, f"results/{number}") for number in range(len(tasks)))
+            return [pickle.loads(files.read(path)) for path in done]
+
+    def combine(
+        self,
+        title: str,
+        work: Callable[[Task], Result],
+        merge: Callable[[Result, Result], Result],
+        tasks: Sequence[Task],
+        sizes: Sequence[int],
+    ) -> Result:
+        with self._job(title, work, tasks, sizes, merge) as folder:
+            merged: Result = pickle.loads(files.read(files.join(folder, "merged")))
+            return merged
+
+    @contextmanager
+    def _job(
+        self,
+        title: str,
+        work: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        sizes: Sequence[int],
+        merge: Callable[[Result, Result], Result] | None,
+    ) -> Iterator[str]:
+        """Gives the folder of the finished job."""
         folder = files.join(self.scratch, uuid.uuid4().hex)
         try:
             for number, task in enumerate(tasks):
@@ -49,11 +80,13 @@ class BeamWorkers:
                 beam.Pipeline(options=self._options(sum(sizes))) as pipeline,
             ):
                 # Create reshuffles, which is what spreads the numbers over the workers.
-                _ = pipeline | beam.Create(range(len(tasks))) | title >> beam.Map(_perform, folder)
+                numbers = pipeline | beam.Create(range(len(tasks)))
+                results = numbers | title >> beam.FlatMap(_perform, folder, bool(merge))
+                if merge:
+                    _ = results | beam.CombineGlobally(_Merge(merge)) | beam.Map(_keep, folder)
             if files.info(files.join(folder, "failure")):
                 raise pickle.loads(files.read(files.join(folder, "failure")))
-            done = (files.join(folder, f"results/{number}") for number in range(len(tasks)))
-            return [pickle.loads(files.read(path)) for path in done]
+            yield folder
         finally:
             files.remove(folder)
 
@@ -76,17 +109,45 @@ class BeamWorkers:
         )
 
 
-def _perform(number: int, folder: str) -> None:
+def _perform(number: int, folder: str, passes_on: bool) -> Iterator[Any]:
     failure = files.join(folder, "failure")
     # The folder is gone when the run was interrupted.
     if files.info(failure) or not files.info(task_file := files.join(folder, f"tasks/{number}")):
         return
     work, task = pickle.loads(files.read(task_file))
     try:
-        files.write(files.join(folder, f"results/{number}"), pickle.dumps(work(task)))
+        result = work(task)
+        kept = b"" if passes_on else pickle.dumps(result)
+        files.write(files.join(folder, f"results/{number}"), kept)
     except (CroplineError, OSError) as error:
         # Beam would bury the message in a traceback, and retry what can't succeed.
         files.write(failure, pickle.dumps(error))
+    else:
+        yield from [result] * passes_on
+
+
+class _Merge(beam.CombineFn):
+    """Its accumulator is the merged result so far, or None."""
+
+    def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
+        self._merge = merge
+
+    def create_accumulator(self) -> Any:
+        return None
+
+    def add_input(self, merged: Any, result: Any) -> Any:
+        return self.merge_accumulators([merged, result])
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        parts = (part for part in accumulators if part is not None)
+        return functools.reduce(self._merge, parts, next(parts, None))
+
+    def extract_output(self, merged: Any) -> Any:
+        return merged
+
+
+def _keep(merged: Any, folder: str) -> None:
+    files.write(files.join(folder, "merged"), pickle.dumps(merged))
 
 
 @contextmanager

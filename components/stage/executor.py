@@ -1,6 +1,7 @@
 """What every executor does around its own work."""
 
 import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,14 @@ from tfx.dsl.components.base import base_executor
 from tfx.types import Artifact, artifact_utils
 
 from components import files
+from components.errors import CroplineError, some
 from components.recipe.schema import Beam
+from components.records import DamagedRecordError
 from components.stage import sealing
 from components.stage.beam_workers import BeamWorkers
 from components.stage.component import KEY, runtime_of
+
+SECONDS = "seconds"  # An artifact's property: how long it took to make.
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,15 @@ class Execution:
     def output(self, name: str) -> str:
         return files.absolute(self.outputs[name].uri)
 
+    def previous(self, name: str) -> sealing.Previous | None:
+        return sealing.Previous.beside(self.output(name))
+
     @property
     def workspace(self) -> str:
         return files.absolute(self.runtime["workspace"])
 
-    def workers(self, threads_only: bool = False) -> BeamWorkers:
-        return BeamWorkers(self.scratch, Beam.model_validate(self.runtime["beam"]), threads_only)
+    def workers(self) -> BeamWorkers:
+        return BeamWorkers(self.scratch, Beam.model_validate(self.runtime["beam"]))
 
 
 class StageExecutor(base_executor.BaseExecutor):
@@ -64,10 +72,21 @@ class StageExecutor(base_executor.BaseExecutor):
         for name in execution.outputs:
             for left in files.names(execution.output(name)):
                 files.remove(files.join(execution.output(name), left))
-        self.execute(execution)
+        started = time.perf_counter()
+        try:
+            self.execute(execution)
+        except DamagedRecordError as error:
+            read = map(execution.input, execution.inputs)
+            if damaged := [path for folder in read for path in sealing.void_damaged_shards(folder)]:
+                raise CroplineError(
+                    f"{some(damaged)} is damaged: a record doesn't match its checksum. Run the "
+                    "same command again, and it is made anew."
+                ) from error
+            raise
         for name, artifact in execution.outputs.items():
             sealing.seal(execution.output(name))
             artifact.set_string_custom_property(KEY, exec_properties[KEY])
+            artifact.set_float_custom_property(SECONDS, time.perf_counter() - started)
 
 
 def describe_examples(examples: Artifact, splits: list[str]) -> None:

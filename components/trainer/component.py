@@ -10,7 +10,7 @@ from tfx.types.component_spec import ChannelParameter
 
 from components.recipe.schema import Running, Training
 from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
-from components.trainer import training, user_code
+from components.trainer import identity
 from components.trainer.executor import Executor
 
 
@@ -24,11 +24,11 @@ class Spec(types.ComponentSpec):
 
 
 class Driver(StageDriver):
-    CODE_VERSION = training.CODE_VERSION
+    CODE_VERSION = identity.CODE_VERSION
 
     def state(self, info: data_types.ExecutionInfo) -> str:
         settings = Training.model_validate(json.loads(info.exec_properties["settings"])["training"])
-        return user_code.digest(settings, runtime_of(info.pipeline_node)["running"]["code_folder"])
+        return identity.of_code(settings, runtime_of(info.pipeline_node)["running"]["code_folder"])
 
 
 class Trainer(base_component.BaseComponent):

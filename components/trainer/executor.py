@@ -4,9 +4,9 @@ from tfx.utils import path_utils
 
 from components.errors import InputError
 from components.recipe.schema import Running, Training
-from components.stage.executor import Execution, StageExecutor
+from components.stage.executor import SECONDS, Execution, StageExecutor
+from components.trainer.jobs import open_job
 from components.trainer.loop.devices import workers_in_cluster
-from components.trainer.training import Job
 
 
 class Executor(StageExecutor):
@@ -16,7 +16,7 @@ class Executor(StageExecutor):
                 "TF_CONFIG names several workers, and a pipeline runs on one. Start "
                 "`cropline train` on each of them, and then `cropline run` without TF_CONFIG."
             )
-        job = Job(
+        job = open_job(
             execution.input("examples"),
             Training.model_validate(execution.settings["training"]),
             Running.model_validate(execution.runtime["running"]),
@@ -24,3 +24,6 @@ class Executor(StageExecutor):
         )
         saved_model = path_utils.serving_model_dir(execution.output("model"))
         job.publish(job.train(), saved_model, execution.output("model_run"))
+        # For the report, whose stage has no input from Transform.
+        seconds = execution.inputs["examples"].get_float_custom_property(SECONDS)
+        execution.outputs["model"].set_float_custom_property("transform_seconds", seconds)

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from components import progress
-from components.trainer import feeds
 from components.trainer.loop import failures, optimizers
+from components.trainer.loop.feed import WHOLE
 from components.trainer.loop.objective import Objective
 from components.trainer.loop.steps import Steps
 from components.trainer.training import Job
@@ -17,28 +17,32 @@ from components.trainer.training import Job
 _WARM_UP_STEPS = 3
 
 
-def measure(job: Job, steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
-    """Images a second: the median of `repeat` timings of `steps` batches each."""
-    devices, source, course = job.devices, job.source, job.course()
+def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
+    """Examples a second: the median of `repeat` timings of `steps` batches each."""
+    devices, course = job.devices, job.course()
     train, model, folder = job.settings.train, course.model, job.running.code_folder
     with devices.strategy.scope():
-        objective = Objective(course.outputs, {"": len(source.data.classes)}, folder)
+        objective = Objective(course.outputs, course.widths, folder)
         optimizer = optimizers.build(train, model.trainable_variables, folder)
     trainer = Steps(model, model.trainable_variables, optimizer, objective, train, devices)
 
     def reading() -> Callable[[int], object]:
         # Without its prefetch, which would make batches outside the timing.
-        batches = iter(source.training(prefetch=False))
+        batches = iter(job.feed(prefetch=False).train(0, WHOLE))
         return lambda number: [len(next(batches)) for _ in range(number)]
 
     def training(batches: tf.data.Dataset) -> Callable[[int], object]:
-        stream = iter(devices.spread(feeds.for_loop(batches, source, training=True)))
+        stream = iter(devices.spread(batches))
         return lambda number: float(trainer.train(stream, tf.constant(number), 1)[0])
+
+    def one_batch() -> tf.data.Dataset:
+        first = next(iter(job.feed(prefetch=False).train(0, WHOLE)))
+        return tf.data.Dataset.from_tensors(first).repeat()
 
     parts: dict[str, Callable[[], Callable[[int], object]]] = {
         "input": reading,
-        "model": lambda: training(source.synthetic()),
-        "both": lambda: training(source.training()),
+        "model": lambda: training(one_batch()),
+        "both": lambda: training(job.feed().train(0, WHOLE)),
     }
     timings: dict[str, list[float]] = {name: [] for name in parts}
     with failures.explained(train):

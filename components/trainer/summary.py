@@ -17,6 +17,8 @@ class TrainingSummary(BaseModel):
     monitor: str
     best_epoch: int
     stopped_early: bool
+    checkpoints: str = ""  # The name of their folder.
+    warm_start: int | None = None  # The version that it started from.
     samples: list[Sample]
 
     def save(self, folder: str) -> None:

@@ -1,59 +1,79 @@
-"""The Trainer's work: from transformed examples to a trained and exported classifier."""
+"""The Trainer's work: from transformed examples to a trained and exported model."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, Protocol, TypeVar
 
 import keras
 
-from components import digests, files
+from components import digests, files, seen
 from components.errors import InputError, nearest
+from components.features.heads import Head
 from components.files import text
 from components.progress import log
+from components.pusher import serving
 from components.recipe.schema import Running, Training
 from components.recipe.training import Named
-from components.trainer import feeds, user_code
-from components.trainer.export.card import ModelCard
-from components.trainer.export.saved_model import export
-from components.trainer.input import preview
-from components.trainer.input.batches import ImageInput
+from components.trainer import identity, warm_start
+from components.trainer.export.card import ModelCard, extra
 from components.trainer.loop import devices as finding
 from components.trainer.loop import tracking
-from components.trainer.loop.feed import Share
+from components.trainer.loop.feed import Feed, Share
 from components.trainer.loop.fitting import Course, Loop
 from components.trainer.loop.objective import Output
-from components.trainer.models import classifier
-from components.trainer.summary import TrainingSummary
+from components.trainer.models.heads import heads_for
+from components.trainer.summary import Sample, TrainingSummary
 from components.transform.transformed import Transformed
 from components.validator.balance import is_skewed
 
-# Raise it when the same data and settings give another model, or checkpoints change their form.
-CODE_VERSION = 1
-_HEAD = "head"
+
+class Network(Protocol):
+    @property
+    def model(self) -> keras.Model: ...
+    @property
+    def dense(self) -> dict[str, keras.Layer]: ...
+
+
+Built = TypeVar("Built", bound=Network)
 
 
 @dataclass
-class Job:
+class Job(ABC, Generic[Built]):
+    """What is the same for each kind of examples. `jobs.open_job` gives the one that fits."""
+
     examples: str  # Transform's artifact.
     settings: Training
     running: Running
     workspace: str
 
-    @cached_property
-    def source(self) -> ImageInput:
-        return ImageInput(
-            self.examples, Transformed.load(self.examples), self.settings, self.running.resources
-        )
+    @abstractmethod
+    def build(self, settings: Training) -> Built: ...
 
-    @property
-    def checkpoints(self) -> str:
-        """The folder of this data and of the settings that shape the model."""
-        settings = self.settings.model_copy(update={"train": self.settings.train.shaping})
-        shaping = settings.model_dump(mode="json")
-        code = user_code.digest(settings, self.running.code_folder)
-        key = digests.of_values(
-            CODE_VERSION, self.source.data.digest, self.source.data.classes, shaping, code
-        )
-        return files.join(self.workspace, "checkpoints", key[:16])
+    @abstractmethod
+    def feed(self, prefetch: bool = True) -> Feed: ...
+
+    @abstractmethod
+    def export(self, built: Built, card: ModelCard, folder: str) -> ModelCard: ...
+
+    def plan(self) -> tuple[Course, Feed]:
+        """What the loop is to do, which is also told to the user."""
+        return self.course(), self.feed()
+
+    def samples(self) -> list[Sample]:
+        return []
+
+    def layout(self) -> object:
+        """Whatever else must be the same for another model's weights to mean the same."""
+        return None
+
+    @cached_property
+    def data(self) -> Transformed:
+        return Transformed.load(self.examples)
+
+    @cached_property
+    def heads(self) -> list[Head]:
+        return heads_for(self.settings, self.data)
 
     @cached_property
     def devices(self) -> finding.Devices:
@@ -62,98 +82,136 @@ class Job:
         return found
 
     @cached_property
-    def built(self) -> classifier.Classifier:
+    def built(self) -> Built:
         with self.devices.strategy.scope():
-            return classifier.build(self.settings, self.source.data, self.running.code_folder)
+            return self.build(self.settings)
 
-    def course(self, head_only: bool = False) -> Course:
-        settings, built = self.settings, self.built
-        skewed = is_skewed(self.source.data.class_counts["train"].values())
-        metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *settings.train.metrics)
+    @property
+    def architecture(self) -> str:
+        chosen, built = self.settings.model, self.built
+        shapes = [list(weight.shape) for weight in warm_start.trunk(built.model, built.dense)]
+        # Where the last layers aren't ours, their columns can't be matched to classes.
+        classes = [(head.name, head.classes) for head in self.heads if head.name not in built.dense]
+        named = chosen.backbone, chosen.args, chosen.normalize
+        return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
+
+    @cached_property
+    def parent(self) -> serving.Version | None:
+        """The model of a warm start."""
+        if not self.running.warm_start:
+            return None
+        version = serving.baseline(files.join(self.workspace, serving.FOLDER))
+        if version and version.card.architecture != self.architecture:
+            log.warning(
+                "The architecture is not that of version %d, so this training starts afresh.",
+                version.number,
+            )
+            return None
+        return version
+
+    @property
+    def checkpoints(self) -> str:
+        """The folder of this data and of the settings that shape the model."""
+        settings = self.settings.model_copy(update={"train": self.settings.train.shaping})
+        key = digests.of_values(
+            identity.CODE_VERSION,
+            self.data.digest,
+            [head.classes for head in self.heads],
+            identity.of_settings(settings, self.data, self.running.code_folder),
+            self.parent and self.parent.card.id,
+        )
+        return files.join(self.workspace, "checkpoints", key[:16])
+
+    def course(self) -> Course:
+        train, [first, *others] = self.settings.train, self.heads
+        for name in train.class_weights if isinstance(train.class_weights, dict) else ():
+            if text.name(name) not in (known := [c for h in self.heads for c in h.classes]):
+                raise InputError(f"train.class_weights has no class {name}. {nearest(name, known)}")
+        monitor = "loss"
+        if not others and first.task == "classification":
+            monitor = "balanced_accuracy" if is_skewed(self._sizes(first).values()) else "accuracy"
         return Course(
-            model=built.head if head_only else built.model,
-            outputs={"": Output(settings.train.loss, 1.0, metrics, self._class_weights(skewed))},
-            train=settings.train,
-            epochs=settings.epochs,
-            checkpoints=files.join(self.checkpoints, _HEAD) if head_only else self.checkpoints,
+            model=self.built.model,
+            outputs={head.key: self._output(head) for head in self.heads},
+            train=train,
+            epochs=self.settings.epochs,
+            checkpoints=self.checkpoints,
             running=self.running,
-            monitor="balanced_accuracy" if skewed else "accuracy",
-            backbone=built.backbone,
-            head_epochs=settings.model.head_epochs,
-            whole_model=built.model if head_only else None,
-            description=settings.model_dump(mode="json"),
+            monitor=monitor,
+            description=self.settings.model_dump(mode="json"),
         )
 
-    def _class_weights(self, skewed: bool) -> list[float] | None:
-        wanted, classes = self.settings.train.class_weights, self.source.data.classes
+    def _output(self, head: Head) -> Output:
+        train = self.settings.train
+        output = Output(train.loss, metrics=train.metrics, width=head.width)
+        if given := self.settings.outputs.get(head.name):
+            output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
+        if head.task != "classification":
+            return output
+        metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *output.metrics)
+        return replace(output, metrics=metrics, class_weights=self._class_weights(head))
+
+    def _sizes(self, head: Head) -> dict[str, int]:
+        if not self.settings.outputs:
+            return self.data.class_counts["train"]
+        counts = self.data.features[head.label].counts
+        return counts["train"] if counts and head.by_name else {}
+
+    def _class_weights(self, head: Head) -> list[float] | None:
+        wanted, sizes = self.settings.train.class_weights, self._sizes(head)
         if isinstance(wanted, dict):
             given = {text.name(name): weight for name, weight in wanted.items()}
-            for name in given.keys() - set(classes):
-                raise InputError(
-                    f"train.class_weights has no class {name}. {nearest(name, classes)}"
-                )
-            return [given.get(name, 1.0) for name in classes]
-        if wanted == "none" or (wanted == "auto" and not skewed):
+            return [given.get(name, 1.0) for name in head.classes]
+        if not sizes or wanted == "none" or (wanted == "auto" and not is_skewed(sizes.values())):
             return None
-        counts = self.source.data.class_counts["train"]
-        mean = sum(counts.values()) / len(counts)
-        return [mean / counts[name] if name in counts else 1.0 for name in classes]
-
-    def _keeps_features(self) -> bool:
-        """Decided by the free memory at the first start, and by the checkpoints from then on."""
-        if not self.settings.has_fixed_features:
-            return False
-        begun = files.names(self.checkpoints)
-        fits = _HEAD in begun if begun else feeds.features_fit(self.source, self.built.features)
-        return not self.devices.anyone(not fits)[0]
+        mean = sum(sizes.values()) / len(sizes)
+        return [mean / sizes[name] if name in sizes else 1.0 for name in head.classes]
 
     def train(self) -> Loop:
         """Every worker calls it. The best weights end in `built.model`."""
-        built = self.built
-        head_only = self._keeps_features()
-        feed = (
-            feeds.of_features(self.source, built.features)
-            if head_only
-            else feeds.of_images(self.source)
-        )
-        loop = Loop(self.course(head_only), feed, self.devices)
-        log.info("%s", _layer_table(built.model))
-        part = "the head of " if self.settings.model.frozen else ""
-        log.info("Training %s%s on %s.", part, self.settings.model.backbone, self.devices.name)
+        if self.parent:
+            log.info("Starting from the weights of version %d.", self.parent.number)
+            with self.devices.strategy.scope():
+                built = self.built
+                warm_start.take_weights(built.model, built.dense, self.heads, self.parent.folder)
+        loop = Loop(*self.plan(), self.devices)
         loop.run()
         return loop
 
     def publish(self, loop: Loop, saved_model: str, model_run: str) -> ModelCard:
-        state = loop.state
+        state, parent = loop.state, self.parent
         tracking.write_csv(model_run, state.history)
         TrainingSummary(
             history=state.history,
             monitor=loop.monitor.name,
             best_epoch=state.best_epoch,
             stopped_early=state.stopped,
-            samples=preview.samples(self.source),
+            checkpoints=self.checkpoints.rpartition("/")[2],
+            warm_start=parent.number if parent else None,
+            samples=self.samples(),
         ).save(model_run)
-        return export(self._plain_model(), self.settings.image, self.source.data, saved_model)
+        card = ModelCard(
+            kind=self.data.kind,
+            heads=self.heads,
+            data=self.data.source,
+            examples=self.data.examples,
+            settings=identity.of_settings(self.settings, self.data, self.running.code_folder),
+            architecture=self.architecture,
+            head_weights=warm_start.places(self.built.model, self.built.dense),
+            warm_start=parent.card.id if parent else None,
+        )
+        card = self.export(self._plain(), card, saved_model)
+        ancestors = [extra(parent.folder)] if parent else []
+        seen.save_trained_on(extra(saved_model), seen.load_trained_on(self.examples, *ancestors))
+        if files.info(listed := files.join(self.examples, seen.FILES)):
+            files.link(listed, files.join(extra(saved_model), seen.FILES))
+        return card
 
-    def _plain_model(self) -> keras.Model:
+    def _plain(self) -> Built:
         """The trained weights in float32 on one device, which is what every CPU can serve."""
         if self.settings.train.precision == "float32" and self.devices.replicas == 1:
-            return self.built.model
+            return self.built
         train = self.settings.train.model_copy(update={"precision": "float32"})
-        settings = self.settings.model_copy(update={"train": train})
-        model = classifier.build(settings, self.source.data, self.running.code_folder).model
-        model.set_weights(self.built.model.get_weights())
-        return model
-
-
-def _layer_table(model: keras.Model) -> str:
-    rows = [("layer", "output", "weights", "")]
-    for layer in model.layers:
-        # The newest call: a nested model's own `output` may have no fixed size.
-        shape = " x ".join(map(str, layer._inbound_nodes[-1].output_tensors[0].shape[1:]))
-        frozen = "frozen" if layer.weights and not layer.trainable else ""
-        rows.append((layer.name, shape, f"{layer.count_params():,}", frozen))
-    name, output, weights, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        f"{a:{name}}  {b:{output}}  {c:>{weights}}  {d}".rstrip() for a, b, c, d in rows
-    )
+        built = self.build(self.settings.model_copy(update={"train": train}))
+        built.model.set_weights(self.built.model.get_weights())
+        return built

@@ -7,6 +7,7 @@ from tfx.types.component_spec import ChannelParameter
 
 from components.recipe.schema import Beam, Cutting
 from components.stage.component import PARAMETERS, StageDriver, as_json
+from components.transform import transformation
 from components.transform.executor import Executor
 
 
@@ -14,6 +15,10 @@ class Spec(types.ComponentSpec):
     PARAMETERS = PARAMETERS
     INPUTS = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
     OUTPUTS = {"transformed_examples": ChannelParameter(type=standard_artifacts.Examples)}
+
+
+class Driver(StageDriver):
+    CODE_VERSION = transformation.CODE_VERSION
 
 
 class Transform(base_component.BaseComponent):
@@ -24,7 +29,7 @@ class Transform(base_component.BaseComponent):
 
     SPEC_CLASS = Spec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
-    DRIVER_CLASS = StageDriver
+    DRIVER_CLASS = Driver
 
     def __init__(
         self, examples: types.BaseChannel, cutting: Cutting, *, beam: Beam | None = None

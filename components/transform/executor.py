@@ -2,7 +2,7 @@
 
 from components.recipe.schema import Cutting
 from components.stage.executor import Execution, StageExecutor, describe_examples
-from components.transform.transformation import transform
+from components.transform.kinds import transform
 
 
 class Executor(StageExecutor):
@@ -12,5 +12,6 @@ class Executor(StageExecutor):
             execution.output("transformed_examples"),
             Cutting.model_validate(execution.settings["cutting"]),
             execution.workers(),
+            execution.previous("transformed_examples"),
         )
         describe_examples(execution.outputs["transformed_examples"], list(summary.shards))

@@ -1,6 +1,5 @@
 """Per-channel statistics that add up exactly, whatever the order of the images."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,17 +37,6 @@ def moments(counts: NDArray[np.int64]) -> Moments:
     present = counts > 0
     lowest, highest = present.argmax(axis=1), 255 - present[:, ::-1].argmax(axis=1)
     return Moments(int(counts[0].sum()), sums, squares, lowest.tolist(), highest.tolist())
-
-
-def combine(parts: Iterable[Moments]) -> Moments:
-    pixels, sums, squares, lowest, highest = zip(*parts, strict=True)
-    return Moments(
-        sum(pixels),
-        [sum(channel) for channel in zip(*sums, strict=True)],
-        [sum(channel) for channel in zip(*squares, strict=True)],
-        [min(channel) for channel in zip(*lowest, strict=True)],
-        [max(channel) for channel in zip(*highest, strict=True)],
-    )
 
 
 def summarize(total: Moments) -> ChannelStatistics:

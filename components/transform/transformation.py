@@ -1,4 +1,8 @@
-"""Transform's work: a shard of examples for each shard of source images, in one pass."""
+"""Transform's work on images: a shard of examples for each shard of sources, in one pass.
+
+Its manifest has a row per source image. From those rows come the statistics of any set of images,
+and the place of each image's examples, so that a later run cuts only the new ones.
+"""
 
 import hashlib
 from collections import Counter
@@ -6,104 +10,206 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from components import digests, files, records
+from components import digests, files, records, seen
 from components.errors import InputError
 from components.example_gen.manifest import FILE as MANIFEST
 from components.example_gen.manifest import Manifest
 from components.example_gen.source_record import SourceRecord
 from components.recipe.data import SPLITS
 from components.recipe.schema import Cutting
+from components.stage.sealing import Previous
 from components.stage.workers import Workers
-from components.transform import statistics, transformed
+from components.transform import ranges, statistics, transformed
 from components.transform.cutting import cut
 from components.transform.transformed import Shard, Transformed
 
+# Raise it when the same image and settings give other examples than before.
+CODE_VERSION = 1
 
-class _Done(NamedTuple):
-    shard: Shard
-    digest: str
-    labels: Counter[str]
-    moments: statistics.Moments
-    rows: pa.Table  # Per source image, so that statistics can be had for any subset of them.
+_CHANNELS = pa.list_(pa.int64())
+_ROWS = pa.schema(
+    [
+        *((name, pa.string()) for name in ("key", "shard", "content")),
+        *((name, pa.int64()) for name in ("first", "bytes", "pixels")),
+        ("labels", pa.list_(pa.string())),
+        *((name, _CHANNELS) for name in ("sums", "squares", "lowest", "highest")),
+        ("numbers", pa.list_(pa.float64())),
+    ]
+)
+Row = dict[str, Any]
 
 
-def transform(source: str, target: str, cutting: Cutting, workers: Workers) -> Transformed:
-    manifest = Manifest.load(source)
+class _Settings(NamedTuple):
+    cuts_boxes: bool
+    short_side: int | None
+    numbers: list[str]  # The columns whose range is wanted.
+    version: int = CODE_VERSION
+
+
+class _Task(NamedTuple):
+    shard: str
+    keys: list[str]
+    earlier: dict[str, Row]  # The rows of those that have been cut before.
+
+
+def transform(
+    manifest: Manifest,
+    source: str,
+    target: str,
+    cutting: Cutting,
+    workers: Workers,
+    previous: Previous | None = None,
+) -> Transformed:
     overview = manifest.overview
     cuts_boxes = overview.cuts_boxes if cutting.mode == "auto" else cutting.mode == "boxes"
     if cutting.mode == "boxes" and not len(manifest.table["boxes"].combine_chunks().flatten()):
         raise InputError("crop.mode is boxes, but no image has a box. Use crop.mode: whole.")
-    names = {split: found for split in SPLITS if (found := manifest.shards(split))}
-    if "train" not in names:
+    if not manifest.shards("train"):
         raise InputError("No image is in the train split.")
-    tasks = [name for found in names.values() for name in found]
-    sizes = Counter(manifest.table["shard"].to_pylist())
-    work = partial(_transform_shard, source, target, cuts_boxes, cutting.short_side)
-    results = workers.map("Cutting and shrinking", work, tasks, [sizes[name] for name in tasks])
-    done = dict(zip(tasks, results, strict=True))
-
-    with files.writing(files.join(target, MANIFEST)) as file:
-        pq.write_table(pa.concat_tables(result.rows for result in results), file)
-    summary = Transformed(
-        digest=digests.of_values(
-            {s: [done[name].digest for name in found] for s, found in names.items()}
-        ),
-        classes=overview.classes,
-        class_names=overview.class_names,
-        cuts_boxes=cuts_boxes,
-        short_side=cutting.short_side,
-        shards={split: [done[name].shard for name in found] for split, found in names.items()},
-        class_counts={
-            s: dict(sum((done[name].labels for name in found), Counter[str]()))
-            for s, found in names.items()
-        },
-        statistics=statistics.summarize(
-            statistics.combine(done[name].moments for name in names["train"])
-        ),
+    numbers = sorted(n for n, p in overview.features.items() if p.feature.dtype == "float32")
+    settings = _Settings(cuts_boxes, cutting.short_side, numbers)
+    used = manifest.table.filter(pc.field("status") == "used")
+    used = used.sort_by([("shard", "ascending"), ("position", "ascending")])
+    earlier = _earlier_rows(previous, settings)
+    whole = set(earlier["shard"].unique().to_pylist())
+    kept, tasks = [], []
+    for shard, members in _by_shard(used.select(["shard", "key"])).items():
+        if shard not in whole:
+            known = earlier.filter(pc.is_in(earlier["key"], members["key"].combine_chunks()))
+            by_key = {row["key"]: row for row in known.to_pylist()}
+            tasks.append(_Task(shard, members["key"].to_pylist(), by_key))
+        elif previous:
+            previous.link([shard], target)
+            kept.append(shard)
+    work = partial(_transform_shard, source, target, previous.folder if previous else "", settings)
+    done = workers.map("Cutting and shrinking", work, tasks, [len(task.keys) for task in tasks])
+    linked = earlier.filter(pc.is_in(earlier["shard"], pa.array(kept, pa.string())))
+    rows = pa.concat_tables([linked, *done]).sort_by(
+        [("shard", "ascending"), ("first", "ascending")]
     )
+    with files.writing(files.join(target, MANIFEST)) as file:
+        pq.write_table(rows.replace_schema_metadata({"settings": ascii(settings)}), file)
+    seen.save_files(target, manifest)
+    train = used.filter(pc.field("split") == "train")
+    seen.save_trained_on(target, seen.hashes(train["digest"].to_pylist()))
+    summary = _summary(manifest, rows, settings)
     summary.save(target)
     return summary
 
 
+def _by_shard(rows: pa.Table) -> dict[str, pa.Table]:
+    """Of rows that are sorted by shard."""
+    found, start = {}, 0
+    for entry in rows["shard"].value_counts().to_pylist():
+        found[entry["values"]] = rows.slice(start, entry["counts"])
+        start += entry["counts"]
+    return found
+
+
+def _earlier_rows(previous: Previous | None, settings: _Settings) -> pa.Table:
+    if not previous or not previous.has(MANIFEST):
+        return _ROWS.empty_table()
+    rows = pq.read_table(pa.BufferReader(files.read(previous.path(MANIFEST))))
+    if rows.schema.metadata.get(b"settings") != ascii(settings).encode():
+        return _ROWS.empty_table()
+    whole = [shard for shard in rows["shard"].unique().to_pylist() if previous.has(shard)]
+    return rows.filter(pc.is_in(rows["shard"], pa.array(whole, pa.string()))).cast(_ROWS)
+
+
+def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transformed:
+    by_shard = _by_shard(rows)
+    names = {split: found for split in SPLITS if (found := manifest.shards(split))}
+    by_split = {s: pa.concat_tables(by_shard[n] for n in found) for s, found in names.items()}
+
+    def shard(name: str) -> Shard:
+        part = by_shard[name]
+        sizes = {column: pc.sum(part[column]).as_py() for column in ("bytes", "pixels")}
+        return Shard(path=name, examples=len(pc.list_flatten(part["labels"])), **sizes)
+
+    def matrix(column: str) -> Any:
+        train = by_split["train"]
+        return pc.list_flatten(train[column]).to_numpy().reshape(len(train), -1)
+
+    total = statistics.Moments(
+        pc.sum(by_split["train"]["pixels"]).as_py(),
+        matrix("sums").sum(axis=0).tolist(),
+        matrix("squares").sum(axis=0).tolist(),
+        matrix("lowest").min(axis=0).tolist(),
+        matrix("highest").max(axis=0).tolist(),
+    )
+    return Transformed(
+        digest=digests.of_values({s: part["content"].to_pylist() for s, part in by_split.items()}),
+        source=manifest.digest,
+        shards={split: list(map(shard, found)) for split, found in names.items()},
+        features=manifest.overview.features,
+        ranges={
+            name: ranges.Range.of(matrix("numbers")[:, place])
+            for place, name in enumerate(settings.numbers)
+        },
+        classes=manifest.overview.classes,
+        class_names=manifest.overview.class_names,
+        cuts_boxes=settings.cuts_boxes,
+        short_side=settings.short_side,
+        class_counts={
+            split: dict(sorted(Counter(pc.list_flatten(part["labels"]).to_pylist()).items()))
+            for split, part in by_split.items()
+        },
+        statistics=statistics.summarize(total),
+    )
+
+
 def _transform_shard(
-    source: str, target: str, cuts_boxes: bool, short_side: int | None, name: str
-) -> _Done:
-    labels: Counter[str] = Counter()
-    digest = hashlib.sha256()
-    rows: list[dict[str, Any]] = []
-    moments: list[statistics.Moments] = []
-    size = 0
+    source: str, target: str, previous: str, settings: _Settings, task: _Task
+) -> pa.Table:
+    rows: list[Row] = []
 
     def examples() -> Iterator[bytes]:
-        nonlocal size
-        for image in map(SourceRecord.parse, records.read(files.join(source, name))):
-            boxes = image.examples(cuts_boxes)
-            counts = []
-            for box, (picture, jpeg) in zip(
-                boxes, cut(image.image, boxes, short_side), strict=True
-            ):
-                counts.append(statistics.histogram(picture))
-                record = records.serialize(
-                    {
-                        transformed.IMAGE: [jpeg],
-                        transformed.HEIGHT: [picture.height],
-                        transformed.WIDTH: [picture.width],
-                        transformed.LABEL: [box.label],
-                        transformed.PATH: [image.path],
-                    }
-                )
-                labels[box.label] += 1
-                digest.update(jpeg + box.label.encode())
-                size += len(record)
-                yield record
-            moments.append(statistics.moments(sum(counts[1:], counts[0])))
-            place = {"path": image.path, "digest": image.digest, "shard": name}
-            rows.append({**place, "examples": len(boxes), **moments[-1]._asdict()})
+        copies, first = records.Copies(), 0
+        for key, record in zip(
+            task.keys, records.read(files.join(source, task.shard)), strict=True
+        ):
+            row, made = task.earlier.get(key), []
+            if row:
+                path = files.join(previous, row["shard"])
+                made = copies.at(records.Place(path, row["first"], len(row["labels"])))
+            if not row or not made:
+                row, made = _cut(SourceRecord.parse(record), settings)
+            rows.append({**row, "key": key, "shard": task.shard, "first": first})
+            first += len(made)
+            yield from made
 
-    records.write(files.join(target, name), examples())
-    total = statistics.combine(moments)
-    shard = Shard(path=name, examples=labels.total(), bytes=size, pixels=total.pixels)
-    return _Done(shard, digest.hexdigest(), labels, total, pa.Table.from_pylist(rows))
+    records.write(files.join(target, task.shard), examples())
+    return pa.Table.from_pylist(rows, _ROWS)
+
+
+def _cut(image: SourceRecord, settings: _Settings) -> tuple[Row, list[bytes]]:
+    boxes = image.examples(settings.cuts_boxes)
+    targets = records.serialize(image.targets)
+    content, counts, made = hashlib.sha256(targets), [], []
+    for box, (picture, jpeg) in zip(
+        boxes, cut(image.image, boxes, settings.short_side), strict=True
+    ):
+        counts.append(statistics.histogram(picture))
+        content.update(jpeg + box.label.encode())
+        features: dict[str, records.Values] = {
+            transformed.IMAGE: [jpeg],
+            transformed.HEIGHT: [picture.height],
+            transformed.WIDTH: [picture.width],
+            transformed.LABEL: [box.label],
+            transformed.PATH: [image.path],
+            transformed.TARGETS: [targets] if targets else [],
+        }
+        made.append(records.serialize(features))
+    row = {
+        "content": content.hexdigest()[:16],
+        "bytes": sum(map(len, made)),
+        "labels": [box.label for box in boxes],
+        "numbers": [image.targets.get(name, [np.nan])[0] for name in settings.numbers],
+        **statistics.moments(sum(counts[1:], counts[0]))._asdict(),
+    }
+    return row, made

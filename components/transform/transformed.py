@@ -3,6 +3,10 @@
 from pydantic import BaseModel
 
 from components import files
+from components.example_gen.manifest import Kind
+from components.features.profiles import Profile
+from components.recipe.data import Reading
+from components.transform.ranges import Ranges
 from components.transform.statistics import ChannelStatistics
 
 FILE = "summary.json"
@@ -13,24 +17,32 @@ HEIGHT = "image/height"
 WIDTH = "image/width"
 LABEL = "image/class/text"
 PATH = "image/filename"
+TARGETS = "image/targets"  # A `tf.Example` of the columns that the recipe's outputs learn from.
 
 
 class Shard(BaseModel):
     path: str  # Relative to the artifact.
     examples: int
     bytes: int
-    pixels: int
+    pixels: int = 0
 
 
 class Transformed(BaseModel):
+    kind: Kind = "images"
     digest: str  # Of all records, in their order.
-    classes: list[str]
-    class_names: dict[str, str]
-    cuts_boxes: bool
-    short_side: int | None
+    source: str  # The digest of ExampleGen's manifest.
     shards: dict[str, list[Shard]]  # By split.
-    class_counts: dict[str, dict[str, int]]  # Examples by split and class.
-    statistics: ChannelStatistics
+    features: dict[str, Profile] = {}  # Of records, or of the columns beside images.
+    ranges: Ranges = {}  # Of the numeric ones, in train.
+    reading: Reading = Reading()
+
+    # Of images.
+    classes: list[str] = []
+    class_names: dict[str, str] = {}
+    cuts_boxes: bool = False
+    short_side: int | None = None
+    class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
+    statistics: ChannelStatistics = ChannelStatistics(min=[], max=[], mean=[], std=[])
 
     @property
     def examples(self) -> dict[str, int]:

@@ -7,22 +7,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from components.errors import count, some
-from components.example_gen.item import LABEL_CONFLICT, LEAK
+from components.example_gen.item import LABEL_CONFLICT, LEAK, NO_CLASS
 from components.example_gen.manifest import Manifest
 from components.example_gen.splits import SMALL_CLASS
+from components.pusher.serving import Version
 from components.recipe.data import SPLITS, Audit
-from components.validator import near_duplicates
+from components.recipe.outputs import Tasks
+from components.validator import features, near_duplicates
 from components.validator.balance import SKEWED
-from components.validator.findings import AuditResult, Finding
+from components.validator.drift import drift
+from components.validator.findings import AuditResult, Case, Found, findings_of
 
 # Deviation of the grey levels, of 255, below which a picture is one flat tone.
 _BLANK = 1.0
 
-# A check gives its kind, its message, its cases, and the value that the limit bounds.
-Found = tuple[str, str, list[list[str]], float]
+
+def audit(
+    manifest: Manifest, limits: Audit, tasks: Tasks | None = None, in_service: Version | None = None
+) -> AuditResult:
+    kinds = {"images": _audit_images, "records": features.audit_records}
+    result = kinds[manifest.overview.kind](manifest, limits, tasks or Tasks())
+    if in_service and in_service.card.data != manifest.digest:
+        result.findings += drift(manifest, in_service, limits)
+    return result
 
 
-def audit(manifest: Manifest, limits: Audit) -> AuditResult:
+def _audit_images(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResult:
     table = manifest.table
     texts = {pa.string(): pd.StringDtype("pyarrow")}
     rows = table.drop_columns(["boxes", "repairs"]).to_pandas(types_mapper=texts.get)
@@ -36,6 +46,7 @@ def audit(manifest: Manifest, limits: Audit) -> AuditResult:
     labels = (
         pd.concat([used.label.dropna(), box_labels]).rename("label").reset_index().drop_duplicates()
     )
+    labels = labels[labels.label != NO_CLASS].copy()
     labels["split"] = used.split.loc[labels["index"]].array
     splits = [split for split in SPLITS if (used.split == split).any()]
     counts = labels.groupby(["label", "split"]).size().unstack(fill_value=0).reindex(columns=splits)
@@ -47,39 +58,27 @@ def audit(manifest: Manifest, limits: Audit) -> AuditResult:
 
     found = list(_quarantine(rows))
     if len(used):
-        found += [
-            *_copies(rows, used, limits),
-            *_pictures(used, limits),
-            *_classes(counts, sizes, limits),
-        ]
+        found += [*_copies(rows, used, limits), *_pictures(used, limits)]
+    if len(counts):
+        found += _classes(counts, sizes, limits)
     repairs = pc.list_flatten(table.filter(pc.field("status") == "used")["repairs"])
     left_out = rows[(rows.status == "left_out") & rows.cause.isna()]
     return AuditResult(
         format=manifest.overview.format,
-        images={split: int((used.split == split).sum()) for split in splits},
+        sizes={split: int((used.split == split).sum()) for split in splits},
         boxes=len(box_labels),
         class_counts=counts.to_dict("index"),
         box_counts=box_counts.to_dict(),
         class_names=manifest.overview.class_names,
         repairs=repairs.to_pandas().value_counts().to_dict(),
         left_out=left_out.reason.value_counts().to_dict(),
-        findings=[
-            Finding(
-                kind=kind,
-                message=message,
-                cases=cases,
-                value=value,
-                limit=getattr(limits, f"max_{kind}"),
-            )
-            for kind, message, cases, value in found
-            if cases
-        ],
-        obstacle=_obstacle(counts, used),
+        findings=findings_of(found, limits),
+        obstacle=_obstacle(counts, used, tasks, manifest),
     )
 
 
-def _with_reasons(rows: pd.DataFrame) -> list[list[str]]:
-    return [[f"{path}: {reason}"] for path, reason in zip(rows.path, rows.reason, strict=True)]
+def _with_reasons(rows: pd.DataFrame) -> list[list[Case]]:
+    return [[Case(path, reason, True)] for path, reason in zip(rows.path, rows.reason, strict=True)]
 
 
 def _quarantine(rows: pd.DataFrame) -> Iterator[Found]:
@@ -95,11 +94,11 @@ def _varying(rows: pd.DataFrame, by: str, column: str) -> pd.DataFrame:
     return rows[rows.groupby(by)[column].transform("nunique") > 1]
 
 
-def _cases(rows: pd.DataFrame, by: str, note: str = "") -> list[list[str]]:
-    names = rows.path + " (" + rows[note].fillna("boxes") + ")" if note else rows.path
-    cases: dict[object, list[str]] = {}
-    for key, name in zip(rows[by], names, strict=True):
-        cases.setdefault(key, []).append(name)
+def _cases(rows: pd.DataFrame, by: str, note: str = "") -> list[list[Case]]:
+    notes = rows[note].fillna("boxes") if note else [""] * len(rows)
+    cases: dict[object, list[Case]] = {}
+    for key, path, said in zip(rows[by], rows.path, notes, strict=True):
+        cases.setdefault(key, []).append(Case(path, said))
     return list(cases.values())
 
 
@@ -166,7 +165,7 @@ def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
     ):
         odd = used[chosen]
         cases = [
-            [f"{p} ({w} x {h})"] for p, w, h in zip(odd.path, odd.width, odd.height, strict=True)
+            [Case(p, f"{w} x {h}")] for p, w, h in zip(odd.path, odd.width, odd.height, strict=True)
         ]
         yield kind, f"{what}: {count(len(odd), 'image')}.", cases, len(odd) / len(used)
 
@@ -181,13 +180,14 @@ def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[
     yield (
         "tiny_classes",
         message,
-        [[f"{name} ({n})"] for name, n in tiny.items()],
+        [[Case(note=f"{name} ({n})")] for name, n in tiny.items()],
         len(tiny) / len(counts),
     )
 
     lacking = counts[(counts == 0).any(axis=1)]
     cases = [
-        [f"{name} is not in {' or '.join(row.index[row == 0])}"] for name, row in lacking.iterrows()
+        [Case(note=f"{name} is not in {' or '.join(row.index[row == 0])}")]
+        for name, row in lacking.iterrows()
     ]
     message = f"Missing from a split: {count(len(lacking), 'class', 'classes')}."
     yield "missing_classes", message, cases, len(lacking) / len(counts)
@@ -198,13 +198,21 @@ def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[
             f"The largest class has {ratio:.1f} times the examples of the smallest. "
             "Read balanced accuracy, not accuracy."
         )
-        ends = [f"{name} ({int(sizes[name]):,})" for name in (sizes.idxmax(), sizes.idxmin())]
+        ends = [
+            Case(note=f"{name} ({int(sizes[name]):,})") for name in (sizes.idxmax(), sizes.idxmin())
+        ]
         yield "imbalance", message, [ends], ratio
 
 
-def _obstacle(counts: pd.DataFrame, used: pd.DataFrame) -> str | None:
+def _obstacle(
+    counts: pd.DataFrame, used: pd.DataFrame, tasks: Tasks, manifest: Manifest
+) -> str | None:
     if not len(used):
         return "No image with a label can be used."
+    if tasks.inputs:
+        return "inputs names the features of records. A model of images takes only the image."
+    if tasks.outputs:
+        return "\n".join(features.label_faults(tasks, manifest.overview.features)) or None
     trained = counts.index[counts["train"] > 0] if "train" in counts else []
     if len(trained) > 1:
         for split in counts.columns[~counts.loc[trained].any()]:

@@ -73,7 +73,8 @@ def init(
             raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
         recipe = recipe_of(data, overrides)
         found = inspection.inspect(recipe, Workspace(workspace))
-        if found.audit.obstacle:
+        # The outputs of feature records are what the new recipe is to name.
+        if found.audit.obstacle and (recipe.outputs or not found.audit.features):
             raise InputError("\n".join(found.audit.reasons_to_stop))
         path = recipe.data.path
         if not files.is_url(path) and not os.path.isabs(data):

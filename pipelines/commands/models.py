@@ -1,67 +1,67 @@
 """The commands that use a trained model."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
 from components import progress
 from components.errors import InputError, count
 from pipelines import terminal
-from pipelines.commands.options import WORKSPACE, Json, WorkspaceFolder
+from pipelines.commands.options import WORKSPACE, Json, WorkspaceFolder, recipe_of
+
+_MOST_FAILURES = 50
 
 
 def predict(
-    paths: Annotated[list[str], typer.Argument(help="Image files, or folders of them.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(help="Images, folders or VOC XML; or TFRecords, datasets or JSON."),
+    ],
     model: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="An exported model, in place of the one in service."),
     ] = None,
+    boxes: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The images' VOC XML: a file or a folder.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="K", help="Show the K likeliest classes.")] = 1,
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Read the files with this recipe's data keys."),
+    ] = None,
     workspace: WorkspaceFolder = WORKSPACE,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Classify images with the model in service."""
+    """Predict with the model in service."""
     with terminal.opened() as screen:
-        from components.pusher import serving
         from components.trainer.export.card import ModelCard
         from pipelines import prediction
-        from pipelines.workspace import Workspace
+        from pipelines.prediction import printing
+        from pipelines.workspace import model_folder
 
-        folder = (
-            (serving.model_in_service(model) or model)
-            if model
-            else Workspace(workspace).model_in_service
-        )
-        if folder is None:
-            raise InputError(
-                f"The workspace {workspace} has no model in service. "
-                "Train one with `cropline run`, "
-                "or give --workspace or --model."
-            )
+        if as_csv and as_json:
+            raise InputError("Give --csv or --json, not both.")
+        folder = model_folder(workspace, model)
         card = ModelCard.load(folder)
-        images = prediction.image_files(paths)
-        if card.cuts_boxes:
-            screen.say(
-                "This model learnt from box crops, so each image should show one object.", "yellow"
-            )
+        request = prediction.Request(paths, boxes, recipe_of(recipe, []) if recipe else None)
+        reader = prediction.reader_for(card, request)
         screen.send_noise_to(None)
-        results = []
-        with progress.track("Predicting", len(images)) as advance:
-            for result in prediction.predict(folder, images):
-                results.append(result)
-                advance(len(results))
+        failed = []
+
+        def results() -> Iterator[dict[str, Any]]:
+            with progress.track("Predicting", reader.size) as advance:
+                for result, done in prediction.predict(folder, reader, top):
+                    if "error" in result:
+                        failed.append(f"{printing.place_of(result)} {result['error']}")
+                    yield result
+                    advance(done)
+
         if as_json:
-            screen.write_json(results)
+            printing.as_json(screen, results())
         else:
-            shown = {name: f"{words} ({name})" for name, words in card.class_names.items()}
-            rows = [
-                (r["score"], shown.get(r["label"], r["label"]), r["path"])
-                for r in results
-                if "error" not in r
-            ]
-            width = max((len(label) for _, label, _ in rows), default=0)
-            for score, label, path in rows:
-                screen.write(f"{label:{width}}  {score:.3f}  {path}")
-        if failed := [f"{r['path']} {r['error']}" for r in results if "error" in r]:
-            raise InputError(
-                "\n    ".join([f"{count(len(failed), 'file')} can't be read:", *failed])
-            )
+            (printing.as_csv if as_csv else printing.as_table)(screen, results(), card, top)
+        if failed:
+            what = count(len(failed), "file" if card.kind == "images" else "record")
+            raise InputError("\n    ".join([f"{what} can't be read:", *failed[:_MOST_FAILURES]]))

@@ -1,6 +1,5 @@
 """The arguments that several commands take."""
 
-import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,10 +30,4 @@ WORKSPACE = "workspace"
 
 
 def recipe_of(target: str, overrides: list[str] | None) -> "Recipe":
-    from components.recipe import load_recipe
-
-    if target.startswith(recipes.PREFIX):
-        return load_recipe(
-            recipes.path_of(target.removeprefix(recipes.PREFIX)), overrides or (), os.getcwd()
-        )
-    return load_recipe(target, overrides or ())
+    return recipes.load(target, overrides or ())

@@ -1,6 +1,6 @@
 """The commands that run the pipeline, or a part of it."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,7 +43,7 @@ def _pipeline(
     fresh: bool = False,
     resume: bool = False,
 ) -> "RunResult":
-    from components.example_gen.sources import check_exists
+    from components.example_gen.source import check_exists
 
     # What can be told at once is told before TensorFlow's long import.
     stages.up_to(until)
@@ -68,19 +68,20 @@ def _conclude(screen: terminal.Terminal, result: "RunResult", as_json: bool) -> 
         raise SystemExit(NOT_BLESSED)
 
 
-def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job":
-    from components.trainer.training import Job
+def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[Any]":
+    from components.trainer.jobs import open_job
     from pipelines.history import History
 
-    job = Job(
+    job = open_job(
         History(workspace).transformed_examples(),
         recipe.training,
         recipe.running(fresh),
         workspace.folder,
     )
-    data, wanted = job.source.data, recipe.cutting
+    data, wanted = job.data, recipe.cutting
     mode = "boxes" if data.cuts_boxes else "whole"
-    if data.short_side != wanted.short_side or wanted.mode not in ("auto", mode):
+    is_as_wanted = data.short_side == wanted.short_side and wanted.mode in ("auto", mode)
+    if data.kind == "images" and not is_as_wanted:
         raise InputError(
             "The workspace's examples were cut for another image.size or crop. Run `cropline run "
             "--until transform` with these settings first."

@@ -1,13 +1,16 @@
 """How audits and runs read on the terminal."""
 
 import os
+from collections.abc import Iterator
 
 from components import files
 from components.errors import count
+from components.evaluator.evaluation import Evaluation
+from components.progress import duration
 from components.validator.findings import AuditResult
 from pipelines.result import Observer, RunResult
 from pipelines.stages import STAGES
-from pipelines.terminal import Terminal, duration
+from pipelines.terminal import Terminal
 
 _MOST_CLASSES = 40
 
@@ -22,15 +25,20 @@ def _by_split(numbers: dict[str, int]) -> str:
 
 
 def headline(audit: AuditResult, with_splits: bool = True) -> str:
-    splits = _by_split(audit.images) if with_splits else ""
+    splits = _by_split(audit.sizes) if with_splits else ""
     boxes = f" with {count(audit.boxes, 'box', 'boxes')}" if audit.boxes else ""
     classes = count(len(audit.class_counts), "class", "classes")
-    images = count(sum(audit.images.values()), "image")
-    return f"{images}{boxes} in {classes}, read as {audit.format}{': ' if splits else ''}{splits}."
+    examples = count(sum(audit.sizes.values()), audit.unit)
+    held = f" in {classes}" if audit.class_counts else ""
+    held += f" of {count(len(audit.features), 'feature')}" if audit.features else ""
+    return f"{examples}{boxes}{held}, read as {audit.format}{': ' if splits else ''}{splits}."
 
 
 def class_table(audit: AuditResult) -> list[str]:
-    rows = [["class", *audit.images, *["boxes"] * bool(audit.boxes)]]
+    if not audit.class_counts:
+        width = max(map(len, audit.features), default=0)
+        return [f"{name:{width}}  {form}" for name, form in audit.features.items()]
+    rows = [["class", *audit.sizes, *["boxes"] * bool(audit.boxes)]]
     for name, counts in list(audit.class_counts.items())[:_MOST_CLASSES]:
         numbers = [*counts.values(), *[audit.box_counts.get(name, 0)] * bool(audit.boxes)]
         rows.append([audit.shown(name), *(f"{number:,}" for number in numbers)])
@@ -76,13 +84,7 @@ def verdict(result: RunResult) -> list[str]:
             f"Stopped after {stage}, as asked.",
             *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
         ]
-    lines = []
-    if evaluation.split:
-        metrics = evaluation.metrics
-        lines.append(
-            f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f}) on "
-            f"{evaluation.examples:,} {evaluation.counts} of {evaluation.split}"
-        )
+    lines = list(_figures(evaluation))
     lines += [f"Not blessed: {check.statement}" for check in evaluation.checks if not check.passed]
     if evaluation.blessed and "pusher" in result.stages and model:
         lines.append(f"Model:    {short(model)}")
@@ -91,3 +93,18 @@ def verdict(result: RunResult) -> list[str]:
             f"Model:    not pushed; {f'{short(model)} stays' if model else 'none is'} in service"
         )
     return [*lines, f"Report:   {short(str(result.report))}"]
+
+
+def _figures(evaluation: Evaluation) -> Iterator[str]:
+    where = f"on {evaluation.examples:,} {evaluation.counts} of {evaluation.split}"
+    if evaluation.left_out:
+        where += f", less {evaluation.left_out:,} that it was trained on"
+    for name, score in evaluation.outputs.items():
+        metrics, main = score.metrics, score.main_metric
+        if score.task == "classification":
+            said = (
+                f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})"
+            )
+        else:
+            said = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
+        yield f"{said} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"

@@ -183,7 +183,7 @@ def test_tfxs_own_statistics_gen_reads_our_examples(shape_photos, tmp_path):
     assert {value.value for value in labels.top_values} == {"red", "green", "blue"}
 
 
-@pytest.mark.parametrize("name", recipes.names())
+@pytest.mark.parametrize("name", sorted({*recipes.names()} - {"delay"}))
 def test_a_ready_recipe_runs_on_tiny_data(name, tmp_path, monkeypatch):
     """With a small network in place of ResNet-50, which takes minutes in float16 on a CPU."""
     monkeypatch.chdir(tmp_path)

@@ -51,11 +51,13 @@ def _is_table(path: str) -> bool:
     return path.lower().endswith(csv_table.SUFFIXES) and files.info(path) is not None
 
 
+def is_address(path: str) -> bool:
+    return path.startswith(tuple(f"{scheme}://" for scheme in _ADDRESSES))
+
+
 def check_exists(data: Data) -> None:
     path = data.path
-    if path.startswith(tuple(f"{scheme}://" for scheme in _ADDRESSES)):
-        return
-    if not files.is_folder(path) and not _is_table(path):
+    if not is_address(path) and not files.is_folder(path) and not _is_table(path):
         what = (
             "is a file, and neither a table nor a recipe" if files.info(path) else "doesn't exist"
         )
@@ -64,18 +66,31 @@ def check_exists(data: Data) -> None:
 
 def list_source(data: Data) -> Listing:
     """Every image of the source, with what its name and place say. No image is read."""
+    return read_tree(*locate(data))
+
+
+def locate(data: Data) -> tuple[Tree, Data]:
+    """The source's folder, and the settings as they apply to it."""
     check_exists(data)
     scheme, _, name = data.path.partition("://")
     root = files.absolute(_ADDRESSES[scheme](name) if name and scheme in _ADDRESSES else data.path)
     if _is_table(root):
         root, table = posixpath.split(root)
         data = data.model_copy(update={"format": "csv", "labels": table})
-    tree = Tree(root)
+    return Tree(root), data
+
+
+def read_tree(tree: Tree, data: Data) -> Listing:
     layout = _detect(tree, data) if data.format == "auto" else data.format
+    if data.targets and layout != "csv":
+        raise InputError(
+            f"outputs learn from a table's columns or from feature records, but {tree.root} is "
+            f"read as {layout}. Point data.path at the table, or leave outputs out."
+        )
     listing = LAYOUTS[layout].read(tree, data)
     if not listing.items:
         raise _no_images(tree)
-    listing.format, listing.root = layout, root
+    listing.format, listing.root = layout, tree.root
     listing.items = _once_each(listing.items)
     if data.group and not any(item.group for item in listing.items):
         _group_by_path(listing.items, data.group)

@@ -3,8 +3,8 @@
 import posixpath
 
 from components.errors import InputError, some
-from components.example_gen.item import Item, Status
-from components.example_gen.sources import split_lists
+from components.example_gen.item import NO_CLASS, Item, Status
+from components.example_gen.sources import label_columns, split_lists
 from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.split_names import (
     split_in,
@@ -119,6 +119,7 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
     splits = table.require(named, "data.columns.split") if named else table.column(_SPLITS)
     groups = table.column([data.group]) if data.group else None
     labels = _label_column(table, data, taken={paths, splits, groups})
+    targets = label_columns.reader(table, data.targets)
     found = []
     for row in table.rows:
         where = f"{table.path}, line {row.line}"
@@ -136,7 +137,10 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
             continue
         item = tree.item(image, row.cell(labels) or None, in_row or split)
         item.group = text.name(row.cell(groups)) or None
-        if not item.label:
+        item.targets = targets(row) or None
+        if labels is None:
+            item.label = NO_CLASS
+        elif not item.label:
             status: Status = "left_out" if item.source_split == "test" else "quarantined"
             item.set_aside(status, f"has no label in {path}")
         found.append(item)
@@ -150,7 +154,9 @@ def _own_split(path: str) -> str | None:
 def _is_labelled(tree: Tree, data: Data, path: str, training: str) -> bool:
     """A competition's test table lacks a column of the training one: the labels."""
     own, full = (_table(tree, data, name) for name in (path, training))
-    labels = [data.columns.label] if data.columns.label else _LABELS
+    labels = [t.label for t in data.targets] or (
+        [data.columns.label] if data.columns.label else _LABELS
+    )
     if not own or not full or own.column(labels) is not None:
         return True
     return all(own.column([name]) is not None for name in full.header if name)
@@ -162,7 +168,10 @@ def _is_note(tree: Tree, row: Row) -> bool:
     return not is_image(cell) and tree.find(cell) is None
 
 
-def _label_column(table: Table, data: Data, taken: set[int | None]) -> int:
+def _label_column(table: Table, data: Data, taken: set[int | None]) -> int | None:
+    if data.targets:
+        classes = (target.label for target in data.targets if target.task == "classification")
+        return next((table.require(name, "outputs") for name in classes), None)
     if data.columns.label:
         return table.require(data.columns.label, "data.columns.label")
     if (named := table.column(_LABELS)) is not None:

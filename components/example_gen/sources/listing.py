@@ -30,11 +30,7 @@ class Listing:
         """Changes with any file's name, size, time, label, split or annotation; not its root."""
         digest = hashlib.sha256(ascii((self.format, self.class_names, self.record_keys)).encode())
         for item in self.items:
-            seen = (
-                (item.path, item.size, item.modified_ns, item.record, item.status),
-                (item.label, item.source_split, item.group, item.listed_annotation),
-                (item.annotation, item.annotation_size, item.annotation_modified_ns),
-            )
+            seen = item.facts, item.status, item.source_split, item.group, item.targets
             digest.update(ascii(seen).encode())
         return digest.hexdigest()
 

@@ -28,7 +28,7 @@ def split_of(path: str) -> str | None:
 
 def take_from_folders(items: list[Item]) -> None:
     """Where nothing else gives splits and all labelled images lie in split folders, those do."""
-    labelled = [item for item in items if item.label or item.annotation]
+    labelled = [item for item in items if item.label is not None or item.annotation]
     found = {split_of(item.path) for item in labelled}
     if len(found) > 1 and None not in found and not any(item.source_split for item in items):
         for item in items:

@@ -5,16 +5,18 @@ from functools import partial
 
 import tensorflow as tf
 
+from components.features.tensors import numbers
 from components.images import tensors
 from components.recipe.schema import Training
 from components.recipe.training import Resources
 from components.trainer.input import crops, mixing, order
 from components.trainer.input.policies import Policy
-from components.trainer.input.stores import OnDisk
+from components.trainer.input.stores import Examples, OnDisk
 from components.trainer.loop.feed import WHOLE, Share
 from components.transform.transformed import Transformed
 
 # Images, labels and weights; with mixing also mix_labels and ratio. A weight of 0 marks padding.
+# Where the recipe has outputs, `targets` holds each example's labels as a `tf.Example`.
 Batch = dict[str, tf.Tensor]
 
 
@@ -64,12 +66,7 @@ class ImageInput:
         batches, store = order.each_once(self.records(split), batch_size, share)
 
         def describe(scalars: tf.Tensor, weights: tf.Tensor) -> Batch:
-            found = store.examples(scalars)
-            return {
-                "images": found.images,
-                "labels": self._numbers(found.labels),
-                "weights": weights,
-            }
+            return self._labelled(store.examples(scalars), weights)
 
         cut = partial(self._cut, store, None)
         return self._finished(self._each(batches.map(describe), cut, share.of(batch_size)))
@@ -106,10 +103,10 @@ class ImageInput:
             batches = batches.prefetch(self.resources.prefetch or tf.data.AUTOTUNE)
         return batches.with_options(options)
 
-    def _numbers(self, labels: tf.Tensor) -> tf.Tensor:
-        """Class numbers, without a lookup table: its handle would tie the dataset to one device."""
-        classes = self.data.classes
-        return tf.unique(tf.concat([classes, labels], axis=0)).idx[len(classes) :]
+    def _labelled(self, found: Examples, weights: tf.Tensor) -> Batch:
+        labels = numbers(found.labels, self.data.classes)
+        batch = {"images": found.images, "labels": labels, "weights": weights}
+        return {**batch, "targets": found.targets} if self.settings.outputs else batch
 
     def _plan(
         self,
@@ -127,7 +124,7 @@ class ImageInput:
         draws = tf.random.stateless_uniform([batch_size, sum(needs)], seed)
         mine = draws[share.index * size : (share.index + 1) * size]
         for_flip, for_crop, for_policy = tf.split(mine, needs, axis=1)
-        plan = {"images": found.images, "labels": self._numbers(found.labels), "weights": batch[1]}
+        plan = self._labelled(found, batch[1])
         if augment.flip:
             plan["flip"] = for_flip[:, 0] < 0.5
         if augment.crops:

@@ -32,10 +32,12 @@ def mix(images: tf.Tensor, labels: tf.Tensor, augment: Augment, seed: tf.Tensor)
     )
     blend = tf.where(cuts, 1.0, tf.cast(own / (own + other), tf.float32))
 
-    mixed = _combine(
-        images, tf.roll(images, -1, axis=0), blend, tf.stack([top, bottom, left, right])
-    )
-    return Mixed(mixed, tf.roll(labels, -1, axis=0), kept * blend)
+    mixed = _combine(images, partners(images), blend, tf.stack([top, bottom, left, right]))
+    return Mixed(mixed, partners(labels), kept * blend)
+
+
+def partners(values: tf.Tensor) -> tf.Tensor:
+    return tf.roll(values, -1, axis=0)
 
 
 def _takes_cutmix(count: int, augment: Augment, seed: tf.Tensor) -> tf.Tensor:

@@ -24,11 +24,10 @@ def samples(source: ImageInput) -> list[Sample]:
         picture.thumbnail((_SIDE, _SIDE))
         buffer = io.BytesIO()
         picture.save(buffer, "JPEG", quality=85)
-        labels = {source.data.classes[batch["labels"][n]]: 1.0}
+        classes = [*source.data.classes, ""]  # The last for images that have no class.
+        labels = {classes[batch["labels"][n]]: 1.0}
         if "ratio" in batch and batch["mix_labels"][n] != batch["labels"][n]:
             ratio = float(batch["ratio"][n])
-            labels = dict.fromkeys(labels, ratio) | {
-                source.data.classes[batch["mix_labels"][n]]: 1 - ratio
-            }
+            labels = dict.fromkeys(labels, ratio) | {classes[batch["mix_labels"][n]]: 1 - ratio}
         found.append(Sample(jpeg=base64.b64encode(buffer.getvalue()).decode(), labels=labels))
     return found

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 import tensorflow as tf
+from numpy.typing import NDArray
 
-from components import files, progress
+from components import files, progress, records
 from components.images.tensors import DCT
 from components.transform import transformed
 
@@ -18,6 +19,7 @@ _FEATURES = {
     transformed.HEIGHT: tf.io.FixedLenFeature([], tf.int64),
     transformed.WIDTH: tf.io.FixedLenFeature([], tf.int64),
     transformed.LABEL: tf.io.FixedLenFeature([], tf.string),
+    transformed.TARGETS: tf.io.FixedLenFeature([], tf.string, ""),
 }
 
 
@@ -36,6 +38,7 @@ class Examples(NamedTuple):
     heights: tf.Tensor
     widths: tf.Tensor
     labels: tf.Tensor
+    targets: tf.Tensor
 
 
 class OnDisk:
@@ -43,7 +46,7 @@ class OnDisk:
 
     def __init__(self, pieces: list[Piece]) -> None:
         paths, skips, takes = zip(*pieces, strict=True)
-        self._paths = tf.constant(paths)
+        self._paths, self._is_remote = tf.constant(paths), files.is_url(paths[0])
         self._skips, self._takes = tf.constant(skips, tf.int64), tf.constant(takes, tf.int64)
         self._starts = tf.constant(list(accumulate(takes, initial=0)), tf.int64)
 
@@ -55,7 +58,11 @@ class OnDisk:
         return tf.data.Dataset.range(len(self._paths)).flat_map(self._read)
 
     def _read(self, n: tf.Tensor) -> tf.data.Dataset:
-        shard = tf.data.TFRecordDataset(self._paths[n], buffer_size=_READ_BUFFER)
+        if self._is_remote:
+            whole = tf.numpy_function(_whole_shard, [self._paths[n]], tf.string)
+            shard = tf.data.Dataset.from_tensor_slices(tf.ensure_shape(whole, [None]))
+        else:
+            shard = tf.data.TFRecordDataset(self._paths[n], buffer_size=_READ_BUFFER)
         return shard.skip(self._skips[n]).take(self._takes[n])
 
     def examples(self, scalars: tf.Tensor) -> Examples:
@@ -79,8 +86,8 @@ class RecordsInMemory(OnDisk):
         self._records = self.in_order().batch(self._starts[-1]).get_single_element()
 
     def piece(self, n: tf.Tensor) -> tf.data.Dataset:
-        records = self._records[self._starts[n] : self._starts[n + 1]]
-        return tf.data.Dataset.from_tensor_slices(records)
+        mine = self._records[self._starts[n] : self._starts[n + 1]]
+        return tf.data.Dataset.from_tensor_slices(mine)
 
 
 class PixelsInMemory(OnDisk):
@@ -101,14 +108,14 @@ class PixelsInMemory(OnDisk):
         images, *rest = zip(*found, strict=True)
         with tf.device("CPU"):
             self._offsets = tf.constant(np.cumsum([0, *map(len, images)]))
-            self._heights, self._widths, self._labels = map(tf.constant, rest)
+            self._heights, self._widths, self._labels, self._targets = map(tf.constant, rest)
             self._pixels = tf.concat(images, axis=0)
 
     def piece(self, n: tf.Tensor) -> tf.data.Dataset:
         return tf.data.Dataset.range(self._starts[n], self._starts[n + 1])
 
     def examples(self, scalars: tf.Tensor) -> Examples:
-        columns = self._heights, self._widths, self._labels
+        columns = self._heights, self._widths, self._labels, self._targets
         return Examples(scalars, *(tf.gather(column, scalars) for column in columns))
 
     def whole(self, image: tf.Tensor) -> tf.Tensor:
@@ -131,7 +138,7 @@ STORES: dict[str, Callable[[list[Piece]], OnDisk]] = {
 
 def fitting_cache(record_bytes: float, pixels: float) -> str:
     room = free_memory() / 4
-    return "pixels" if 3 * pixels < room else "records" if record_bytes < room else "none"
+    return "pixels" if 0 < 3 * pixels < room else "records" if record_bytes < room else "none"
 
 
 def free_memory() -> int:
@@ -142,11 +149,17 @@ def free_memory() -> int:
     return min(free, int(cap) - psutil.Process().memory_info().rss) if cap.isdigit() else free
 
 
-def _parse(records: tf.Tensor) -> Examples:
-    found = tf.io.parse_example(records, _FEATURES)
+def _whole_shard(path: bytes) -> NDArray[np.object_]:
+    """Through the one client that knows the credentials, and in one request after another."""
+    return np.array(list(records.read(path.decode())), object)
+
+
+def _parse(serialized: tf.Tensor) -> Examples:
+    found = tf.io.parse_example(serialized, _FEATURES)
     sides = (tf.cast(found[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH))
     heights, widths = sides
-    return Examples(found[transformed.IMAGE], heights, widths, found[transformed.LABEL])
+    texts = found[transformed.LABEL], found[transformed.TARGETS]
+    return Examples(found[transformed.IMAGE], heights, widths, *texts)
 
 
 def _decode(jpeg: tf.Tensor) -> tf.Tensor:

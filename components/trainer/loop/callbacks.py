@@ -2,9 +2,9 @@
 
 import keras
 
+from components import user_code
 from components.errors import InputError, nearest
 from components.recipe.training import Train, is_users_code
-from components.trainer import user_code
 
 _WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 

@@ -65,8 +65,14 @@ class Checkpoints:
         earlier = [name for name in _names(self.folder) if name <= newest]
         kept = {_name(0, 0), _name(state.best_epoch, 0), *earlier[-self._keep :]}
         for name in files.names(self.folder):
-            # A later one is one that was found damaged, and a partial one is left from a kill.
-            if (_NAME.fullmatch(name) and name not in kept) or name.endswith(".partial"):
+            # A later one is one that was found damaged.
+            if _NAME.fullmatch(name) and name not in kept:
+                files.remove(files.join(self.folder, name))
+
+    def remove_partial_files(self) -> None:
+        """Those that a kill has left. Call it before anything is being written."""
+        for name in files.names(self.folder):
+            if name.endswith(".partial"):
                 files.remove(files.join(self.folder, name))
 
     def newest(self) -> Checkpoint | None:

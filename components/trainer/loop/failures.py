@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from components.errors import CroplineError, InputError
 from components.recipe.training import Train
+from components.records import DamagedRecordError
 
 _KEPT = "The last good checkpoint is kept, though other settings start a training of their own."
 
@@ -29,7 +30,7 @@ def explained(train: Train) -> Iterator[None]:
             f"mixed_float16. {_KEPT}"
         ) from error
     except tf.errors.DataLossError as error:
-        raise CroplineError(f"A shard of examples is damaged: {error.message}") from error
+        raise DamagedRecordError("A shard of examples") from error
     except (
         tf.errors.UnavailableError,
         tf.errors.AbortedError,

@@ -41,6 +41,15 @@ class Course:
     head_epochs: int = 0
     whole_model: keras.Model | None = None  # What callbacks see, where `model` is only its head.
     description: dict[str, Any] = field(default_factory=dict)
+    unit: str = "images"
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {
+            name: output.width
+            or (self.model.output[name] if name else self.model.outputs[0]).shape[-1]
+            for name, output in self.outputs.items()
+        }
 
 
 class Loop:
@@ -51,10 +60,8 @@ class Loop:
         model, train, running = course.model, course.train, course.running
         self.checkpoints = Checkpoints(course.checkpoints, course.epochs, running.checkpoints.keep)
         self._epoch_steps = train.steps_per_epoch or feed.steps
-        outputs = model.output if "" not in course.outputs else {"": model.outputs[0]}
         with devices.strategy.scope():
-            widths = {name: outputs[name].shape[-1] for name in course.outputs}
-            self._objective = Objective(course.outputs, widths, running.code_folder)
+            self._objective = Objective(course.outputs, course.widths, running.code_folder)
             self._all = self._steps()
             with _frozen(course.backbone if course.head_epochs else None):
                 self._head = self._steps() if course.head_epochs else self._all
@@ -101,6 +108,8 @@ class Loop:
         found = None if fresh else self.checkpoints.newest()
         if fresh and chief:
             self.checkpoints.clear()
+        if chief:
+            self.checkpoints.remove_partial_files()
         if found is not None:
             if [value.shape for value in found.variables] != [
                 tuple(v.shape) for v in self._variables
@@ -283,7 +292,9 @@ class Loop:
             figures = ", ".join(
                 f"{name} {logs[name]:.4f}" for name in dict.fromkeys(["loss", self.monitor.name])
             )
-            speed = "" if self._course.whole_model else f" ({pace.in_words(logs)})"
+            speed = (
+                "" if self._course.whole_model else f" ({pace.in_words(logs, self._course.unit)})"
+            )
             log.info("Epoch %d/%d: %s%s", state.epoch, epochs, figures, speed)
         if self._is_finished:
             early = "Stopped early. " if state.stopped else ""

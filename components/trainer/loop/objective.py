@@ -9,9 +9,9 @@ from typing import Any, cast
 import keras
 import tensorflow as tf
 
+from components import user_code
 from components.errors import InputError, nearest
 from components.recipe.training import Loss, Named, is_users_code
-from components.trainer import user_code
 from components.trainer.loop.metrics import METRICS, class_numbers, is_dense, mean_of
 
 PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -48,6 +48,7 @@ class Output:
     weight: float = 1.0
     metrics: Sequence[Named] = ()
     class_weights: Sequence[float] | None = None
+    width: int | None = None  # By default that of a functional model's output.
 
 
 class Objective:
@@ -75,6 +76,11 @@ class Objective:
         total = tf.zeros_like(weights)
         for name, output in self._outputs.items():
             target, logits = (targets[name], predictions[name]) if name else (targets, predictions)
+            # Where a record has several items, its loss is their mean. Metrics pool all items.
+            owners, each = None, weights
+            if isinstance(target, tf.RaggedTensor):
+                owners, each = target.value_rowids(), tf.gather(weights, target.value_rowids())
+                target, logits = target.values, logits.flat_values
             logits = tf.cast(logits, tf.float32)
             if output.loss.name in LOSSES and output.loss.name != "cross_entropy":
                 target = tf.reshape(tf.cast(target, tf.float32), tf.shape(logits))
@@ -82,16 +88,18 @@ class Objective:
                 losses = self._losses[name](target, logits)
                 if losses.shape.rank == 0:
                     raise ValueError("it must give one value for each example, not their mean")
-            losses = tf.reduce_mean(tf.reshape(losses, [tf.shape(weights)[0], -1]), axis=1)
+            losses = tf.reduce_mean(losses, axis=list(range(1, losses.shape.rank)))
             if output.class_weights is not None:
                 losses *= tf.linalg.matvec(
                     _dense(target, logits), tf.constant(output.class_weights, tf.float32)
                 )
+            if owners is not None:
+                losses = tf.math.unsorted_segment_mean(losses, owners, tf.size(weights))
             total += output.weight * losses
             if name:
                 self.metrics[f"{name}_loss"].update_state(losses, sample_weight=weights)
             for metric in self._judges[name]:
-                metric.update_state(target, logits, sample_weight=weights)
+                metric.update_state(target, logits, sample_weight=each)
         self.metrics["loss"].update_state(total, sample_weight=weights)
         return tf.reduce_sum(total * weights)
 

@@ -5,9 +5,9 @@ import math
 
 import keras
 
+from components import user_code
 from components.errors import InputError, nearest
 from components.recipe.training import Train, is_users_code
-from components.trainer import user_code
 
 _OPTIMIZERS = {
     name.lower(): kind

@@ -35,11 +35,11 @@ class Pace:
         return figures
 
 
-def in_words(logs: dict[str, float]) -> str:
+def in_words(logs: dict[str, float], unit: str) -> str:
     memory = f"peak memory {logs['peak_memory_mb'] / 1000:.1f} GB"
     if "step_seconds" not in logs:
         return memory
     return (
-        f"{logs['step_seconds'] * 1000:,.0f} ms a step, {logs['images_per_second']:,.0f} images/s, "
+        f"{logs['step_seconds'] * 1000:,.0f} ms a step, {logs['images_per_second']:,.0f} {unit}/s, "
         f"{logs['input_wait']:.0%} waiting for input, {memory}"
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from components.errors import InputError, nearest
-from components.evaluator.directions import DIRECTIONS
+from components.evaluator.directions import direction_of
 from components.recipe.training import EarlyStopping, Plateau, Train
 
 
@@ -19,8 +19,7 @@ class Monitor(NamedTuple):
         name = (train.monitor or default).removeprefix("val_")
         if name not in metrics:
             raise InputError(f"train.monitor can't be {name}. {nearest(name, metrics)}")
-        known = [d for m, d in DIRECTIONS.items() if name == m or name.endswith(f"_{m}")]
-        direction = train.direction or next(iter(known), None)
+        direction = train.direction or direction_of(name)
         if direction is None:
             raise InputError(f"Is more {name} better, or less? Set train.direction to max or min.")
         return cls(f"val_{name}" if has_val else name, 1 if direction == "max" else -1)

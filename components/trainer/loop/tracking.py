@@ -2,6 +2,7 @@
 
 import csv
 import io
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,9 @@ def write_csv(folder: str, history: list[dict[str, float]]) -> None:
 class Tracker:
     def __init__(self, settings: Tracking, folder: str, description: dict[str, Any]) -> None:
         self._settings, self._folder = settings, folder
-        self._events = files.join(folder, "tensorboard")
+        self._kept = files.join(folder, "tensorboard")
+        # TensorFlow appends to its event file, which an object store can't do.
+        self._events = tempfile.mkdtemp() if files.is_url(folder) else self._kept
         self._writer = tf.summary.create_file_writer(self._events) if settings.tensorboard else None
         self._wandb = settings.wandb and _start_wandb(settings.wandb, folder, description)
         self._executions = 0
@@ -54,6 +57,8 @@ class Tracker:
                 for weight in model.trainable_weights if self._settings.histograms else ():
                     tf.summary.histogram(weight.path, weight.numpy())
             self._writer.flush()
+        if self._events != self._kept:
+            files.copy_folder(self._events, self._kept)
         if self._wandb:
             self._wandb.log(logs, step=len(history), commit=True)
 
@@ -102,7 +107,7 @@ def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> A
             id=files.read(kept).decode(),
             resume="allow",
             config=description,
-            dir=folder,
+            dir=tempfile.gettempdir() if files.is_url(folder) else folder,
             settings=wandb.Settings(console="off", silent=True),
         )
     except wandb.Error as error:

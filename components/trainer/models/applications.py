@@ -9,7 +9,7 @@ import numpy as np
 from components.errors import CroplineError
 from components.trainer.models.backbone import Backbone, Request
 from components.trainer.models.normalization import Normalization
-from components.trainer.user_code import blamed_on
+from components.user_code import blamed_on
 
 NAMES = {
     name.lower(): name for name, _ in inspect.getmembers(keras.applications, inspect.isfunction)

@@ -1,4 +1,4 @@
-"""Normalisation, a backbone, global average pooling, and a dense layer of logits."""
+"""Normalisation, a backbone, global average pooling, and a dense layer for each output."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,9 @@ from components.errors import InputError, nearest
 from components.recipe.schema import Training
 from components.trainer.models import applications, normalization, presets, small_cnn, users
 from components.trainer.models.backbone import Backbone, Request
-from components.trainer.user_code import blamed_on
+from components.trainer.models.heads import Top, heads_for, label_spans
 from components.transform.transformed import Transformed
+from components.user_code import blamed_on
 
 
 class Source(Protocol):
@@ -30,6 +31,7 @@ class Classifier(NamedTuple):
     features: keras.Model
     head: keras.Model
     backbone: keras.Layer
+    dense: dict[str, keras.Layer]  # Each output's last.
 
 
 @contextmanager
@@ -91,21 +93,14 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
 
     # From zero: a random head would first send noise into a pretrained backbone.
     start = "zeros" if chosen.frozen or chosen.head_epochs else "glorot_uniform"
-    top = [keras.layers.Dropout(chosen.dropout, name="dropout")] if chosen.dropout else []
-    top.append(
-        keras.layers.Dense(
-            len(data.classes), kernel_initializer=start, dtype="float32", name="logits"
-        )
-    )
+    top = Top(heads_for(settings, data), label_spans(settings, data, True), chosen.dropout, start)
     pooled = keras.Input(x.shape[1:], name="features")
-    logits, head_logits = x, pooled
-    for layer in top:
-        logits, head_logits = layer(logits), layer(head_logits)
     return Classifier(
-        keras.Model(images, logits, name="classifier"),
+        keras.Model(images, top(x), name="classifier"),
         keras.Model(images, x, name="features"),
-        keras.Model(pooled, head_logits, name="head"),
+        keras.Model(pooled, top(pooled), name="head"),
         network,
+        top.dense,
     )
 
 

@@ -8,7 +8,7 @@ from components import files
 from components.errors import CroplineError, InputError
 from components.trainer.models.backbone import Backbone, Request
 from components.trainer.models.normalization import IMAGENET, Normalization
-from components.trainer.user_code import blamed_on
+from components.user_code import blamed_on
 
 _OFFLINE = "Without a network, give a local preset folder, or use --set model.backbone=small_cnn."
 

@@ -3,7 +3,7 @@
 import keras
 
 from components.trainer.models.backbone import Backbone, Request
-from components.trainer.user_code import blamed_on
+from components.user_code import blamed_on
 
 
 def offers(request: Request) -> bool:

@@ -2,9 +2,9 @@
 
 import keras
 
+from components import user_code
 from components.errors import InputError
 from components.recipe.training import is_users_code
-from components.trainer import user_code
 from components.trainer.models.backbone import Backbone, Request
 
 

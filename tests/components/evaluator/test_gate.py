@@ -1,42 +1,99 @@
 import math
 
-import pandas as pd
+import numpy as np
 import pytest
+from scipy import stats
+from sklearn import metrics as reference
 
-from components.evaluator.directions import GATE_METRICS
-from components.evaluator.gate import judge
+from components.evaluator.comparison import Earlier, chance_of_such_a_loss
+from components.evaluator.directions import TASK_METRICS
+from components.evaluator.gate import judge, untested
+from components.evaluator.scoring import Scored
+from components.evaluator.tasks import TASKS
+from components.features.heads import Head
+from components.features.values import Feature
 from components.recipe.schema import Gate
 from components.trainer.export.card import ModelCard
 
-CARD = ModelCard.model_construct(cuts_boxes=False)
+
+def scored_by(head, truths, found, name="candidate", trained_on=(), digests=None):
+    table = TASKS[head.task].table(head, truths, np.array(found, np.float32))
+    table["example"] = table["item"]
+    table["digest"] = table.example.map(digests or str)
+    table["trained_on"] = table.example.isin(trained_on)
+    return Scored(ModelCard(id=name, heads=[head]), {head.name: table})
 
 
-def judged(labels, predicted, **gate):
-    rows = [
-        {
-            "label": a,
-            "predicted": b,
-            "label_probability": 0.5 if a == b else 0.25,
-            "label_rank": 1 if a == b else 6,
-        }
-        for a, b in zip(labels, predicted, strict=True)
+def scored(labels, predicted, classes="abc", **options):
+    found = [
+        [0.5 if c == guess else 0.5 / (len(classes) - 1) for c in classes] for guess in predicted
     ]
-    return judge(pd.DataFrame(rows), "val", CARD, Gate(**gate))
+    if len(classes) == 2:
+        found = [[0.9 if c == guess else 0.1 for c in classes] for guess in predicted]
+    return scored_by(Head.of_classes(list(classes)), list(labels), found, **options)
 
 
-def test_the_metrics_are_those_worked_out_by_hand():
-    evaluation = judged("aaabb", "aacba")
-    assert evaluation.metrics.keys() == GATE_METRICS.keys()
+def judged(candidate, *earlier, **gate):
+    rivals = [Earlier(n + 1, n == 0, other) for n, other in enumerate(earlier)]
+    return judge(candidate, "val", Gate(**gate), rivals)
+
+
+def refusals(evaluation):
+    return [check.statement for check in evaluation.checks if not check.passed]
+
+
+def with_errors(labels, places):
+    return "".join("ba"[label == "b"] if n in places else label for n, label in enumerate(labels))
+
+
+def test_the_metrics_of_classes_are_those_worked_out_by_hand():
+    evaluation = judged(scored("aaabb", "aacba"))
+    assert evaluation.metrics.keys() == TASK_METRICS["classification"].keys()
     assert evaluation.metrics == pytest.approx(
         {
             "accuracy": 0.6,
             "balanced_accuracy": 7 / 12,
-            "top5_accuracy": 0.6,
+            "top5_accuracy": 1,
             "macro_f1": 2 / 3,
             "loss": 1.4 * math.log(2),
         }
     )
-    assert evaluation.per_class["b"].model_dump() == {"precision": 1.0, "recall": 0.5, "count": 2}
+    score = evaluation.outputs["label"]
+    assert (score.per_class["b"].precision, score.per_class["b"].recall) == (1, 0.5)
+    assert score.accuracy_interval == pytest.approx(
+        stats.binomtest(3, 5).proportion_ci(method="wilson")
+    )
+
+
+def test_the_metrics_of_tags_and_numbers_are_scikit_learns():
+    random = np.random.default_rng(0)
+    actual, noise = random.random((200, 2)) + 0.1, random.normal(0, 0.2, (200, 2))
+    pair = Feature(dtype="float32", shape=(2,))
+    head = Head(name="y", key="", task="regression", loss="mape", label="y", feature=pair)
+    guess = actual + noise
+    evaluation = judged(scored_by(head, list(actual), guess))
+    assert evaluation.metrics == pytest.approx(
+        {
+            "mae": reference.mean_absolute_error(actual, guess),
+            "mse": reference.mean_squared_error(actual, guess),
+            "rmse": reference.mean_squared_error(actual, guess) ** 0.5,
+            "mape": 100 * reference.mean_absolute_percentage_error(actual, guess),
+            "r2": reference.r2_score(actual, guess, multioutput="variance_weighted"),
+        }
+    )
+    best = np.mean([min(np.mean(abs(c - column) / column) for c in column) for column in actual.T])
+    assert f"best constant answer ({100 * best:.4f})" in evaluation.checks[0].statement
+    head = head.model_copy(update={"task": "multi_label", "classes": ["p", "q"]})
+    has, guess = actual > 0.6, guess.clip(0.01, 0.99).round(1).clip(0.01, 0.99)
+    tags = [set(np.array(head.classes)[row]) for row in has]
+    assert judged(scored_by(head, tags, guess)).metrics == pytest.approx(
+        {
+            "auc": reference.roc_auc_score(has, guess),
+            "binary_accuracy": (has == (guess > 0.5)).mean(),
+            "macro_f1": reference.f1_score(has, guess > 0.5, average="macro"),
+            "loss": reference.log_loss(has.ravel(), guess.ravel()),
+        }
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,20 +102,94 @@ def test_the_metrics_are_those_worked_out_by_hand():
         ({"min": {"accuracy": 0.75}, "max": {"loss": 1}}, []),
         ({"min": {"accuracy": 0.76}}, ["accuracy 0.7500 is below gate.min.accuracy (0.76)."]),
         ({"max": {"loss": 0.5}}, ["loss 0.8664 is above gate.max.loss (0.5)."]),
+        ({"min_class_recall": 0.6}, []),
+        (
+            {"min_class_recall": 0.6, "min_class_examples": 2},
+            ["recall is below gate.min_class_recall (0.6) for b (0.500)."],
+        ),
     ],
 )
 def test_floors_and_ceilings_decide(gate, refusal):
-    evaluation = judged("aabb", "aaba", **gate)
-    assert [check.statement for check in evaluation.checks if not check.passed] == refusal
-    assert evaluation.blessed == (not refusal)
+    evaluation = judged(scored("aabb", "aaba"), **gate)
+    assert (refusals(evaluation), evaluation.blessed) == (refusal, not refusal)
 
 
 def test_a_model_must_beat_a_constant_answer_by_balanced_accuracy_where_classes_are_skewed():
-    assert not judged("aaabb", "aaaaa").blessed
-    assert not judged("a" * 19 + "b", "a" * 20).blessed
-    assert judged("a" * 19 + "b", "a" * 16 + "bbbb").blessed
+    assert not judged(scored("aaabb", "aaaaa")).blessed
+    assert not judged(scored("a" * 19 + "b", "a" * 20)).blessed
+    assert judged(scored("a" * 19 + "b", "a" * 16 + "bbbb")).blessed
 
 
 def test_with_nothing_held_out_only_the_recipe_can_bless():
-    assert not judge(None, None, CARD, Gate()).blessed
-    assert judge(None, None, CARD, Gate(allow_untested=True)).blessed
+    assert not untested(ModelCard(), Gate()).blessed
+    assert untested(ModelCard(), Gate(allow_untested=True)).blessed
+    assert not judged(scored("ab", "ab", trained_on=[0, 1])).blessed
+
+
+@pytest.mark.parametrize(("lost", "won"), [(5, 0), (9, 3), (30, 25), (140, 110)])
+def test_the_paired_test_is_mcnemars_for_single_images(lost, won):
+    exact = stats.binomtest(won, lost + won, alternative="less").pvalue
+    gains = np.array([-1.0] * lost + [1.0] * won + [0.0] * 50)
+    assert chance_of_such_a_loss(gains) == pytest.approx(exact, abs=0.008)
+
+
+LABELS = "ab" * 100
+
+
+def test_a_model_that_is_worse_beyond_chance_is_refused_with_the_figures():
+    in_service = scored(LABELS, LABELS)
+    assert judged(scored(LABELS, with_errors(LABELS, range(3))), in_service).blessed
+    worse = scored(LABELS, with_errors(LABELS, range(8)))
+    [refusal] = refusals(judged(worse, in_service))
+    assert "accuracy 0.9600 against 1.0000 of version 1 (in service) is worse, beyond" in refusal
+    assert judged(worse, in_service, significance=None).blessed
+    assert not judged(worse, in_service, significance=None, max_drop={"accuracy": 0.03}).blessed
+
+
+def test_the_crops_of_one_image_count_as_one_trial():
+    options = {"digests": lambda example: str(example // 10)}
+    worse = scored(LABELS, with_errors(LABELS, range(10)), **options)
+    assert judged(worse, scored(LABELS, LABELS, **options)).blessed
+
+
+def test_one_class_may_not_fall_while_the_others_rise():
+    in_service = scored(LABELS, with_errors(LABELS, range(0, 40, 2)))
+    candidate = scored(LABELS, with_errors(LABELS, range(1, 40, 2)))
+    assert judged(candidate, in_service).blessed
+    [refusal] = refusals(judged(candidate, in_service, max_class_drop=0.1))
+    assert "for b (1.000 to 0.800)" in refusal
+
+
+def test_what_either_model_was_trained_on_is_left_out_and_counted():
+    candidate = scored(LABELS, with_errors(LABELS, range(20)), trained_on=[198, 199])
+    evaluation = judged(candidate, scored(LABELS, LABELS, trained_on=range(20)))
+    [comparison] = evaluation.comparisons
+    assert (evaluation.examples, evaluation.left_out) == (198, 2)
+    assert (comparison.examples, comparison.left_out, evaluation.blessed) == (178, 20, True)
+
+
+def test_classes_are_compared_by_name_and_a_new_one_is_judged_by_floors():
+    labels = LABELS + "0" * 12
+    in_service = scored(labels, LABELS + "a" * 12, classes="ab")
+    candidate = scored(labels, LABELS + "0" * 4 + "a" * 8, classes="0ab")
+    evaluation = judged(candidate, in_service)
+    assert (evaluation.blessed, evaluation.comparisons[0].examples) == (True, 200)
+    assert "New, and judged by floors: 0 (recall 0.333)." in [
+        c.statement for c in evaluation.checks
+    ]
+    assert not judged(candidate, in_service, min_class_recall=0.5).blessed
+
+
+@pytest.mark.parametrize("gate", [{}, {"significance": None, "max_drop": {"accuracy": 0.02}}])
+def test_twenty_slightly_worse_candidates_lose_no_more_than_one_may(gate):
+    models = {
+        str(n): scored(LABELS, with_errors(LABELS, range(10 + n)), name=str(n)) for n in range(21)
+    }
+    most_for_one = max(n for n in range(21) if judged(models[str(n)], models["0"], **gate).blessed)
+    in_service, best = "0", ["0"]
+    for name in list(models)[1:]:
+        assert judged(models[name], models[str(int(name) - 1)], **gate).blessed
+        rivals = (models[other] for other in dict.fromkeys([in_service, *best]))
+        if (evaluation := judged(models[name], *rivals, **gate)).blessed:
+            in_service, best = name, evaluation.best
+    assert int(in_service) == most_for_one == 4

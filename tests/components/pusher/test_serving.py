@@ -1,21 +1,14 @@
 import pytest
 
 from components import files
+from components.errors import InputError
 from components.pusher import serving
-from components.recipe.data import Image
 from components.trainer.export.card import ModelCard
 from tests.data_sets import write
 
 
 def model(folder, name):
-    facts = {
-        "classes": [],
-        "class_names": {},
-        "short_side": 1,
-        "cuts_boxes": False,
-        "training_examples": {},
-    }
-    ModelCard(id=name, image=Image(), **facts).save(str(folder / name))
+    ModelCard(id=name).save(str(folder / name))
     return str(write(folder / name, {"saved_model.pb": name}))
 
 
@@ -37,3 +30,28 @@ def test_a_push_that_fails_half_way_leaves_the_old_model_in_service(tmp_path, mo
     assert serving.id_of(serving.model_in_service(folder)) == "a"
     assert serving.publish(model(tmp_path, "c"), folder) == (2, True)
     assert "extra" not in files.names(f"{folder}/2")
+
+
+def test_a_rollback_is_the_highest_version_and_holds_until_it_is_released(tmp_path):
+    folder = str(tmp_path / "serving")
+    for name in "abc":
+        serving.publish(model(tmp_path, name), folder)
+    assert serving.roll_back(folder).number == 4
+    assert files.read(f"{serving.model_in_service(folder)}/saved_model.pb") == b"b"
+    assert "holds version 4" in serving.obstacle("d", folder)
+    assert serving.roll_back(folder).card.id == "a"
+    with pytest.raises(InputError, match="no whole earlier version"):
+        serving.roll_back(folder)
+    assert (serving.release_hold(folder).number, serving.obstacle("d", folder)) == (5, None)
+    serving.publish(model(tmp_path, "d"), folder)
+    assert [version.card.id for version in serving.standing(folder)] == ["d", "a", "a"]
+    assert serving.obstacle("c", folder) == "this model was rolled back"
+    assert serving.roll_back(folder, 3).release.withdrawn == ["b", "d"]
+
+
+def test_a_damaged_model_in_service_is_no_baseline(tmp_path):
+    folder = str(tmp_path / "serving")
+    for name in "ab":
+        serving.publish(model(tmp_path, name), folder)
+    write(folder, {"2/saved_model.pb": "x"})
+    assert serving.baseline(folder).number == 1

@@ -13,7 +13,7 @@ from components.images.picture import Picture
 from components.recipe import load_recipe
 from components.trainer import feeds
 from components.trainer.export.decoding import decode
-from components.trainer.training import Job
+from components.trainer.jobs import open_job
 from tests.data_sets import TINY, distance, encoded, exif, texture
 
 decoded = tf.function(decode, input_signature=[tf.TensorSpec([], tf.string)])
@@ -21,12 +21,16 @@ decoded = tf.function(decode, input_signature=[tf.TensorSpec([], tf.string)])
 
 def job_for(examples, folder, *settings):
     recipe = load_recipe("x", [*TINY, "train.epochs=4", "train.learning_rate=0.02", *settings])
-    return Job(examples, recipe.training, recipe.running(), str(folder))
+    return open_job(examples, recipe.training, recipe.running(), str(folder))
 
 
 def exported(job, folder):
     job.publish(job.train(), str(folder / "model"), str(folder / "run"))
     return ServedModel(str(folder / "model"))
+
+
+def probabilities(model, images, boxes):
+    return model.on_images(images, boxes)["label"].rows
 
 
 def val_photos(examples):
@@ -76,7 +80,7 @@ def test_serving_gives_what_evaluation_during_training_gave(trained, shape_examp
     during = np.concatenate(
         [tf.nn.softmax(job.built.model(batch["images"])) for batch in job.source.evaluation("val")]
     )
-    found = served.probabilities([photo.image for photo in photos], [whole("")] * len(photos))
+    found = probabilities(served, [photo.image for photo in photos], [whole("")] * len(photos))
     np.testing.assert_allclose(found, during[: len(photos)], atol=0.05)
     assert [served.card.classes[n] for n in found.argmax(axis=1)] == [
         photo.label for photo in photos
@@ -98,7 +102,7 @@ def test_all_signatures_agree(trained, shape_examples):
     assert (default["score"].numpy() == default["probabilities"].numpy().max(axis=1)).all()
     np.testing.assert_allclose(from_examples["probabilities"], default["probabilities"], atol=1e-6)
     np.testing.assert_allclose(
-        served.probabilities(images, [whole("")] * 3), default["probabilities"], atol=1e-6
+        probabilities(served, images, [whole("")] * 3), default["probabilities"], atol=1e-6
     )
     assert model.signatures["classes"]()["classes"].numpy().tolist() == [b"blue", b"green", b"red"]
 
@@ -113,11 +117,13 @@ def test_a_box_is_classified_as_its_crop_is(trained, shape_examples):
     scene.paste(parts[0], (0, 50))
     scene.paste(parts[1], (60, 0))
     scene, alone = encoded(scene, "PNG"), [encoded(part, "PNG") for part in parts]
-    found = served.probabilities(
-        [scene, alone[0], scene], [Box("", 0.5, 0, 1, 0.5), whole(""), Box("", 0, 0.5, 0.5, 1)]
+    found = probabilities(
+        served,
+        [scene, alone[0], scene],
+        [Box("", 0.5, 0, 1, 0.5), whole(""), Box("", 0, 0.5, 0.5, 1)],
     )
     np.testing.assert_allclose(
-        found, served.probabilities(alone, [whole("")] * 2)[[1, 0, 0]], atol=1e-6
+        found, probabilities(served, alone, [whole("")] * 2)[[1, 0, 0]], atol=1e-6
     )
 
 
@@ -131,7 +137,7 @@ def test_mixed_precision_and_xla_train_and_export_in_float32(shape_examples, tmp
         "mixed_"
     )
     assert job.built.model.output.dtype == "float32"
-    found = served.probabilities([photo.image for photo in photos], [whole("")] * len(photos))
+    found = probabilities(served, [photo.image for photo in photos], [whole("")] * len(photos))
     assert (
         np.mean(
             [

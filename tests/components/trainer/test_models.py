@@ -7,7 +7,7 @@ import pytest
 
 from components.errors import InputError
 from components.recipe import load_recipe
-from components.trainer import user_code
+from components.trainer import identity
 from components.trainer.models import applications, classifier
 from components.transform.transformed import Transformed
 from tests.data_sets import stored, write
@@ -115,7 +115,7 @@ def test_the_key_follows_the_users_code_and_what_it_imports(tmp_path):
         {"sizes.py": "WIDTH = 6"},
         {"net.py": NETWORK + "#"},
     ):
-        digests.append(user_code.digest(training, str(write(tmp_path, change))))
+        digests.append(identity.of_code(training, str(write(tmp_path, change))))
     assert digests[0] == digests[1]
     assert len(set(digests)) == 3
 

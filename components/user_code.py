@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import Any
 
 from components import digests, files
 from components.errors import CroplineError, InputError, nearest
-from components.recipe.schema import Training
 from components.recipe.training import is_users_code
 
 
@@ -89,7 +88,7 @@ def blamed_on(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        ours = str(Path(__file__).parents[1])
+        ours = str(Path(__file__).parent)
         theirs = [
             f
             for f in frames
@@ -100,15 +99,13 @@ def blamed_on(name: str) -> Iterator[None]:
         raise InputError(f"{name} failed{where}: {type(error).__name__}: {error}") from error
 
 
-def digest(settings: Training, folder: str) -> str:
+def digest(names: Iterable[str], folder: str, weight_files: Iterable[str] = ()) -> str:
     """Changes with the user's code, the files beside it that it imports, and local weights."""
-    train, model = settings.train, settings.model
-    named = (train.loss, train.optimizer, *train.metrics, *train.callbacks)
     sources: dict[Path, str] = {}
-    for name in filter(is_users_code, (model.backbone, *(entry.name for entry in named))):
+    for name in filter(is_users_code, names):
         _follow(*_locate(name, folder), sources)
     weights = []
-    for path in (files.join(folder, model.backbone), files.join(folder, model.weights)):
+    for path in (files.join(folder, name) for name in weight_files):
         if not files.is_url(path) and (
             files.info(path) or files.info(files.join(path, "config.json"))
         ):

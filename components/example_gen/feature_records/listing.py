@@ -1,0 +1,88 @@
+"""Finds a source's record files, and the split that each is in."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Protocol
+
+from components import files
+from components.errors import InputError, some
+from components.example_gen.feature_records import tf_dataset, tfrecord
+from components.example_gen.feature_records.part import Part, Read
+from components.example_gen.sources.split_names import split_in, split_of
+from components.example_gen.sources.tree import Tree
+from components.recipe.data import Data
+
+
+class Format(Protocol):
+    def parts(self, tree: Tree, any_name: bool) -> list[Part]: ...
+    def read(self, path: str) -> Iterator[Read]: ...
+
+
+FORMATS: dict[str, Format] = {"tf_dataset": tf_dataset, "tfrecord": tfrecord}
+
+
+class RecordListing(NamedTuple):
+    format: str
+    root: str
+    parts: list[Part]
+
+
+def root_and_pattern(path: str) -> tuple[str, str]:
+    """The folder of a glob or of a record file, and the rest. Otherwise the rest is empty."""
+    if files.is_folder(path):
+        return path, ""
+    if files.info(path):
+        return posixpath.split(path)
+    magic = re.search(r"[*?[]", path)
+    cut = path.rfind("/", 0, magic.start()) if magic else -1
+    return (path[:cut], path[cut + 1 :]) if cut > 0 else (path, "")
+
+
+def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
+    """None where `data.format` is auto, and there are no records."""
+    is_given = data.format in FORMATS
+    for name in [data.format] if is_given else FORMATS:
+        chosen = bool(pattern or data.source_splits)
+        parts = FORMATS[name].parts(tree, is_given and chosen)
+        parts = [part for part in parts if not pattern or _matches(part.path, pattern)]
+        if parts:
+            return RecordListing(name, tree.root, _with_splits(parts, tree, data))
+    if is_given or pattern:
+        raise InputError(
+            f"{data.path} has no {data.format if is_given else 'record'} files. For TFRecords with "
+            "unusual names, set data.format to tfrecord and give a glob, as in 'records/part-*'."
+        )
+    return None
+
+
+def _matches(path: str, pattern: str) -> bool:
+    pattern = posixpath.normpath(pattern.replace("\\", "/"))
+    return path == pattern or fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
+
+
+def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
+    if not data.source_splits:
+        named = [split_of(p.path) or split_in(posixpath.basename(p.path)) for p in parts]
+        if "train" not in named:
+            return parts
+        if None in named:
+            raise InputError(
+                f"Other files of {tree.root} name their split, and {parts[named.index(None)].path} "
+                "doesn't. List each split's files under data.source_splits."
+            )
+        return [part._replace(split=split) for part, split in zip(parts, named, strict=True)]
+    found: dict[str, Part] = {}
+    for split, patterns in data.source_splits.items():
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            matching = [part for part in parts if _matches(part.path, pattern)]
+            if not matching:
+                raise InputError(
+                    f"data.source_splits.{split}: nothing in {tree.root} matches {pattern}. It has "
+                    f"{some((part.path for part in parts), 6)}."
+                )
+            for part in matching:
+                if found.setdefault(part.path, part._replace(split=split)).split != split:
+                    raise InputError(f"data.source_splits puts {part.path} into two splits.")
+    return [found[path] for path in sorted(found)]

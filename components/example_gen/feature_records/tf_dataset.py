@@ -1,0 +1,92 @@
+"""Folders that `tf.data.Dataset.save` wrote, plain or GZIP."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from components import files, records
+from components.errors import InputError, some
+from components.example_gen.feature_records.part import Part, Read
+from components.example_gen.sources.tree import Tree
+from components.features.values import Value
+
+_METADATA = "snapshot.metadata"
+_SPEC = "dataset_spec.pb"
+# What Keras calls the members of an element that is a tuple.
+_MEMBERS = ("input", "label", "weight")
+
+
+def parts(tree: Tree, any_name: bool) -> list[Part]:
+    marks = (path for path in tree.listed if posixpath.basename(path) in (_METADATA, _SPEC))
+    return [
+        Part(folder, {p: i for p, i in tree.listed.items() if f"/{p}".startswith(_prefix(folder))})
+        for folder in sorted(set(map(posixpath.dirname, marks)))
+    ]
+
+
+def _prefix(folder: str) -> str:
+    return f"/{folder}/" if folder else "/"
+
+
+def read(path: str) -> Iterator[Read]:
+    import tensorflow as tf
+
+    with files.on_disk(path) as folder:
+        shards = [
+            files.join(path, name) for name in files.walk(folder) if name.endswith(".snapshot")
+        ]
+        try:
+            zipped = bool(shards) and records.is_gzip(shards[0])
+            dataset = tf.data.Dataset.load(folder, compression="GZIP" if zipped else None)
+            specs = _by_name(dataset.element_spec)
+            varies = {n: s.shape[0] is None for n, s in specs.items() if s.shape.rank}
+            varies |= {name: False for name, spec in specs.items() if spec.shape.rank == 0}
+            expected, seen = int(dataset.cardinality()), 0
+            for element in dataset:
+                seen += 1
+                found = _by_name(element)
+                yield Read({n: _value(tensor, specs[n]) for n, tensor in found.items()}, varies)
+            problem = f"it has {seen:,} of its {expected:,} records" if seen < expected else ""
+        except (tf.errors.OpError, ValueError) as error:
+            problem = getattr(error, "message", str(error)).strip()[-200:]
+    if problem:
+        # TensorFlow doesn't say which file it was.
+        for shard in shards:
+            sum(1 for _ in records.read_source(shard))
+        suspects = some([*shards, files.join(path, _METADATA), files.join(path, _SPEC)])
+        raise InputError(f"The dataset {path} is incomplete or damaged: {problem}. See {suspects}.")
+
+
+def _by_name(element: Any) -> dict[str, Any]:
+    is_plain = isinstance(element, tuple) and not hasattr(element, "_fields") and len(element) < 4
+    members = zip(_MEMBERS, element if is_plain else (element,), strict=False)
+    found: dict[str, Any] = {}
+    for role, member in members:
+        named = isinstance(member, Mapping) or hasattr(member, "_fields")
+        for name, leaf in _leaves(member, "" if named else role):
+            found[f"{role}_{name}" if name in found else name] = leaf
+    return found
+
+
+def _leaves(member: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    if hasattr(member, "_asdict"):
+        member = member._asdict()
+    if isinstance(member, tuple):
+        member = dict(enumerate(member))
+    if not isinstance(member, Mapping):
+        yield prefix, member
+        return
+    for key, inner in member.items():
+        yield from _leaves(inner, f"{prefix}_{key}" if prefix else str(key))
+
+
+def _value(tensor: Any, spec: Any) -> Value:
+    import tensorflow as tf
+
+    if isinstance(tensor, tf.SparseTensor):
+        tensor = tf.sparse.to_dense(tf.sparse.reorder(tensor))
+    sizes = spec.shape.as_list() if spec.shape.rank else []
+    ragged = max((place for place, size in enumerate(sizes) if size is None), default=0)
+    if ragged and not isinstance(tensor, tf.RaggedTensor):
+        tensor = tf.RaggedTensor.from_tensor(tensor, ragged_rank=ragged)
+    return Value.of(tensor if isinstance(tensor, tf.RaggedTensor) else tensor.numpy())

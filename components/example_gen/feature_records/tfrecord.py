@@ -1,0 +1,32 @@
+"""TFRecord files of `tf.Example`, plain or GZIP."""
+
+import re
+from collections.abc import Iterator
+
+from google.protobuf.message import DecodeError
+
+from components import records
+from components.errors import InputError
+from components.example_gen.feature_records.part import Part, Read
+from components.example_gen.sources.tree import Tree
+from components.features.values import Value
+
+_NAME = re.compile(r"\.(tfrecords?|tfrec|records?)\b|-\d{5}-of-\d{5}", re.IGNORECASE)
+
+
+def is_named_so(path: str) -> bool:
+    return bool(_NAME.search(path.rpartition("/")[2]))
+
+
+def parts(tree: Tree, any_name: bool) -> list[Part]:
+    named = (path for path in tree.listed if any_name or is_named_so(path))
+    return [Part(path, {path: tree.listed[path]}) for path in named]
+
+
+def read(path: str) -> Iterator[Read]:
+    for number, record in enumerate(records.read_source(path), 1):
+        try:
+            found = records.parse(record)
+        except DecodeError:
+            raise InputError(f"{path}, record {number}, is not a tf.Example.") from None
+        yield Read({name: Value.of(values) for name, values in found.items() if values}, {})

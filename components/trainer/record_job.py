@@ -1,0 +1,129 @@
+"""The Trainer's work on feature records."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from components.errors import InputError, count, some
+from components.features import tensors
+from components.features.heads import by_key
+from components.features.values import PLACE, Feature
+from components.progress import log
+from components.recipe.schema import Training
+from components.trainer.export import record_signatures, saved_model
+from components.trainer.export.card import ModelCard
+from components.trainer.input import order
+from components.trainer.loop.feed import WHOLE, Feed, Share
+from components.trainer.loop.fitting import Course
+from components.trainer.models import record_model
+from components.trainer.models.record_model import Built
+from components.trainer.training import Job
+
+_EPOCHS = 60
+_SAMPLE = 4
+
+
+class RecordJob(Job[Built]):
+    @cached_property
+    def inputs(self) -> dict[str, Feature]:
+        return record_model.inputs_for(self.settings, self.data)
+
+    def _records(self, split: str) -> order.Records:
+        return order.Records(self.examples, self.data.shards[split])
+
+    @cached_property
+    def _sample(self) -> tf.Tensor:
+        return next(iter(order.each_once(self._records("train"), _SAMPLE, WHOLE)[0]))[0]
+
+    def build(self, settings: Training) -> Built:
+        sample = tensors.parse(self._sample, self.inputs)
+        return record_model.build(settings, self.data, self.running.code_folder, sample)
+
+    def layout(self) -> object:
+        return [
+            (name, str(feature)) for name, feature in self.inputs.items()
+        ], self.built.categories
+
+    def feed(self, prefetch: bool = True) -> Feed:
+        train, resources = self.settings.train, self.running.resources
+        if resources.cache == "pixels":
+            resources = resources.model_copy(update={"cache": "records"})
+
+        def parsed(batches: tf.data.Dataset, share: Share, smoothing: float) -> tf.data.Dataset:
+            def arrange(serialized: tf.Tensor, weights: tf.Tensor) -> Any:
+                serialized = tf.ensure_shape(serialized, [share.of(train.batch_size)])
+                targets = by_key(tensors.targets(serialized, self.heads, smoothing))
+                return tensors.parse(serialized, self.inputs), targets, weights
+
+            found = batches.map(arrange, resources.input_threads or tf.data.AUTOTUNE)
+            return found.prefetch(resources.prefetch or tf.data.AUTOTUNE) if prefetch else found
+
+        def training(start: int, share: Share) -> tf.data.Dataset:
+            batches, _ = order.shuffled_batches(
+                self._records("train"),
+                train.batch_size,
+                share,
+                seed=self.settings.seed,
+                start=start,
+                buffer=train.shuffle_buffer,
+                resources=resources,
+            )
+            return parsed(batches, share, train.label_smoothing)
+
+        def val(share: Share) -> tf.data.Dataset:
+            batches, _ = order.each_once(self._records("val"), train.batch_size, share)
+            return parsed(batches, share, 0.0)
+
+        steps = {split: self._records(split).steps(train.batch_size) for split in self.data.shards}
+        return Feed(training, steps["train"], val if "val" in steps else None, steps.get("val", 0))
+
+    def plan(self) -> tuple[Course, Feed]:
+        built, chosen = self.built, self.settings.model
+        self._check_predictions()
+        for name in built.scaled:
+            flat = (self.data.ranges[name].min_and_scale()[1] == 0).nonzero()[0]
+            if len(flat):
+                whole = len(flat) == len(self.data.ranges[name].min)
+                where = "" if whole else f" at {some(map(str, flat))}"
+                log.warning(
+                    "The feature %s is constant%s in train, so its scale is 0.", name, where
+                )
+        log.info(
+            "Training %s, with %s, on %s. It takes %s.",
+            chosen.backbone if chosen.is_users else "mlp",
+            count(sum(weight.numpy().size for weight in built.model.weights), "weight"),
+            self.devices.name,
+            some(self.inputs, 12),
+        )
+        epochs = self.settings.train.epochs or _EPOCHS
+        return replace(self.course(), epochs=epochs, unit="records"), self.feed()
+
+    def _check_predictions(self) -> None:
+        with self.devices.strategy.scope():
+            found = self.built.model(tensors.parse(self._sample, self.inputs))
+        wanted = tensors.targets(self._sample, self.heads)
+        for head in self.heads:
+            given, target = found[head.key] if head.key else found, wanted[head.key]
+            sizes = tf.size(given), tf.size(target)
+            if sizes[0] != sizes[1]:
+                first = tensors.parse(self._sample, {PLACE: Feature(dtype="string", shape=())})
+                raise InputError(
+                    f"model.backbone gives {int(sizes[0]):,} values of {head.name} for {_SAMPLE} "
+                    f"records from {first[PLACE][0].numpy().decode()} on, but their label "
+                    f"{head.label} needs {int(sizes[1]):,}."
+                )
+
+    def export(self, built: Built, card: ModelCard, folder: str) -> ModelCard:
+        facts = {
+            "inputs": self.inputs,
+            "categories": built.categories,
+            "reading": self.data.reading,
+        }
+        card = card.model_copy(update=facts)
+        signatures, predict = record_signatures.functions(built.model, card)
+        card = saved_model.save(built.model, card, signatures, folder, {"predict": predict})
+        if not self.settings.model.is_users:
+            saved_model.save_layers(built.model.network, folder)
+        return card

@@ -1,0 +1,59 @@
+"""cropline from Python, as in a notebook.
+
+Bad settings or data raise `InputError`, and other known failures `CroplineError`. Messages go to
+the logger `cropline`.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from components.errors import CroplineError, InputError
+from components.recipe import Recipe
+from components.trainer.export.card import ModelCard
+from pipelines import prediction, recipes
+from pipelines.result import RunResult
+from pipelines.workspace import DEFAULT, Workspace, model_folder
+
+__all__ = ["CroplineError", "InputError", "Recipe", "RunResult", "load_recipe", "predict", "run"]
+
+Path = str | os.PathLike[str]
+
+
+def load_recipe(target: Path, overrides: Iterable[str] = ()) -> Recipe:
+    """Of a data folder, a recipe file or `recipe:NAME`. An override is `key=value`, as in --set."""
+    return recipes.load(os.fspath(target), overrides)
+
+
+def run(
+    recipe: Recipe,
+    workspace: Path = DEFAULT,
+    *,
+    until: str = "pusher",
+    fresh: bool = False,
+    resume: bool = False,
+    accept: str = "",
+) -> RunResult:
+    """As `cropline run`. A refused model is no exception: see the result's `blessed`."""
+    from pipelines import local
+
+    return local.run(
+        recipe, Workspace(workspace), until=until, fresh=fresh, resume=resume, accept=accept
+    )
+
+
+def predict(
+    paths: Path | Iterable[Path],
+    workspace: Path = DEFAULT,
+    *,
+    model: Path | None = None,
+    boxes: Path | None = None,
+    top: int = 1,
+    recipe: Recipe | None = None,
+) -> list[dict[str, Any]]:
+    """What `cropline predict --json` prints."""
+    folder = model_folder(workspace, os.fspath(model) if model else None)
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    request = prediction.Request(list(map(os.fspath, listed)), boxes and os.fspath(boxes), recipe)
+    reader = prediction.reader_for(ModelCard.load(folder), request)
+    return [result for result, _ in prediction.predict(folder, reader, top)]

@@ -1,0 +1,71 @@
+"""Predicts for the user's files, reading each as ingestion would."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from components.evaluator.held_out import KINDS, Example
+from components.recipe import Recipe
+from components.trainer.export.card import ModelCard
+from pipelines.prediction import results
+
+if TYPE_CHECKING:
+    from components.evaluator.served import ServedModel
+
+Result = dict[str, Any]
+
+
+class Question(NamedTuple):
+    about: Result  # What the result says of where it is from.
+    example: Example | None
+    error: str = ""
+    done: int = 0  # Files that have been read, for the progress bar.
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: Sequence[str]
+    boxes: str | None = None  # An annotation, or a folder of them.
+    recipe: Recipe | None = None  # For its `data.map`.
+
+
+class Reader(Protocol):
+    size: int
+
+    def questions(self) -> Iterator[Question]: ...
+
+
+def reader_for(card: ModelCard, request: Request) -> Reader:
+    """Finds the files at once, so that a wrong path is told before TensorFlow is loaded."""
+    from pipelines.prediction.images import ImageReader
+    from pipelines.prediction.records import RecordReader
+
+    return {"images": ImageReader, "records": RecordReader}[card.kind](card, request)
+
+
+def predict(folder: str, reader: Reader, top: int = 1) -> Iterator[tuple[Result, int]]:
+    """Each result in order, with the number of files done. One that failed has an `error`."""
+    from components.evaluator.served import ServedModel
+
+    model = ServedModel(folder)
+    questions = reader.questions()
+    while batch := list(islice(questions, KINDS[model.card.kind].batch)):
+        answers = iter(_answers(model, [q.example for q in batch if q.example], top))
+        for question in batch:
+            found = (
+                next(answers) if question.example else results.failed(model.card, question.error)
+            )
+            yield question.about | found, question.done
+
+
+def _answers(model: "ServedModel", examples: list[Example], top: int) -> list[Result]:
+    from components.evaluator.served import UnfitError
+
+    try:
+        found = KINDS[model.card.kind].ask(model, examples) if examples else {}
+    except UnfitError as error:
+        if len(examples) == 1:
+            return [results.failed(model.card, f"is refused by the model: {error}")]
+        return [result for example in examples for result in _answers(model, [example], top)]
+    return results.of_batch(model.card, found, top)

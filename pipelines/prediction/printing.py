@@ -1,0 +1,74 @@
+"""Writes predictions as they come: as a table, as CSV, or as one JSON list."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from components.images.geometry import Box
+from components.trainer.export.card import ModelCard
+from pipelines.prediction import Result, results
+from pipelines.terminal import Terminal
+
+_CORNERS = Box._fields[1:]
+
+
+def as_json(screen: Terminal, found: Iterable[Result]) -> None:
+    opening = "["
+    for result in found:
+        screen.write(opening + json.dumps(result))
+        opening = ","
+    screen.write("]" if opening == "," else "[]")
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet would take text that starts like a formula for one."""
+    if isinstance(cell, list):
+        cell = ";".join(cell) if all(isinstance(part, str) for part in cell) else json.dumps(cell)
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def as_csv(screen: Terminal, found: Iterable[Result], card: ModelCard, top: int) -> None:
+    def write(cells: Iterable[Any]) -> None:
+        line = io.StringIO()
+        csv.writer(line).writerow(map(as_text, cells))
+        screen.write(line.getvalue().removesuffix("\r\n"))
+
+    where = ("record",) if card.kind == "records" else _CORNERS
+    write(["path", *where, *results.columns(card, top), "error"])
+    for result in found:
+        place = map((result | result.get("box", {})).get, where)
+        predicted = results.cells(card, result, top).values()
+        write([result["path"], *place, *predicted, result.get("error")])
+
+
+def as_table(screen: Terminal, found: Iterable[Result], card: ModelCard, top: int) -> None:
+    words = {name: f"{words} ({name})" for name, words in card.class_names.items()}
+    longest = max((len(words.get(n, n)) for head in card.heads for n in head.classes), default=0)
+    columns = results.columns(card, top)
+    widths = [max(len(name), min(longest, 32) if "label" in name else 7) for name in columns]
+
+    def shown(cell: Any) -> str:
+        if isinstance(cell, list):
+            return ", ".join(map(shown, cell[:4])) + f" and {len(cell) - 4} more" * (len(cell) > 4)
+        if isinstance(cell, float):
+            return f"{cell:.3f}" if abs(cell) < 1000 else f"{cell:.6g}"
+        return words.get(cell, str(cell))
+
+    def write(cells: Iterable[str], place: str) -> None:
+        screen.write("  ".join([*map(str.ljust, cells, widths), place]))
+
+    if len(columns) > 2:
+        write(columns, "path")
+    for result in found:
+        if "error" not in result:
+            write(map(shown, results.cells(card, result, top).values()), place_of(result))
+
+
+def place_of(result: Result) -> str:
+    if "box" in result:
+        corners = " ".join(f"{share:.2f}" for share in result["box"].values())
+        return f"{result['path']} [{corners}]"
+    return str(result["path"]) + (f", record {result['record']}" if result.get("record") else "")

@@ -1,0 +1,120 @@
+"""Feature records: as the source has them, or as JSON objects of what the model takes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from components import files, records
+from components.errors import InputError, UnusableFileError
+from components.evaluator.held_out import Example
+from components.example_gen.feature_records import listing
+from components.example_gen.feature_records.part import Read
+from components.example_gen.feature_records.shaping import Shaper
+from components.example_gen.sources.tree import Tree
+from components.features import values
+from components.features.values import Feature, Value, shown
+from components.files import text
+from components.trainer.export.card import ModelCard
+from pipelines.prediction import Question, Request
+
+_JSON = "json"
+
+
+class RecordReader:
+    def __init__(self, card: ModelCard, request: Request) -> None:
+        self._card = card
+        self._files = [found for path in request.paths for found in _files(path)]
+        self.size = len(self._files)
+        mapped = request.recipe.data.map if request.recipe else None
+        if card.reading.map and not mapped and any(kind != _JSON for _, kind in self._files):
+            raise InputError(
+                f"This model's records passed through data.map ({card.reading.map}), which is no "
+                "part of the model. Give the recipe with --recipe, so that these do too."
+            )
+        reading = card.reading.model_copy(
+            update={"filter": None, "map": card.reading.map and mapped}
+        )
+        self._shaper = Shaper(reading, request.recipe.code_folder if request.recipe else ".")
+
+    def questions(self) -> Iterator[Question]:
+        for done, (path, kind) in enumerate(self._files):
+            about: dict[str, Any] = {"path": text.storable(path), "record": None}
+            try:
+                found = _json_records(path) if kind == _JSON else listing.FORMATS[kind].read(path)
+                for number, record in enumerate(found, 1):
+                    yield self._question(about | {"record": number}, record, done)
+            except InputError as error:
+                yield Question(about, None, f"can't be read: {error}", done)
+
+    def _question(self, about: dict[str, Any], record: Any, done: int) -> Question:
+        try:
+            if isinstance(record, Read):
+                shaped = self._shaper.shaped(record, f"record {about['record']}")
+                record = shaped.features if shaped else {}
+            return Question(about, example_of(record, self._card), "", done)
+        except InputError as error:
+            return Question(about, None, str(error), done)
+
+
+def example_of(record: Any, card: ModelCard) -> Example:
+    if not isinstance(record, Mapping):
+        raise UnusableFileError("is not an object of features")
+    found = {
+        name: _fitted(name, record.get(name), feature, card)
+        for name, feature in card.inputs.items()
+    }
+    return Example(records.serialize(values.flattened(found)), None, {}, {})
+
+
+def _fitted(name: str, given: Any, feature: Feature, card: ModelCard) -> Value:
+    spec = card.reading.features.get(name)
+    if given is None and spec and spec.default is not None:
+        given = np.full(feature.item_shape, spec.default, object).tolist()
+    if given is None and not feature.varying:
+        raise UnusableFileError(f"lacks the feature {name}")
+    try:
+        ragged = max(feature.varying - 1, 0)
+        value = (
+            given if isinstance(given, Value) else Value.of([] if given is None else given, ragged)
+        )
+        flat = value.flat.reshape([-1] * bool(feature.varying) + list(feature.item_shape))
+        is_text = value.dtype == "string", feature.dtype == "string"
+        typed = flat if all(is_text) else flat.astype(object if is_text[1] else feature.dtype)
+        if flat.size and (
+            is_text[0] != is_text[1] or (feature.dtype == "int64" and (typed != flat).any())
+        ):
+            raise ValueError
+    except (ValueError, TypeError):
+        wanted = f"{feature.dtype} of the shape {shown(feature.shape)}"
+        raise UnusableFileError(f"has a feature {name} that isn't {wanted}") from None
+    return value._replace(flat=typed)
+
+
+def _files(path: str) -> list[tuple[str, str]]:
+    """Each file or saved dataset, and its format."""
+    if files.info(path):
+        return [
+            (path, _JSON if path.lower().endswith((".json", ".jsonl", ".ndjson")) else "tfrecord")
+        ]
+    for kind, reader in listing.FORMATS.items():
+        if parts := reader.parts(Tree(path), False):
+            return [(files.join(path, part.path).rstrip("/"), kind) for part in parts]
+    what = "has no TFRecords or saved datasets" if files.is_folder(path) else "doesn't exist"
+    raise InputError(f"{path} {what}.")
+
+
+def _json_records(path: str) -> Iterator[Any]:
+    """One object, a list of them, or one on each line."""
+    source = text.decode(files.read(path))
+    try:
+        whole = json.loads(source)
+    except ValueError:
+        for number, line in enumerate(source.split("\n"), 1):
+            try:
+                yield from [json.loads(line)] if line.strip() else []
+            except ValueError as error:
+                raise InputError(f"line {number} is not JSON ({error})") from None
+    else:
+        yield from whole if isinstance(whole, list) else [whole]

@@ -1,0 +1,73 @@
+"""A model's answers as JSON values, and those as the cells of a table."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from components.features.heads import Head
+from components.trainer.export.card import ModelCard
+
+if TYPE_CHECKING:
+    from components.evaluator.served import Answers
+
+_FIELDS = {
+    "classification": ("label", "score"),
+    "multi_label": ("labels", "scores"),
+    "regression": ("value",),
+}
+
+
+def _joined(card: ModelCard, by_name: dict[str, Any]) -> dict[str, Any]:
+    """An only output's fields stand at the top."""
+    return {"outputs": by_name} if len(card.heads) > 1 else dict(by_name[card.heads[0].name])
+
+
+def failed(card: ModelCard, error: str) -> dict[str, Any]:
+    empty = {head.name: dict.fromkeys(_FIELDS[head.task]) for head in card.heads}
+    return _joined(card, empty) | {"error": error}
+
+
+def of_batch(card: ModelCard, answers: "Answers", top: int) -> list[dict[str, Any]]:
+    columns = [list(_of_examples(h, *answers[h.name], top)) for h in card.heads if answers]
+    names = [head.name for head in card.heads]
+    return [_joined(card, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+
+
+def _of_examples(
+    head: Head, rows: NDArray[np.float32], lengths: NDArray[np.int64], top: int
+) -> Iterator[dict[str, Any]]:
+    for own in np.split(rows, np.cumsum(lengths)[:-1]):
+        items = [_of_item(head, row, top) for row in own]
+        keys = items[0] if items else _FIELDS[head.task]
+        yield {key: [item[key] for item in items] for key in keys} if head.per_item else items[0]
+
+
+def _of_item(head: Head, row: NDArray[np.float32], top: int) -> dict[str, Any]:
+    if head.task == "regression":
+        return {"value": row.reshape(head.feature.item_shape).tolist()}
+    order = np.argsort(-row, kind="stable")
+    if head.task == "multi_label":
+        scores = {head.classes[n]: float(row[n]) for n in order}
+        return {"labels": [tag for tag, score in scores.items() if score > 0.5], "scores": scores}
+    best = [{"label": head.classes[n], "score": float(row[n])} for n in order[:top]]
+    return best[0] | ({"top": best} if top > 1 else {})
+
+
+def columns(card: ModelCard, top: int) -> list[str]:
+    return list(cells(card, failed(card, ""), top))
+
+
+def cells(card: ModelCard, result: dict[str, Any], top: int) -> dict[str, Any]:
+    """The predictions of one result, by column."""
+    found = {}
+    for head in card.heads:
+        own = result["outputs"][head.name] if head.key else result
+        fields = _FIELDS[head.task][: 1 if head.task == "multi_label" else None]
+        found |= {head.named(key): own[key] for key in fields}
+        if head.task == "classification" and not head.per_item:
+            for place in range(1, min(top, head.width)):
+                ranked = own["top"][place] if "top" in own else dict.fromkeys(fields)
+                found |= {head.named(f"{key}_{place + 1}"): ranked[key] for key in fields}
+    return found

@@ -1,0 +1,213 @@
+"""Feature records and several outputs, from the source to the exported model's predictions."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import ImageDraw
+
+from components.errors import InputError
+from components.recipe import load_recipe
+from pipelines import api
+from pipelines.commands.options import recipe_of
+from tests.data_sets import COLOURS, encoded, texture, write
+from tests.record_sets import houses, trained, write_records
+
+HOUSES = [
+    "outputs={price: {loss: mape, weight: 0.05}, kind: classification}",
+    "data.exclude=[id]",
+    "train.epochs=12",
+    "train.learning_rate=0.01",
+    "model.args.layers=[32]",
+]
+
+
+@pytest.fixture(scope="module")
+def house_model(tmp_path_factory):
+    work = tmp_path_factory.mktemp("houses")
+    write_records(work / "d/a.tfrecord", houses(1000))
+    return work, *trained(load_recipe(work / "d", HOUSES), work)
+
+
+def test_two_outputs_of_records_learn_their_planted_relations(house_model):
+    _, job, evaluation = house_model
+    assert evaluation.blessed
+    assert evaluation.metrics["price_mape"] < 3
+    assert evaluation.metrics["kind_accuracy"] > 0.97
+    assert job.built.categories == {"town": ["Ely", "Hull", "Ürümqi"]}
+
+
+def test_a_weight_of_0_leaves_a_head_unlearned_and_a_constant_is_named(
+    house_model, tmp_path, caplog
+):
+    recipe = load_recipe(
+        house_model[0] / "d", [*HOUSES, "outputs.price.weight=0", "train.epochs=6"]
+    )
+    job, evaluation = trained(recipe, tmp_path)
+    assert (evaluation.blessed, evaluation.metrics["price_r2"] < 0) == (True, True)
+    assert evaluation.metrics["kind_accuracy"] > 0.95
+    assert not job.built.dense["price"].kernel.numpy().any()
+    assert "The feature floors is constant in train, so its scale is 0." in caplog.text
+
+
+def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
+    work, [house] = house_model[0], houses(1, seed=7)
+    served = tf.saved_model.load(f"{work}/model").signatures["serving_default"](
+        area_m2=[house["area/m2"]],
+        town=[house["town"]],
+        rooms=tf.constant([house["rooms"]], tf.int64),
+        floors=tf.constant([1], tf.int64),
+    )
+    assert served.keys() == {"price_value", "kind_probabilities", "kind_label", "kind_score"}
+    assert served["price_value"][0] == pytest.approx(house["price"], rel=0.1)
+    lines = [house, {**house, "rooms": [1]}, {**house, "town": "Nowhere"}, {"town": "Ely"}]
+    write(tmp_path, {"new.jsonl": "\n".join(map(json.dumps, lines))})
+    write_records(tmp_path / "new.tfrecord", [house])
+    found = api.predict([tmp_path / "new.jsonl", tmp_path / "new.tfrecord"], model=f"{work}/model")
+    assert found[0]["outputs"]["price"]["value"] == pytest.approx(float(served["price_value"][0]))
+    assert (
+        found[4]["outputs"]["kind"]["label"]
+        == found[0]["outputs"]["kind"]["label"]
+        == house["kind"]
+    )
+    assert [result.get("error") for result in found[1:4]] == [
+        "has a feature rooms that isn't int64 of the shape [3]",
+        None,
+        "lacks the feature area/m2",
+    ]
+
+
+@pytest.fixture(scope="module")
+def table_of_discs(tmp_path_factory):
+    """The class is a disc's colour, the number its radius, and the tags are a black or white bar."""
+    root, random = tmp_path_factory.mktemp("discs"), np.random.default_rng(0)
+    lines = ["file,colour,marks,radius"]
+    for n in range(300):
+        picture = texture(n, (32, 32)).convert("L").point(lambda v: 100 + v // 5).convert("RGB")
+        colour, radius = random.choice(list(COLOURS)), int(random.integers(4, 12))
+        draw, marks = (
+            ImageDraw.Draw(picture),
+            [m for m in ("black", "white") if random.random() < 0.5],
+        )
+        draw.circle((16, 16), radius, COLOURS[colour])
+        for mark in marks:
+            draw.rectangle((0, 0, 31, 3) if mark == "black" else (0, 28, 31, 31), mark)
+        write(root, {f"{n}.png": encoded(picture, "PNG")})
+        lines.append(f"{n}.png,{colour},{';'.join(marks)},{radius}")
+    return write(root, {"labels.csv": "\n".join(lines)})
+
+
+DISCS = [
+    "outputs={colour: classification, marks: multi_label, radius: regression}",
+    "model={backbone: small_cnn, args: {width: 8}}",
+    "image.size=32",
+    "train={epochs: 10, learning_rate: 0.01, batch_size: 16}",
+    "augment=none",
+]
+
+
+@pytest.mark.parametrize("weight", [0.2, 0])
+def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tmp_path, weight):
+    recipe = load_recipe(table_of_discs, [*DISCS, f"outputs.radius.weight={weight}"])
+    _, evaluation = trained(recipe, tmp_path)
+    assert evaluation.blessed
+    assert evaluation.metrics["colour_accuracy"] > 0.95
+    assert min(tag.auc for tag in evaluation.outputs["marks"].per_class.values()) > 0.95
+    assert evaluation.metrics["radius_r2"] > 0.8 if weight else evaluation.metrics["radius_r2"] < 0
+    [found] = api.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
+    assert {name: sorted(fields) for name, fields in found["outputs"].items()} == {
+        "colour": ["label", "score"],
+        "marks": ["labels", "scores"],
+        "radius": ["value"],
+    }
+
+
+@pytest.mark.parametrize("setting", ["augment=mixup_1", "model.freeze=true"])
+def test_images_with_only_a_number_can_be_mixed_or_frozen(table_of_discs, tmp_path, setting):
+    settings = [*DISCS, "outputs={radius: regression}", "train.epochs=2", setting]
+    job, evaluation = trained(load_recipe(table_of_discs, settings), tmp_path)
+    _, radii, _ = next(iter(job.plan()[1].train(0, job.devices.share)))
+    assert (radii.numpy() % 1).any() == ("mixup" in setting)
+    assert evaluation.metrics["mae"] < 4
+
+
+ONE_GRAPH = """
+import keras, tensorflow as tf
+
+class Sums(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = keras.layers.Dense(1)
+
+    def call(self, graph):
+        assert graph["weights"].shape.rank == 1 and graph["neighbours"].shape.rank == 2
+        sums = tf.reduce_sum(tf.gather(graph["weights"], graph["neighbours"]), axis=1)
+        return self.dense(sums[:, None])[CUT:, 0]
+
+def build(inputs, outputs):
+    assert (inputs["neighbours"].shape, outputs) == ((None, None), {"total": 1})
+    return Sums()
+"""
+
+
+def graph_recipe(root, cut=0):
+    random, rows = np.random.default_rng(0), []
+    for _ in range(120):
+        weights = random.uniform(0, 10, random.integers(2, 7))
+        lists = [random.integers(0, len(weights), random.integers(0, 4)) for _ in weights]
+        rows.append(
+            {
+                "weights": weights.tolist(),
+                "neighbours": np.concatenate(lists).tolist(),
+                "degrees": [len(nodes) for nodes in lists],
+                "total": [float(weights[nodes].sum() / 10 + 1) for nodes in lists],
+            }
+        )
+    write_records(root / "d/a.tfrecord", rows)
+    write(root, {"net.py": ONE_GRAPH.replace("CUT", str(cut))})
+    settings = [
+        "data.features.neighbours={shape: [null, null], row_lengths: degrees}",
+        f"model={{backbone: '{root}/net.py:build', per_record: true}}",
+        "outputs.total=regression",
+        "train={epochs: 4, batch_size: 1, learning_rate: 0.05}",
+    ]
+    return load_recipe(root / "d", settings)
+
+
+def test_ones_own_model_takes_a_whole_graph_a_step_and_serves_ragged_features(tmp_path):
+    _, evaluation = trained(graph_recipe(tmp_path), tmp_path)
+    assert evaluation.metrics["mae"] < 0.02
+    assert evaluation.outputs["total"].items > 3 * evaluation.examples
+    model = tf.saved_model.load(f"{tmp_path}/model")
+    weights = tf.ragged.constant([[2.0, 4.0], [9.0]])
+    neighbours = tf.ragged.constant([[[0, 1], []], [[0]]], tf.int64)
+    ragged = model.predict({"weights": weights, "neighbours": neighbours})
+    flat = model.signatures["serving_default"](
+        weights=weights.values,
+        weights_row_lengths=weights.row_lengths(),
+        neighbours=neighbours.flat_values,
+        neighbours_row_lengths=neighbours.row_lengths(),
+        neighbours_row_lengths_2=neighbours.values.row_lengths(),
+    )
+    write(tmp_path, {"new.json": '{"weights": [2, 4], "neighbours": [[0, 1], []]}'})
+    [predicted] = api.predict([tmp_path / "new.json"], model=f"{tmp_path}/model")
+    for found in (ragged, flat):
+        assert found["value"].numpy() == pytest.approx([1.6, 1, 1.9], abs=0.05)
+        assert found["row_lengths"].numpy().tolist() == [2, 1]
+    assert predicted["value"] == pytest.approx([1.6, 1], abs=0.05)
+
+
+def test_a_model_that_gives_too_few_values_is_told_before_training(tmp_path):
+    with pytest.raises(InputError, match=r"gives \d+ values of total .* a.tfrecord, record"):
+        trained(graph_recipe(tmp_path, cut=1), tmp_path)
+
+
+def test_the_delay_example_beats_the_best_constant_after_a_short_training(real_data, tmp_path):
+    short = "train.epochs=1", "train.steps_per_epoch=150", "data.source_splits.train=fold1"
+    recipe = recipe_of("recipe:delay", [f"data.path={real_data}/delay", *short])
+    job, evaluation = trained(recipe, tmp_path)
+    assert (evaluation.split, evaluation.examples) == ("test", 878)
+    assert "best constant answer (72.4" in evaluation.checks[0].statement
+    assert evaluation.metrics["mape"] < 65
+    assert not any("id" in name or "name" in name for name in job.inputs)
