@@ -3,7 +3,16 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 EXPORT := $(UV) export --quiet --no-hashes --no-emit-project --no-header --no-annotate
 
-.PHONY: install demo test lint bench docs lock
+ENGINE ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,podman)
+IMAGE ?= cropline:latest
+GPU_IMAGE ?= $(IMAGE)-gpu
+TARGETS ?= cpu gpu
+tag = $(if $(filter gpu,$(1)),$(GPU_IMAGE),$(if $(filter cpu,$(1)),$(IMAGE),$(IMAGE)-$(1)))
+comma := ,
+BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
+	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
+
+.PHONY: install demo test test-cluster lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -21,22 +30,46 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+test-cluster: install
+	scripts/cluster_tools.sh
+	PATH="$(CURDIR)/.tools/env/bin:$$PATH" CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+image:
+	$(foreach t,$(TARGETS),$(BUILD) --target $(t) --tag $(call tag,$(t)) . &&) true
+
+push:
+	$(foreach t,$(TARGETS),$(ENGINE) push $(call tag,$(t)) &&) true
+
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
 bench: install
 	@test -n "$(PHOTOS)" || { echo "Give a folder of photos: make bench PHOTOS=flower_photos"; exit 2; }
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.training_loop
+	$(BIN)/python -m benchmarks.many_images
+	$(BIN)/python -m benchmarks.many_entries
+	$(BIN)/python -m benchmarks.many_runs
+
+faults: install
+	CROPLINE_ALL_FAULTS=1 $(BIN)/pytest --numprocesses 2 tests/pipelines/test_faults.py
+
+# Minutes for each reader.
+MINUTES ?= 3
+fuzz: install
+	CROPLINE_FUZZ_MINUTES=$(MINUTES) $(BIN)/pytest --numprocesses 2 tests/test_fuzzed_readers.py
 
 docs: install
 	$(BIN)/python scripts/recipe_reference.py > docs/recipe.md
 
-# The lock is these two files, which name no package index. uv.lock does, and is not kept.
+# The lock is these files, which name no package index. uv.lock does, and is not kept.
 lock:
 	$(EXPORT) --no-default-groups > requirements.txt
 	$(EXPORT) | grep -vxFf requirements.txt > requirements-dev.txt
+	$(EXPORT) --no-default-groups --extra gpu | grep -vxFf requirements.txt > requirements-gpu.txt

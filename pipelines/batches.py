@@ -11,13 +11,13 @@ from components.trainer.input.numpy_batches import Arrays, arrays
 from components.trainer.loop.feed import Share
 from components.trainer.models import normalization
 from components.transform.transformed import Transformed
-from pipelines.history import History
+from pipelines.history import transformed_examples
 from pipelines.workspace import Workspace
 
 
 def classes(workspace: str | os.PathLike[str]) -> list[str]:
     """The class names, in the order of the numbers in `labels`."""
-    return Transformed.load(History(Workspace(workspace)).transformed_examples()).classes
+    return Transformed.load(transformed_examples(Workspace(workspace))).classes
 
 
 def numpy_batches(
@@ -47,7 +47,7 @@ def numpy_batches(
     Pixels are 0..255 unless `normalize` is `imagenet`, `mean_std` or `min_max`. `transpose` makes
     the last four axes height, width, channel, example.
     """
-    folder = History(Workspace(workspace)).transformed_examples()
+    folder = transformed_examples(Workspace(workspace))
     data = Transformed.load(folder)
     settings = checked(
         Training,

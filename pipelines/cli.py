@@ -1,14 +1,16 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from pipelines.commands import data, models, running
+from pipelines.commands import data, kubeflow, models, running, upkeep
 
 app = typer.Typer(
-    help="From labelled images to a checked, versioned Keras model.",
+    help="From labelled images or feature records to a checked, versioned Keras model.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -20,10 +22,21 @@ for command in (
     data.inspect,
     running.run,
     models.predict,
+    upkeep.report,
+    upkeep.export,
+    upkeep.runs,
+    upkeep.rollback,
+    upkeep.prune,
+    kubeflow.compile,
+    kubeflow.submit,
+    kubeflow.schedule,
     running.bench,
     running.train,
 ):
     app.command()(command)
+# What pods run.
+for command in (kubeflow.task, kubeflow.outcome, kubeflow.send):
+    app.command(hidden=True)(command)
 
 
 def _version(asked: bool) -> None:
@@ -42,4 +55,8 @@ def _options(
 
 
 def main() -> None:
+    # TFX's imports make millions of lasting objects. Looking through them for garbage, again and
+    # again and once more at the exit, would take a third of an unchanged run.
+    gc.set_threshold(200_000, 20, 50)
+    atexit.register(gc.freeze)
     app()

@@ -44,5 +44,5 @@ class Inspection:
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     source = open_source(recipe.data, recipe.code_folder)
     manifest = source.ingest(None, workspace.folder, Threads())
-    in_service = serving.newest(workspace.path(serving.FOLDER))
+    in_service = serving.newest(workspace.serving)
     return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service))

@@ -9,20 +9,23 @@ from dataclasses import dataclass
 from apache_beam.options.pipeline_options import StandardOptions
 from tfx.orchestration.beam import beam_dag_runner
 
-from components.errors import CroplineError
 from components.progress import log
 from components.recipe import Recipe
 from components.stage.beam_workers import LOCAL_RUNNER
-from pipelines import dag
+from pipelines import dag, stages
 from pipelines.history import History
-from pipelines.result import Observer, RunResult, StageResult
+from pipelines.lock import locked
+from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
 
 
 @dataclass
 class _Run:
+    recipe: Recipe
     result: RunResult
+    history: History
     observer: Observer
+    may_wait: bool
     failure: BaseException | None = None
 
 
@@ -33,22 +36,19 @@ _current: ContextVar[_Run] = ContextVar("run")
 class _Node(beam_dag_runner.PipelineNodeAsDoFn):
     def _run_node(self) -> None:
         current, stage = _current.get(), self._node_id
-        if current.failure:
+        result = current.result
+        if current.failure or result.waiting:
             return
         try:
             current.observer.started(stage)
             started = time.perf_counter()
             super()._run_node()
             seconds = time.perf_counter() - started
-            # TFX's launcher returns as usual when an input is missing.
-            run_id = self._pipeline_runtime_spec.pipeline_run_id.field_value.string_value
-            state, outputs = History(current.result.workspace).outcome(run_id, stage)
-            if state == "unfinished":
-                raise CroplineError(
-                    f"The {stage} stage couldn't start: one of its inputs is missing."
-                )
-            current.result.stages[stage] = StageResult(state, seconds, outputs)
-            current.observer.finished(stage, current.result)
+            result.id = self._pipeline_runtime_spec.pipeline_run_id.field_value.string_value
+            result.add(stage, current.history.steps(result.id).get(stage), seconds)
+            current.observer.finished(stage, result)
+            if stage == "transform" and current.may_wait:
+                result.note_whether_to_wait(current.recipe)
         except BaseException as error:  # Kept from Beam, which would rewrite its type and message.
             current.failure = error
 
@@ -74,16 +74,20 @@ def run(
     until: str = "pusher",
     fresh: bool = False,
     resume: bool = False,
+    accept: str = "",
     observer: Observer | None = None,
 ) -> RunResult:
-    workspace.prepare(recipe.data.path)
-    current = _Run(RunResult(workspace), observer or Observer())
-    with workspace.locked(), contextlib.chdir(workspace.folder), _on_local_runner():
-        fingerprint = History(workspace).interrupted_data() if resume else None
-        if resume and fingerprint is None:
+    workspace.prepare(recipe)
+    with locked(workspace, "run"), workspace.entered(), _on_local_runner():
+        history = History(workspace)
+        interrupted = history.interrupted() if resume else None
+        if resume and not interrupted:
             log.info("No training was interrupted, so this is an ordinary run.")
+        data = interrupted["example_gen"].fact("examples", "fingerprint") if interrupted else ""
+        may_wait = not (fresh or accept or interrupted) and "trainer" in stages.up_to(until)
+        current = _Run(recipe, RunResult(workspace), history, observer or Observer(), may_wait)
         _current.set(current)
-        _Runner().run_with_ir(dag.compiled(recipe, until, fresh, fingerprint or ""))
+        _Runner().run_with_ir(dag.compiled(recipe, workspace, until, fresh, data, accept))
     if current.failure:
         raise current.failure
     return current.result

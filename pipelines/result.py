@@ -3,11 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from components import files
+import numpy as np
+
+from components import files, seen
+from components.errors import CroplineError, count
 from components.evaluator.evaluation import REPORT, Evaluation
+from components.pusher import serving
+from components.recipe import Recipe
+from components.trainer import identity
+from components.trainer.export.card import extra
 from components.transform.transformed import Transformed
 from components.validator.findings import AuditResult
+from pipelines.history import Step
 from pipelines.workspace import Workspace
+
+NOT_BLESSED = 3
 
 
 class StageResult(NamedTuple):
@@ -18,10 +28,18 @@ class StageResult(NamedTuple):
 
 @dataclass
 class RunResult:
-    """What a stage after `--until` would have given is None."""
+    """What a stage that didn't run would have given is None."""
 
     workspace: Workspace
+    id: str = ""
     stages: dict[str, StageResult] = field(default_factory=dict)
+    waiting: str | None = None  # Why `retrain.min_new_examples` ended the run before training.
+
+    def add(self, stage: str, step: Step | None, seconds: float | None = None) -> None:
+        # TFX's launcher returns as usual when an input is missing.
+        if step is None or not step.is_done:
+            raise CroplineError(f"The {stage} stage couldn't start: one of its inputs is missing.")
+        self.stages[stage] = StageResult(step.state, seconds or step.seconds, step.outputs)
 
     def output(self, stage: str, name: str) -> str | None:
         return self.stages[stage].outputs[name] if stage in self.stages else None
@@ -46,19 +64,75 @@ class RunResult:
         folder = self.output("evaluator", "evaluation")
         return files.join(folder, REPORT) if folder else None
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        return evaluation.metrics if (evaluation := self.evaluation) else {}
+
+    @property
+    def blessed(self) -> bool | None:
+        return evaluation.blessed if (evaluation := self.evaluation) else None
+
+    @property
+    def model(self) -> str | None:
+        """The one in service, which after a refusal is the earlier one."""
+        return self.workspace.model_in_service
+
+    @property
+    def version(self) -> serving.Version | None:
+        """The one in service, if that is this run's model."""
+        found, evaluation = serving.newest(self.workspace.serving), self.evaluation
+        return found if found and evaluation and found.card.id == evaluation.model else None
+
+    @property
+    def accepted(self) -> str | None:
+        """The reason for which this run's model is in service, although the gate refused it."""
+        return version.release.accepted if (version := self.version) else None
+
+    @property
+    def withheld(self) -> str | None:
+        """Why a rollback keeps this run's model out of service."""
+        evaluation = self.evaluation
+        return serving.obstacle(evaluation.model, self.workspace.serving) if evaluation else None
+
+    @property
+    def exit_status(self) -> int:
+        return NOT_BLESSED if self.blessed is False and not self.accepted else 0
+
+    def note_whether_to_wait(self, recipe: Recipe) -> None:
+        """Call it after Transform."""
+        least, examples = recipe.retrain.min_new_examples, self.stages["transform"].outputs
+        version = serving.baseline(self.workspace.serving) if least else None
+        if version is None or (data := self.transformed) is None:
+            return
+        settings = identity.of_settings(recipe.training, data, recipe.code_folder)
+        if version.card.settings != settings or version.card.data == data.source:
+            return
+        now = seen.load_trained_on(examples["transformed_examples"])
+        new = len(np.setdiff1d(now, seen.load_trained_on(extra(version.folder))))
+        if new < least:
+            unit = "image" if data.kind == "images" else "record"
+            self.waiting = (
+                f"Not training yet: {count(new, f'new training {unit}')} since version "
+                f"{version.number}, and retrain.min_new_examples is {least:,}."
+            )
+
     def as_json(self) -> dict[str, Any]:
         audit, transformed, evaluation = self.audit, self.transformed, self.evaluation
         return {
+            "run": self.id,
             "stages": {
                 name: {**stage._asdict(), "seconds": round(stage.seconds, 3)}
                 for name, stage in self.stages.items()
             },
             "classes": list(audit.class_counts) if audit else [],
             "examples": transformed.examples if transformed else {},
-            "metrics": evaluation.metrics if evaluation else {},
+            "metrics": self.metrics,
             "evaluation": evaluation and evaluation.model_dump(exclude={"metrics", "best"}),
-            "blessed": evaluation and evaluation.blessed,
-            "model": self.workspace.model_in_service,
+            "blessed": self.blessed,
+            "accepted": self.accepted,
+            "withheld": self.withheld,
+            "waiting": self.waiting,
+            "model": self.model,
             "report": self.report,
         }
 

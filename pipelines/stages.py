@@ -1,8 +1,7 @@
-"""The names of the pipeline and of its stages, which need no import of TFX."""
+"""The names of the stages, which need no import of TFX."""
 
 from components.errors import InputError, nearest
 
-PIPELINE = "cropline"
 STAGES = ("example_gen", "validator", "transform", "trainer", "evaluator", "pusher")
 
 

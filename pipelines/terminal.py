@@ -40,8 +40,11 @@ class Terminal(logging.Handler):
         )
         self._log: str | None = None
         self.indent = ""
+        self.is_quiet = False
 
     def say(self, text: str = "", style: str | None = None) -> None:
+        if self.is_quiet:
+            return
         lines = [self.indent + line if line else "" for line in harmless(text).split("\n")]
         self._console.print("\n".join(lines), style=style)
 
@@ -68,7 +71,7 @@ class Terminal(logging.Handler):
 
     @contextmanager
     def bar(self, description: str, total: int) -> Iterator[progress.Advance]:
-        if not self._console.is_terminal:
+        if self.is_quiet or not self._console.is_terminal:
             yield self._line_now_and_then(description, total)
             return
         columns = [
@@ -115,7 +118,7 @@ class Terminal(logging.Handler):
 
     def explain(self, error: BaseException) -> int:
         """Tells a failure, and gives the exit status."""
-        self.indent = ""
+        self.indent, self.is_quiet = "", False
         if isinstance(error, KeyboardInterrupt):
             self.say("Interrupted.", "red")
             return 130

@@ -1,38 +1,57 @@
 """The folder that holds everything a pipeline makes. It can be moved or copied."""
 
+import contextlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+import uuid
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-import filelock
+from pydantic import BaseModel
 
 from components import files
 from components.errors import CroplineError, InputError
 from components.example_gen.sources.tree import WORKSPACE_MARK
 from components.pusher import serving
+from components.recipe import Recipe
 
 FORMAT = 1
 DEFAULT = "workspace"
 
-# Relative to the workspace, which is the stages' working directory.
 METADATA = "metadata.sqlite"
 PIPELINE_ROOT = "pipeline"
-SERVING = "serving"
+LOGS = "logs"
+OUTCOMES = "outcomes"
+
+
+class Mark(BaseModel):
+    format: int
+    pipeline: str = "cropline"  # Its name in ML Metadata. Workspaces may share a server.
+    metadata: dict[str, dict[str, Any]] = {}  # That server, or nothing for SQLite.
+
+    @property
+    def store(self) -> str:
+        """What stays the same when a server moves."""
+        for engine, settings in self.metadata.items():
+            return f"the {engine} database {settings.get('dbname') or settings.get('database')}"
+        return METADATA
 
 
 class Workspace:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        if files.is_url(os.fspath(folder)):
-            raise InputError(
-                f"The workspace {folder} must be on a disk or a volume, for its SQLite store."
-            )
         self.folder = files.absolute(os.path.expanduser(folder))
-        if self.exists and self._format() > FORMAT:
+        self.mark = self._read_mark() if self.exists else Mark(format=FORMAT)
+
+    @classmethod
+    def existing(cls, folder: str | os.PathLike[str]) -> "Workspace":
+        found = cls(folder)
+        if not found.exists:
             raise InputError(
-                f"The workspace {self.folder} was written by a newer cropline. Upgrade it."
+                f"There is no workspace at {folder}. Make one with `cropline run`, or give "
+                "--workspace."
             )
+        return found
 
     def path(self, *parts: str) -> str:
         return files.join(self.folder, *parts)
@@ -41,56 +60,81 @@ class Workspace:
     def exists(self) -> bool:
         return files.info(self.path(WORKSPACE_MARK)) is not None
 
-    def _format(self) -> int:
+    def _read_mark(self) -> Mark:
         try:
-            return int(files.read_json(self.path(WORKSPACE_MARK))["format"])
+            found = files.read_json(self.path(WORKSPACE_MARK))
+            if int(found["format"]) > FORMAT:
+                raise InputError(
+                    f"The workspace {self.folder} was written by a newer cropline. Upgrade it."
+                )
+            return Mark.model_validate(found)
         except (ValueError, KeyError, TypeError) as error:
             raise CroplineError(
                 f'{self.path(WORKSPACE_MARK)} is damaged. It should hold {{"format": {FORMAT}}}.'
             ) from error
 
     @property
-    def model_in_service(self) -> str | None:
-        return serving.model_in_service(self.path(SERVING))
+    def serving(self) -> str:
+        return self.path(serving.FOLDER)
 
-    def prepare(self, data_path: str = "") -> None:
+    @property
+    def model_in_service(self) -> str | None:
+        return serving.model_in_service(self.serving)
+
+    def entered(self) -> contextlib.AbstractContextManager[Any]:
+        """Stages run inside a workspace on a disk, so that what they record of it is relative."""
+        return (
+            contextlib.nullcontext() if files.is_url(self.folder) else contextlib.chdir(self.folder)
+        )
+
+    def from_inside(self, name: str) -> str:
+        return self.path(name).removesuffix("/.") if files.is_url(self.folder) else name
+
+    def prepare(self, recipe: Recipe | None = None) -> None:
         """Makes the workspace if need be, and checks that it can be written."""
-        here, data = Path(self.folder).resolve(), Path(data_path).resolve()
-        if (
-            data_path
-            and here.is_relative_to(data)
-            and (here == data or (not self.exists and files.names(self.folder)))
-        ):
+        if recipe and self._holds(recipe.data.path):
             raise InputError(
                 f"The workspace {self.folder} holds data, and a workspace is never read as data. "
                 "Give --workspace a new or empty folder."
             )
+        mark = self._with_store(recipe.metadata.server if recipe else {})
+        probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
-            if not self.exists:
-                files.write_json(self.path(WORKSPACE_MARK), {"format": FORMAT})
-            files.write(self.path("logs", ".probe"), b"")
-            files.remove(self.path("logs", ".probe"))
+            if not self.exists or mark != self.mark:
+                files.write_json(self.path(WORKSPACE_MARK), mark.model_dump(exclude_defaults=True))
+            files.write(probe, b"")
+            files.remove(probe)
         except OSError as error:
             raise InputError(
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
                 "with --workspace."
             ) from error
+        self.mark = mark
+
+    def _holds(self, data_path: str) -> bool:
+        here, data = Path(self.folder).resolve(), Path(data_path).resolve()
+        is_foreign = not self.exists and bool(files.names(self.folder))
+        return here.is_relative_to(data) and (here == data or is_foreign)
+
+    def _with_store(self, server: dict[str, dict[str, Any]]) -> Mark:
+        mark = self.mark.model_copy(update={"metadata": server or self.mark.metadata})
+        if files.is_url(self.folder) and not mark.metadata:
+            raise InputError(
+                f"The workspace {self.folder} needs a database server, since SQLite can't live in "
+                "a bucket. Set metadata.postgresql or metadata.mysql."
+            )
+        if mark.store == self.mark.store:
+            return mark
+        if files.names(self.path(PIPELINE_ROOT)):
+            raise InputError(
+                f"The workspace {self.folder} has its runs in {self.mark.store}, and `metadata` "
+                f"names {mark.store}. Use a new workspace for that."
+            )
+        return mark.model_copy(update={"pipeline": f"cropline-{uuid.uuid4().hex[:12]}"})
 
     def new_log(self, command: str) -> str:
-        return self.path("logs", f"{datetime.now():%Y%m%d-%H%M%S}-{command}-{os.getpid()}.log")
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system lifts the lock when its process ends, however that happens."""
-        lock = filelock.FileLock(self.path("lock"), blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise CroplineError(f"Another run is using the workspace {self.folder}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        folder = tempfile.gettempdir() if files.is_url(self.folder) else self.path(LOGS)
+        return files.join(folder, f"{datetime.now():%Y%m%d-%H%M%S}-{command}-{os.getpid()}.log")
 
 
 def model_folder(workspace: str | os.PathLike[str], model: str | None = None) -> str:

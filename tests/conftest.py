@@ -1,9 +1,12 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
+from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
+from components.files import gcs
 from tests.data_sets import prepare, shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -34,3 +37,18 @@ def shape_photos(tmp_path_factory):
 def shape_examples(shape_photos, tmp_path_factory):
     """The folder of their transformed examples."""
     return prepare(shape_photos, tmp_path_factory.mktemp("examples"), "image.size=32")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """Google's own client, anonymous, against an emulator of its JSON API on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="photos")
+    server.start()
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    gcs._client.cache_clear()
+    yield "gs://photos"
+    gcs._client.cache_clear()
+    server.stop()

@@ -62,6 +62,13 @@ class Comparison(_Stored):
         return f"version {self.version} ({'in service' if self.in_service else 'the best so far'})"
 
 
+class Summary(_Stored):
+    model: str
+    metrics: dict[str, float]
+    main_metrics: list[str]
+    refusals: list[str]
+
+
 class Evaluation(_Stored):
     model: str = ""  # The candidate's id.
     split: str | None  # None where nothing is held out.
@@ -77,6 +84,19 @@ class Evaluation(_Stored):
     @property
     def blessed(self) -> bool:
         return all(check.passed for check in self.checks)
+
+    @property
+    def refusals(self) -> list[str]:
+        return [check.statement for check in self.checks if not check.passed]
+
+    def summary(self) -> Summary:
+        main = [
+            score.main_metric if len(self.outputs) == 1 else f"{name}_{score.main_metric}"
+            for name, score in self.outputs.items()
+        ]
+        return Summary(
+            model=self.model, metrics=self.metrics, main_metrics=main, refusals=self.refusals
+        )
 
     def save(self, folder: str) -> None:
         files.write(files.join(folder, FILE), self.model_dump_json().encode())

@@ -68,5 +68,4 @@ class Executor(StageExecutor):
         blessing.set_string_custom_property("best", " ".join(evaluation.best))
         blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
         # For `cropline runs`, which outlasts the artifact's files.
-        summary = evaluation.model_dump_json(include={"model", "metrics", "checks", "split"})
-        blessing.set_string_custom_property("summary", summary)
+        blessing.set_string_custom_property("summary", evaluation.summary().model_dump_json())

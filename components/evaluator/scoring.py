@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from components.example_gen.manifest import Manifest
 from components.features.heads import Head
 from components.stage.workers import Workers
 from components.trainer.export.card import ModelCard, extra
+
+if TYPE_CHECKING:
+    from components.evaluator.served import ServedModel
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,20 @@ def shared_outputs(candidate: ModelCard, other: ModelCard) -> list[tuple[Head, H
 
 
 def score(
-    examples: str, manifest: Manifest, split: str, model: str, asker: ModelCard, workers: Workers
+    examples: str,
+    manifest: Manifest,
+    split: str,
+    model: str,
+    asker: ModelCard,
+    workers: Workers,
+    loaded: "ServedModel | None" = None,
 ) -> Scored:
-    """`asker`, the candidate, says what an example is, so that every model gets the same ones."""
+    """`asker`, the candidate, says what an example is, so that every model gets the same ones.
+
+    `loaded` answers in place of `model`, for workers in this process.
+    """
     shards, sizes, card = manifest.shards(split), manifest.shard_sizes, ModelCard.load(model)
-    work = partial(_score_shard, model, asker)
+    work = partial(_score_shard, loaded or model, asker)
     paths = [files.join(examples, shard) for shard in shards]
     parts = workers.map(f"Scoring {split}", work, paths, [sizes[shard] for shard in shards])
     trained_on, tables = seen.load_trained_on(extra(model)), {}
@@ -58,11 +71,14 @@ def score(
     return Scored(card, tables)
 
 
-def _score_shard(folder: str, asker: ModelCard, shard: str) -> tuple[int, dict[str, pd.DataFrame]]:
+def _score_shard(
+    source: "str | ServedModel", asker: ModelCard, shard: str
+) -> tuple[int, dict[str, pd.DataFrame]]:
     """The number of its examples, and their predictions."""
     from components.evaluator import served
 
-    model, kind = served.shared(folder), KINDS[asker.kind]
+    model = served.shared(source) if isinstance(source, str) else source
+    kind = KINDS[asker.kind]
     pairs = shared_outputs(asker, model.card)
     tables: dict[str, list[pd.DataFrame]] = {own.name: [] for own, _ in pairs}
     stream, number = kind.examples(shard, asker), 0

@@ -58,13 +58,15 @@ class ServedModel:
             raise UnfitError(next(s for s in reversed(lines) if not s.startswith("[["))) from error
 
     def _call(self, signature: str, **inputs: tf.Tensor) -> Answers:
-        found = self._model.signatures[signature](**inputs)
+        found = self.outputs(signature, inputs)
         return {head.name: _answer(found, head) for head in self.card.heads}
+
+    def outputs(self, signature: str, inputs: Mapping[str, tf.Tensor]) -> Mapping[str, Any]:
+        return dict(self._model.signatures[signature](**inputs))
 
 
 def _answer(found: Mapping[str, Any], head: Head) -> Answer:
-    name = head.named("value" if head.task == "regression" else "probabilities")
-    rows = np.asarray(found[name]).reshape(-1, head.width)
+    rows = np.asarray(found[head.prediction]).reshape(-1, head.width)
     lengths = found[head.named("row_lengths")] if head.per_item else np.ones(len(rows), np.int64)
     return Answer(rows, np.asarray(lengths))
 

@@ -28,7 +28,7 @@ class Driver(StageDriver):
 
 
 class ExampleGen(base_component.BaseComponent):
-    """Turns labelled images or feature records into `examples`: TFRecords per split, and a manifest.
+    """Turns images or feature records into `examples`: TFRecords per split, and a manifest.
 
     `workspace` is where the images' splits are remembered. `fingerprint`, that of an earlier
     run, takes that run's examples whatever the source holds now.

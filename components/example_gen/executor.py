@@ -1,5 +1,6 @@
 """ExampleGen's artifacts."""
 
+import json
 from typing import Any
 
 from components.errors import InputError
@@ -29,6 +30,10 @@ class Executor(StageExecutor):
             execution.previous("examples"),
         )
         examples = execution.outputs["examples"]
-        describe_examples(examples, [split for split in SPLITS if manifest.shards(split)])
+        splits = [split for split in SPLITS if manifest.shards(split)]
+        describe_examples(examples, splits)
         examples.set_string_custom_property("fingerprint", execution.properties["state"])
         examples.set_string_custom_property("digest", manifest.digest)
+        sizes = manifest.shard_sizes
+        by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}
+        examples.set_string_custom_property("sizes", json.dumps(by_split))

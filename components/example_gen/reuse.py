@@ -35,7 +35,7 @@ class Earlier:
             if item.status == "used":
                 item.listed = digests.of_bytes(ascii((settings, item.facts)).encode())[:24]
                 waiting[item.listed] = place
-        # A file that was set aside for a fault of its own is tried again: the fault may have passed.
+        # A file that was set aside for its own fault is tried again: the fault may have passed.
         sound = (pc.field("status") == "used") | pc.field("cause").is_valid()
         rows = self._table.filter(sound).select(["listed", "boxes", "repairs", *_FOUND])
         for batch in rows.to_batches(1 << 14):

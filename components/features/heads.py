@@ -50,6 +50,11 @@ class Head(BaseModel):
     def named(self, what: str) -> str:
         return f"{self.key}_{what}" if self.key else what
 
+    @property
+    def prediction(self) -> str:
+        """The name of its numbers among a signature's outputs."""
+        return self.named("value" if self.task == "regression" else "probabilities")
+
     def truths(self, parsed: Mapping[str, list[Any]]) -> list[Any]:
         """For each item of a stored record: its class, its set of tags, or its numbers."""
         items = items_of(parsed, self.label, self.feature)

@@ -28,6 +28,7 @@ class Form(BaseModel):
     shape: Shape
     count: int
     first: str
+    is_empty: bool = False  # An empty list says nothing of its type.
 
 
 class Profile(BaseModel):
@@ -42,7 +43,7 @@ class Profile(BaseModel):
 
     @property
     def usual(self) -> Form:
-        return max(self.forms, key=lambda form: form.count)
+        return max(self.forms, key=lambda form: (not form.is_empty, form.count))
 
     @property
     def feature(self) -> Feature:
@@ -59,8 +60,11 @@ class Profile(BaseModel):
     def stray(self) -> Form | None:
         """The first form that `feature` doesn't describe."""
         usual, skipped = self.usual, min(self.feature.varying, 1)
-        wanted = usual.dtype, usual.shape[skipped:]
-        return next((f for f in self.forms if (f.dtype, f.shape[skipped:]) != wanted), None)
+        for form in self.forms:
+            is_other_type = form.dtype != usual.dtype and not form.is_empty
+            if is_other_type or form.shape[skipped:] != usual.shape[skipped:]:
+                return form
+        return None
 
     def contrast(self, other: Form) -> str:
         usual = self.usual
@@ -76,10 +80,10 @@ class Profile(BaseModel):
         return sorted(found) if self.usual.dtype == "string" else sorted(found, key=int)
 
     def add(self, later: "Profile") -> None:
-        known = {(form.dtype, form.shape): form for form in self.forms}
+        known = {(form.dtype, form.shape, form.is_empty): form for form in self.forms}
         for form in later.forms:
-            if (form.dtype, form.shape) in known:
-                known[form.dtype, form.shape].count += form.count
+            if same := known.get((form.dtype, form.shape, form.is_empty)):
+                same.count += form.count
             else:
                 self.forms.append(form.model_copy())
         self.varies = self.varies or (self.varies if later.varies is None else later.varies)
@@ -123,15 +127,15 @@ def name_of(value: Any) -> str:
 
 def _profile(records: Sequence[Record], name: str, varies: bool | None) -> Profile:
     profile = Profile(varies=varies)
-    forms: dict[tuple[DType, Shape], list[Record]] = {}
+    forms: dict[tuple[DType, Shape, bool], list[Record]] = {}
     for record in records:
         if (value := record.features.get(name)) is None:
             profile.firsts.setdefault("missing", record.place)
         else:
-            forms.setdefault((value.dtype, value.shape), []).append(record)
+            forms.setdefault((value.dtype, value.shape, not value.flat.size), []).append(record)
     profile.forms = [
-        Form(dtype=dtype, shape=shape, count=len(found), first=found[0].place)
-        for (dtype, shape), found in forms.items()
+        Form(dtype=dtype, shape=shape, count=len(found), first=found[0].place, is_empty=is_empty)
+        for (dtype, shape, is_empty), found in forms.items()
     ]
     dtype = profile.usual.dtype
     having = [r for r in records if name in r.features and r.features[name].dtype == dtype]

@@ -17,6 +17,7 @@ UPRIGHT = {
 
 # A stored example's long side is at most this many times the cap on its short side.
 LONGEST_ASPECT = 8
+MARGIN = 32  # Around the window of `crop_resize`, in pixels of the result.
 
 
 class Box(NamedTuple):
@@ -61,3 +62,10 @@ def capped(width: int, height: int, short_side: int | None) -> tuple[int, int]:
         1, short_side / min(width, height), LONGEST_ASPECT * short_side / max(width, height)
     )
     return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def resized_for_crop(size: tuple[int, int], eval_crop: str) -> tuple[int, int]:
+    """The height and width from whose centre `resize_crop_P` cuts `size`."""
+    p = float(eval_crop.removeprefix("resize_crop_"))
+    height, width = (round(side + p if p > 1 else side / p) for side in size)
+    return height, width

@@ -2,12 +2,11 @@
 
 import tensorflow as tf
 
-from components.images.geometry import LONGEST_ASPECT
+from components.images.geometry import LONGEST_ASPECT, MARGIN, resized_for_crop
 from components.recipe.data import Image
 
 # The accurate transform is Pillow's, and with SIMD no slower than TensorFlow's default.
 DCT = "INTEGER_ACCURATE"
-_MARGIN = 32
 
 
 def as_uint8(image: tf.Tensor) -> tf.Tensor:
@@ -26,7 +25,7 @@ def centre_window(height: tf.Tensor, width: tf.Tensor, size: tuple[int, int]) ->
     """Top, left, height and width of the target's shape, with a 32-pixel margin at target scale."""
     sides = tf.stack([height, width], axis=-1)
     target = tf.constant(size, tf.float32)
-    scale = tf.reduce_min(tf.cast(sides, tf.float32) / (target + _MARGIN), axis=-1, keepdims=True)
+    scale = tf.reduce_min(tf.cast(sides, tf.float32) / (target + MARGIN), axis=-1, keepdims=True)
     window = tf.maximum(tf.cast(target * scale + 1e-3, tf.int32), 1)
     return tf.concat([(sides - window + 1) // 2, window], axis=-1)
 
@@ -38,8 +37,7 @@ def evaluation_view(image: tf.Tensor, settings: Image) -> tf.Tensor:
         shape = tf.shape(image)
         top, left, height, width = tf.unstack(centre_window(shape[0], shape[1], size))
         return resize(image[top : top + height, left : left + width], size)
-    p = float(settings.eval_crop.removeprefix("resize_crop_"))
-    height, width = (round(side + p if p > 1 else side / p) for side in size)
+    height, width = resized_for_crop(size, settings.eval_crop)
     top, left = (height - size[0]) // 2, (width - size[1]) // 2
     return resize(image, (height, width))[top : top + size[0], left : left + size[1]]
 

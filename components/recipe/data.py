@@ -126,16 +126,16 @@ class Data(Section):
     path: Annotated[str, Field(min_length=1)]
     """A folder, table or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
     format: str = "auto"
-    """`folders`, `filenames`, `filelist`, `csv`, `ilsvrc`, `voc`, `tfds`, `tfrecord`, `tf_dataset`."""
+    """folders, filenames, filelist, csv, ilsvrc, voc, tfds, tfrecord or tf_dataset."""
     split: Split = Split()
     split_version: PositiveInt = 1
     """Images keep their split for good. A new number here deals all of them afresh."""
     holdout: PositiveInt | None = None
-    """Holds out this many training images, or the first records, as val. Its own val is then test."""
+    """Takes this many training images, or the first records, as val. Its own val becomes test."""
     merge_val: bool = False
     """Trains on train and val together, for a final fit. Needs a test split."""
     group: str | None = None
-    """Keeps related examples in one split: a column, a feature, or a pattern on the image's path."""
+    """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
     """Each split's list file (filelist, voc), expression (tfds), or globs or folders (records)."""
     labels: str | None = None

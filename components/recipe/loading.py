@@ -57,26 +57,47 @@ def load_recipe(
     Paths in a file are relative to `home`, by default its folder, and paths in overrides to the
     working directory.
     """
-    target = os.fspath(target)
-    is_file = target.lower().endswith((".yaml", ".yml")) and not files.is_folder(target)
-    values = _read(target) if is_file else {"data": {"path": target}}
+    target, overrides = os.fspath(target), list(overrides)
+    is_file = _is_file(target)
     home = home or (os.path.dirname(files.absolute(target)) if is_file else os.getcwd())
-    homes = {"data.path": home, "code_folder": home}
-    for override in overrides:
-        key, value = _parse_override(override)
+    recipe = checked(Recipe, values_of(target, overrides), f"{target}: " if is_file else "")
+    given = set(map(key_of, overrides))
+    return placed(
+        recipe,
+        os.getcwd() if given & {"data", "data.path"} else home,
+        os.getcwd() if "code_folder" in given else home,
+    )
+
+
+def _is_file(target: str) -> bool:
+    return target.lower().endswith((".yaml", ".yml")) and not files.is_folder(target)
+
+
+def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """The keys as they were written, unchecked."""
+    return overridden(_read(target) if _is_file(target) else {"data": {"path": target}}, overrides)
+
+
+def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    values = dict(values)
+    for key, value in map(_parse_override, overrides):
         _assign(values, key.split("."), value)
-        for path_key in homes:
-            if path_key == key or (key == "data" and path_key == "data.path"):
-                homes[path_key] = os.getcwd()
-    values["data"] = values.get("data") or {}
-    recipe = checked(Recipe, values, f"{target}: " if is_file else "")
-    path = _resolved(recipe.data.path, homes["data.path"])
+    return values | {"data": values.get("data") or {}}
+
+
+def key_of(override: str) -> str:
+    return _parse_override(override)[0]
+
+
+def placed(recipe: Recipe, data_home: str, code_home: str) -> Recipe:
+    """With absolute paths."""
+    path = _resolved(recipe.data.path, data_home)
     if recipe.data.format == "tfds" and not files.is_url(path) and not files.is_folder(path):
         path = f"tfds://{recipe.data.path}"
     return recipe.model_copy(
         update={
             "data": recipe.data.model_copy(update={"path": path}),
-            "code_folder": _resolved(recipe.code_folder, homes["code_folder"]),
+            "code_folder": _resolved(recipe.code_folder, code_home),
         }
     )
 
@@ -153,6 +174,8 @@ def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
             key = f"{key}.{cause.key}".lstrip(".")
         if cause is not None:
             wish = str(cause)
+        elif problem["type"] == "string_pattern_mismatch" and "secrets" in problem["loc"]:
+            wish = "should be as in `VARIABLE: SECRET/KEY`."  # What was given may be the secret.
         elif problem["type"] == "missing":
             wish = "is missing."
         else:

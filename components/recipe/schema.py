@@ -14,6 +14,7 @@ from pydantic import (
 
 from components.errors import nearest
 from components.recipe.augment import NO_AUGMENT, Augment
+from components.recipe.cluster import Kubeflow, Metadata
 from components.recipe.data import Audit, Crop, Data, Image, Target
 from components.recipe.outputs import Outputs, Tasks, metric_names
 from components.recipe.section import KeyedError, Section, Share
@@ -60,17 +61,6 @@ class Beam(Section):
     """`auto` uses threads, and processes for large jobs on more than four cores."""
     options: tuple[str, ...] = ()
     """Beam's own options, which override the above."""
-
-
-class Kubeflow(Section):
-    """No effect on a local run."""
-
-    image: str | None = None
-    """The stages' container image."""
-    volume: str = "cropline-work"
-    """The workspace's volume claim."""
-    gpus: NonNegativeInt = 1
-    """GPUs for each Trainer worker."""
 
 
 class Cutting(Section):
@@ -140,6 +130,7 @@ class Recipe(Section):
     tracking: Tracking = Tracking()
     resources: Resources = Resources()
     beam: Beam = Beam()
+    metadata: Metadata = Metadata()
     kubeflow: Kubeflow = Kubeflow()
     code_folder: str = "."
     """Where your own modules and weights are found. By default the recipe's folder."""

@@ -129,7 +129,7 @@ class Train(Section):
     plateau: Plateau = Plateau()
     early_stopping: EarlyStopping = EarlyStopping()
     monitor: str | None = None
-    """What picks the best epoch. By default accuracy, balanced if classes are skewed, or the loss."""
+    """Picks the best epoch. By default accuracy, balanced if classes are skewed, or the loss."""
     direction: Literal["min", "max"] | None = None
     """Which way the monitor is better. Needed only for your own metrics."""
     loss: Loss = Loss()

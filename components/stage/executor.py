@@ -87,6 +87,8 @@ class StageExecutor(base_executor.BaseExecutor):
             sealing.seal(execution.output(name))
             artifact.set_string_custom_property(KEY, exec_properties[KEY])
             artifact.set_float_custom_property(SECONDS, time.perf_counter() - started)
+        # TFX records these with the execution, and the cache has been asked by now.
+        exec_properties["runtime"] = json.dumps(execution.runtime)
 
 
 def describe_examples(examples: Artifact, splits: list[str]) -> None:

@@ -5,6 +5,8 @@ from pydantic import BaseModel
 from components import files
 
 FILE = "training.json"
+CHECKPOINTS = "checkpoints"  # In a workspace.
+EXPORTED = "exported"  # In a training's checkpoints, once no run is left to resume from them.
 
 
 class Sample(BaseModel):

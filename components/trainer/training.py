@@ -23,7 +23,7 @@ from components.trainer.loop.feed import Feed, Share
 from components.trainer.loop.fitting import Course, Loop
 from components.trainer.loop.objective import Output
 from components.trainer.models.heads import heads_for
-from components.trainer.summary import Sample, TrainingSummary
+from components.trainer.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
 from components.transform.transformed import Transformed
 from components.validator.balance import is_skewed
 
@@ -120,7 +120,7 @@ class Job(ABC, Generic[Built]):
             identity.of_settings(settings, self.data, self.running.code_folder),
             self.parent and self.parent.card.id,
         )
-        return files.join(self.workspace, "checkpoints", key[:16])
+        return files.join(self.workspace, CHECKPOINTS, key[:16])
 
     def course(self) -> Course:
         train, [first, *others] = self.settings.train, self.heads
@@ -174,6 +174,7 @@ class Job(ABC, Generic[Built]):
             with self.devices.strategy.scope():
                 built = self.built
                 warm_start.take_weights(built.model, built.dense, self.heads, self.parent.folder)
+        files.remove(files.join(self.checkpoints, EXPORTED))
         loop = Loop(*self.plan(), self.devices)
         loop.run()
         return loop
@@ -205,6 +206,7 @@ class Job(ABC, Generic[Built]):
         seen.save_trained_on(extra(saved_model), seen.load_trained_on(self.examples, *ancestors))
         if files.info(listed := files.join(self.examples, seen.FILES)):
             files.link(listed, files.join(extra(saved_model), seen.FILES))
+        files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
 
     def _plain(self) -> Built:

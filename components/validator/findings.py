@@ -10,12 +10,13 @@ from components.errors import count, some
 from components.recipe.data import Audit
 
 FILE = "audit.json"
+REPORTS = "reports"  # In a workspace.
 _CASES_WITH_FILES = 12
 
 
 def stopped_report(workspace: str, run: str) -> str:
     """A failed stage's outputs are deleted, so its report lies elsewhere."""
-    return files.join(workspace, "reports", f"{run}.html")
+    return files.join(workspace, REPORTS, f"{run}.html")
 
 
 class Case(NamedTuple):

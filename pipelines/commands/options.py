@@ -26,6 +26,17 @@ WorkspaceFolder = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Train from the start, ignoring checkpoints.")]
+Accept = Annotated[
+    str,
+    typer.Option(
+        metavar="REASON", help="Take a refused model or a change of the data, once, and say why."
+    ),
+]
+OnCluster = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="RECIPE", help="Use this recipe's workspace on the cluster."),
+]
+
 WORKSPACE = "workspace"
 
 

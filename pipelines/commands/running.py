@@ -8,6 +8,7 @@ from components.errors import InputError
 from pipelines import stages, terminal
 from pipelines.commands.options import (
     WORKSPACE,
+    Accept,
     Fresh,
     Json,
     Overrides,
@@ -22,14 +23,12 @@ if TYPE_CHECKING:
     from pipelines.result import RunResult
     from pipelines.workspace import Workspace
 
-NOT_BLESSED = 3
-
 
 def _enter(screen: terminal.Terminal, recipe: "Recipe", folder: str, command: str) -> "Workspace":
     from pipelines.workspace import Workspace
 
     workspace = Workspace(folder)
-    workspace.prepare(recipe.data.path)
+    workspace.prepare(recipe)
     screen.send_noise_to(workspace.new_log(command))
     screen.say("Loading TensorFlow...", "dim")
     return workspace
@@ -40,8 +39,8 @@ def _pipeline(
     recipe: "Recipe",
     folder: str,
     until: str = "pusher",
-    fresh: bool = False,
     resume: bool = False,
+    **options: Any,
 ) -> "RunResult":
     from components.example_gen.source import check_exists
 
@@ -54,26 +53,27 @@ def _pipeline(
     from pipelines.commands.wording import StagePrinter
 
     return local.run(
-        recipe, workspace, until=until, fresh=fresh, resume=resume, observer=StagePrinter(screen)
+        recipe, workspace, until=until, resume=resume, observer=StagePrinter(screen), **options
     )
 
 
 def _conclude(screen: terminal.Terminal, result: "RunResult", as_json: bool) -> None:
     from pipelines.commands.wording import verdict
 
+    screen.is_quiet &= not result.exit_status
     screen.say("\n".join(["", *verdict(result)]))
     if as_json:
         screen.write_json(result.as_json())
-    if (evaluation := result.evaluation) and not evaluation.blessed:
-        raise SystemExit(NOT_BLESSED)
+    if result.exit_status:
+        raise SystemExit(result.exit_status)
 
 
 def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[Any]":
     from components.trainer.jobs import open_job
-    from pipelines.history import History
+    from pipelines.history import transformed_examples
 
     job = open_job(
-        History(workspace).transformed_examples(),
+        transformed_examples(workspace),
         recipe.training,
         recipe.running(fresh),
         workspace.folder,
@@ -101,13 +101,19 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish an interrupted training on its own data.")
     ] = False,
+    accept: Accept = "",
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="Say only why a run failed or was refused, for cron.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run the pipeline on this machine."""
     with terminal.opened() as screen:
+        screen.is_quiet = quiet
         if fresh and resume:
             raise InputError("Give --fresh or --resume, not both.")
-        result = _pipeline(screen, recipe_of(target, overrides), workspace, until, fresh, resume)
+        recipe = recipe_of(target, overrides)
+        result = _pipeline(screen, recipe, workspace, until, resume, fresh=fresh, accept=accept)
         _conclude(screen, result, as_json)
 
 

@@ -77,22 +77,32 @@ class StagePrinter(Observer):
 
 
 def verdict(result: RunResult) -> list[str]:
-    evaluation, model = result.evaluation, result.workspace.model_in_service
+    evaluation = result.evaluation
+    if result.waiting:
+        return [result.waiting]
     if evaluation is None:
         stage, done = list(result.stages.items())[-1]
         return [
             f"Stopped after {stage}, as asked.",
             *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
         ]
-    lines = list(_figures(evaluation))
-    lines += [f"Not blessed: {check.statement}" for check in evaluation.checks if not check.passed]
-    if evaluation.blessed and "pusher" in result.stages and model:
-        lines.append(f"Model:    {short(model)}")
-    else:
-        lines.append(
-            f"Model:    not pushed; {f'{short(model)} stays' if model else 'none is'} in service"
-        )
-    return [*lines, f"Report:   {short(str(result.report))}"]
+    lines = [*_figures(evaluation), *_comparisons(evaluation)]
+    lines += [f"Not blessed: {refusal}" for refusal in evaluation.refusals]
+    lines += [f"Accepted: {result.accepted}"] * bool(result.accepted)
+    model = short(result.model) if result.model else None
+    if not result.version or result.exit_status:
+        why = f", since {result.withheld}" if result.withheld else ""
+        model = f"not pushed{why}; {f'{model} stays' if model else 'none is'} in service"
+    return [*lines, f"Model:    {model}", f"Report:   {short(str(result.report))}"]
+
+
+def _comparisons(evaluation: Evaluation) -> Iterator[str]:
+    for other in evaluation.comparisons[:1]:
+        for name in (name for name in evaluation.summary().main_metrics if name in other.earlier):
+            yield (
+                f"Compared: {name} {other.candidate[name]:.3f}, against {other.earlier[name]:.3f} "
+                f"for {other.name}, on {other.examples:,} {evaluation.counts}"
+            )
 
 
 def _figures(evaluation: Evaluation) -> Iterator[str]:

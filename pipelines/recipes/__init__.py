@@ -23,10 +23,13 @@ def path_of(name: str) -> str:
     return str(Path(__file__).with_name(f"{name}.yaml"))
 
 
+def file_of(target: str) -> str:
+    return path_of(target.removeprefix(PREFIX)) if target.startswith(PREFIX) else target
+
+
 def load(target: str, overrides: Iterable[str] = ()) -> "Recipe":
     """Paths in a ready recipe are relative to the working directory."""
     from components.recipe import load_recipe
 
-    if target.startswith(PREFIX):
-        return load_recipe(path_of(target.removeprefix(PREFIX)), overrides, os.getcwd())
-    return load_recipe(target, overrides)
+    home = os.getcwd() if target.startswith(PREFIX) else None
+    return load_recipe(file_of(target), overrides, home)

@@ -1,29 +1,10 @@
-import socket
-
 import pytest
-from gcp_storage_emulator.server import create_server
 
 from components import files
 from components.errors import InputError
 from components.example_gen.sources import list_source
-from components.files import gcs
 from components.recipe import load_recipe
 from tests.data_sets import encoded, inspected, prepare, stored, texture
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    """Google's own client, anonymous, against an emulator of its JSON API on loopback."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="photos")
-    server.start()
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-    gcs._client.cache_clear()
-    yield "gs://photos"
-    gcs._client.cache_clear()
-    server.stop()
 
 
 @pytest.fixture(params=["disk", "bucket"])

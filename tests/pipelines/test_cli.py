@@ -11,7 +11,7 @@ from PIL import Image
 
 from components.recipe import load_recipe
 from pipelines.demo import scenes
-from tests.command import cropline, sets
+from tests.command import cropline, installed, sets
 from tests.data_sets import TINY, encoded, exif, photos, shapes, write
 
 
@@ -24,7 +24,7 @@ def trained(tmp_path_factory):
         dict.fromkeys(["components/__init__.py", "pipelines/__init__.py"], "raise SystemExit(9)"),
     )
     arguments = ["run", ".", *sets(*TINY, "train.epochs=4", "train.learning_rate=0.02")]
-    return root, arguments, cropline(*arguments, "--json", cwd=root)
+    return root, arguments, installed(*arguments, "--json", cwd=root, PYTHONPATH="")
 
 
 def test_a_run_shows_its_stages_and_ends_with_accuracy_model_and_report(trained):
@@ -157,7 +157,7 @@ def test_bccds_box_crops_are_learnt_class_by_class(real_data, tmp_path):
 )
 def test_quick_answers_need_no_tensorflow_and_leave_no_workspace(tmp_path, arguments, status):
     photos(tmp_path / "photos", *(f"{name}/{n}.jpg" for name in "ab" for n in range(5)))
-    imports = cropline(*arguments, cwd=tmp_path, status=status, PYTHONPROFILEIMPORTTIME="1").stderr
+    imports = installed(*arguments, cwd=tmp_path, status=status, PYTHONPROFILEIMPORTTIME="1").stderr
     assert "typer" in imports
     assert "tensorflow" not in imports
     assert not (tmp_path / "workspace").exists()
@@ -206,7 +206,7 @@ def test_a_backbone_that_cannot_be_fetched_is_named(shape_photos, tmp_path):
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HOME": str(tmp_path),
         }
-        done = cropline("run", shape_photos, cwd=tmp_path, status=1, **environment)
+        done = installed("run", shape_photos, cwd=tmp_path, status=1, **environment)
         hub.shutdown()
     assert (
         "hf://timm/resnet18.a1_in1k can't be fetched from the Hugging Face hub: 403" in done.stderr

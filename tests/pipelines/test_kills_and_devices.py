@@ -2,12 +2,9 @@
 
 import csv
 import json
-import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,7 +15,7 @@ from components.recipe import load_recipe
 from components.trainer.export.card import ModelCard
 from pipelines import local
 from pipelines.workspace import Workspace
-from tests.command import CROPLINE, cropline, sets
+from tests.command import Started, cropline, sets
 from tests.data_sets import TINY
 
 FAULTS = Path(__file__).with_name("faults.py")
@@ -93,20 +90,11 @@ TWO_DEVICES = """
 import tensorflow as tf
 [cpu] = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from pipelines.cli import main
-main()
 """
 
 
 def on_two_devices(*arguments, cwd):
-    done = subprocess.run(
-        [sys.executable, "-c", TWO_DEVICES, *arguments],
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stderr
+    done = cropline(*arguments, cwd=cwd, prelude=TWO_DEVICES)
     assert "on 2 x CPU" in done.stderr
     return done
 
@@ -143,26 +131,15 @@ def two_workers(data, workspace, second_fault=""):
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
         cluster = {"worker": [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]}
     workers = [
-        subprocess.Popen(
-            [CROPLINE, "train", data, *sets(*STEADY), "--workspace", workspace],
-            env=os.environ
-            | {
-                "TF_CONFIG": json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": index}}
-                ),
-                "FAULT": fault,
-            },
-            stderr=subprocess.PIPE,
-            text=True,
+        Started(
+            *("train", data, *sets(*STEADY)),
+            cwd=workspace.parent,
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+            FAULT=fault,
         )
         for index, fault in enumerate(("", second_fault))
     ]
-    try:
-        said = [worker.communicate(timeout=400)[1] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    return [worker.returncode for worker in workers], said[0]
+    return [worker.wait().returncode for worker in workers], workers[0].stderr
 
 
 def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(

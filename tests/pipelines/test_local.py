@@ -1,5 +1,6 @@
 """Whole runs in this process, which share one workspace that each test copies."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -11,11 +12,10 @@ from components.trainer.export.card import ModelCard
 from components.trainer.loop.interruption import TrainingInterruptedError
 from pipelines import local, recipes
 from pipelines.commands.options import recipe_of
+from pipelines.lock import locked
 from pipelines.stages import STAGES
 from pipelines.workspace import Workspace
-from tests.data_sets import TINY, photos, shapes, voc_xml, write
-
-QUICK = [*TINY, "train.epochs=3", "train.learning_rate=0.02", "augment=none"]
+from tests.data_sets import QUICK, TINY, photos, shapes, voc_xml, write
 
 
 def run(root, *settings, **options):
@@ -153,7 +153,8 @@ def test_fresh_trains_again_to_the_same_model(root, caplog):
 
 
 def test_a_second_run_at_the_same_time_is_refused(root):
-    with Workspace(root / "work").locked(), pytest.raises(CroplineError, match="Another run"):
+    said = rf"in use by `cropline prune`, process {os.getpid()} on "
+    with locked(Workspace(root / "work"), "prune"), pytest.raises(CroplineError, match=said):
         run(root)
 
 

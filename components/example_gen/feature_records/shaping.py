@@ -68,7 +68,9 @@ def _declared(name: str, spec: FeatureSpec, features: Mapping[str, Value]) -> Va
             raise ValueError(f"it has {len(values)} values for the indices {places.tolist()[:8]}")
         dense[places] = values
         return Value.of(dense.reshape(spec.fixed))
-    if value is None:
+    if value is None and spec.row_lengths in features:  # All of its rows are empty.
+        value = Value.of(np.empty(0, object if spec.dtype == "string" else spec.dtype))
+    elif value is None:
         if spec.default is None:
             return None
         value = Value.of(np.full(spec.fixed, spec.default, object).tolist())

@@ -47,7 +47,7 @@ def read(tree: Tree, data: Data) -> Listing:
     lists = _lists(tree, data)
     if not lists:
         raise InputError(
-            f"{tree.root} has no train.txt. Name the lists with --set data.source_splits.train=FILE."
+            f"{tree.root} has no train.txt. Name the lists: --set data.source_splits.train=FILE."
         )
     items = []
     for split, path in lists.items():

@@ -54,9 +54,7 @@ def build(settings: Training, data: Transformed, code_folder: str = ".") -> Clas
 def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
     chosen = settings.model
     shape = (*settings.image.size, 3)
-    network, wish = _backbone(
-        Request(chosen.backbone, shape, chosen.weights == "pretrained", chosen.args, code_folder)
-    )
+    network, wish = backbone(settings, code_folder)
     if wish is None or chosen.normalize != "auto":
         wish = normalization.named(
             "mean_std" if chosen.normalize == "auto" else chosen.normalize, data.statistics
@@ -104,7 +102,10 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
     )
 
 
-def _backbone(request: Request) -> Backbone:
+def backbone(settings: Training, code_folder: str) -> Backbone:
+    chosen, shape = settings.model, (*settings.image.size, 3)
+    pretrained = chosen.weights == "pretrained"
+    request = Request(chosen.backbone, shape, pretrained, chosen.args, code_folder)
     for source in SOURCES:
         if source.offers(request):
             return source.build(request)

@@ -60,7 +60,7 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
         floors=tf.constant([1], tf.int64),
     )
     assert served.keys() == {"price_value", "kind_probabilities", "kind_label", "kind_score"}
-    assert served["price_value"][0] == pytest.approx(house["price"], rel=0.1)
+    assert float(served["price_value"][0]) == pytest.approx(house["price"], rel=0.1)
     lines = [house, {**house, "rooms": [1]}, {**house, "town": "Nowhere"}, {"town": "Ely"}]
     write(tmp_path, {"new.jsonl": "\n".join(map(json.dumps, lines))})
     write_records(tmp_path / "new.tfrecord", [house])
@@ -80,7 +80,7 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
 
 @pytest.fixture(scope="module")
 def table_of_discs(tmp_path_factory):
-    """The class is a disc's colour, the number its radius, and the tags are a black or white bar."""
+    """The class is a disc's colour, the number its radius, and the tags a black or white bar."""
     root, random = tmp_path_factory.mktemp("discs"), np.random.default_rng(0)
     lines = ["file,colour,marks,radius"]
     for n in range(300):
@@ -204,7 +204,7 @@ def test_a_model_that_gives_too_few_values_is_told_before_training(tmp_path):
 
 
 def test_the_delay_example_beats_the_best_constant_after_a_short_training(real_data, tmp_path):
-    short = "train.epochs=1", "train.steps_per_epoch=150", "data.source_splits.train=fold1"
+    short = "train.epochs=3", "train.steps_per_epoch=130", "data.source_splits.train=fold1"
     recipe = recipe_of("recipe:delay", [f"data.path={real_data}/delay", *short])
     job, evaluation = trained(recipe, tmp_path)
     assert (evaluation.split, evaluation.examples) == ("test", 878)

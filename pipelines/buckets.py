@@ -1,0 +1,27 @@
+"""Lets TFX reach a `gs://` workspace through our file layer, and so with the same credentials."""
+
+from tfx.dsl.io import filesystem, filesystem_registry
+
+from components import files
+
+
+class _Buckets(filesystem.Filesystem):
+    """What TFX's launcher asks of a pipeline root. A bucket has no empty folders to make."""
+
+    SUPPORTED_SCHEMES = ["gs://"]
+
+    @staticmethod
+    def exists(path: str) -> bool:
+        return files.is_folder(path) or files.info(path) is not None
+
+    @staticmethod
+    def makedirs(path: str) -> None:
+        pass
+
+    isdir = staticmethod(files.is_folder)
+    listdir = staticmethod(files.names)
+    remove = rmtree = staticmethod(files.remove)
+
+
+def register() -> None:
+    filesystem_registry.DEFAULT_FILESYSTEM_REGISTRY.register(_Buckets, priority=1)

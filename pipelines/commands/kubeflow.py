@@ -1,0 +1,169 @@
+"""The commands that put the pipeline on Kubeflow, and those that its pods run."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from components.errors import CroplineError, InputError
+from pipelines import terminal
+from pipelines.commands.options import Accept, Json, Overrides, Target, WorkspaceFolder
+
+if TYPE_CHECKING:
+    from pipelines.kubeflow.outcomes import Outcome
+    from pipelines.kubeflow.plan import Plan
+    from pipelines.kubeflow.service import Service
+
+
+def plan_of(target: str, overrides: list[str] | None) -> "Plan":
+    from pipelines.kubeflow.plan import Plan
+
+    return Plan.of(target, overrides or ())
+
+
+def compile(
+    target: Target,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The YAML to write.")
+    ] = "pipeline.yaml",
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the pipeline for Kubeflow. It needs no access to the data."""
+    with terminal.opened() as screen:
+        from components import files
+
+        plan = plan_of(target, overrides)
+        if not output.endswith((".yaml", ".yml")):
+            raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
+        if files.info(output) and not files.read(output).startswith(b"# PIPELINE DEFINITION"):
+            raise InputError(f"{output} exists, and is no compiled pipeline. Name another with -o.")
+        from pipelines.kubeflow.compiler import compile_to
+
+        compile_to(plan, output)
+        screen.say(
+            f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
+        )
+        if as_json:
+            screen.write_json({"pipeline": files.absolute(output)})
+
+
+def submit(
+    target: Target,
+    overrides: Overrides = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it, and exit as run would.")] = False,
+    accept: Accept = "",
+    as_json: Json = False,
+) -> None:
+    """Upload the pipeline to Kubeflow, and start a run."""
+    with terminal.opened() as screen:
+        plan = plan_of(target, overrides)
+        from pipelines.kubeflow.service import Service
+
+        service = Service(plan.settings)
+        started = service.start(plan, accept)
+        (screen.say if as_json else screen.write)(started["url"])
+        if not wait:
+            if as_json:
+                screen.write_json(started)
+            return
+        state, outcome = _awaited(screen, plan, service, started["run"])
+        screen.say(f"\n{outcome.message}", "red" if outcome.status else None)
+        if as_json:
+            screen.write_json({**(outcome.result or {}), **started, "state": state})
+        raise SystemExit(outcome.status)
+
+
+def _awaited(
+    screen: terminal.Terminal, plan: "Plan", service: "Service", run: str
+) -> tuple[str, "Outcome"]:
+    from pipelines.kubeflow import remote
+    from pipelines.kubeflow.outcomes import Outcome
+
+    state, failed = service.follow(run)
+    if state in ("SUCCEEDED", "FAILED"):
+        try:
+            with remote.opened(plan) as there:
+                found = there.call("outcome", run)
+            # An earlier attempt's failure may stand there, if the last one couldn't write its own.
+            if found and (state == "FAILED") == (outcome := Outcome(**found)).has_failed:
+                return state, outcome
+        except CroplineError as error:
+            screen.say(f"The run's result can't be fetched from the workspace. {error}", "yellow")
+    if state == "SUCCEEDED":
+        return state, Outcome(status=0, message="The run has succeeded.")
+    where = f" in {failed[0]}" if failed else ""
+    told = f"The run has {'failed' + where if state == 'FAILED' else 'been stopped'}."
+    return state, Outcome(status=1, message=f"{told} Its logs are at {service.url('runs', run)}")
+
+
+def schedule(
+    target: Target,
+    expression: Annotated[
+        str | None,
+        typer.Option("--cron", metavar="EXPR", help="When, as in '0 3 * * *'. In UTC."),
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="Show the schedule.")] = False,
+    pause: Annotated[bool, typer.Option("--pause", help="Start no runs for now.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on, without catching up.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the schedule.")] = False,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Retrain on Kubeflow at set times."""
+    with terminal.opened() as screen:
+        if sum([expression is not None, listing, pause, resume, delete]) != 1:
+            raise InputError("Give one of --cron, --list, --pause, --resume and --delete.")
+        from pipelines.kubeflow import cron
+
+        plan = plan_of(target, overrides)
+        six_fields = None if expression is None else cron.translated(expression)
+        from pipelines.kubeflow.schedules import Schedule
+        from pipelines.kubeflow.service import Service
+
+        ours = Schedule(Service(plan.settings))
+        if six_fields:
+            ours.set(plan, six_fields)
+        elif not listing:
+            (ours.pause if pause else ours.resume if resume else ours.delete)()
+        found = ours.listed()
+        if as_json:
+            screen.write_json(found)
+        else:
+            nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
+            screen.write("\n".join(map(_described, found)) or nothing)
+
+
+def _described(found: dict[str, Any]) -> str:
+    times = "".join(f"\n    {time[:16].replace('T', ' ')} UTC" for time in found["next"])
+    state = "is paused, until --resume." if found["paused"] else f"runs next at:{times}"
+    return f"{found['name']} ({found['cron']}) {state}\n{found['url']}"
+
+
+def task(name: str, plan: str, given: str) -> None:
+    """One task of a Kubeflow run."""
+    with terminal.opened() as screen:
+        from pipelines.commands import wording
+        from pipelines.kubeflow.plan import Plan
+        from pipelines.kubeflow.tasks import Task
+
+        printer = wording.StagePrinter(screen)
+        Task(name, Plan(json.loads(plan)), json.loads(given), printer, wording.verdict).perform()
+
+
+def outcome(run: str, workspace: WorkspaceFolder, as_json: Json = True) -> None:
+    """How a Kubeflow run ended."""
+    with terminal.opened() as screen:
+        from pipelines.kubeflow import outcomes
+        from pipelines.workspace import Workspace
+
+        found = outcomes.load(Workspace(workspace), run)
+        screen.write_json(found and found.model_dump())
+
+
+def send(path: str) -> None:
+    """A file or folder, for `--cluster`."""
+    with terminal.opened():
+        from pipelines.kubeflow import remote
+
+        remote.send(path)

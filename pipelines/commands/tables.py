@@ -1,0 +1,129 @@
+"""How the results of the workspace commands read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from components.errors import count, some
+
+Row = dict[str, Any]
+
+_MOST_FILES = 5
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _settings(row: Row) -> dict[str, Any]:
+    import yaml
+
+    def flat(values: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(values, dict) and values:
+            for key, value in values.items():
+                yield from flat(value, f"{prefix}.{key}")
+        else:
+            yield prefix[1:], values
+
+    return dict(flat(yaml.safe_load(row["recipe"]), "")) if row["recipe"] else {}
+
+
+def _changes(row: Row, before: Row | None) -> str:
+    if not (before and before["recipe"] and row["recipe"]):
+        return ""
+    now, then = _settings(row), _settings(before)
+    keys = (key for key in now | then if now.get(key) != then.get(key))
+    changes = [f"{key}={now[key]}" if key in now else f"{key} unset" for key in keys]
+    return some(["data"] * (row["data"]["digest"] != before["data"]["digest"]) + changes)
+
+
+def _figures(row: Row) -> str:
+    return some((f"{name} {row['metrics'][name]:.3f}" for name in row["main_metrics"]), 2)
+
+
+def _verdict(row: Row) -> str:
+    version = f" as {row['version']}" if row["verdict"].endswith("pushed") else ""
+    return f"{row['verdict']}{version}"
+
+
+def of_runs(rows: list[Row]) -> str:
+    """Oldest first, so that the newest stands by the prompt."""
+    if not rows:
+        return "The workspace has no runs."
+    table = [["", "run", "started (UTC)", "data", "result", "verdict", "changed"]]
+    notes: list[list[str]] = [[]]
+    for row, before in reversed(list(zip(rows, [*rows[1:], None], strict=True))):
+        size = sum(row["data"]["sizes"].values())
+        table.append(
+            [
+                "*" * row["in_service"],
+                row["run"],
+                row["started"][:16].replace("T", " "),
+                f"{size:,}" if size else "",
+                _figures(row),
+                _verdict(row),
+                _changes(row, before),
+            ]
+        )
+        accepted = [f"Accepted: {row['accepted']}"] * bool(row["accepted"])
+        notes.append(row["refusals"][:1] * (row["verdict"] == "refused") + accepted)
+    lines = (
+        "\n      ".join([line, *own]) for line, own in zip(_aligned(table), notes, strict=True)
+    )
+    legend = ["* its model is in service"] * any(row["in_service"] for row in rows)
+    return "\n".join([*lines, *legend])
+
+
+def of_trace(found: Row) -> str:
+    restores = f", a rollback to version {found['restores']}" * bool(found["restores"])
+    lines = [f"Version {found['version']}{restores}: {found['folder']}"]
+    if row := found["run"]:
+        lines += [
+            f"Run:     {row['run']}, {_verdict(row)}. {_figures(row)}",
+            f"Data:    {row['data']['path']}",
+            "Recipe:  " + row["recipe"].strip().replace("\n", "\n         "),
+        ]
+    splits = Counter(entry["split"] for entry in found["files"])
+    lines.append(f"Files:   {', '.join(f'{s} {n:,}' for s, n in splits.items()) or 'pruned'}")
+    lines += [f"    {entry['path']} ({entry['split']})" for entry in found["files"][:_MOST_FILES]]
+    more = len(found["files"]) - _MOST_FILES
+    return "\n".join(lines + [f"    and {more:,} more, which --json lists"] * (more > 0))
+
+
+def of_rollback(found: Row) -> str:
+    if found["held"]:
+        return (
+            f"The model of version {found['restores']} is in service again, as version "
+            f"{found['version']}.\nRuns push nothing until `cropline rollback --release`."
+        )
+    return "Released: runs may push again." if found["version"] else "No rollback was holding."
+
+
+def of_pruning(found: Row) -> str:
+    removed, is_dry = found["removed"], found["dry_run"]
+    nouns = {"checkpoints": ("folder of checkpoints", "folders of checkpoints")}
+    parts = [count(len(v), *nouns.get(kind, [kind[:-1]])) for kind, v in removed.items() if v]
+    kept = f"Versions kept: {', '.join(map(str, found['kept_versions'])) or 'none'}."
+    if not parts:
+        return f"There is nothing to remove. {kept}"
+    said = f"{'Would free' if is_dry else 'Freed'} {_size(found['bytes'])}: {', '.join(parts)}."
+    paths = [path for group in removed.values() for path in group] * is_dry
+    return "\n".join([*paths, f"{said} {kept}"])
+
+
+def of_export(found: Row) -> str:
+    written = f"Wrote version {found['version']} ({_size(found['bytes'])}):"
+    lines = [written, *(f"    {path}" for path in found["files"])]
+    if not found["metrics"]:
+        return "\n".join([*lines, "It wasn't scored: the workspace has no examples to do that on."])
+    table = [
+        [f"On {found['examples']:,} {found['counts']} of {found['split']}", "exported", "original"]
+    ]
+    for name, value in found["metrics"].items():
+        table.append([name, f"{value:.4f}", f"{found['original_metrics'][name]:.4f}"])
+    return "\n".join([*lines, *_aligned(table)])

@@ -1,0 +1,224 @@
+"""The commands that look after a workspace, here or on the cluster.
+
+Each has a result as JSON, which is worked out here or by the same command in a pod, and then shown.
+"""
+
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from components.errors import InputError
+from pipelines import terminal
+from pipelines.commands import tables
+from pipelines.commands.kubeflow import plan_of
+from pipelines.commands.options import WORKSPACE, Json, OnCluster, Overrides, WorkspaceFolder
+
+if TYPE_CHECKING:
+    from pipelines.kubeflow.remote import Remote
+    from pipelines.workspace import Workspace
+
+Version = Annotated[
+    int | None, typer.Option(metavar="N", help="A pushed version, as `runs` lists them.")
+]
+
+
+def _there(cluster: str, overrides: list[str] | None) -> AbstractContextManager["Remote"]:
+    plan = plan_of(cluster, overrides)
+    from pipelines.kubeflow import remote
+
+    return remote.opened(plan)
+
+
+def _here(folder: str) -> "Workspace":
+    from pipelines.workspace import Workspace
+
+    return Workspace.existing(folder)
+
+
+def _flags(**values: object) -> list[str]:
+    given = {f"--{name.replace('_', '-')}": value for name, value in values.items()}
+    return [
+        flag if value is True else f"{flag}={value}"
+        for flag, value in given.items()
+        if value is not None and value is not False
+    ]
+
+
+def _show(
+    screen: terminal.Terminal, found: Any, as_json: bool, worded: Callable[[Any], str]
+) -> None:
+    screen.write_json(found) if as_json else screen.write(worded(found))
+
+
+def runs(
+    last: Annotated[int, typer.Option(min=0, metavar="N", help="How many; 0 for all.")] = 20,
+    trace: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Trace a model back to its files.")
+    ] = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """List the runs, with their data, settings, metrics and verdicts."""
+    with terminal.opened() as screen:
+        if cluster:
+            with _there(cluster, overrides) as there:
+                found = there.call("runs", *_flags(last=last, trace=trace))
+        else:
+            from pipelines import runs as past
+
+            here = _here(workspace)
+            found = past.listed(here, last or None) if trace is None else past.trace(here, trace)
+        _show(screen, found, as_json, tables.of_runs if trace is None else tables.of_trace)
+
+
+def report(
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="By default the newest with a report.")
+    ] = None,
+    version: Version = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Copy it, and don't open it."),
+    ] = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Open a run's report in the browser."""
+    with terminal.opened() as screen:
+        import webbrowser
+
+        from components import files
+
+        passing = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
+        if cluster:
+            with _there(cluster, overrides) as there:
+                found = there.call("report", *_flags(run=run, version=version))["report"]
+                there.fetch(found, found := output or passing)
+        else:
+            from pipelines.runs import report_of
+
+            found = report_of(_here(workspace), run, version)
+            if output or (files.is_url(found) and not as_json):
+                files.copy(found, found := output or passing)
+        found = files.absolute(found)
+        _show(screen, {"report": found}, as_json, lambda _: found)
+        # Without a desktop, Python would start a text browser.
+        has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
+        if not (output or as_json) and (has_desktop or os.getenv("BROWSER")):
+            screen.send_noise_to(None)
+            webbrowser.open(Path(found).as_uri())
+
+
+def rollback(
+    version: Annotated[
+        int | None, typer.Argument(min=1, help="By default the one before the one in service.")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let runs push again.")] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Put an earlier model back in service, and hold it there."""
+    with terminal.opened() as screen:
+        if release and version:
+            raise InputError("Give a version or --release, not both.")
+        if cluster:
+            with _there(cluster, overrides) as there:
+                found = there.call(
+                    "rollback", *[str(version)] * bool(version), *_flags(release=release)
+                )
+        else:
+            from components.pusher import serving
+            from pipelines.lock import locked
+
+            with locked(here := _here(workspace), "rollback"):
+                now = (
+                    serving.release_hold(here.serving)
+                    if release
+                    else serving.roll_back(here.serving, version)
+                )
+            found = {
+                "version": now and now.number,
+                "restores": now and now.release.restores,
+                "held": not release,
+                "model": here.model_in_service,
+            }
+        _show(screen, found, as_json, tables.of_rollback)
+
+
+def prune(
+    keep: Annotated[int, typer.Option(min=1, metavar="N", help="The newest versions to keep.")] = 3,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Also give up interrupted trainings.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Free the space that no run and no kept model needs."""
+    with terminal.opened() as screen:
+        if cluster:
+            with _there(cluster, overrides) as there:
+                flags = _flags(keep=keep, unfinished=unfinished, dry_run=dry_run)
+                found = there.call("prune", *flags)
+        else:
+            from pipelines import pruning
+
+            found = pruning.prune(_here(workspace), keep, unfinished, dry_run)
+        _show(screen, found, as_json, tables.of_pruning)
+
+
+def export(
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help="saved_model, keras or tflite. By default as -o ends."
+        ),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="PATH", help="What to write.")
+    ] = None,
+    version: Version = None,
+    quantize: Annotated[
+        bool, typer.Option("--quantize", help="TFLite with 8-bit weights.")
+    ] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model in service for use elsewhere, and score what was written."""
+    with terminal.opened() as screen:
+        from components import files
+        from pipelines import exporting
+
+        wanted = exporting.Wanted.of(kind, output, quantize)
+        if cluster:
+            folder, name = os.path.split(wanted.path)
+            passing = f"/tmp/{uuid.uuid4().hex}"
+            flags = _flags(
+                format=wanted.kind, output=f"{passing}/{name}", version=version, quantize=quantize
+            )
+            with _there(cluster, overrides) as there:
+                found = there.call("export", *flags)
+                there.fetch(passing, folder)
+            found["files"] = [files.join(folder, os.path.basename(f)) for f in found["files"]]
+        else:
+            here = _here(workspace)
+            screen.send_noise_to(None)
+            found = exporting.export(here, wanted, version)
+        _show(screen, found, as_json, tables.of_export)

@@ -1,0 +1,92 @@
+"""Writes a pushed model for use elsewhere, and scores the file that it wrote."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from components import files
+from components.errors import InputError, nearest
+from components.trainer.export.card import ModelCard
+from pipelines.exporting import notes
+
+if TYPE_CHECKING:
+    from components.evaluator.served import ServedModel
+    from pipelines.workspace import Workspace
+
+_ENDINGS = {"keras": ".keras", "tflite": ".tflite", "saved_model": ""}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    kind: str
+    path: str
+    quantize: bool = False
+
+    @classmethod
+    def of(cls, kind: str | None, path: str | None, quantize: bool = False) -> "Wanted":
+        implied = next(name for name, end in _ENDINGS.items() if (path or "").endswith(end))
+        kind = (kind or implied).lower().replace("savedmodel", "saved_model")
+        if kind not in _ENDINGS:
+            raise InputError(f"--format can't be {kind}. {nearest(kind, _ENDINGS)}")
+        if implied not in (kind, "saved_model"):
+            raise InputError(f"{path} ends as {implied} does, and --format is {kind}.")
+        if quantize and kind != "tflite":
+            raise InputError("--quantize is for --format tflite.")
+        stem = files.absolute(path or "model").removesuffix(_ENDINGS[kind])
+        if files.info(whole := stem + _ENDINGS[kind]) or files.names(whole):
+            raise InputError(f"{whole} exists already. Name another with -o.")
+        return cls(kind, whole, quantize)
+
+
+def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) -> dict[str, Any]:
+    from pipelines.runs import version_of
+    from pipelines.workspace import model_folder
+
+    number = number or int(model_folder(workspace.folder).rpartition("/")[2])
+    version = version_of(workspace, number)
+    if not version.is_intact:
+        raise InputError(f"{version.folder} is damaged. A run pushes its model again.")
+    if version.card.kind != "images" and wanted.kind != "saved_model":
+        raise InputError(
+            "A model of feature records is exported as saved_model, which alone can hold its "
+            "parsing and its ragged inputs."
+        )
+    from pipelines.exporting.formats import FORMATS
+
+    # Nothing appears where the user wants it until it has been written and has run.
+    with tempfile.TemporaryDirectory() as passing, files.on_disk(version.folder) as model:
+        folder, name = os.path.split(wanted.path)
+        loaded = FORMATS[wanted.kind](model, files.join(passing, name), wanted.quantize)
+        scores = _scores(workspace, version.folder, version.card, loaded)
+        stem = name.removesuffix(_ENDINGS[wanted.kind])
+        for note, text in notes.beside(stem, version.card, wanted.kind, number).items():
+            files.write(files.join(passing, note), text.encode())
+        files.copy_folder(passing, folder)
+        written = sorted(files.names(passing), key=lambda other: other != name)
+        size = sum(info.size for info in files.walk(passing).values())
+    paths = [files.join(folder, other) for other in written]
+    return {"format": wanted.kind, "version": number, "files": paths, "bytes": size, **scores}
+
+
+def _scores(
+    workspace: "Workspace", model: str, card: ModelCard, exported: "ServedModel"
+) -> dict[str, Any]:
+    """Of both, on the newest run's held-out examples."""
+    from components.evaluator import gate, scoring
+    from components.example_gen import manifest
+    from components.recipe.schema import Gate
+    from components.stage.workers import Threads
+    from pipelines.history import History
+
+    examples = History(workspace).newest_output("example_gen", "examples")
+    is_there = files.info(files.join(examples, manifest.FILE))
+    listed = manifest.Manifest.load(examples) if is_there else None
+    if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:
+        return {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
+    ours, original = (
+        gate.judge(scoring.score(examples, listed, split, model, card, Threads(), m), split, Gate())
+        for m in (exported, None)
+    )
+    found = ours.model_dump(include={"split", "examples", "counts", "metrics"})
+    return found | {"original_metrics": original.metrics}

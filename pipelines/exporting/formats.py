@@ -1,0 +1,107 @@
+"""Each function writes one format, and gives the written file, loaded again."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from components import files, seen
+from components.errors import CroplineError, InputError
+from components.evaluator.served import ServedModel
+from components.stage import sealing
+from components.trainer.export import image_signatures, saved_model
+from components.trainer.export.card import KERAS_CONFIG, ModelCard, extra
+
+Network = Callable[[Any], Mapping[str, Any]]
+_ACTIVATIONS = {"classification": "softmax", "multi_label": "sigmoid", "regression": "linear"}
+
+
+class _OnPixels(ServedModel):
+    """A network that lacks the decoding and cropping, which the SavedModel's code does for it."""
+
+    def __init__(self, card: ModelCard, network: Network) -> None:
+        self.card, self._network, self._turn = card, network, threading.Lock()
+        self._views = tf.function(
+            lambda image_bytes, boxes: image_signatures.views(image_bytes, boxes, card),
+            input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])],
+        )
+
+    def outputs(self, signature: str, inputs: Mapping[str, tf.Tensor]) -> Mapping[str, Any]:
+        pixels = self._views(**inputs).numpy().astype(np.float32)
+        with self._turn:
+            return self._network(pixels)
+
+
+def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
+    files.copy_folder(model, path)
+    # The names of the user's files are not for whoever gets the model.
+    for private in (seen.FILES, seen.TRAINED_ON):
+        files.remove(files.join(extra(path), private))
+    files.remove(files.join(path, sealing.FILE))
+    return ServedModel(path)
+
+
+def _as_keras(model: str, path: str, _quantize: bool) -> ServedModel:
+    card = ModelCard.load(model)
+    try:
+        config = files.read_json(files.join(model, KERAS_CONFIG))
+        if "keras_hub" in str(config):
+            import keras_hub  # noqa: F401  (It registers its layers.)
+        network = keras.saving.deserialize_keras_object(config)
+    except (FileNotFoundError, TypeError, ValueError, ImportError) as error:
+        raise InputError(
+            "Keras can't build this network again from its layers' names, as it can't with a "
+            "Lambda or a layer of your own. Export it as saved_model or tflite."
+        ) from error
+    network.set_weights(saved_model.load_weights(model))
+    outputs = {
+        head.prediction: keras.layers.Activation(_ACTIVATIONS[head.task], name=head.prediction)(
+            network.output[head.key] if head.key else keras.tree.flatten(network.output)[0]
+        )
+        for head in card.heads
+    }
+    [first, *others] = outputs
+    keras.Model(network.input, outputs if others else outputs[first]).save(path)
+    loaded = keras.saving.load_model(path)
+
+    def run(pixels: Any) -> Mapping[str, Any]:
+        found = loaded.predict_on_batch(pixels)
+        return dict(found) if others else {first: found}
+
+    return _OnPixels(card, run)
+
+
+def _as_tflite(model: str, path: str, quantize: bool) -> ServedModel:
+    card, loaded = ModelCard.load(model), tf.saved_model.load(model)
+    numbers = [head.prediction for head in card.heads]
+    pixels = tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")
+    # Frozen first, and without the labels' text, so that only the network's operations are left.
+    serve = loaded.signatures["pixels"]
+    named = tf.function(lambda x: list(map(serve(pixels=x).get, numbers)))
+    frozen = convert_variables_to_constants_v2(named.get_concrete_function(pixels))
+    module = tf.Module()
+    module.run = tf.function(lambda pixels: dict(zip(numbers, frozen(pixels), strict=True)))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [module.run.get_concrete_function(pixels)], module
+    )
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantize
+    try:
+        content = converter.convert()
+    except Exception as error:
+        raise CroplineError(
+            f"TFLite can't convert this network: {str(error).strip()[-400:]}"
+        ) from error
+    files.write(path, content)
+    runner = tf.lite.Interpreter(model_path=path).get_signature_runner()
+    return _OnPixels(card, lambda batch: runner(pixels=batch))
+
+
+FORMATS: dict[str, Callable[[str, str, bool], ServedModel]] = {
+    "saved_model": _as_saved_model,
+    "keras": _as_keras,
+    "tflite": _as_tflite,
+}

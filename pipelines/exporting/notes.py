@@ -1,0 +1,59 @@
+"""The text files that go with an exported model: its labels, and the input that it expects."""
+
+from collections.abc import Iterator
+
+from components.features.heads import Head
+from components.features.values import safe_names
+from components.images.geometry import MARGIN, resized_for_crop
+from components.trainer.export.card import ModelCard
+
+
+def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, str]:
+    """By file name."""
+    labels = {head.name: f"{stem}.{head.named('labels')}.txt" for head in card.heads}
+    lines = [f"Version {version} of a cropline model, {card.id}, as {kind}.", "", "Input:"]
+    lines += [f"  {line}" for line in _input(card, kind)]
+    lines += ["", "Output:", *(f"  {_output(head, labels[head.name])}" for head in card.heads)]
+    found = {
+        labels[head.name]: "".join(" ".join(name.splitlines()) + "\n" for name in head.classes)
+        for head in card.heads
+        if head.classes
+    }
+    return found | {f"{stem}.input.txt": "\n".join(lines) + "\n"}
+
+
+def _input(card: ModelCard, kind: str) -> Iterator[str]:
+    if card.kind == "records":
+        yield "The signature serving_default takes a batch of each raw feature:"
+        for name, safe in safe_names(card.inputs).items():
+            yield f"{safe}: {card.inputs[name]}"
+        return
+    if kind == "saved_model":
+        yield "The signature serving_default takes image_bytes, a batch of encoded images."
+        yield "The signature boxes also takes boxes: xmin, ymin, xmax and ymax, as fractions."
+    else:
+        height, width = card.image.size
+        yield f"float32 [batch, {height}, {width}, 3], RGB, from 0 to 255. The model normalises it."
+        yield f"Turn the image upright. {_cropping(card)} Shrink with antialiasing."
+    if card.cuts_boxes:
+        yield "It was trained on box crops, so give it one object, and not the whole scene."
+
+
+def _cropping(card: ModelCard) -> str:
+    height, width = size = card.image.size
+    target = f"{width} x {height}"
+    if card.image.eval_crop == "crop_resize":
+        return (
+            f"Scale it to just cover {width + MARGIN} x {height + MARGIN}, and cut out the "
+            f"central {target}."
+        )
+    taller, wider = resized_for_crop(size, card.image.eval_crop)
+    cut = f", and cut out the central {target}" if (taller, wider) != size else ""
+    return f"Stretch all of it to {wider} x {taller}{cut}."
+
+
+def _output(head: Head, labels: str) -> str:
+    order = f", in the order of {labels}" if head.classes else f", of {head.label}"
+    return (
+        f"{head.prediction}: {head.width} for each {'item' if head.per_item else 'input'}{order}."
+    )

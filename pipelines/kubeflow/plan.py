@@ -1,0 +1,73 @@
+"""A recipe on its way to the pods, where its paths get their meaning."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from components import files
+from components.errors import InputError
+from components.recipe import Recipe, loading
+from components.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
+from pipelines import recipes
+
+_SHAPE_THE_PODS = ("kubeflow", "metadata")
+_FOR_THE_CLIENT = ("host", "token_file", "context", "experiment")
+
+
+def literal(text: str) -> str:
+    """JSON in which Kubernetes, Argo and Kubeflow find no `$(...)` or `{{...}}` to fill in."""
+    return text.replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+
+
+@dataclass(frozen=True)
+class Plan:
+    values: dict[str, Any]  # The recipe's keys, as they were written.
+
+    @classmethod
+    def of(cls, target: str, overrides: Iterable[str] = ()) -> "Plan":
+        """It reads nothing but the recipe."""
+        plan = cls(loading.values_of(recipes.file_of(target), overrides))
+        if not plan.settings.image:
+            raise InputError(
+                "kubeflow.image is missing. Build and push one with `make image push IMAGE=...`, "
+                "and name it there."
+            )
+        if files.is_url(plan.workspace) and not plan.recipe.metadata.server:
+            raise InputError(
+                "A kubeflow.workspace in gs:// needs metadata.postgresql or metadata.mysql."
+            )
+        return plan
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        recipe = loading.checked(Recipe, self.values)
+        home = recipe.kubeflow.data_mount if recipe.kubeflow.data_volume else VOLUME_MOUNT
+        return loading.placed(recipe, home, CODE_MOUNT)
+
+    @property
+    def settings(self) -> Kubeflow:
+        return self.recipe.kubeflow
+
+    @property
+    def workspace(self) -> str:
+        return files.join(VOLUME_MOUNT, self.settings.workspace)
+
+    @property
+    def argument(self) -> str:
+        """For a pod's command line."""
+        ours = {k: v for k, v in self.values["kubeflow"].items() if k not in _FOR_THE_CLIENT}
+        return literal(json.dumps(self.values | {"kubeflow": ours}))
+
+    def with_parameters(self, data_path: str, overrides: Sequence[str]) -> "Plan":
+        for key in map(loading.key_of, overrides):
+            if key.partition(".")[0] in _SHAPE_THE_PODS:
+                raise InputError(
+                    f"{key} shapes the pods, so a run can't override it. Change the recipe, and "
+                    "submit it again."
+                )
+        values = loading.overridden(self.values, overrides)
+        if data_path:
+            values["data"] = {**values["data"], "path": data_path}
+        return Plan(values)

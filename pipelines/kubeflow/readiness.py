@@ -1,0 +1,56 @@
+"""A run's first task, so that no GPU waits for a run that can't work."""
+
+import os
+
+from components import files
+from components.errors import CroplineError, InputError
+from components.example_gen import source
+from components.example_gen.ingestion import ImageSource
+from components.progress import log
+from components.recipe import Recipe
+from components.recipe.cluster import VOLUME_MOUNT
+from components.trainer import identity
+
+
+def check(recipe: Recipe, run: str) -> None:
+    _data(recipe)
+    identity.of_code(recipe.training, recipe.code_folder)
+    _backbone(recipe)
+    if recipe.kubeflow.workers > 1:
+        from pipelines.kubeflow import workers
+
+        workers.check_permission(recipe.kubeflow, run)
+
+
+def _data(recipe: Recipe) -> None:
+    settings, path = recipe.kubeflow, recipe.data.path
+    try:
+        source.check_exists(recipe.data)
+        if not files.is_url(path) and files.is_folder(path) and not files.names(path):
+            raise InputError(f"The data folder {path} is empty.")
+    except (InputError, PermissionError) as error:
+        claim = settings.data_volume or settings.volume
+        mount = settings.data_mount if settings.data_volume else VOLUME_MOUNT
+        raise InputError(
+            f"{error}\nIn a pod, the volume {claim} is at {mount}, and is read as user "
+            f"{settings.user}. A relative data.path starts there."
+        ) from error
+    if settings.data_volume and os.access(settings.data_mount, os.W_OK):
+        log.warning(
+            "The volume %s can be written to. Kubeflow can't mount a claim read-only, so set "
+            "readOnly on its PersistentVolume.",
+            settings.data_volume,
+        )
+
+
+def _backbone(recipe: Recipe) -> None:
+    if recipe.model.is_users or recipe.model.backbone in ("small_cnn", "mlp"):
+        return
+    from components.trainer.models import classifier
+
+    try:
+        classifier.backbone(recipe.training, recipe.code_folder)
+    except CroplineError:
+        # Feature records don't use it, and only a listing tells the kind of the data.
+        if isinstance(source.open_source(recipe.data, recipe.code_folder), ImageSource):
+            raise

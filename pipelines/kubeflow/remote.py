@@ -1,0 +1,102 @@
+"""Reaches the cluster's workspace from elsewhere, through a Job that lives for one command."""
+
+import base64
+import io
+import json
+import sys
+import tarfile
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kubernetes import stream
+from websocket import WebSocketException
+
+from components import files
+from components.errors import CroplineError
+from components.progress import log
+from pipelines.kubeflow import manifests
+from pipelines.kubeflow.cluster import Cluster
+from pipelines.kubeflow.plan import Plan
+
+# If this process is killed, the Job ends by itself.
+_LIFE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Remote:
+    cluster: Cluster
+    pod: str
+    workspace: str
+
+    def call(self, *arguments: str) -> Any:
+        """What a workspace command prints there with --json."""
+        return json.loads(self._run([*arguments, "--workspace", self.workspace, "--json"]))
+
+    def fetch(self, path: str, target: str) -> None:
+        """A file or a folder."""
+        packed = io.BytesIO(base64.b64decode(self._run(["send", path])))
+        with tempfile.TemporaryDirectory() as passing, tarfile.open(fileobj=packed) as archive:
+            archive.extractall(passing, filter="data")
+            arrived = files.join(passing, "sent")
+            (files.copy if files.info(arrived) else files.copy_folder)(arrived, target)
+
+    def _run(self, arguments: list[str]) -> str:
+        try:
+            with self.cluster.explained():
+                process = stream.stream(
+                    self.cluster.core.connect_get_namespaced_pod_exec,
+                    self.pod,
+                    self.cluster.namespace,
+                    command=["cropline", *arguments],
+                    stdout=True,
+                    stderr=True,
+                    _preload_content=False,
+                )
+            output = []
+            while process.is_open():
+                output.append(process.read_stdout(timeout=1))
+            output.append(process.read_stdout(timeout=0))
+            said, status = process.read_stderr(timeout=0).strip(), process.returncode
+        except (WebSocketException, OSError, TypeError, KeyError, ValueError) as error:
+            raise CroplineError(f"The connection to the pod {self.pod} broke: {error}") from error
+        if status:
+            failure = CroplineError(said or f"The command in the pod ended with status {status}.")
+            failure.exit_status = status if status == 2 else 1
+            raise failure
+        if said:
+            log.info("%s", said)
+        return "".join(output)
+
+
+def send(path: str) -> None:
+    """The pod's side of `fetch`. As text, which is all that the client's streams carry."""
+    with tempfile.TemporaryDirectory() as passing:
+        local = files.join(passing, "sent") if files.is_url(path) else path
+        if local != path:
+            (files.copy if files.info(path) else files.copy_folder)(path, local)
+        with tempfile.TemporaryFile() as packed:
+            with tarfile.open(fileobj=packed, mode="w") as archive:
+                archive.add(local, "sent")
+            packed.seek(0)
+            base64.encode(packed, sys.stdout.buffer)
+
+
+@contextmanager
+def opened(plan: Plan) -> Iterator[Remote]:
+    settings, cluster = plan.settings, Cluster(plan.settings)
+    name = f"cropline-command-{uuid.uuid4().hex[:8]}"
+    pod = settings.pods.model_copy(update={"gpus": 0})
+    job = manifests.job(name, name, settings, pod, ["sleep", str(_LIFE_SECONDS)])
+    job["spec"]["activeDeadlineSeconds"] = _LIFE_SECONDS + int(60 * settings.start_minutes)
+    job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
+    cluster.create_job(job)
+    try:
+        log.info("Waiting for the Job %s, in the namespace %s.", name, settings.namespace)
+        [running] = cluster.wait_until_running(name, 1)
+        yield Remote(cluster, running.metadata.name, plan.workspace)
+    finally:
+        cluster.delete_group(name)

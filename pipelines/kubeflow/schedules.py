@@ -1,0 +1,79 @@
+"""Kubeflow's recurring runs. One can't be edited, and two may have the same name."""
+
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from components.errors import InputError
+from pipelines.kubeflow import cron
+from pipelines.kubeflow.plan import Plan
+from pipelines.kubeflow.service import Service
+
+
+class Schedule:
+    """The one that has the recipe's `kubeflow.name`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._client, self._settings = service, service.client, service.settings
+
+    def _all(self) -> list[Any]:
+        """Oldest first. There are several only after a replacement that failed half-way."""
+        lister = partial(self._client.list_recurring_runs, namespace=self._settings.namespace)
+        found = self._service.named(self._settings.name, lister, "recurring_runs")
+        return sorted(found, key=lambda each: each.created_at)
+
+    def _existing(self) -> list[Any]:
+        if not (found := self._all()):
+            raise InputError(
+                f"There is no schedule {self._settings.name} in the namespace "
+                f"{self._settings.namespace}. Make one with --cron."
+            )
+        return found
+
+    def listed(self) -> list[dict[str, Any]]:
+        return [self._described(each) for each in self._all()]
+
+    def _described(self, found: Any) -> dict[str, Any]:
+        timing, is_paused = found.trigger.cron_schedule, found.mode == "DISABLE"
+        times = cron.next_times(timing.cron, datetime.now(UTC)) if timing and not is_paused else []
+        return {
+            "name": found.display_name,
+            "id": found.recurring_run_id,
+            "cron": timing and timing.cron.removeprefix("0 "),
+            "paused": is_paused,
+            "next": [time.isoformat() for time in times],
+            "url": self._service.url("recurringrun", found.recurring_run_id),
+        }
+
+    def set(self, plan: Plan, six_fields: str) -> None:
+        """The new one first, so that a failure never leaves none. A paused one stays paused."""
+        experiment, version = self._service.experiment, self._service.upload(plan)
+        before = self._all()
+        with self._service.explained():
+            self._client.create_recurring_run(
+                experiment,
+                self._settings.name,
+                cron_expression=six_fields,
+                max_concurrency=1,
+                no_catchup=True,
+                enabled=not before or before[-1].mode != "DISABLE",
+                service_account=self._settings.service_account,
+                **version,
+            )
+        self._each(self._client.delete_recurring_run, before)
+
+    def pause(self) -> None:
+        self._each(self._client.disable_recurring_run, self._existing())
+
+    def resume(self) -> None:
+        *older, newest = self._existing()
+        self._each(self._client.enable_recurring_run, [newest])
+        self._each(self._client.delete_recurring_run, older)
+
+    def delete(self) -> None:
+        self._each(self._client.delete_recurring_run, self._existing())
+
+    def _each(self, change: Any, schedules: list[Any]) -> None:
+        with self._service.explained():
+            for each in schedules:
+                change(each.recurring_run_id)

@@ -1,0 +1,175 @@
+"""What runs in a pod of a Kubeflow run."""
+
+import json
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from components import files
+from components.errors import CroplineError, InputError
+from components.progress import log
+from components.recipe import Recipe
+from pipelines.history import History
+from pipelines.kubeflow import outcomes
+from pipelines.kubeflow.outcomes import Outcome
+from pipelines.kubeflow.plan import Plan, literal
+from pipelines.lock import Lease
+from pipelines.result import Observer, RunResult
+from pipelines.workspace import Workspace
+
+
+class RepeatedError(CroplineError):
+    """What an earlier attempt of this run, or one of its workers, has recorded."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.message)
+        self.exit_status = outcome.status
+
+
+def _stop(number: int, _frame: object) -> None:
+    error = CroplineError("Stopped by SIGTERM.")
+    error.exit_status = 128 + number
+    raise error
+
+
+@dataclass
+class Task:
+    name: str  # A stage, check or worker.
+    compiled: Plan
+    given: dict[str, Any]  # Kubeflow's ExecutorInput.
+    observer: Observer
+    verdict: Callable[[RunResult], list[str]]
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return dict(self.given["inputs"]["parameterValues"])
+
+    @property
+    def _run(self) -> str:
+        return str(self._parameters["run"])
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        given = self._parameters
+        overrides = [str(override) for override in given.get("overrides", ())]
+        return self.compiled.with_parameters(given.get("data_path", ""), overrides).recipe
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace(self.compiled.workspace)
+
+    def perform(self) -> None:
+        workspace, minutes = self._workspace, self.compiled.settings.lease_minutes
+        signal.signal(signal.SIGTERM, _stop)
+        self._prepare()
+        self._repeat_a_failure()
+        lease = Lease(workspace, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
+        is_worker = self.name == "worker"
+        try:
+            if not is_worker:
+                lease.take() if self.name == "check" else lease.renew()
+            with lease.kept(renewing=not is_worker):
+                {"check": self._check, "worker": self._work}.get(self.name, self._stage)()
+        except BaseException as error:
+            if not is_worker:
+                lease.release()
+            if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
+                outcomes.save(
+                    workspace, self._run, Outcome(status=error.exit_status, message=str(error))
+                )
+            raise
+        if not is_worker:
+            lease.release() if self.name == "pusher" else lease.renew()
+
+    def _prepare(self) -> None:
+        settings = self.compiled.settings
+        try:
+            self._workspace.prepare(self.compiled.recipe)
+        except InputError as error:
+            if not isinstance(error.__cause__, OSError):
+                raise
+            raise InputError(
+                f"The workspace {self._workspace.folder} can't be written: "
+                f"{error.__cause__.strerror}. Let user {settings.user} or group {settings.group} "
+                f"write to the volume {settings.volume}, or set kubeflow.user and kubeflow.group."
+            ) from error
+        # The check downloads the backbone once, for every pod and run.
+        if not files.is_url(self._workspace.folder):
+            os.environ.setdefault("HF_HOME", self._workspace.path("downloads", "huggingface"))
+            os.environ.setdefault("KERAS_HOME", self._workspace.path("downloads", "keras"))
+
+    def _repeat_a_failure(self) -> None:
+        outcome = outcomes.load(self._workspace, self._run)
+        if outcome and outcome.has_failed and outcome.is_final:
+            raise RepeatedError(outcome)
+
+    def _check(self) -> None:
+        from pipelines.kubeflow import readiness, ui
+
+        History(self._workspace)
+        readiness.check(self._recipe, self._run)
+        log.info("The workspace, the data and the backbone are all within reach.")
+        ui.write_outputs(self.given, {"id": self._run})
+
+    def _with_gpus(self, gpus: int) -> Recipe:
+        resources = self._recipe.resources.model_copy(update={"gpus": gpus})
+        return self._recipe.model_copy(update={"resources": resources})
+
+    def _stage(self) -> None:
+        from pipelines.kubeflow import ui
+        from pipelines.kubeflow.node import Node
+
+        stage, settings, accept = self.name, self.compiled.settings, self._parameters["accept"]
+        recipe = self._with_gpus(settings.pod("trainer").gpus if settings.workers == 1 else 0)
+        history = History(self._workspace)
+        result = RunResult(self._workspace, self._run)
+        for name, step in history.steps(self._run).items():
+            if step.is_done:
+                result.add(name, step)
+        # Transform's task has begun the Trainer's execution, unless the run is to wait.
+        if stage in ("trainer", "evaluator", "pusher") and "trainer" not in history.steps(
+            self._run
+        ):
+            result.note_whether_to_wait(recipe)
+        if not result.waiting:
+            self.observer.started(stage)
+            if stage == "trainer" and settings.workers > 1 and stage not in result.stages:
+                self._train_on_workers(result)
+            Node(stage, recipe, self._workspace, self._run, accept).launch()
+            result.add(stage, history.steps(self._run).get(stage))
+            self.observer.finished(stage, result)
+        parameters = {}
+        if stage == "transform":
+            if not accept:
+                result.note_whether_to_wait(recipe)
+            trainer = Node("trainer", recipe, self._workspace, self._run)
+            parameters["train"] = not result.waiting and trainer.has_work()
+        ui.write_outputs(self.given, parameters, result.evaluation, result.report)
+        if stage == "pusher":
+            self._conclude(result)
+
+    def _conclude(self, result: RunResult) -> None:
+        message = "\n".join(self.verdict(result))
+        outcome = Outcome(status=result.exit_status, message=message, result=result.as_json())
+        outcomes.save(self._workspace, self._run, outcome)
+        self._repeat_a_failure()
+        log.info("%s", message)
+
+    def _train_on_workers(self, result: RunResult) -> None:
+        """They leave a finished checkpoint, which the Trainer's node then exports."""
+        from pipelines.kubeflow import workers
+
+        examples = result.output("transform", "transformed_examples")
+        given = {"inputs": {"parameterValues": self._parameters | {"examples": examples}}}
+        command = ["cropline", "task", "worker", self.compiled.argument, literal(json.dumps(given))]
+        workers.train(self.compiled.settings, self._run, command, self._repeat_a_failure)
+
+    def _work(self) -> None:
+        from components.trainer.jobs import open_job
+
+        recipe = self._with_gpus(self.compiled.settings.pod("trainer").gpus)
+        examples = self._parameters["examples"]
+        open_job(examples, recipe.training, recipe.running(), self._workspace.folder).train()

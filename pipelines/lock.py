@@ -1,0 +1,173 @@
+"""One holder for a workspace at a time.
+
+The holder writes `lease/<n>.json`, one above the newest. Only one can create that file, on a disk
+and in an object store alike. A process on a disk also holds a file lock, and its lease lasts as
+long as that does. Any other lease lasts until a time, which its holder keeps moving on.
+"""
+
+import os
+import signal
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+import filelock
+from pydantic import BaseModel
+
+from components import files
+from components.errors import CroplineError
+from components.progress import duration, log
+from pipelines.workspace import Workspace
+
+_FOLDER = "lease"
+_FILE_LOCK = "lock"
+_PROCESS_SECONDS = 120  # For a process that can have no file lock.
+_WRITING_SECONDS = 10
+
+
+class LockedError(CroplineError):
+    pass
+
+
+class _Claim(BaseModel):
+    run: str
+    holder: str
+    since: float
+    until: float | None  # None while the file lock stands for it, and 0 once it is released.
+
+
+class Lease:
+    def __init__(self, workspace: Workspace, run: str, holder: str, seconds: float | None) -> None:
+        self._workspace, self._seconds = workspace, seconds
+        self._claim = _Claim(run=run, holder=holder, since=time.time(), until=0)
+
+    def _path(self, number: int) -> str:
+        return self._workspace.path(_FOLDER, f"{number}.json")
+
+    def _numbers(self) -> list[int]:
+        names = (name.removesuffix(".json") for name in files.names(self._workspace.path(_FOLDER)))
+        return sorted(int(name) for name in names if name.isdigit())
+
+    def _newest(self) -> tuple[int, _Claim | None]:
+        number = max(self._numbers(), default=0)
+        try:
+            return number, _Claim.model_validate_json(files.read(self._path(number)))
+        except FileNotFoundError:
+            return number, None
+        except ValueError:  # It is being written, or its writer was killed.
+            info = files.info(self._path(number))
+            at = info.modified_ns / 1e9 if info else 0
+            return number, _Claim(
+                run="", holder="another run", since=at, until=at + _WRITING_SECONDS
+            )
+
+    def _ours(self, seconds: float | None) -> bytes:
+        until = seconds and time.time() + seconds
+        return self._claim.model_copy(update={"until": until}).model_dump_json().encode()
+
+    def _is_live(self, claim: _Claim) -> bool:
+        if claim.until is not None:
+            return claim.until > time.time()
+        if self._seconds is None:
+            return False  # The file lock is ours now.
+        try:
+            with _file_lock(self._workspace):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def refusal(self) -> LockedError:
+        claim, said = self._newest()[1], "another run."
+        if claim and claim.until != 0:
+            since = datetime.fromtimestamp(claim.since, UTC)
+            said = f"{claim.holder}, since {since:%Y-%m-%d %H:%M} UTC."
+            if claim.until:
+                left = duration(max(claim.until - time.time(), 0))
+                said += f" If that has died, its lease ends in {left}."
+        return LockedError(f"The workspace {self._workspace.folder} is in use by {said}")
+
+    def take(self) -> None:
+        number, claim = self._newest()
+        if claim and claim.run != self._claim.run and self._is_live(claim):
+            raise self.refusal()
+        is_made = files.create(self._path(number + 1), self._ours(self._seconds))
+        *older, newest = self._numbers()
+        if not is_made or newest != number + 1:
+            raise self.refusal()
+        for number in older:
+            files.remove(self._path(number))
+
+    def renew(self) -> None:
+        """A lease that has run out is still good, if nobody has held the workspace since."""
+        self._extend(self._seconds)
+
+    def release(self) -> None:
+        with suppress(LockedError, OSError):
+            self._extend(0)
+
+    def _extend(self, seconds: float | None) -> None:
+        number, claim = self._newest()
+        if claim is None or claim.run != self._claim.run:
+            raise LockedError(
+                f"This run's lease on {self._workspace.folder} ran out, and "
+                f"{claim.holder if claim else 'another run'} took the workspace. Start a new run, "
+                "which resumes the work. If pods wait long to start, raise kubeflow.lease_minutes."
+            )
+        self._claim.since = claim.since
+        files.write(self._path(number), self._ours(seconds))
+
+    def _check(self) -> None:
+        claim = self._newest()[1]
+        if claim is None or claim.run != self._claim.run or not self._is_live(claim):
+            raise LockedError("The run that started this worker has ended.")
+
+    @contextmanager
+    def kept(self, renewing: bool = True) -> Iterator[None]:
+        """Stops this process if the lease is lost. A run's helper only watches it."""
+        ended = threading.Event()
+
+        def keep(seconds: float) -> None:
+            while not ended.wait(min(seconds / 4, 30)):
+                try:
+                    self.renew() if renewing else self._check()
+                except LockedError as error:
+                    log.warning("%s", error)
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    return
+                except (CroplineError, OSError) as error:
+                    log.warning("The workspace's lease couldn't be reached: %s", error)
+
+        keeper = threading.Thread(target=keep, args=[self._seconds or 3600], daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            keeper.join()
+
+
+def _file_lock(workspace: Workspace) -> filelock.BaseFileLock:
+    return filelock.FileLock(workspace.path(_FILE_LOCK), blocking=False)
+
+
+@contextmanager
+def locked(workspace: Workspace, command: str) -> Iterator[None]:
+    """For one process. The system lifts a file lock when that ends, however it does."""
+    holder = f"`cropline {command}`, process {os.getpid()} on {socket.gethostname()}"
+    is_remote = files.is_url(workspace.folder)
+    lease = Lease(workspace, uuid.uuid4().hex, holder, _PROCESS_SECONDS if is_remote else None)
+    with ExitStack() as stack:
+        try:
+            if not is_remote:
+                stack.enter_context(_file_lock(workspace))
+        except filelock.Timeout:
+            raise lease.refusal() from None
+        lease.take()
+        stack.callback(lease.release)
+        if is_remote:
+            stack.enter_context(lease.kept())
+        yield

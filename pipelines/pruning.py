@@ -1,0 +1,107 @@
+"""Frees a workspace of what no run and no kept model needs."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from components import files
+from components.evaluator.assessment import rivals
+from components.pusher import serving
+from components.trainer import summary
+from components.validator.findings import REPORTS
+from pipelines.history import History, Step
+from pipelines.lock import locked
+from pipelines.stages import STAGES
+from pipelines.workspace import LOGS, OUTCOMES, PIPELINE_ROOT, Workspace
+
+_NEWEST_NOTES = 20  # Logs, outcomes and reports of stopped runs.
+
+
+def prune(
+    workspace: Workspace, keep: int = 3, unfinished: bool = False, dry_run: bool = False
+) -> dict[str, Any]:
+    """`keep` is the number of newest versions. `unfinished` gives up interrupted trainings."""
+    with locked(workspace, "prune"):
+        history = History(workspace)
+        versions = _kept_versions(workspace.serving, keep)
+        steps = list(_needed_steps(history, workspace, versions, unfinished))
+        needed = {folder for step in steps for folder in step.outputs.values()}
+        removed = {
+            "versions": [v.folder for v in serving.history(workspace.serving) if v not in versions],
+            "artifacts": [folder for folder in _artifacts(workspace) if folder not in needed],
+            "checkpoints": list(_spare_checkpoints(workspace, steps, unfinished)),
+            "logs": list(_old_notes(workspace)),
+        }
+        paths = [path for group in removed.values() for path in group]
+        freed = _bytes(paths)
+        if not dry_run:
+            history.retire(removed["artifacts"])
+            for path in [*paths, *(workspace.path(PIPELINE_ROOT, s, ".system") for s in STAGES)]:
+                files.remove(path)
+    kept = sorted({version.number for version in versions})
+    return {"removed": removed, "bytes": freed, "kept_versions": kept, "dry_run": dry_run}
+
+
+def _kept_versions(folder: str, keep: int) -> list[serving.Version]:
+    """Also those that the gate compares with, and those whose loss would change a cache key."""
+    standing = list(serving.standing(folder))
+    others = [
+        [v for v in standing if getattr(v.card, fact) != getattr(standing[0].card, fact)][:1]
+        for fact in ("id", "data")
+    ]
+    return [*list(serving.history(folder))[:keep], *rivals(folder), *others[0], *others[1]]
+
+
+def _needed_steps(
+    history: History, workspace: Workspace, versions: list[serving.Version], unfinished: bool
+) -> Iterator[Step]:
+    in_service = serving.newest(workspace.serving)
+    # The newest of each stage, since the latest run may have ended early.
+    runs = {*map(history.newest, STAGES), in_service and in_service.release.run}
+    for run in filter(None, runs):
+        yield from history.steps(run).values()
+    if not unfinished:
+        yield from (history.interrupted() or {}).values()
+    for version in versions:
+        if report := history.steps(version.release.run).get("evaluator"):
+            yield report
+
+
+def _below(folder: str) -> list[str]:
+    return [files.join(folder, name) for name in files.names(folder) if name[0] != "."]
+
+
+def _artifacts(workspace: Workspace) -> Iterator[str]:
+    """From the folders and not from the ledger, which doesn't know what a killed stage left."""
+    for stage in STAGES:
+        for output in _below(workspace.path(PIPELINE_ROOT, stage)):
+            yield from _below(output)
+
+
+def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool) -> Iterator[str]:
+    """Those of a needed model stay, so that more epochs go on from them."""
+    runs = (step.outputs.get("model_run", "") for step in steps)
+    whole = (run for run in runs if run and files.info(files.join(run, summary.FILE)))
+    needed = {summary.TrainingSummary.load(run).checkpoints for run in whole}
+    for folder in _below(workspace.path(summary.CHECKPOINTS)):
+        is_spare = unfinished or files.info(files.join(folder, summary.EXPORTED))
+        if is_spare and folder.rpartition("/")[2] not in needed:
+            yield folder
+
+
+def _old_notes(workspace: Workspace) -> Iterator[str]:
+    for folder in map(workspace.path, (LOGS, REPORTS, OUTCOMES)):
+        found = files.walk(folder)
+        by_age = sorted(found, key=lambda name: -found[name].modified_ns)
+        yield from (files.join(folder, name) for name in by_age[_NEWEST_NOTES:])
+
+
+def _bytes(paths: list[str]) -> int:
+    """A file that a kept artifact also links to frees nothing."""
+    names = [files.join(path, name) for path in paths for name in files.walk(path)] + paths
+    sizes = {name: info.size for name in names if (info := files.info(name))}
+    if any(map(files.is_url, paths)):
+        return sum(sizes.values())
+    links = Counter((s.st_ino, s.st_nlink, s.st_size) for s in map(os.stat, sizes))
+    return sum(size for (_, all_links, size), gone in links.items() if gone == all_links)

@@ -1,0 +1,138 @@
+"""A workspace's past runs, and the way back from a served model to its files."""
+
+import json
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from components import files, seen
+from components.errors import InputError, some
+from components.evaluator.evaluation import REPORT, Summary
+from components.example_gen import manifest
+from components.pusher import serving
+from components.trainer.export.card import extra
+from components.validator.findings import stopped_report
+from pipelines.history import History, Step
+from pipelines.workspace import Workspace
+
+Row = dict[str, Any]
+
+
+def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
+    """Newest first."""
+    history = History(workspace)
+    newest = serving.newest(workspace.serving)
+    rows = [
+        _row(workspace, run, started, history.steps(run))
+        for run, started in islice(history.runs().items(), most)
+    ]
+    return [row | {"in_service": bool(newest and row["model"] == newest.card.id)} for row in rows]
+
+
+def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Step]) -> Row:
+    def fact(stage: str, output: str, name: str) -> Any:
+        return steps[stage].fact(output, name) if stage in steps else None
+
+    def given(stage: str, name: str) -> Any:
+        return steps[stage].parameter("runtime").get(name) if stage in steps else None
+
+    stored = fact("evaluator", "blessing", "summary")
+    summary = Summary.model_validate_json(stored) if stored else None
+    version = fact("pusher", "pushed_model", "pushed_version")
+    model_accepted = fact("pusher", "pushed_model", "accepted")
+    is_audited_now = "validator" in steps and steps["validator"].state == "ran"
+    data_accepted = fact("validator", "audit", "accepted") if is_audited_now else None
+    return {
+        "run": run,
+        "started": started.isoformat(timespec="seconds"),
+        "stages": {stage: step.state for stage, step in steps.items()},
+        "data": {
+            "path": given("example_gen", "path"),
+            "digest": fact("example_gen", "examples", "digest"),
+            "sizes": json.loads(fact("example_gen", "examples", "sizes") or "{}"),
+        },
+        "recipe": given("validator", "recipe"),
+        "model": summary and summary.model,
+        "metrics": summary.metrics if summary else {},
+        "main_metrics": summary.main_metrics if summary else [],
+        "blessed": summary and not summary.refusals,
+        "refusals": summary.refusals if summary else [],
+        "accepted": model_accepted or data_accepted,
+        "version": version and int(version),
+        "verdict": _verdict(steps, summary, version),
+        "report": _report(workspace, run, steps),
+    }
+
+
+def _verdict(steps: dict[str, Step], summary: Summary | None, version: str | None) -> str:
+    for stage, step in steps.items():
+        if not step.is_done:
+            return f"{step.state} in {stage}"
+    if summary is None or "pusher" not in steps:
+        return f"ended after {next(reversed(steps), 'nothing')}"
+    if summary.refusals and not version:
+        return "refused"
+    if all(step.state == "cached" for step in steps.values()):
+        return "unchanged"
+    if not version:
+        return "held back by a rollback"
+    if not steps["pusher"].fact("pushed_model", "pushed"):
+        return "in service already"
+    return "accepted and pushed" if summary.refusals else "pushed"
+
+
+def _report(workspace: Workspace, run: str, steps: dict[str, Step]) -> str | None:
+    folder = steps["evaluator"].outputs.get("evaluation") if "evaluator" in steps else None
+    path = files.join(folder, REPORT) if folder else stopped_report(workspace.folder, run)
+    return path if files.info(path) else None
+
+
+def report_of(workspace: Workspace, run: str | None = None, version: int | None = None) -> str:
+    """By default, of the newest run that has one."""
+    history = History(workspace)
+    known = history.runs()
+    if version is not None:
+        run = version_of(workspace, version).release.run
+    if run is not None and run not in known:
+        raise InputError(f"The workspace has no run {run}. `cropline runs` lists them.")
+    for name in [run] if run else known:
+        if found := _report(workspace, name, history.steps(name)):
+            return found
+    if run:
+        raise InputError(f"The run {run} has no report: it ended early, or it has been pruned.")
+    raise InputError(f"No run in {workspace.folder} has come as far as a report.")
+
+
+def version_of(workspace: Workspace, number: int) -> serving.Version:
+    found = {version.number: version for version in serving.history(workspace.serving)}
+    if number not in found:
+        kept = some(map(str, found), 10) or "none"
+        raise InputError(f"There is no version {number}. The workspace has {kept}.")
+    return found[number]
+
+
+def trace(workspace: Workspace, number: int) -> Row:
+    """The run that pushed a version, and the files of its data."""
+    version, history = version_of(workspace, number), History(workspace)
+    run, known = version.release.run, history.runs()
+    steps = history.steps(run)
+    return {
+        "version": number,
+        "folder": version.folder,
+        "restores": version.release.restores,
+        "warm_start": version.card.warm_start,
+        "run": _row(workspace, run, known[run], steps) if run in known else None,
+        "files": _files(version, steps),
+    }
+
+
+def _files(version: serving.Version, steps: dict[str, Step]) -> list[Row]:
+    if (table := seen.load_files(extra(version.folder))) is not None:
+        return list(table.select(["path", "split", "labels", "digest"]).to_pylist())
+    # Records have no list in the model, so theirs lasts as long as their examples are kept.
+    examples = steps["example_gen"].outputs["examples"] if steps else ""
+    if not files.info(files.join(examples, manifest.FILE)):
+        return []
+    rows = manifest.Manifest.load(examples).table.to_pylist()
+    pairs = {(path, row["split"]) for row in rows for path in row["sources"] if row["split"]}
+    return [{"path": path, "split": split} for path, split in sorted(pairs)]

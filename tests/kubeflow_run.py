@@ -1,0 +1,66 @@
+"""Runs a compiled pipeline's tasks as local processes, handing each what Kubeflow's launcher would."""
+
+import json
+import uuid
+from pathlib import Path
+
+import yaml
+
+from pipelines.kubeflow.compiler import compile_to
+from pipelines.kubeflow.plan import Plan
+from pipelines.stages import STAGES
+from tests.command import Started
+from tests.data_sets import QUICK
+
+
+def local_settings(root):
+    return [*QUICK, "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"]
+
+
+def compiled(path, target, *settings):
+    """The pipeline's spec, and its Kubernetes settings by executor."""
+    compile_to(Plan.of(str(target), settings), str(path))
+    spec, platform = yaml.safe_load_all(Path(path).read_text())
+    return spec, platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+
+
+class Run:
+    def __init__(self, root, target, *settings, environment=None, **parameters):
+        self.id, self.root = str(uuid.uuid4()), Path(root)
+        self._spec, _ = compiled(self.root / "pipeline.yaml", target, *settings)
+        self._parameters = {"run": self.id, "data_path": "", "overrides": [], "accept": ""}
+        self._parameters |= parameters
+        self._environment = environment or {}
+
+    def folder(self, name):
+        return self.root / "outputs" / self.id / name
+
+    def start(self, name, **environment):
+        key, folder = name.replace("_", "-"), self.folder(name)
+        wanted = self._spec["components"][f"comp-{key}"].get("outputDefinitions", {})
+        slots = {n: {"artifacts": [{"uri": str(folder / n)}]} for n in wanted.get("artifacts", ())}
+        given = {
+            "inputs": {"parameterValues": self._parameters},
+            "outputs": {"artifacts": slots, "outputFile": str(folder / "output.json")},
+        }
+        container = self._spec["deploymentSpec"]["executors"][f"exec-{key}"]["container"]
+        words = [*container["command"], *container["args"]]
+        words = [word.replace("{{$}}", json.dumps(given)) for word in words]
+        return Started(*words[1:], cwd=self.root, **self._environment | environment)
+
+    def task(self, name, status=0, **environment):
+        done = self.start(name, **environment).wait()
+        assert done.returncode == status, done.stderr
+        assert "cropline failed" not in done.stderr
+        return done
+
+    def outputs(self, name):
+        return json.loads((self.folder(name) / "output.json").read_text())
+
+    def until(self, last):
+        """Gives the tasks that ran. As on Kubeflow, Transform decides on the Trainer's."""
+        done = {"check": self.task("check")}
+        for name in STAGES[: STAGES.index(last) + 1]:
+            if name != "trainer" or self.outputs("transform")["parameterValues"]["train"]:
+                done[name] = self.task(name)
+        return done

@@ -1,0 +1,146 @@
+import json
+
+import pytest
+
+from components.errors import InputError
+from components.recipe import load_recipe
+from pipelines import recipes
+from pipelines.kubeflow.plan import Plan
+from pipelines.stages import STAGES
+from tests.command import cropline, sets
+from tests.data_sets import write
+from tests.kubeflow_run import compiled
+
+RECIPE = """
+data: {path: 'photos/$(HOME) {{workflow.uid}}'}
+kubeflow:
+  image: example.com/cpu:1
+  gpu_image: example.com/gpu:1
+  pull_secrets: [registry]
+  user: 1234
+  group: 50
+  data_volume: photos
+  token_file: /home/me/token
+  gpus: 2
+  pods: {cpu: 2, secrets: {PGPASSWORD: database/password}}
+  stages:
+    trainer:
+      memory: 32Gi
+      retries: 7
+      node_selector: {pool: a100}
+      tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+      secrets: {HF_TOKEN: hub/token}
+"""
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return write(tmp_path, {"r.yaml": RECIPE}) / "r.yaml"
+
+
+def containers(spec):
+    return {name: e["container"] for name, e in spec["deploymentSpec"]["executors"].items()}
+
+
+def tasks(spec):
+    dags = [spec["root"], *spec["components"].values()]
+    return {name: t for dag in dags for name, t in dag.get("dag", {}).get("tasks", {}).items()}
+
+
+def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp_path):
+    spec, _ = compiled(tmp_path / "p.yaml", recipe)
+    found = tasks(spec)
+    order = ["check", "example-gen", "validator", "transform", "training", "evaluator", "pusher"]
+    assert {c["args"][0] for c in containers(spec).values()} == {"check", *STAGES}
+    assert all(order[n] in found[name]["dependentTasks"] for n, name in enumerate(order[1:]))
+    assert not any(task.get("cachingOptions") for task in found.values())
+    assert not any("artifacts" in task["inputs"] for task in found.values())
+    [condition] = [t["triggerPolicy"]["condition"] for t in found.values() if "triggerPolicy" in t]
+    assert condition.endswith("train'] == true")
+    assert found["training"]["inputs"]["parameters"]["train"]["taskOutputParameter"] == {
+        "outputParameterKey": "train",
+        "producerTask": "transform",
+    }
+
+
+def test_only_the_trainer_gets_gpus_and_only_readers_get_the_data(recipe, tmp_path):
+    spec, pods = compiled(tmp_path / "p.yaml", recipe)
+    found, trainer = containers(spec), pods["exec-trainer"]
+    resources = found["exec-trainer"]["resources"]
+    assert (resources["accelerator"]["type"], resources["accelerator"]["count"]) == (
+        "nvidia.com/gpu",
+        "2",
+    )
+    assert (resources["resourceCpuRequest"], resources["resourceMemoryRequest"]) == ("2", "32Gi")
+    assert [name for name, c in found.items() if "gpu" in c["image"]] == ["exec-trainer"]
+    assert trainer["nodeSelector"]["labels"] == {"pool": "a100"}
+    assert trainer["tolerations"][0]["key"] == "nvidia.com/gpu"
+    assert [secret["secretName"] for secret in trainer["secretAsEnv"]] == ["database", "hub"]
+    assert tasks(spec)["trainer"]["retryPolicy"]["maxRetryCount"] == 7
+    for name, pod in pods.items():
+        mounts = {mount["constant"]: mount["mountPath"] for mount in pod["pvcMount"]}
+        data = {"photos": "/data"} if name in ("exec-check", "exec-example-gen") else {}
+        assert mounts == {"cropline-work": "/volume", **data}
+        assert pod["imagePullSecret"][0]["secretName"] == "registry"
+        assert pod["securityContext"] == {
+            "runAsUser": "1234",
+            "runAsGroup": "50",
+            "runAsNonRoot": True,
+        }
+
+
+def test_the_launcher_of_several_workers_holds_no_gpu(recipe, tmp_path):
+    spec, pods = compiled(tmp_path / "p.yaml", recipe, "kubeflow.workers=2")
+    launcher = containers(spec)["exec-trainer"]
+    assert (launcher["image"], "accelerator" in launcher["resources"]) == (
+        "example.com/cpu:1",
+        False,
+    )
+    assert not {"nodeSelector", "tolerations"} & pods["exec-trainer"].keys()
+
+
+def test_the_recipe_arrives_as_text_and_without_the_token(recipe, tmp_path):
+    cropline("compile", recipe, "-o", "p.yaml", cwd=tmp_path, CROPLINE_KFP_TOKEN="s3cret")
+    written = (tmp_path / "p.yaml").read_text()
+    assert not any(text in written for text in ("s3cret", "/home/me", "$(HOME)", "{{workflow"))
+    argument = containers(compiled(tmp_path / "p.yaml", recipe)[0])["exec-check"]["args"][1]
+    assert Plan(json.loads(argument)).recipe.data.path == "/data/photos/$(HOME) {{workflow.uid}}"
+
+
+@pytest.mark.parametrize("name", recipes.names())
+def test_a_pod_trains_with_the_settings_of_a_local_run(name):
+    argument = Plan.of(f"recipe:{name}", ["kubeflow.image=x"]).argument
+    there, here = Plan(json.loads(argument)).recipe, load_recipe(recipes.path_of(name))
+    assert (there.training, there.gate, there.cutting) == (here.training, here.gate, here.cutting)
+
+
+def test_run_parameters_override_any_key_but_those_of_the_pods(recipe):
+    plan = Plan.of(str(recipe))
+    found = plan.with_parameters("more", ["train.epochs=2", "augment.flip=false"]).recipe
+    assert (found.data.path, found.train.epochs, found.augment.flip) == ("/data/more", 2, False)
+    for override in ("kubeflow.gpus=8", "kubeflow={}", "metadata.mysql={host: x}"):
+        with pytest.raises(InputError, match="shapes the pods"):
+            plan.with_parameters("", [override])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("kubeflow.image=null", "kubeflow.image is missing"),
+        ("kubeflow.workspace=gs://b/w", "needs metadata.postgresql"),
+        ("metadata.postgresql.password=s3cret", "Put it in the variable PGPASSWORD"),
+        ("kubeflow.pods.secrets.KEY=s3cret", "SECRET/KEY"),
+        ("kubeflow.pods.memory=lots", "kubeflow.pods.memory should match"),
+        ("kubeflow.stages.train.cpu=2", "'trainer'"),
+        ("kubeflow.data_volume=cropline-work", "Leave it out"),
+    ],
+)
+def test_bad_cluster_settings_are_named(recipe, tmp_path, setting, message):
+    said = cropline("compile", recipe, *sets(setting), cwd=tmp_path, status=2).stderr
+    assert message in said
+    assert "s3cret" not in said
+
+
+def test_compile_does_not_overwrite_a_recipe(recipe, tmp_path):
+    cropline("compile", recipe, "-o", recipe, cwd=tmp_path, status=2)
+    assert recipe.read_text() == RECIPE

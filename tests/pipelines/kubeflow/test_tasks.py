@@ -1,0 +1,99 @@
+"""Kubeflow runs, with each task a local process."""
+
+import shutil
+
+import pytest
+
+from tests.command import cropline, sets
+from tests.data_sets import QUICK, shapes, write
+from tests.kubeflow_run import Run, local_settings
+
+
+def run_in(root, *settings, **parameters):
+    return Run(root, root / "photos", *local_settings(root), *settings, **parameters)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tasks")
+    shapes(root / "photos")
+    run = run_in(root)
+    return run, run.until("pusher")
+
+
+@pytest.fixture
+def root(first, tmp_path):
+    return shutil.copytree(first[0].root, tmp_path / "copy")
+
+
+def test_the_tasks_push_a_model_and_give_kubeflow_its_metrics_matrix_and_report(first):
+    run, done = first
+    assert "Pushed as version 1" in done["pusher"].stderr
+    assert "absl" not in done["trainer"].stderr
+    shown = {k: v["artifacts"][0] for k, v in run.outputs("evaluator")["artifacts"].items()}
+    assert (shown["metrics"]["metadata"]["accuracy"], shown["metrics"]["metadata"]["blessed"]) == (
+        1,
+        1,
+    )
+    matrix = shown["confusion"]["metadata"]["confusionMatrix"]
+    assert [spec["displayName"] for spec in matrix["annotationSpecs"]] == ["blue", "green", "red"]
+    assert [row["row"] for row in matrix["rows"]] == [[5, 0, 0], [0, 5, 0], [0, 0, 5]]
+    assert "<h1>Blessed</h1>" in (run.folder("evaluator") / "report").read_text()
+
+
+def test_a_local_run_shares_the_cache_and_the_lineage(first, root):
+    found = cropline("run", "photos", *sets(*QUICK), "--json", cwd=root).json
+    assert {stage["state"] for stage in found["stages"].values()} == {"cached"}
+    assert cropline("runs", "--json", cwd=root).json[1]["run"] == first[0].id
+
+
+def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time(root):
+    run = run_in(root, overrides=["gate.min.accuracy=1.1"])
+    assert "trainer" not in run.until("evaluator")
+    assert "<h1>Not blessed</h1>" in (run.folder("evaluator") / "report").read_text()
+    for _ in range(2):
+        assert "is below gate.min.accuracy" in run.task("pusher", 3).stderr
+    outcome = cropline("outcome", run.id, "--workspace", "workspace", "--json", cwd=root).json
+    assert (outcome["status"], outcome["result"]["blessed"]) == (3, False)
+
+
+def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
+    write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(9)})
+    run = run_in(root)
+    run.until("example_gen")
+    assert "[2/6]" in (said := run.task("validator", 2).stderr)
+    again = run.task("validator", 2).stderr
+    assert "past audit.max_quarantined" in again
+    assert "[2/6]" not in again
+    assert said.endswith(again)
+    cropline("prune", cwd=root)
+
+
+def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothing(root):
+    shapes(root / "photos", per_class=2, first=50)
+    run = run_in(root, "retrain.min_new_examples=20")
+    assert "trainer" not in run.until("evaluator")
+    assert f"in use by the Kubeflow run {run.id}" in cropline("prune", cwd=root, status=1).stderr
+    assert run.id in run_in(root).task("check", 1).stderr
+    assert "Not training yet" in run.task("pusher").stderr
+    cropline("prune", cwd=root)
+
+
+@pytest.mark.parametrize(
+    ("settings", "parameters", "message"),
+    [
+        ([], {"data_path": "absent"}, "/volume/absent doesn't exist"),
+        ([], {"overrides": ["kubeflow.gpus=4"]}, "kubeflow.gpus shapes the pods"),
+        (["model.backbone=ResNet5"], {}, "Did you mean ResNet50?"),
+        (["model.backbone=net.py:build"], {}, "/code/net.py doesn't exist"),
+        (["kubeflow.workspace=/proc/w"], {}, "Let user 1000 or group 1000 write"),
+    ],
+)
+def test_the_first_task_finds_what_would_fail_later(root, settings, parameters, message):
+    assert message in run_in(root, *settings, **parameters).task("check", 2).stderr
+
+
+def test_a_trainer_that_was_promised_a_gpu_stops_without_one(root):
+    run = run_in(root, "kubeflow.gpus=1", "seed=1")
+    run.until("transform")
+    assert "asks for 1 GPU, but TensorFlow finds none" in run.task("trainer", 1).stderr
