@@ -4,68 +4,43 @@ Each timing has a process of its own, and starts after its imports.
 """
 
 import argparse
-import multiprocessing
-import os
-import resource
 import shutil
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks import photos
+from benchmarks.measuring import Cost, apart, cost_of, data_stages
 from components.stage.workers import cores
 
 # Not multi_processing: in a worker process, StatisticsGen fails to import tfx_bsl.arrow.sql_util.
 STOCK_MODES = ("in_memory", "multi_threading")
 
 
-class Timing(NamedTuple):
-    seconds: float
-    written_mb: float
-    added_memory_mb: float  # The peak, less that after the imports. Of the main process only.
+def _stock(folder: Path, work: Path, mode: str) -> Cost:
+    from benchmarks import stock_tfx
+    from pipelines import cli
+
+    cli.collect_garbage_rarely()
+    return cost_of(partial(stock_tfx.run, folder, work, mode))
 
 
-def _peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-
-
-def _time(side: str, folder: Path, work: Path) -> Timing:
-    os.dup2(os.open(work.parent / "log.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
-    os.dup2(2, 1)
-    if side == "cropline":
-        from components.recipe import load_recipe
-        from pipelines import local
-        from pipelines.workspace import Workspace
-
-        recipe = load_recipe(folder, ["image.size=128"])
-        job: Callable[[], object] = partial(local.run, recipe, Workspace(work), until="transform")
-    else:
-        from benchmarks import stock_tfx
-
-        job = partial(stock_tfx.run, folder, work, side)
-    before, started = _peak_mb(), time.perf_counter()
-    job()
-    timing = Timing(time.perf_counter() - started, photos.size_of(work) / 1e6, _peak_mb() - before)
-    shutil.rmtree(work)
-    return timing
-
-
-def _measure(side: str, title: str, folder: Path, repeat: int = 1) -> Timing:
-    timings = []
+def _measure(side: str, title: str, folder: Path, repeat: int = 1) -> Cost:
+    work, costs = folder.parent / "work", []
     for _ in range(repeat):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            timings.append(pool.submit(_time, side, folder, folder.parent / "work").result())
-    timing = Timing(*map(statistics.median, zip(*timings, strict=True)))
+        costs.append(
+            apart(data_stages, folder, work)
+            if side == "cropline"
+            else apart(_stock, folder, work, side)
+        )
+        written = photos.size_of(work) / 1e6
+        shutil.rmtree(work)
+    cost = Cost(*map(statistics.median, zip(*costs, strict=True)))
     print(
-        f"{title:34}{timing.seconds:8.1f} s{timing.written_mb:8.0f} MB written"
-        f"{timing.added_memory_mb:8.0f} MB of memory"
+        f"{title:34}{cost.seconds:8.1f} s{written:8.0f} MB written{cost.added_mb:8.0f} MB of memory"
     )
-    return timing
+    return cost
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import shutil
 from itertools import cycle, islice
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin
 
 
@@ -44,3 +45,12 @@ def of_imagenet_size(source: Path, target: Path) -> list[Path]:
 
 def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def small(target: Path, numbers: range, classes: int) -> None:
+    """Writes distinct pictures of 64 x 64, whose class shows in their colour."""
+    tints = np.random.default_rng(0).integers(0, 128, (classes, 3), np.uint8)
+    for n in numbers:
+        coarse = np.random.default_rng(n).integers(0, 128, (6, 6, 3), np.uint8) + tints[n % classes]
+        (folder := target / f"class{n % classes}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(coarse).resize((64, 64), Image.Resampling.BICUBIC).save(folder / f"{n}.jpg")

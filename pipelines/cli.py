@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from importlib import metadata
 from typing import Annotated
 
@@ -54,9 +55,13 @@ def _options(
     pass
 
 
-def main() -> None:
-    # TFX's imports make millions of lasting objects. Looking through them for garbage, again and
-    # again and once more at the exit, would take a third of an unchanged run.
+def collect_garbage_rarely() -> None:
+    """TFX's imports make millions of lasting objects, and Python would keep looking at each."""
     gc.set_threshold(200_000, 20, 50)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    collect_garbage_rarely()
+    os.environ.setdefault("GLOG_minloglevel", "3")  # ML Metadata would tell of each connection.
     app()

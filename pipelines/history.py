@@ -1,6 +1,5 @@
 """Reads what the stages did from ML Metadata, the only ledger of runs."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from ml_metadata.proto import metadata_store_pb2
 
 from components.errors import CroplineError, InputError
 from components.recipe.cluster import PASSWORDS
+from components.stage import ledger
 from pipelines.stages import STAGES
 from pipelines.workspace import METADATA, Workspace
 
@@ -67,7 +67,7 @@ class Step:
         return float(found.last_update_time_since_epoch - found.create_time_since_epoch) / 1000
 
     def parameter(self, name: str) -> dict[str, Any]:
-        return dict(json.loads(_value(self.execution, name) or "{}"))
+        return dict(ledger.loads(_value(self.execution, name)) or {})
 
     def fact(self, output: str, name: str) -> Any:
         """A property of an output, which outlasts its files."""

@@ -1,6 +1,5 @@
 """A workspace's past runs, and the way back from a served model to its files."""
 
-import json
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -10,6 +9,7 @@ from components.errors import InputError, some
 from components.evaluator.evaluation import REPORT, Summary
 from components.example_gen import manifest
 from components.pusher import serving
+from components.stage import ledger
 from components.trainer.export.card import extra
 from components.validator.findings import stopped_report
 from pipelines.history import History, Step
@@ -36,8 +36,8 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
     def given(stage: str, name: str) -> Any:
         return steps[stage].parameter("runtime").get(name) if stage in steps else None
 
-    stored = fact("evaluator", "blessing", "summary")
-    summary = Summary.model_validate_json(stored) if stored else None
+    stored = ledger.loads(fact("evaluator", "blessing", "summary"))
+    summary = Summary.model_validate(stored) if stored else None
     version = fact("pusher", "pushed_model", "pushed_version")
     model_accepted = fact("pusher", "pushed_model", "accepted")
     is_audited_now = "validator" in steps and steps["validator"].state == "ran"
@@ -49,7 +49,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
         "data": {
             "path": given("example_gen", "path"),
             "digest": fact("example_gen", "examples", "digest"),
-            "sizes": json.loads(fact("example_gen", "examples", "sizes") or "{}"),
+            "sizes": ledger.loads(fact("example_gen", "examples", "sizes")) or {},
         },
         "recipe": given("validator", "recipe"),
         "model": summary and summary.model,
@@ -57,7 +57,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
         "main_metrics": summary.main_metrics if summary else [],
         "blessed": summary and not summary.refusals,
         "refusals": summary.refusals if summary else [],
-        "accepted": model_accepted or data_accepted,
+        "accepted": ledger.loads(model_accepted or data_accepted),
         "version": version and int(version),
         "verdict": _verdict(steps, summary, version),
         "report": _report(workspace, run, steps),

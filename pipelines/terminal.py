@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -25,6 +25,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def harmless(text: str) -> str:
     """Shows control characters, so that a file's name can't steer the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _is_out_of_space(error: BaseException | None) -> bool:
+    """Python, TensorFlow and SQLite each say it their own way, often as another error's cause."""
+    signs = "No space left on device", "Disk quota exceeded", "database or disk is full"
+    return error is not None and (
+        any(sign in str(error) for sign in signs) or _is_out_of_space(error.__context__)
+    )
 
 
 class Terminal(logging.Handler):
@@ -125,7 +133,16 @@ class Terminal(logging.Handler):
         if isinstance(error, BrokenPipeError):
             return 1
         if self._log or not isinstance(error, CroplineError | OSError):
-            traceback.print_exception(error)
+            with suppress(OSError):
+                traceback.print_exception(error)
+        if self._log and _is_out_of_space(error):
+            workspace = os.path.dirname(os.path.dirname(self._log))
+            self.say(
+                f"The disk of {workspace} is full. Make room, as `cropline prune` does, and run "
+                "the same command again.",
+                "red",
+            )
+            return 1
         if isinstance(error, CroplineError):
             self.say(str(error), "red")
             return error.exit_status

@@ -1,4 +1,4 @@
-"""Runs a compiled pipeline's tasks as local processes, handing each what Kubeflow's launcher would."""
+"""Runs a compiled pipeline's tasks as local processes, as Kubeflow's launcher would."""
 
 import json
 import uuid

@@ -10,6 +10,7 @@ from components.evaluator.assessment import assess
 from components.example_gen.manifest import Manifest
 from components.recipe.schema import Gate
 from components.report import page
+from components.stage import ledger
 from components.stage.executor import SECONDS, Execution, StageExecutor
 from components.trainer.summary import TrainingSummary
 from components.validator.findings import AuditResult
@@ -68,4 +69,4 @@ class Executor(StageExecutor):
         blessing.set_string_custom_property("best", " ".join(evaluation.best))
         blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
         # For `cropline runs`, which outlasts the artifact's files.
-        blessing.set_string_custom_property("summary", evaluation.summary().model_dump_json())
+        blessing.set_string_custom_property("summary", ledger.dumps(evaluation.summary()))

@@ -1,7 +1,5 @@
 """ExampleGen's interface."""
 
-import json
-
 from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.orchestration.portable import data_types
@@ -11,6 +9,7 @@ from tfx.types.component_spec import ChannelParameter
 from components.example_gen.executor import Executor, source_of
 from components.recipe.data import Data
 from components.recipe.schema import Beam
+from components.stage import ledger
 from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
 
 
@@ -23,7 +22,7 @@ class Spec(types.ComponentSpec):
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
         runtime = runtime_of(info.pipeline_node)
-        settings = json.loads(info.exec_properties["settings"])
+        settings = ledger.loads(info.exec_properties["settings"])
         return runtime["fingerprint"] or source_of(settings, runtime).fingerprint()
 
 

@@ -1,11 +1,11 @@
 """ExampleGen's artifacts."""
 
-import json
 from typing import Any
 
 from components.errors import InputError
 from components.example_gen.source import Source, open_source
 from components.recipe.data import SPLITS, Data
+from components.stage import ledger
 from components.stage.executor import Execution, StageExecutor, describe_examples
 
 
@@ -36,4 +36,4 @@ class Executor(StageExecutor):
         examples.set_string_custom_property("digest", manifest.digest)
         sizes = manifest.shard_sizes
         by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}
-        examples.set_string_custom_property("sizes", json.dumps(by_split))
+        examples.set_string_custom_property("sizes", ledger.dumps(by_split))

@@ -1,6 +1,5 @@
 """The Pusher's artifacts. The properties are those that TFX's own Pusher sets."""
 
-import json
 from typing import Any
 
 from tfx.proto import pusher_pb2
@@ -9,6 +8,7 @@ from tfx.utils import path_utils, proto_utils
 from components import files
 from components.progress import log
 from components.pusher import serving
+from components.stage import ledger
 from components.stage.executor import Execution, StageExecutor
 from components.trainer.export.card import ModelCard
 
@@ -23,7 +23,7 @@ class Executor(StageExecutor):
         pushed, blessing = execution.outputs["pushed_model"], execution.inputs["model_blessing"]
         model = path_utils.serving_model_dir(execution.input("model"))
         folder = destination_of(execution.properties)
-        accept = json.loads(execution.properties["custom_config"])["accept"]
+        accept = ledger.loads(execution.properties["custom_config"])["accept"]
         # One acceptance takes one thing, and this run's may have gone to a change of the data.
         if blessing.get_string_custom_property("data_accepted_in") == execution.run_id:
             accept = ""
@@ -36,7 +36,7 @@ class Executor(StageExecutor):
             best = blessing.get_string_custom_property("best").split()
             release = serving.Release(run=execution.run_id, best=best)
         else:
-            pushed.set_string_custom_property("accepted", accept)
+            pushed.set_string_custom_property("accepted", ledger.dumps(accept))
         version, is_new = serving.publish(model, folder, release)
         said = "Pushed as version %d." if is_new else "It is in service already, as version %d."
         log.info(said, version)

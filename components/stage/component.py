@@ -4,11 +4,9 @@ A stage has two parameters, both JSON. `settings` shapes its output and is in th
 says only where and how it runs, so the driver keeps it out.
 """
 
-import json
 from typing import Any, ClassVar
 
 from ml_metadata.proto import metadata_store_pb2
-from pydantic import BaseModel
 from tfx.dsl.components.base import base_driver as legacy_driver
 from tfx.orchestration.portable import base_driver, data_types
 from tfx.proto.orchestration import driver_output_pb2
@@ -16,24 +14,20 @@ from tfx.types.component_spec import ExecutionParameter
 
 from components import digests
 from components.progress import log
-from components.stage import sealing
+from components.stage import ledger, sealing
 
 PARAMETERS = {"settings": ExecutionParameter(type=str), "runtime": ExecutionParameter(type=str)}
 KEY = "cropline_key"
 
 
 def as_json(**values: object) -> str:
-    return json.dumps(values, sort_keys=True, default=_plain)
-
-
-def _plain(value: BaseModel) -> object:
-    return value.model_dump(mode="json")
+    return ledger.dumps(values)
 
 
 def runtime_of(node: Any) -> dict[str, Any]:
     """The `runtime` parameter as it was compiled, before the driver blanked it."""
     parameter = node.parameters.parameters.get("runtime")
-    return dict(json.loads(parameter.field_value.string_value)) if parameter else {}
+    return dict(ledger.loads(parameter.field_value.string_value)) if parameter else {}
 
 
 class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):

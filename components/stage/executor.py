@@ -1,6 +1,5 @@
 """What every executor does around its own work."""
 
-import json
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from components import files
 from components.errors import CroplineError, some
 from components.recipe.schema import Beam
 from components.records import DamagedRecordError
-from components.stage import sealing
+from components.stage import ledger, sealing
 from components.stage.beam_workers import BeamWorkers
 from components.stage.component import KEY, runtime_of
 
@@ -30,7 +29,7 @@ class Execution:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return dict(json.loads(self.properties["settings"]))
+        return dict(ledger.loads(self.properties["settings"]))
 
     # Absolute, since workers may have another working directory.
     def input(self, name: str) -> str:
@@ -88,7 +87,7 @@ class StageExecutor(base_executor.BaseExecutor):
             artifact.set_string_custom_property(KEY, exec_properties[KEY])
             artifact.set_float_custom_property(SECONDS, time.perf_counter() - started)
         # TFX records these with the execution, and the cache has been asked by now.
-        exec_properties["runtime"] = json.dumps(execution.runtime)
+        exec_properties["runtime"] = ledger.dumps(execution.runtime)
 
 
 def describe_examples(examples: Artifact, splits: list[str]) -> None:

@@ -1,7 +1,5 @@
 """The Trainer's interface."""
 
-import json
-
 from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.orchestration.portable import data_types
@@ -9,6 +7,7 @@ from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter
 
 from components.recipe.schema import Running, Training
+from components.stage import ledger
 from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
 from components.trainer import identity
 from components.trainer.executor import Executor
@@ -27,7 +26,9 @@ class Driver(StageDriver):
     CODE_VERSION = identity.CODE_VERSION
 
     def state(self, info: data_types.ExecutionInfo) -> str:
-        settings = Training.model_validate(json.loads(info.exec_properties["settings"])["training"])
+        settings = Training.model_validate(
+            ledger.loads(info.exec_properties["settings"])["training"]
+        )
         return identity.of_code(settings, runtime_of(info.pipeline_node)["running"]["code_folder"])
 
 

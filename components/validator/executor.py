@@ -9,6 +9,7 @@ from components.pusher import serving
 from components.recipe.data import Audit
 from components.recipe.outputs import Tasks
 from components.report import page
+from components.stage import ledger
 from components.stage.executor import Execution, StageExecutor
 from components.validator.audit import audit
 from components.validator.findings import stopped_report
@@ -31,7 +32,9 @@ class Executor(StageExecutor):
         for finding in result.findings:
             if accept and finding.stops and finding.is_change:
                 finding.accepted, result.accepted_in = accept, execution.run_id
-                execution.outputs["audit"].set_string_custom_property("accepted", accept)
+                execution.outputs["audit"].set_string_custom_property(
+                    "accepted", ledger.dumps(accept)
+                )
         if result.reasons_to_stop:
             report = stopped_report(execution.workspace, execution.run_id)
             run = page.Run(examples, manifest, result, recipe=execution.runtime["recipe"])

@@ -54,7 +54,7 @@ class Schedule:
                 experiment,
                 self._settings.name,
                 cron_expression=six_fields,
-                max_concurrency=1,
+                max_concurrency="1",  # The API writes an int64 as text.
                 no_catchup=True,
                 enabled=not before or before[-1].mode != "DISABLE",
                 service_account=self._settings.service_account,

@@ -1,4 +1,4 @@
-"""A real Kubernetes API server, with the controllers for Jobs and garbage. No pod runs by itself."""
+"""A real Kubernetes API server, with the controllers for Jobs and garbage."""
 
 import json
 import secrets

@@ -1,6 +1,7 @@
 """Against a real API server, in a namespace that enforces the restricted Pod Security Standard."""
 
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -100,7 +101,7 @@ def test_two_pods_train_start_again_after_a_kill_and_leave_nothing(plane, node, 
     said = trained[1]["trainer"].stderr
     assert "Worker 1 failed: Error, exit status 137" in said
     assert "Resuming in epoch 2, after step 3" in said
-    assert [said.count(f"Epoch {n}/3") for n in (1, 2, 3)] == [1, 1, 1]
+    assert re.findall(r"^ {6}Epoch (\d)/3", said, re.MULTILINE) == ["1", "2", "3"]
     assert "on 2 x CPU on 2 workers" in said
     assert "Pushed as version 1" in trained[1]["pusher"].stderr
     pod = node.pods[0].spec

@@ -47,6 +47,18 @@ def test_kubeflows_tasks_and_a_local_run_share_their_metadata_in_postgresql(data
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"s3cret" not in written + said.encode()
 
+    reason = "it's 100%5C \\'; \"süß\"\n"
+    cropline(
+        "run",
+        "photos",
+        *sets(*QUICK, "gate.max.loss=0", "seed=1"),
+        "--accept",
+        reason,
+        cwd=tmp_path,
+        **secret,
+    )
+    assert cropline("runs", "--json", cwd=tmp_path, **secret).json[0]["accepted"] == reason
+
     wrong = cropline("runs", cwd=tmp_path, status=1, PGPASSWORD="wr0ng").stderr
     assert "PGPASSWORD" in wrong
     assert "wr0ng" not in wrong

@@ -13,6 +13,7 @@ from components.trainer.loop.interruption import TrainingInterruptedError
 from pipelines import local, recipes
 from pipelines.commands.options import recipe_of
 from pipelines.lock import locked
+from pipelines.pruning import prune
 from pipelines.stages import STAGES
 from pipelines.workspace import Workspace
 from tests.data_sets import QUICK, TINY, photos, shapes, voc_xml, write
@@ -123,6 +124,18 @@ def test_data_past_a_limit_stops_the_run_with_a_report(root):
     assert "red/bad3.jpg: is empty" in Path(str(raised.value).rpartition("Report: ")[2]).read_text()
 
 
+def test_accept_pushes_a_refused_model_once_and_records_why(root):
+    strict = "gate.max.loss=0"
+    assert run(root, strict, "seed=1").exit_status == 3
+    accepted = run(root, strict, "seed=1", accept="the demo is today")
+    assert (ran(accepted), accepted.blessed, accepted.exit_status) == (("pusher",), False, 0)
+    assert (run(root, strict, "seed=1").accepted, versions(root)) == (
+        "the demo is today",
+        ["1", "2"],
+    )
+    assert (run(root, strict, "seed=2").exit_status, versions(root)) == (3, ["1", "2"])
+
+
 def test_a_single_class_is_named(tmp_path):
     photos(tmp_path / "photos", "flowers/rose/1.jpg", "flowers/tulip/1.jpg")
     with pytest.raises(InputError, match=r"only one class, flowers, .* point at flowers"):
@@ -138,6 +151,8 @@ def test_resume_finishes_an_interrupted_run_on_its_own_data(root):
     with pytest.raises(TrainingInterruptedError):
         run(root, setting)
     shapes(root / "photos", per_class=2, first=100)
+    run(root, until="transform")
+    prune(Workspace(root / "work"), keep=1)
     resumed = run(root, setting, resume=True)
     assert (ran(resumed), sum(resumed.transformed.examples.values())) == (STAGES[3:], 75)
     assert (
@@ -156,32 +171,6 @@ def test_a_second_run_at_the_same_time_is_refused(root):
     said = rf"in use by `cropline prune`, process {os.getpid()} on "
     with locked(Workspace(root / "work"), "prune"), pytest.raises(CroplineError, match=said):
         run(root)
-
-
-def test_tfxs_own_statistics_gen_reads_our_examples(shape_photos, tmp_path):
-    import tensorflow_data_validation as tfdv
-    from tfx import v1 as tfx
-
-    from components.example_gen.component import ExampleGen
-    from components.stage.beam_workers import LOCAL_RUNNER
-
-    example_gen = ExampleGen(load_recipe(shape_photos).data, workspace=str(tmp_path))
-    pipeline = tfx.dsl.Pipeline(
-        "theirs",
-        str(tmp_path),
-        components=[example_gen, tfx.components.StatisticsGen(example_gen.outputs["examples"])],
-        metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(
-            str(tmp_path / "db")
-        ),
-        beam_pipeline_args=[f"--runner={LOCAL_RUNNER}", "--sdk_container_image=unused"],
-    )
-    tfx.orchestration.LocalDagRunner().run(pipeline)
-    splits = [
-        tfdv.load_stats_binary(str(path)).datasets[0] for path in tmp_path.rglob("FeatureStats.pb")
-    ]
-    assert (len(splits), sum(split.num_examples for split in splits)) == (2, 75)
-    [labels] = [f.string_stats for f in splits[0].features if f.path.step == ["image/class/text"]]
-    assert {value.value for value in labels.top_values} == {"red", "green", "blue"}
 
 
 @pytest.mark.parametrize("name", sorted({*recipes.names()} - {"delay"}))

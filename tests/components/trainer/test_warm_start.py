@@ -1,0 +1,46 @@
+import shutil
+
+import pytest
+
+from components.pusher import serving
+from components.recipe import load_recipe
+from components.trainer import warm_start
+from components.trainer.jobs import open_job
+from tests.data_sets import QUICK, photos, prepare
+
+
+def job_for(examples, folder, *settings):
+    recipe = load_recipe("x", [*QUICK, "train.epochs=1", "retrain.warm_start=true", *settings])
+    return open_job(examples, recipe.training, recipe.running(), str(folder))
+
+
+@pytest.fixture(scope="module")
+def in_service(shape_examples, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warm")
+    job = job_for(shape_examples, folder)
+    job.publish(job.train(), f"{folder}/model", f"{folder}/run")
+    serving.publish(f"{folder}/model", f"{folder}/serving")
+    return folder, job.built
+
+
+def test_each_class_keeps_its_weights_by_name_as_classes_come_and_go(
+    in_service, shape_photos, tmp_path
+):
+    folder, old = in_service
+    data = shutil.copytree(shape_photos, tmp_path / "data", ignore=shutil.ignore_patterns("green"))
+    photos(data, *(f"{name}/{n}.jpg" for name in ("amber", "azure") for n in range(6)))
+    job = job_for(prepare(data, tmp_path, "image.size=32"), folder)
+    new = job.built
+    warm_start.take_weights(new.model, new.dense, job.heads, job.parent.folder)
+    assert job.heads[0].classes == ["amber", "azure", "blue", "red"]
+    for now, then in zip(
+        new.dense["label"].get_weights(), old.dense["label"].get_weights(), strict=True
+    ):
+        assert (now[..., [2, 3]] == then[..., [0, 2]]).all()
+    for now, then in zip(new.backbone.get_weights(), old.backbone.get_weights(), strict=True):
+        assert (now == then).all()
+
+
+def test_another_architecture_starts_afresh_and_says_so(in_service, shape_examples, caplog):
+    assert job_for(shape_examples, in_service[0], "model.args.width=6").parent is None
+    assert "architecture is not that of version 1" in caplog.text

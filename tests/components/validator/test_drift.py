@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+from PIL import Image
+
+from components import seen
+from components.example_gen.source import open_source
+from components.pusher.serving import Release, Version
+from components.recipe import load_recipe
+from components.stage.workers import Threads
+from components.trainer.export.card import ModelCard, extra
+from components.validator.audit import audit
+
+
+def remove(paths):
+    for path in paths:
+        path.unlink()
+
+
+def swap(data):
+    for old, new in (("red", "x"), ("blue", "red"), ("x", "blue")):
+        (data / old).rename(data / new)
+
+
+def redraw(data, change):
+    for path in data.glob("*/*"):
+        change(Image.open(path)).save(path)
+
+
+CHANGES = {
+    "vanished": (lambda data: remove(data.glob("*/1?.jpg")), True),
+    "vanished_classes": (lambda data: shutil.rmtree(data / "red"), True),
+    "relabelled": (swap, True),
+    "class_shift": (
+        lambda data: remove([*data.glob("red/1?.jpg"), *data.glob("red/[2-5].jpg")]),
+        False,
+    ),
+    "size_shift": (lambda data: redraw(data, lambda p: p.resize((200, 150))), False),
+    "brightness_shift": (lambda data: redraw(data, lambda p: p.point(lambda v: v // 2)), False),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_each_change_is_found_and_losses_and_swaps_stop_the_run(shape_photos, tmp_path, kind):
+    data, (change, stops) = shutil.copytree(shape_photos, tmp_path / "data"), CHANGES[kind]
+    recipe = load_recipe(data)
+
+    def manifest():
+        return open_source(recipe.data).ingest(None, str(tmp_path), Threads())
+
+    seen.save_files(extra(str(tmp_path)), manifest())
+    version = Version(1, str(tmp_path), ModelCard(), Release())
+    assert not any(f.is_change for f in audit(manifest(), recipe.audit, None, version).findings)
+    change(data)
+    result = audit(manifest(), recipe.audit, None, version)
+    assert kind in [finding.kind for finding in result.findings if finding.is_change]
+    assert bool(result.reasons_to_stop) == stops
