@@ -54,6 +54,7 @@ def predict(
     """What `cropline predict --json` prints."""
     folder = model_folder(workspace, os.fspath(model) if model else None)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    request = prediction.Request(list(map(os.fspath, listed)), boxes and os.fspath(boxes), recipe)
+    annotations = os.fspath(boxes) if boxes else None
+    request = prediction.Request([os.fspath(path) for path in listed], annotations, recipe)
     reader = prediction.reader_for(ModelCard.load(folder), request)
     return [result for result, _ in prediction.predict(folder, reader, top)]

@@ -36,8 +36,8 @@ for command in (
 ):
     app.command()(command)
 # What pods run.
-for command in (kubeflow.task, kubeflow.outcome, kubeflow.send):
-    app.command(hidden=True)(command)
+for internal in (kubeflow.task, kubeflow.outcome, kubeflow.send):
+    app.command(hidden=True)(internal)
 
 
 def _version(asked: bool) -> None:

@@ -6,6 +6,7 @@ from components import files, user_code
 from components.errors import InputError
 from components.example_gen import sources
 from components.example_gen.feature_records import listing as record_listing
+from components.example_gen.feature_records import tfrecord
 from components.example_gen.feature_records.ingestion import RecordSource
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.manifest import Manifest
@@ -35,7 +36,7 @@ def _record_pattern(data: Data) -> tuple[str, str]:
     root, pattern = record_listing.root_and_pattern(data.path)
     is_records = data.format in record_listing.FORMATS or (
         data.format == "auto"
-        and (not files.info(data.path) or record_listing.tfrecord.is_named_so(pattern))
+        and (not files.info(data.path) or tfrecord.is_named_so(pattern))
     )
     return (root, pattern) if is_records and files.is_folder(root) else (data.path, "")
 

@@ -168,9 +168,8 @@ class Recipe(Section):
     @property
     def training(self) -> Training:
         augment = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
-        return Training(
-            **{name: getattr(self, name) for name in Training.model_fields} | {"augment": augment}
-        )
+        own = {name: getattr(self, name) for name in Training.model_fields if name != "augment"}
+        return Training(augment=augment, **own)
 
     def running(self, fresh: bool = False) -> Running:
         return Running(

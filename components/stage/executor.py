@@ -1,6 +1,7 @@
 """What every executor does around its own work."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,7 +91,7 @@ class StageExecutor(base_executor.BaseExecutor):
         exec_properties["runtime"] = ledger.dumps(execution.runtime)
 
 
-def describe_examples(examples: Artifact, splits: list[str]) -> None:
+def describe_examples(examples: Artifact, splits: Sequence[str]) -> None:
     """`file_format` stays unset: stock components then read uncompressed TFRecords."""
-    examples.split_names = artifact_utils.encode_split_names(splits)
+    examples.split_names = artifact_utils.encode_split_names(list(splits))
     examples.set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")

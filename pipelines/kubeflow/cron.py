@@ -36,7 +36,8 @@ def translated(expression: str) -> str:
     except CronSimError as error:
         raise InputError(f"--cron {expression!r} can't be used: {str(error).lower()}.") from None
     # Kubeflow has no weekday 7, and takes a star anywhere in a list as one at its start.
-    numbers = read.minutes, read.hours, read.days, read.months, {d % 7 for d in read.weekdays}
+    weekdays = {day % 7 for day in read.weekdays if isinstance(day, int)}
+    numbers = read.minutes, read.hours, read.days, read.months, weekdays
     for place, (field, values) in enumerate(zip(fields, numbers, strict=True)):
         is_plain = "*" not in field[1:] and (
             place < 4 or re.fullmatch(r"\*(/\d+)?|[0-6,-]+", field)

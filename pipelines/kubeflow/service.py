@@ -96,7 +96,8 @@ class Service:
     def named(self, name: str, lister: Callable[..., Any], field: str) -> list[Any]:
         """From every page."""
         wanted = {"operation": "EQUALS", "key": "display_name", "stringValue": name}
-        found, token = [], ""
+        found: list[Any] = []
+        token = ""
         while True:
             with self.explained():
                 page = lister(page_token=token, filter=json.dumps({"predicates": [wanted]}))

@@ -41,7 +41,7 @@ def reader_for(card: ModelCard, request: Request) -> Reader:
     from pipelines.prediction.images import ImageReader
     from pipelines.prediction.records import RecordReader
 
-    return {"images": ImageReader, "records": RecordReader}[card.kind](card, request)
+    return (ImageReader if card.kind == "images" else RecordReader)(card, request)
 
 
 def predict(folder: str, reader: Reader, top: int = 1) -> Iterator[tuple[Result, int]]:

@@ -137,5 +137,5 @@ def _nearest(image: str, given: dict[str, list[str]]) -> str | None:
         return len(posixpath.commonprefix(ends))
 
     return max(
-        given.get("") or given.get(key(posixpath.basename(image)), ()), key=likeness, default=None
+        given.get("") or given.get(key(posixpath.basename(image)), []), key=likeness, default=None
     )

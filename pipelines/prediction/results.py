@@ -61,7 +61,7 @@ def columns(card: ModelCard, top: int) -> list[str]:
 
 def cells(card: ModelCard, result: dict[str, Any], top: int) -> dict[str, Any]:
     """The predictions of one result, by column."""
-    found = {}
+    found: dict[str, Any] = {}
     for head in card.heads:
         own = result["outputs"][head.name] if head.key else result
         fields = _FIELDS[head.task][: 1 if head.task == "multi_label" else None]

@@ -3,7 +3,6 @@
 import os
 import shutil
 import ssl
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 import yaml
 
 from pipelines import demo
-from tests.cluster.servers import eventually, free_port, output_of, running
+from tests.cluster.servers import eventually, output_of, running
 from tests.command import cropline, sets
 from tests.data_sets import QUICK, shapes, write
 
@@ -87,19 +86,20 @@ def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one
     (folder / "pipeline.yaml").write_text(yaml.safe_dump(spec))
     socket = f"unix://{folder}/podman.sock"
 
-    def on_docker(outputs):
+    def trains(outputs):
+        """The runner loses a container's status and last lines, so only what a run left counts."""
+        (folder / outputs).mkdir()
         environment = os.environ | {"DOCKER_HOST": socket}
-        said = output_of(sys.executable, "-c", RUNNER, folder, folder / outputs, env=environment)
+        output_of(sys.executable, "-c", RUNNER, folder, folder / outputs, env=environment)
         [written] = (folder / outputs).glob("*/transform*/executor_output.json")
-        return said, yaml.safe_load(written.read_text())["parameterValues"]["train"]
+        return yaml.safe_load(written.read_text())["parameterValues"]["train"]
 
     with running(folder / "podman.log", "podman", "system", "service", "--time=0", socket):
         eventually((folder / "podman.sock").exists)
-        said, trains = on_docker("first")
-        assert (trains, "Pushed as version 1" in said) == (True, True), said
-        assert on_docker("second")[1] is False
+        assert (trains("first"), trains("second")) == (True, False)
     second, first = cropline("runs", "--workspace", "volume/workspace", "--json", cwd=folder).json
-    assert (list(first["stages"].values()), second["verdict"]) == (["ran"] * 6, "unchanged")
+    assert (list(first["stages"].values()), first["version"]) == (["ran"] * 6, 1)
+    assert second["verdict"] == "unchanged"
     assert "<h1>Blessed</h1>" in next((folder / "first").glob("*/evaluator*/report")).read_text()
     local = cropline("run", recipe, "--json", cwd=folder).json
     assert first["metrics"]["accuracy"] >= max(0.95, local["metrics"]["accuracy"] - 0.02)
@@ -108,30 +108,17 @@ def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one
 def test_the_image_is_a_worker_of_a_portable_beam_runner(image, folder):
     """The stages run in one container, and their tasks in another, as another user."""
     shapes(folder / "photos")
-    port, name = free_port(), f"cropline-beam-{os.getpid()}"
-    pool = "python3", "-m", "apache_beam.runners.worker.worker_pool_main", f"--service_port={port}"
-    shared = "--network=host", f"--volume={folder}:{folder}", "--umask=0000"
+    name, shared = f"cropline-beam-{os.getpid()}", [f"--volume={folder}:{folder}", "--umask=0000"]
+    pool = "python3", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"
     options = ["--runner=PortableRunner", "--job_endpoint=embed", "--environment_type=EXTERNAL"]
-    options += [f"--environment_config=127.0.0.1:{port}", "--sdk_location=container"]
-    arguments = "run", "photos", *sets(*QUICK, f"beam.options={options}"), "--until", "transform"
+    options += ["--environment_config=127.0.0.1:50000", "--sdk_location=container"]
+    run = "cropline", "run", "photos", *sets(*QUICK, f"beam.options={options}"), "--until=transform"
+    output_of("podman", "run", "--detach", "--network=none", "--name", name, *shared, image, *pool)
     try:
-        with running(
-            folder / "pool.log", "podman", "run", "--rm", "--name", name, *shared, image, *pool
-        ):
-            eventually(lambda: "Listening for workers" in (folder / "pool.log").read_text())
-            output_of(
-                "podman",
-                "run",
-                "--rm",
-                *shared,
-                "--user=1001",
-                f"--workdir={folder}",
-                image,
-                "cropline",
-                *arguments,
-            )
+        beside = f"--network=container:{name}", "--user=1001", f"--workdir={folder}"
+        output_of("podman", "run", "--rm", "--timeout=400", *beside, *shared, image, *run)
     finally:
-        subprocess.run(["podman", "rm", "--force", "--time=0", name], capture_output=True)
+        output_of("podman", "rm", "--force", "--time=0", name)
     shards = list((folder / "workspace/pipeline").rglob("*.tfrecord"))
     assert {shard.parts[-5] for shard in shards} == {"example_gen", "transform"}
     assert {shard.stat().st_uid for shard in shards} == {1000}

@@ -26,7 +26,7 @@ def table(head: Head, truths: Sequence[Any], found: NDArray[np.float32]) -> pd.D
 
 def _losses(rows: pd.DataFrame) -> NDArray[np.float64]:
     given = rows.probability.to_numpy(np.float64)
-    return -np.log(np.where(rows.actual, given, 1 - given).clip(_LEAST_PROBABILITY))
+    return np.asarray(-np.log(np.where(rows.actual, given, 1 - given).clip(_LEAST_PROBABILITY)))
 
 
 def _auc(rows: pd.DataFrame) -> float | None:
