@@ -1,7 +1,7 @@
 """How stages tell the user what they are doing, without knowing who listens."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 log = logging.getLogger("cropline")
@@ -37,3 +37,11 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """The lines of a table. `right` has the columns of numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if place in right else str.ljust for place in range(len(widths))]
+    cells = (zip(pads, row, widths, strict=True) for row in rows)
+    return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in cells]

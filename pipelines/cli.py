@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pipelines.commands import data, kubeflow, models, running, upkeep
+from pipelines.commands import data, kubeflow, models, running, training, upkeep
 
 app = typer.Typer(
     help="From labelled images or feature records to a checked, versioned Keras model.",
@@ -31,8 +31,8 @@ for command in (
     kubeflow.compile,
     kubeflow.submit,
     kubeflow.schedule,
-    running.bench,
-    running.train,
+    training.bench,
+    training.train,
 ):
     app.command()(command)
 # What pods run.

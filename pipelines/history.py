@@ -117,14 +117,6 @@ class History:
         contexts = self._store.get_contexts_by_execution(execution.id)
         return next(str(context.name) for context in contexts if context.type_id == kind)
 
-    def newest_output(self, stage: str, name: str) -> str:
-        if run := self.newest(stage):
-            return self.steps(run)[stage].outputs[name]
-        raise InputError(
-            f"The workspace {self._workspace.folder} has no {name.replace('_', ' ')}. Make them "
-            f"with `cropline run TARGET --until {stage}`."
-        )
-
     def interrupted(self) -> dict[str, Step] | None:
         """The run of the newest training, if that didn't finish."""
         run = self.newest("trainer", finished=False)
@@ -159,9 +151,10 @@ class History:
 
 def transformed_examples(workspace: Workspace) -> str:
     """The folder of those that the newest run used."""
-    if not workspace.exists:
-        raise InputError(
-            f"The workspace {workspace.folder} has no transformed examples. Make them with "
-            "`cropline run TARGET --until transform`."
-        )
-    return History(workspace).newest_output("transform", "transformed_examples")
+    history = History(workspace) if workspace.exists else None
+    if history and (run := history.newest("transform")):
+        return history.steps(run)["transform"].outputs["transformed_examples"]
+    raise InputError(
+        f"The workspace {workspace.folder} has no transformed examples. Make them with "
+        "`cropline run TARGET --until transform`."
+    )

@@ -12,7 +12,7 @@ from tfx.orchestration.beam import beam_dag_runner
 from components.progress import log
 from components.recipe import Recipe
 from components.stage.beam_workers import LOCAL_RUNNER
-from pipelines import dag, stages
+from pipelines import dag, stages, waiting
 from pipelines.history import History
 from pipelines.lock import locked
 from pipelines.result import Observer, RunResult
@@ -48,7 +48,7 @@ class _Node(beam_dag_runner.PipelineNodeAsDoFn):
             result.add(stage, current.history.steps(result.id).get(stage), seconds)
             current.observer.finished(stage, result)
             if stage == "transform" and current.may_wait:
-                result.note_whether_to_wait(current.recipe)
+                result.waiting = waiting.reason(current.recipe, result)
         except BaseException as error:  # Kept from Beam, which would rewrite its type and message.
             current.failure = error
 

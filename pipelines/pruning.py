@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from components import files
@@ -37,6 +38,8 @@ def prune(
         freed = _bytes(paths)
         if not dry_run:
             history.retire(removed["artifacts"])
+            for version in removed["versions"]:
+                serving.remove(version)
             for path in [*paths, *(workspace.path(PIPELINE_ROOT, s, ".system") for s in STAGES)]:
                 files.remove(path)
     kept = sorted({version.number for version in versions})
@@ -45,12 +48,13 @@ def prune(
 
 def _kept_versions(folder: str, keep: int) -> list[serving.Version]:
     """Also those that the gate compares with, and those whose loss would change a cache key."""
-    standing = list(serving.standing(folder))
-    others = [
-        [v for v in standing if getattr(v.card, fact) != getattr(standing[0].card, fact)][:1]
-        for fact in ("id", "data")
-    ]
-    return [*list(serving.history(folder))[:keep], *rivals(folder), *others[0], *others[1]]
+    if (newest := serving.newest(folder)) is None:
+        return []
+    in_keys = (
+        serving.newest_unlike(folder, "id", newest.card.id),
+        serving.newest_unlike(folder, "data", newest.card.data),
+    )
+    return [*islice(serving.history(folder), keep), *rivals(folder), *filter(None, in_keys)]
 
 
 def _needed_steps(
@@ -82,7 +86,9 @@ def _artifacts(workspace: Workspace) -> Iterator[str]:
 def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool) -> Iterator[str]:
     """Those of a needed model stay, so that more epochs go on from them."""
     runs = (step.outputs.get("model_run", "") for step in steps)
-    whole = (run for run in runs if run and files.info(files.join(run, summary.FILE)))
+    whole = (
+        run for run in runs if run and files.info(files.join(run, summary.TrainingSummary.FILE))
+    )
     needed = {summary.TrainingSummary.load(run).checkpoints for run in whole}
     for folder in _below(workspace.path(summary.CHECKPOINTS)):
         is_spare = unfinished or files.info(files.join(folder, summary.EXPORTED))

@@ -3,15 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from components import files, seen
-from components.errors import CroplineError, count
+from components import files
+from components.errors import CroplineError
 from components.evaluator.evaluation import REPORT, Evaluation
 from components.pusher import serving
-from components.recipe import Recipe
-from components.trainer import identity
-from components.trainer.export.card import extra
+from components.stage import ledger
 from components.transform.transformed import Transformed
 from components.validator.findings import AuditResult
 from pipelines.history import Step
@@ -34,12 +30,14 @@ class RunResult:
     id: str = ""
     stages: dict[str, StageResult] = field(default_factory=dict)
     waiting: str | None = None  # Why `retrain.min_new_examples` ended the run before training.
+    _accepted_now: str | None = None
 
     def add(self, stage: str, step: Step | None, seconds: float | None = None) -> None:
         # TFX's launcher returns as usual when an input is missing.
         if step is None or not step.is_done:
             raise CroplineError(f"The {stage} stage couldn't start: one of its inputs is missing.")
         self.stages[stage] = StageResult(step.state, seconds or step.seconds, step.outputs)
+        self._accepted_now = ledger.loads(step.fact("pushed_model", "accepted"))
 
     def output(self, stage: str, name: str) -> str | None:
         return self.stages[stage].outputs[name] if stage in self.stages else None
@@ -86,7 +84,7 @@ class RunResult:
     @property
     def accepted(self) -> str | None:
         """The reason for which this run's model is in service, although the gate refused it."""
-        return version.release.accepted if (version := self.version) else None
+        return self._accepted_now or version.release.accepted if (version := self.version) else None
 
     @property
     def withheld(self) -> str | None:
@@ -97,24 +95,6 @@ class RunResult:
     @property
     def exit_status(self) -> int:
         return NOT_BLESSED if self.blessed is False and not self.accepted else 0
-
-    def note_whether_to_wait(self, recipe: Recipe) -> None:
-        """Call it after Transform."""
-        least, examples = recipe.retrain.min_new_examples, self.stages["transform"].outputs
-        version = serving.baseline(self.workspace.serving) if least else None
-        if version is None or (data := self.transformed) is None:
-            return
-        settings = identity.of_settings(recipe.training, data, recipe.code_folder)
-        if version.card.settings != settings or version.card.data == data.source:
-            return
-        now = seen.load_trained_on(examples["transformed_examples"])
-        new = len(np.setdiff1d(now, seen.load_trained_on(extra(version.folder))))
-        if new < least:
-            unit = "image" if data.kind == "images" else "record"
-            self.waiting = (
-                f"Not training yet: {count(new, f'new training {unit}')} since version "
-                f"{version.number}, and retrain.min_new_examples is {least:,}."
-            )
 
     def as_json(self) -> dict[str, Any]:
         audit, transformed, evaluation = self.audit, self.transformed, self.evaluation

@@ -21,12 +21,19 @@ Row = dict[str, Any]
 def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
     """Newest first."""
     history = History(workspace)
-    newest = serving.newest(workspace.serving)
+    newest, known = serving.newest(workspace.serving), history.runs()
     rows = [
         _row(workspace, run, started, history.steps(run))
-        for run, started in islice(history.runs().items(), most)
+        for run, started in islice(known.items(), most)
     ]
-    return [row | {"in_service": bool(newest and row["model"] == newest.card.id)} for row in rows]
+    pushed_at = known.get(newest.release.run) if newest and newest.release.accepted else None
+    for row in rows:
+        row["in_service"] = bool(newest and row["model"] == newest.card.id)
+        # The gate's refusal of an accepted model stands, and is no news.
+        is_later = pushed_at and known[row["run"]] > pushed_at
+        if row["in_service"] and is_later and set(row["stages"].values()) == {"cached"}:
+            row["verdict"] = "unchanged"
+    return rows
 
 
 def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Step]) -> Row:

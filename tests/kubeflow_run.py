@@ -38,7 +38,11 @@ class Run:
     def start(self, name, **environment):
         key, folder = name.replace("_", "-"), self.folder(name)
         wanted = self._spec["components"][f"comp-{key}"].get("outputDefinitions", {})
-        slots = {n: {"artifacts": [{"uri": str(folder / n)}]} for n in wanted.get("artifacts", ())}
+        names = [
+            *wanted.get("artifacts", ()),
+            "executor-logs",
+        ]  # The driver adds that to each task.
+        slots = {n: {"artifacts": [{"uri": str(folder / n)}]} for n in names}
         given = {
             "inputs": {"parameterValues": self._parameters},
             "outputs": {"artifacts": slots, "outputFile": str(folder / "output.json")},

@@ -2,7 +2,7 @@
 
 from components.errors import InputError
 from components.evaluator import gate, scoring
-from components.evaluator.comparison import Earlier
+from components.evaluator.comparison import Rival
 from components.evaluator.evaluation import Check, Evaluation
 from components.evaluator.scoring import Scored
 from components.example_gen.manifest import Manifest
@@ -42,10 +42,21 @@ def assess(
             scored = Scored(version.card, {})
             if scoring.shared_outputs(card, version.card):
                 scored = scoring.score(examples, manifest, split, version.folder, card, workers)
-            earlier.append(Earlier(version.number, version is found[0], scored))
+            earlier.append(Rival(version.number, version is found[0], scored))
         except InputError as error:
             remarks.append(f"Version {version.number} can't be scored on these examples: {error}")
     evaluation = gate.judge(candidate, split, limits, earlier)
     passed = limits.significance is None
     evaluation.checks += [Check(passed=passed, statement=remark) for remark in remarks]
+    evaluation.checks += _damage(card, folder, found)
     return evaluation, candidate
+
+
+def _damage(card: ModelCard, folder: str, found: list[serving.Version]) -> list[Check]:
+    """Pushing the damaged model itself again is the mend, so that passes."""
+    newest = serving.newest(folder)
+    if newest is None or newest.card.id == card.id or newest in found:
+        return []
+    said = f"Version {newest.number}, which is in service, is damaged, so "
+    said += f"version {found[0].number} stands for it." if found else "it can't be compared with."
+    return [Check(passed=bool(found), statement=said)]

@@ -20,7 +20,7 @@ _DRAWS = 20_000
 _MOST_TO_DRAW = 200
 
 
-class Earlier(NamedTuple):
+class Rival(NamedTuple):
     version: int
     in_service: bool
     scored: Scored
@@ -48,7 +48,7 @@ def _gain(metric: str, candidate: float, earlier: float) -> float:
     return candidate - earlier if direction_of(metric) == "max" else earlier - candidate
 
 
-def compare(candidate: Scored, earlier: Earlier, gate: Gate) -> Compared:
+def compare(candidate: Scored, earlier: Rival, gate: Gate) -> Compared:
     found = Comparison(
         version=earlier.version,
         in_service=earlier.in_service,

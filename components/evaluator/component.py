@@ -33,8 +33,8 @@ class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
         """The newest other pushed model, so that going from recipe A to B and back judges A."""
         candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
-        pushed = serving.standing(runtime_of(info.pipeline_node)["serving"])
-        return next((version.mark for version in pushed if version.card.id != candidate.id), "")
+        other = serving.newest_unlike(runtime_of(info.pipeline_node)["serving"], "id", candidate.id)
+        return other.mark if other else ""
 
 
 class Evaluator(base_component.BaseComponent):

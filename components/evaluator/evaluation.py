@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from components import files
+from components.stored import Stored
 
-FILE = "evaluation.json"
 REPORT = "report.html"
 
 
@@ -14,11 +13,11 @@ def predictions_file(key: str) -> str:
     return f"predictions-{key}.parquet" if key else "predictions.parquet"
 
 
-class _Stored(BaseModel):
+class _WithNaN(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
 
-class ClassScore(_Stored):
+class ClassScore(_WithNaN):
     precision: float
     recall: float
     count: int
@@ -31,7 +30,7 @@ class Confusion(NamedTuple):
     number: int
 
 
-class OutputScore(_Stored):
+class OutputScore(_WithNaN):
     task: str
     items: int
     metrics: dict[str, float]
@@ -41,12 +40,12 @@ class OutputScore(_Stored):
     confusion: list[Confusion] = []
 
 
-class Check(_Stored):
+class Check(_WithNaN):
     passed: bool
     statement: str
 
 
-class Comparison(_Stored):
+class Comparison(_WithNaN):
     """The candidate and an earlier model, on the classes that both know."""
 
     version: int
@@ -62,14 +61,16 @@ class Comparison(_Stored):
         return f"version {self.version} ({'in service' if self.in_service else 'the best so far'})"
 
 
-class Summary(_Stored):
+class Summary(_WithNaN):
     model: str
     metrics: dict[str, float]
     main_metrics: list[str]
     refusals: list[str]
 
 
-class Evaluation(_Stored):
+class Evaluation(_WithNaN, Stored):
+    FILE = "evaluation.json"
+
     model: str = ""  # The candidate's id.
     split: str | None  # None where nothing is held out.
     counts: str  # What each metric counts: images, crops or records.
@@ -97,10 +98,3 @@ class Evaluation(_Stored):
         return Summary(
             model=self.model, metrics=self.metrics, main_metrics=main, refusals=self.refusals
         )
-
-    def save(self, folder: str) -> None:
-        files.write(files.join(folder, FILE), self.model_dump_json().encode())
-
-    @classmethod
-    def load(cls, folder: str) -> "Evaluation":
-        return cls.model_validate_json(files.read(files.join(folder, FILE)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from components.errors import some
-from components.evaluator.comparison import Compared, Earlier, compare
+from components.evaluator.comparison import Compared, Rival, compare
 from components.evaluator.directions import direction_of
 from components.evaluator.evaluation import Check, Evaluation, OutputScore
 from components.evaluator.scoring import Scored
@@ -27,7 +27,7 @@ def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> E
     return Evaluation(model=card.id, split=None, counts=card.unit, checks=[check], best=[card.id])
 
 
-def judge(candidate: Scored, split: str, gate: Gate, earlier: Sequence[Earlier] = ()) -> Evaluation:
+def judge(candidate: Scored, split: str, gate: Gate, earlier: Sequence[Rival] = ()) -> Evaluation:
     card = candidate.card
     found = Evaluation(model=card.id, split=split, counts=card.unit)
     for head in card.heads:
@@ -57,7 +57,7 @@ def judge(candidate: Scored, split: str, gate: Gate, earlier: Sequence[Earlier] 
     return found
 
 
-def _best(card: ModelCard, earlier: Sequence[Earlier], compared: list[Compared]) -> list[str]:
+def _best(card: ModelCard, earlier: Sequence[Rival], compared: list[Compared]) -> list[str]:
     """The earlier models that still do better, and the candidate unless one knows all it knows."""
     leads = [(each.lead, other.scored.card) for other, each in zip(earlier, compared, strict=True)]
     better = [other for lead, other in sorted(leads, key=lambda pair: -pair[0]) if lead > 0]
@@ -85,7 +85,7 @@ def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split:
 
 
 def _class_floors(
-    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Earlier]
+    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Rival]
 ) -> Iterator[Check]:
     sizes = {
         name: score.per_class[name].count if name in score.per_class else 0 for name in head.classes

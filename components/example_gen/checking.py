@@ -18,7 +18,7 @@ _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 
 
 @dataclass(frozen=True)
-class Source:
+class Reader:
     """All that a worker needs to read an item."""
 
     root: str
@@ -52,7 +52,7 @@ def read_file(path: str, size: int, limits: Limits, limit: str) -> bytes:
         raise UnusableFileError(f"can't be read: {error.strerror}") from error
 
 
-def check_all(source: Source, items: list[Item]) -> list[Item]:
+def check_all(source: Reader, items: list[Item]) -> list[Item]:
     for item in items:
         try:
             if item.status == "used":
@@ -62,7 +62,7 @@ def check_all(source: Source, items: list[Item]) -> list[Item]:
     return items
 
 
-def _check(source: Source, item: Item) -> None:
+def _check(source: Reader, item: Item) -> None:
     annotation = _annotation(source, item)
     data, item.label = source.read(item)
     if item.record is None and len(data) != item.size:
@@ -92,7 +92,7 @@ def _check(source: Source, item: Item) -> None:
         _label_by_objects(source, item, annotation)
 
 
-def _annotation(source: Source, item: Item) -> Annotation | None:
+def _annotation(source: Reader, item: Item) -> Annotation | None:
     if item.annotation is None:
         return item.listed_annotation
     try:
@@ -102,7 +102,7 @@ def _annotation(source: Source, item: Item) -> Annotation | None:
         raise UnusableFileError(f"its annotation {item.annotation} {error}") from error
 
 
-def _label_by_objects(source: Source, item: Item, annotation: Annotation | None) -> None:
+def _label_by_objects(source: Reader, item: Item, annotation: Annotation | None) -> None:
     names = {drawn.name for drawn in annotation.objects if drawn.name} if annotation else set()
     if source.one_class_per_image and len(names) == 1:
         item.label = names.pop()

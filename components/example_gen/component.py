@@ -6,7 +6,9 @@ from tfx.orchestration.portable import data_types
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter
 
-from components.example_gen.executor import Executor, source_of
+from components.example_gen import reuse
+from components.example_gen.executor import LISTED, Executor, source_of
+from components.example_gen.source import Source
 from components.recipe.data import Data
 from components.recipe.schema import Beam
 from components.stage import ledger
@@ -20,10 +22,19 @@ class Spec(types.ComponentSpec):
 
 
 class Driver(StageDriver):
+    CODE_VERSION = reuse.CHECK_VERSION
+
     def state(self, info: data_types.ExecutionInfo) -> str:
         runtime = runtime_of(info.pipeline_node)
-        settings = ledger.loads(info.exec_properties["settings"])
-        return runtime["fingerprint"] or source_of(settings, runtime).fingerprint()
+        self._listed: dict[str, Source] = {}
+        if runtime["fingerprint"]:
+            return str(runtime["fingerprint"])
+        source = source_of(ledger.loads(info.exec_properties["settings"]), runtime)
+        self._listed[fingerprint := source.fingerprint()] = source
+        return fingerprint
+
+    def hand_over(self) -> None:
+        LISTED.update(self._listed)
 
 
 class ExampleGen(base_component.BaseComponent):

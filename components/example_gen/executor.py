@@ -8,6 +8,9 @@ from components.recipe.data import SPLITS, Data
 from components.stage import ledger
 from components.stage.executor import Execution, StageExecutor, describe_examples
 
+# The driver's listing, by its fingerprint. A second one could differ from what the key says.
+LISTED: dict[str, Source] = {}
+
 
 def source_of(settings: dict[str, Any], runtime: dict[str, Any]) -> Source:
     data = {**settings["data"], "targets": settings["targets"], "path": runtime["path"]}
@@ -16,13 +19,14 @@ def source_of(settings: dict[str, Any], runtime: dict[str, Any]) -> Source:
 
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
-        source = source_of(execution.settings, execution.runtime)
-        fingerprint, wanted = source.fingerprint(), execution.runtime["fingerprint"]
-        if wanted and wanted != fingerprint:
-            raise InputError(
-                "The interrupted run's examples are gone, or its data settings have changed. "
-                "Run without --resume."
-            )
+        fingerprint = execution.properties["state"]
+        if (source := LISTED.pop(fingerprint, None)) is None:
+            source = source_of(execution.settings, execution.runtime)
+            if source.fingerprint() != fingerprint:
+                raise InputError(
+                    "The interrupted run's examples are gone, or its data settings have changed. "
+                    "Run without --resume."
+                )
         manifest = source.ingest(
             execution.output("examples"),
             execution.workspace,
@@ -32,7 +36,7 @@ class Executor(StageExecutor):
         examples = execution.outputs["examples"]
         splits = [split for split in SPLITS if manifest.shards(split)]
         describe_examples(examples, splits)
-        examples.set_string_custom_property("fingerprint", execution.properties["state"])
+        examples.set_string_custom_property("fingerprint", fingerprint)
         examples.set_string_custom_property("digest", manifest.digest)
         sizes = manifest.shard_sizes
         by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}

@@ -8,7 +8,7 @@ from components import digests, files, records
 from components.errors import CroplineError, UnusableFileError
 from components.example_gen import assignments, duplicates, reuse, sharding, splits
 from components.example_gen.assignments import Assignments
-from components.example_gen.checking import Source, check_all
+from components.example_gen.checking import Reader, check_all
 from components.example_gen.item import NO_CLASS, Item
 from components.example_gen.manifest import Manifest, Overview
 from components.example_gen.source_record import SourceRecord
@@ -43,8 +43,8 @@ class ImageSource:
         return manifest
 
 
-def _source(listing: Listing, data: Data) -> Source:
-    return Source(listing.root, data, listing.one_class_per_image, listing.record_keys)
+def _source(listing: Listing, data: Data) -> Reader:
+    return Reader(listing.root, data, listing.one_class_per_image, listing.record_keys)
 
 
 def survey(
@@ -117,7 +117,7 @@ def store(
 
 
 def _write_shard(
-    source: Source, folder: str, members: list[tuple[Item, records.Place | None]]
+    source: Reader, folder: str, members: list[tuple[Item, records.Place | None]]
 ) -> None:
     def each() -> Iterator[bytes]:
         copies = records.Copies()
@@ -127,7 +127,7 @@ def _write_shard(
     records.write(files.join(folder, str(members[0][0].shard)), each())
 
 
-def _record(source: Source, item: Item) -> bytes:
+def _record(source: Reader, item: Item) -> bytes:
     try:
         data, _ = source.read(item)
     except UnusableFileError:

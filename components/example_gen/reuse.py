@@ -7,13 +7,13 @@ import pyarrow.compute as pc
 
 from components import digests, records
 from components.example_gen import manifest
-from components.example_gen.checking import Source
+from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 from components.images.geometry import Box
 from components.stage.sealing import Previous
 
 # Raise it when the check of the same file finds something else than before.
-_CHECK_VERSION = 1
+CHECK_VERSION = 1
 _FOUND = "label digest width height servable perceptual_hash brightness contrast".split()
 
 
@@ -25,10 +25,10 @@ class Earlier:
             found = manifest.Manifest.load(previous.folder)
             self._table = found.table if found.overview.kind == "images" else self._table
 
-    def fill_in(self, items: list[Item], source: Source) -> list[int]:
+    def fill_in(self, items: list[Item], source: Reader) -> list[int]:
         """Gives unchanged items their check's findings. The places of the others are returned."""
         data = source.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
-        settings = ascii((_CHECK_VERSION, data, source.one_class_per_image, source.record_keys))
+        settings = ascii((CHECK_VERSION, data, source.one_class_per_image, source.record_keys))
         settings = digests.of_bytes(settings.encode())
         waiting = {}
         for place, item in enumerate(items):

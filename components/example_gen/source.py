@@ -35,8 +35,7 @@ def _record_pattern(data: Data) -> tuple[str, str]:
         return data.path, ""
     root, pattern = record_listing.root_and_pattern(data.path)
     is_records = data.format in record_listing.FORMATS or (
-        data.format == "auto"
-        and (not files.info(data.path) or tfrecord.is_named_so(pattern))
+        data.format == "auto" and (not files.info(data.path) or tfrecord.is_named_so(pattern))
     )
     return (root, pattern) if is_records and files.is_folder(root) else (data.path, "")
 

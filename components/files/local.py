@@ -38,6 +38,8 @@ class LocalStore:
                 continue
             for entry in entries:
                 if found := self.info(entry.path):
+                    # So that mending its permissions counts as a change.
+                    found = found if os.access(entry.path, os.R_OK) else FileInfo(found.size, 0)
                     yield prefix + entry.name, found
                 elif not os.path.isdir(entry.path):
                     yield prefix + entry.name, MISSING

@@ -7,17 +7,22 @@ from tfx.dsl.components.base import base_component, executor_spec
 from tfx.orchestration.portable import data_types
 from tfx.proto import pusher_pb2
 from tfx.types import standard_artifacts, standard_component_specs
+from tfx.utils import path_utils
 
 from components.pusher import serving
-from components.pusher.executor import Executor, destination_of
+from components.pusher.executor import Executor, accept_of, destination_of
 from components.stage.component import StageDriver, as_json
+from components.trainer.export.card import ModelCard
 
 
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
-        """So that a model that had to wait is pushed once the hold is released."""
-        held = serving.held(destination_of(info.exec_properties))
-        return f"held {held.number}" if held else ""
+        """A push is weighed again after another, after a hold, and at each `accept`."""
+        folder = destination_of(info.exec_properties)
+        candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
+        others = (v.number for v in serving.history(folder) if v.card.id != candidate.id)
+        accepted_in = accept_of(info.exec_properties) and info.pipeline_run_id
+        return f"{next(others, 0)} {bool(serving.held(folder))} {accepted_in}"
 
     def is_usable(self, artifact: Any) -> bool:
         """A push whose version has been deleted or damaged is done again."""

@@ -18,12 +18,16 @@ def destination_of(properties: dict[str, Any]) -> str:
     return str(found.filesystem.base_directory)
 
 
+def accept_of(properties: dict[str, Any]) -> str:
+    return str(ledger.loads(properties["custom_config"])["accept"])
+
+
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
         pushed, blessing = execution.outputs["pushed_model"], execution.inputs["model_blessing"]
         model = path_utils.serving_model_dir(execution.input("model"))
         folder = destination_of(execution.properties)
-        accept = ledger.loads(execution.properties["custom_config"])["accept"]
+        accept = accept_of(execution.properties)
         # One acceptance takes one thing, and this run's may have gone to a change of the data.
         if blessing.get_string_custom_property("data_accepted_in") == execution.run_id:
             accept = ""

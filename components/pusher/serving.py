@@ -4,7 +4,7 @@ A published version is never edited. Its release note also carries on what earli
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -12,6 +12,7 @@ from components import files
 from components.errors import InputError, some
 from components.stage import sealing
 from components.trainer.export.card import EXTRA, ModelCard
+from components.trainer.export.card import FILE as CARD
 
 FOLDER = "serving"  # In a workspace.
 _RELEASE = f"{EXTRA}/release.json"
@@ -19,6 +20,9 @@ _GRAPH = "saved_model.pb"
 # Not numbers, so TensorFlow Serving doesn't look into them.
 _STAGING = ".incoming"
 _RELEASED = ".released"
+
+
+Note = TypeVar("Note", bound=BaseModel)
 
 
 class Release(BaseModel):
@@ -62,14 +66,25 @@ def model_in_service(folder: str) -> str | None:
     return next(reversed(versions(folder).values()), None)
 
 
+def _read(kind: type[Note], path: str) -> Note | None:
+    try:
+        return kind.model_validate_json(files.read(path))
+    except (ValueError, FileNotFoundError):
+        return None
+
+
 def history(folder: str) -> Iterator[Version]:
-    """Newest first, less those that someone else put there."""
-    for number, path in reversed(versions(folder).items()):
-        try:
-            release = Release.model_validate_json(files.read(files.join(path, _RELEASE)))
-            yield Version(number, path, ModelCard.load(path), release)
-        except (InputError, ValueError, FileNotFoundError):
+    """Newest first, less those that someone else put there. A damaged one is still among them."""
+    found = list(reversed(versions(folder).items()))
+    for place, (number, path) in enumerate(found):
+        card = _read(ModelCard, files.join(path, CARD))
+        release = _read(Release, files.join(path, _RELEASE))
+        if not (release or files.info(files.join(path, sealing.FILE))):
             continue
+        if release is None:
+            older = (_read(Release, files.join(other, _RELEASE)) for _, other in found[place:])
+            release = Release(withdrawn=next(filter(None, older), Release()).withdrawn)
+        yield Version(number, path, card or ModelCard(id=f"damaged {number}"), release)
 
 
 def newest(folder: str) -> Version | None:
@@ -83,6 +98,11 @@ def standing(folder: str) -> Iterator[Version]:
         withdrawn = version.release.withdrawn if withdrawn is None else withdrawn
         if version.card.id not in withdrawn:
             yield version
+
+
+def newest_unlike(folder: str, fact: Literal["id", "data"], value: str) -> Version | None:
+    """What the Validator's and the Evaluator's keys hold. A push of such a model leaves it."""
+    return next((v for v in standing(folder) if getattr(v.card, fact) != value), None)
 
 
 def baseline(folder: str) -> Version | None:
@@ -163,8 +183,17 @@ def _add_version(model: str, folder: str, release: Release) -> int:
     number = max(versions(folder), default=0) + 1
     staging, target = files.join(folder, _STAGING), files.join(folder, str(number))
     files.remove(staging)
+    files.remove(files.join(folder, _RELEASED, str(number)))  # Of one that was deleted by hand.
     files.copy_folder(model, staging)
     files.write(files.join(staging, _RELEASE), release.model_dump_json(indent=1).encode())
     sealing.seal(staging)
     files.rename_folder(staging, target, last=_GRAPH)
     return number
+
+
+def remove(version: str) -> None:
+    """Out of sight first, so that a kill leaves no part of it under its number."""
+    if not files.is_url(version):
+        files.remove(staging := files.join(version.rpartition("/")[0], _STAGING))
+        files.rename_folder(version, version := staging)
+    files.remove(version)

@@ -62,7 +62,8 @@ def thumbnail(
     window = left * scale, top * scale, right * scale, bottom * scale
     picture = picture.resize(size, Image.Resampling.BILINEAR, window)
     for box in marked:
-        ImageDraw.Draw(picture).rectangle(box.pixels(*size), outline=_MARK, width=2)
+        for colour, width in (("black", 3), (_MARK, 2)):  # One of them shows on any ground.
+            ImageDraw.Draw(picture).rectangle(box.pixels(*size), outline=colour, width=width)
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=78, comment=b"")
     return data_url("jpeg", buffer.getvalue())

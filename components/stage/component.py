@@ -46,33 +46,37 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
     def is_usable(self, artifact: Any) -> bool:
         return sealing.is_intact(artifact.uri)
 
+    def hand_over(self) -> None:
+        """Is called after `state`, where the executor is going to run."""
+
     def run(self, execution_info: data_types.ExecutionInfo) -> driver_output_pb2.DriverOutput:
         state = self.state(execution_info)
         inputs = {name: [a.id for a in found] for name, found in execution_info.input_dict.items()}
         settings = {k: v for k, v in execution_info.exec_properties.items() if k != "runtime"}
         node = execution_info.pipeline_node.node_info.id
         key = digests.of_values(node, self.CODE_VERSION, state, inputs, settings)
-        self._retire_damaged(execution_info, key)
+        if not self._has_output(execution_info, key):
+            self.hand_over()
         output = driver_output_pb2.DriverOutput()
         for name, value in {"runtime": "", "state": state, KEY: key}.items():
             output.exec_properties[name].string_value = value
         return output
 
-    def _retire_damaged(self, info: data_types.ExecutionInfo, key: str) -> None:
-        """TFX takes a cache hit if an artifact's folder exists, whatever is left in it."""
-        node = info.pipeline_node.node_info.id
+    def _has_output(self, info: data_types.ExecutionInfo, key: str) -> bool:
+        """It retires a damaged one, since TFX takes a cache hit if only the folder exists."""
+        node, found = info.pipeline_node.node_info.id, False
         with self._mlmd_connection as handle:
             store = handle.store
             context = store.get_context_by_type_and_name("node", f"{info.pipeline_info.id}.{node}")
             for artifact in store.get_artifacts_by_context(context.id):
-                ours = (
-                    KEY in artifact.custom_properties
-                    and artifact.custom_properties[KEY].string_value == key
-                )
-                if ours and artifact.state == artifact.LIVE and not self.is_usable(artifact):
-                    log.warning(
-                        "%s is damaged or gone, so it is made again.",
-                        artifact.uri,
-                    )
+                properties = artifact.custom_properties
+                is_ours = KEY in properties and properties[KEY].string_value == key
+                if not is_ours or artifact.state != artifact.LIVE:
+                    continue
+                if self.is_usable(artifact):
+                    found = True
+                else:
+                    log.warning("%s is damaged or gone, so it is made again.", artifact.uri)
                     artifact.state = metadata_store_pb2.Artifact.DELETED
                     store.put_artifacts([artifact])
+        return found

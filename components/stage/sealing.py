@@ -21,6 +21,10 @@ def _digest(folder: str, name: str) -> str:
 
 def seal(folder: str) -> None:
     sizes = {name: info.size for name, info in files.walk(folder).items() if name != FILE}
+    # What a killed Beam worker has left, on which stock components would crash.
+    for name in [name for name in sizes if name.endswith(".partial")]:
+        files.remove(files.join(folder, name))
+        del sizes[name]
     digested = (n for n, size in sizes.items() if size <= _DIGESTED_BYTES and not _is_shard(n))
     contents = {"sizes": sizes, "digests": {name: _digest(folder, name) for name in digested}}
     files.write_json(files.join(folder, FILE), contents)

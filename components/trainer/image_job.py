@@ -6,7 +6,7 @@ from functools import cached_property
 import keras
 
 from components import files
-from components.progress import log
+from components.progress import aligned, log
 from components.recipe.schema import Training
 from components.trainer import feeds
 from components.trainer.export import image_signatures, saved_model
@@ -73,7 +73,4 @@ def _layer_table(model: keras.Model) -> str:
         shape = " x ".join(map(str, layer._inbound_nodes[-1].output_tensors[0].shape[1:]))
         frozen = "frozen" if layer.weights and not layer.trainable else ""
         rows.append((layer.name, shape, f"{layer.count_params():,}", frozen))
-    name, output, weights, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        f"{a:{name}}  {b:{output}}  {c:>{weights}}  {d}".rstrip() for a, b, c, d in rows
-    )
+    return "\n".join(aligned(rows, right=[2]))

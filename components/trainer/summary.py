@@ -2,9 +2,8 @@
 
 from pydantic import BaseModel
 
-from components import files
+from components.stored import Stored
 
-FILE = "training.json"
 CHECKPOINTS = "checkpoints"  # In a workspace.
 EXPORTED = "exported"  # In a training's checkpoints, once no run is left to resume from them.
 
@@ -14,7 +13,9 @@ class Sample(BaseModel):
     labels: dict[str, float]
 
 
-class TrainingSummary(BaseModel):
+class TrainingSummary(Stored):
+    FILE = "training.json"
+
     history: list[dict[str, float]]
     monitor: str
     best_epoch: int
@@ -22,10 +23,3 @@ class TrainingSummary(BaseModel):
     checkpoints: str = ""  # The name of their folder.
     warm_start: int | None = None  # The version that it started from.
     samples: list[Sample]
-
-    def save(self, folder: str) -> None:
-        files.write(files.join(folder, FILE), self.model_dump_json().encode())
-
-    @classmethod
-    def load(cls, folder: str) -> "TrainingSummary":
-        return cls.model_validate_json(files.read(files.join(folder, FILE)))

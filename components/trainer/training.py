@@ -96,18 +96,34 @@ class Job(ABC, Generic[Built]):
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property
-    def parent(self) -> serving.Version | None:
-        """The model of a warm start."""
-        if not self.running.warm_start:
+    def _settings_digest(self) -> str:
+        return identity.of_settings(self.settings, self.data, self.running.code_folder)
+
+    @cached_property
+    def _parent_id(self) -> str | None:
+        version = serving.baseline(self._serving) if self.running.warm_start else None
+        if version is None:
             return None
-        version = serving.baseline(files.join(self.workspace, serving.FOLDER))
-        if version and version.card.architecture != self.architecture:
+        # The model in service is this very training, so its checkpoints are taken up again.
+        if (version.card.data, version.card.settings) == (self.data.source, self._settings_digest):
+            return version.card.warm_start
+        if version.card.architecture != self.architecture:
             log.warning(
                 "The architecture is not that of version %d, so this training starts afresh.",
                 version.number,
             )
             return None
-        return version
+        return version.card.id
+
+    @property
+    def _serving(self) -> str:
+        return files.join(self.workspace, serving.FOLDER)
+
+    @cached_property
+    def parent(self) -> serving.Version | None:
+        """The model of a warm start."""
+        found = serving.standing(self._serving) if self._parent_id else ()
+        return next((v for v in found if v.card.id == self._parent_id and v.is_intact), None)
 
     @property
     def checkpoints(self) -> str:
@@ -118,7 +134,7 @@ class Job(ABC, Generic[Built]):
             self.data.digest,
             [head.classes for head in self.heads],
             identity.of_settings(settings, self.data, self.running.code_folder),
-            self.parent and self.parent.card.id,
+            self._parent_id,
         )
         return files.join(self.workspace, CHECKPOINTS, key[:16])
 
@@ -196,10 +212,10 @@ class Job(ABC, Generic[Built]):
             heads=self.heads,
             data=self.data.source,
             examples=self.data.examples,
-            settings=identity.of_settings(self.settings, self.data, self.running.code_folder),
+            settings=self._settings_digest,
             architecture=self.architecture,
             head_weights=warm_start.places(self.built.model, self.built.dense),
-            warm_start=parent.card.id if parent else None,
+            warm_start=self._parent_id,
         )
         card = self.export(self._plain(), card, saved_model)
         ancestors = [extra(parent.folder)] if parent else []

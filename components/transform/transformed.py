@@ -2,14 +2,12 @@
 
 from pydantic import BaseModel
 
-from components import files
 from components.example_gen.manifest import Kind
 from components.features.profiles import Profile
 from components.recipe.data import Reading
+from components.stored import Stored
 from components.transform.ranges import Ranges
 from components.transform.statistics import ChannelStatistics
-
-FILE = "summary.json"
 
 # The features of a record. The label is text, so that a new class changes no record.
 IMAGE = "image/encoded"
@@ -27,7 +25,9 @@ class Shard(BaseModel):
     pixels: int = 0
 
 
-class Transformed(BaseModel):
+class Transformed(Stored):
+    FILE = "summary.json"
+
     kind: Kind = "images"
     digest: str  # Of all records, in their order.
     source: str  # The digest of ExampleGen's manifest.
@@ -49,10 +49,3 @@ class Transformed(BaseModel):
         return {
             split: sum(shard.examples for shard in found) for split, found in self.shards.items()
         }
-
-    def save(self, folder: str) -> None:
-        files.write(files.join(folder, FILE), self.model_dump_json(indent=1).encode())
-
-    @classmethod
-    def load(cls, folder: str) -> "Transformed":
-        return cls.model_validate_json(files.read(files.join(folder, FILE)))

@@ -25,7 +25,8 @@ class Driver(StageDriver):
         """The newest pushed model of other data. Pushing a model of this data changes nothing."""
         digest = info.input_dict["examples"][0].get_string_custom_property("digest")
         folder = files.join(runtime_of(info.pipeline_node)["workspace"], serving.FOLDER)
-        return next((v.mark for v in serving.standing(folder) if v.card.data != digest), "")
+        other = serving.newest_unlike(folder, "data", digest)
+        return other.mark if other else ""
 
 
 class Validator(base_component.BaseComponent):

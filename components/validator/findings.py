@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from components import files
 from components.errors import count, some
 from components.recipe.data import Audit
+from components.stored import Stored
 
-FILE = "audit.json"
 REPORTS = "reports"  # In a workspace.
 _CASES_WITH_FILES = 12
 
@@ -79,7 +79,9 @@ def findings_of(found: Iterable[Found], limits: Audit, is_change: bool = False) 
     ]
 
 
-class AuditResult(BaseModel):
+class AuditResult(Stored):
+    FILE = "audit.json"
+
     unit: str = "image"  # Or "record".
     format: str
     sizes: dict[str, int]  # By split.
@@ -116,10 +118,3 @@ class AuditResult(BaseModel):
                 "with --accept REASON."
             )
         return lines + ([self.obstacle] if self.obstacle else [])
-
-    def save(self, folder: str) -> None:
-        files.write(files.join(folder, FILE), self.model_dump_json().encode())
-
-    @classmethod
-    def load(cls, folder: str) -> "AuditResult":
-        return cls.model_validate_json(files.read(files.join(folder, FILE)))

@@ -16,7 +16,7 @@ import typer
 
 from components.errors import InputError
 from pipelines import terminal
-from pipelines.commands import tables
+from pipelines.commands import upkeep_wording as worded
 from pipelines.commands.kubeflow import plan_of
 from pipelines.commands.options import WORKSPACE, Json, OnCluster, Overrides, WorkspaceFolder
 
@@ -52,9 +52,9 @@ def _flags(**values: object) -> list[str]:
 
 
 def _show(
-    screen: terminal.Terminal, found: Any, as_json: bool, worded: Callable[[Any], str]
+    screen: terminal.Terminal, found: Any, as_json: bool, wording: Callable[[Any], str]
 ) -> None:
-    screen.write_json(found) if as_json else screen.write(worded(found))
+    screen.write_json(found) if as_json else screen.write(wording(found))
 
 
 def runs(
@@ -77,7 +77,7 @@ def runs(
 
             here = _here(workspace)
             found = past.listed(here, last or None) if trace is None else past.trace(here, trace)
-        _show(screen, found, as_json, tables.of_runs if trace is None else tables.of_trace)
+        _show(screen, found, as_json, worded.of_runs if trace is None else worded.of_trace)
 
 
 def report(
@@ -155,7 +155,7 @@ def rollback(
                 "held": not release,
                 "model": here.model_in_service,
             }
-        _show(screen, found, as_json, tables.of_rollback)
+        _show(screen, found, as_json, worded.of_rollback)
 
 
 def prune(
@@ -179,7 +179,7 @@ def prune(
             from pipelines import pruning
 
             found = pruning.prune(_here(workspace), keep, unfinished, dry_run)
-        _show(screen, found, as_json, tables.of_pruning)
+        _show(screen, found, as_json, worded.of_pruning)
 
 
 def export(
@@ -221,4 +221,4 @@ def export(
             here = _here(workspace)
             screen.send_noise_to(None)
             found = exporting.export(here, wanted, version)
-        _show(screen, found, as_json, tables.of_export)
+        _show(screen, found, as_json, worded.of_export)

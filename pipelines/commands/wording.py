@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from components import files
 from components.errors import count
 from components.evaluator.evaluation import Evaluation
-from components.progress import duration
+from components.progress import aligned, duration
 from components.validator.findings import AuditResult
 from pipelines.result import Observer, RunResult
 from pipelines.stages import STAGES
@@ -36,16 +36,12 @@ def headline(audit: AuditResult, with_splits: bool = True) -> str:
 
 def class_table(audit: AuditResult) -> list[str]:
     if not audit.class_counts:
-        width = max(map(len, audit.features), default=0)
-        return [f"{name:{width}}  {form}" for name, form in audit.features.items()]
+        return aligned(list(audit.features.items()))
     rows = [["class", *audit.sizes, *["boxes"] * bool(audit.boxes)]]
     for name, counts in list(audit.class_counts.items())[:_MOST_CLASSES]:
         numbers = [*counts.values(), *[audit.box_counts.get(name, 0)] * bool(audit.boxes)]
         rows.append([audit.shown(name), *(f"{number:,}" for number in numbers)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
+    lines = aligned(rows, right=range(1, len(rows[0])))
     more = len(audit.class_counts) - _MOST_CLASSES
     return lines + [f"and {more:,} more"] * (more > 0)
 

@@ -59,8 +59,7 @@ def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) ->
         folder, name = os.path.split(wanted.path)
         loaded = FORMATS[wanted.kind](model, files.join(passing, name), wanted.quantize)
         scores = _scores(workspace, version.folder, version.card, loaded)
-        stem = name.removesuffix(_ENDINGS[wanted.kind])
-        for note, text in notes.beside(stem, version.card, wanted.kind, number).items():
+        for note, text in notes.beside(name, version.card, wanted.kind, number).items():
             files.write(files.join(passing, note), text.encode())
         files.copy_folder(passing, folder)
         written = sorted(files.names(passing), key=lambda other: other != name)
@@ -72,14 +71,16 @@ def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) ->
 def _scores(
     workspace: "Workspace", model: str, card: ModelCard, exported: "ServedModel"
 ) -> dict[str, Any]:
-    """Of both, on the newest run's held-out examples."""
+    """Of both, on the newest held-out examples that passed the audit."""
     from components.evaluator import gate, scoring
     from components.example_gen import manifest
     from components.recipe.schema import Gate
     from components.stage.workers import Threads
     from pipelines.history import History
 
-    examples = History(workspace).newest_output("example_gen", "examples")
+    history = History(workspace)
+    steps = history.steps(history.newest("validator") or "")
+    examples = steps["example_gen"].outputs["examples"] if steps else ""
     is_there = files.info(files.join(examples, manifest.FILE))
     listed = manifest.Manifest.load(examples) if is_there else None
     if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:

@@ -6,6 +6,7 @@ their inputs in the workspace, by the run's id.
 
 import inspect
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from kfp import compiler, dsl, kubernetes
@@ -56,7 +57,16 @@ def compile_to(plan: Plan, path: str) -> None:
                 last = tasks[stage](**given).after(last)
 
     whole = dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
+    _keep_retrying(whole.pipeline_spec)
     compiler.Compiler().compile(whole, path)
+
+
+def _keep_retrying(spec: Any) -> None:
+    """Argo ends all attempts at this time after the first began, and the SDK caps it at an hour."""
+    for component in (spec.root, *spec.components.values()):
+        for task in component.dag.tasks.values():
+            if task.HasField("retry_policy"):
+                task.retry_policy.backoff_max_duration.FromTimedelta(timedelta(days=90))
 
 
 def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:

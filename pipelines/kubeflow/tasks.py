@@ -12,6 +12,7 @@ from components import files
 from components.errors import CroplineError, InputError
 from components.progress import log
 from components.recipe import Recipe
+from pipelines import waiting
 from pipelines.history import History
 from pipelines.kubeflow import outcomes
 from pipelines.kubeflow.outcomes import Outcome
@@ -76,13 +77,17 @@ class Task:
         except BaseException as error:
             if not is_worker:
                 lease.release()
-            if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
-                outcomes.save(
-                    workspace, self._run, Outcome(status=error.exit_status, message=str(error))
-                )
+            self._record(error)
             raise
         if not is_worker:
             lease.release() if self.name == "pusher" else lease.renew()
+
+    def _record(self, error: BaseException) -> None:
+        if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
+            outcome = Outcome(status=error.exit_status, message=str(error))
+            # A worker that stops because another has failed must not hide that failure.
+            if outcome.is_final or self.name != "worker":
+                outcomes.save(self._workspace, self._run, outcome)
 
     def _prepare(self) -> None:
         settings = self.compiled.settings
@@ -126,14 +131,13 @@ class Task:
         recipe = self._with_gpus(settings.pod("trainer").gpus if settings.workers == 1 else 0)
         history = History(self._workspace)
         result = RunResult(self._workspace, self._run)
-        for name, step in history.steps(self._run).items():
+        begun = history.steps(self._run)
+        for name, step in begun.items():
             if step.is_done:
                 result.add(name, step)
         # Transform's task has begun the Trainer's execution, unless the run is to wait.
-        if stage in ("trainer", "evaluator", "pusher") and "trainer" not in history.steps(
-            self._run
-        ):
-            result.note_whether_to_wait(recipe)
+        if stage in ("trainer", "evaluator", "pusher") and "trainer" not in begun:
+            result.waiting = waiting.reason(recipe, result)
         if not result.waiting:
             self.observer.started(stage)
             if stage == "trainer" and settings.workers > 1 and stage not in result.stages:
@@ -143,10 +147,9 @@ class Task:
             self.observer.finished(stage, result)
         parameters = {}
         if stage == "transform":
-            if not accept:
-                result.note_whether_to_wait(recipe)
+            waits = not accept and waiting.reason(recipe, result)
             trainer = Node("trainer", recipe, self._workspace, self._run)
-            parameters["train"] = not result.waiting and trainer.has_work()
+            parameters["train"] = not waits and trainer.has_work()
         ui.write_outputs(self.given, parameters, result.evaluation, result.report)
         if stage == "pusher":
             self._conclude(result)

@@ -22,7 +22,7 @@ def write_outputs(
     if "report" in artifacts:
         page = files.read(report) if report else b"<p>This run trained no model.</p>"
         files.write(dsl.HTML(uri=artifacts["report"]["uri"]).path, page)
-    if evaluation and artifacts:
+    if evaluation and "metrics" in artifacts:
         # Metadata is JSON, which has no NaN.
         finite = {k: v for k, v in evaluation.metrics.items() if abs(v) < float("inf")}
         artifacts["metrics"]["metadata"] = finite | {"blessed": int(evaluation.blessed)}

@@ -108,17 +108,20 @@ def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one
 def test_the_image_is_a_worker_of_a_portable_beam_runner(image, folder):
     """The stages run in one container, and their tasks in another, as another user."""
     shapes(folder / "photos")
-    name, shared = f"cropline-beam-{os.getpid()}", [f"--volume={folder}:{folder}", "--umask=0000"]
+    name, shared = f"cropline-beam-{os.getpid()}", [f"--volume={folder}:{folder}", image]
+    shared += ["sh", "-c", 'umask 0; exec "$@"', "sh"]
     pool = "python3", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"
     options = ["--runner=PortableRunner", "--job_endpoint=embed", "--environment_type=EXTERNAL"]
     options += ["--environment_config=127.0.0.1:50000", "--sdk_location=container"]
     run = "cropline", "run", "photos", *sets(*QUICK, f"beam.options={options}"), "--until=transform"
-    output_of("podman", "run", "--detach", "--network=none", "--name", name, *shared, image, *pool)
+    output_of(
+        "podman", "run", "--detach", "--network=none", "--user=0", "--name", name, *shared, *pool
+    )
     try:
-        beside = f"--network=container:{name}", "--user=1001", f"--workdir={folder}"
-        output_of("podman", "run", "--rm", "--timeout=400", *beside, *shared, image, *run)
+        beside = f"--network=container:{name}", f"--workdir={folder}"
+        output_of("podman", "run", "--rm", "--timeout=400", *beside, *shared, *run)
     finally:
         output_of("podman", "rm", "--force", "--time=0", name)
     shards = list((folder / "workspace/pipeline").rglob("*.tfrecord"))
     assert {shard.parts[-5] for shard in shards} == {"example_gen", "transform"}
-    assert {shard.stat().st_uid for shard in shards} == {1000}
+    assert {shard.stat().st_uid for shard in shards} == {0}

@@ -70,6 +70,10 @@ def test_a_month(tmp_path):
     assert "Starting from the weights of version 1" in (done := run()).stderr
     assert (done.json["evaluation"]["comparisons"][0]["version"], served()) == (1, 2)
 
+    # A file's new time is no new data, for a warm start either.
+    (root / "photos/red/part0_0.jpg").touch()
+    assert ("This training had finished" in run().stderr, served()) == (True, 2)
+
     # A new class.
     add_parts(root, "yellow", range(300, 314))
     statements = [check["statement"] for check in run().json["evaluation"]["checks"]]
@@ -91,7 +95,7 @@ def test_a_month(tmp_path):
     )
     assert "Not blessed" in refused.stderr
     again = run("--set", "retrain.min_new_examples=0", status=3)
-    assert (ran(again), again.json["model"]) == ([], f"{root}/workspace/serving/3")
+    assert ("trainer" in ran(again), again.json["model"]) == (False, f"{root}/workspace/serving/3")
 
     # Recovery.
     shutil.rmtree(root / "photos")
@@ -126,8 +130,16 @@ def test_a_month(tmp_path):
     assert command("predict", "photos/yellow/part300_0.jpg").json[0]["label"] == "yellow"
     assert ran(run()) == []
     assert [row["verdict"] for row in reversed(command("runs").json)] == [
-        *("pushed", "unchanged", "unchanged", "ended after transform", "pushed", "pushed"),
-        *("failed in validator", "refused", "refused", "in service already", "pushed"),
+        *(
+            "pushed",
+            "unchanged",
+            "unchanged",
+            "ended after transform",
+            "pushed",
+            "in service already",
+            "pushed",
+        ),
+        *("failed in validator", "refused", "refused", "unchanged", "pushed"),
         *("held back by a rollback", "pushed", "unchanged"),
     ]
     assert "Accepted: the labels were reviewed" in cropline("runs", cwd=root).stdout

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from components.errors import CroplineError, InputError
+from components.pusher import serving
 from components.recipe import load_recipe
 from components.trainer.export.card import ModelCard
 from components.trainer.loop.interruption import TrainingInterruptedError
@@ -134,6 +135,27 @@ def test_accept_pushes_a_refused_model_once_and_records_why(root):
         ["1", "2"],
     )
     assert (run(root, strict, "seed=2").exit_status, versions(root)) == (3, ["1", "2"])
+
+
+def test_the_same_reason_takes_the_data_and_then_the_model(root):
+    shutil.rmtree(root / "photos/red")
+    statuses = [run(root, "gate.max.loss=0", accept="no red").exit_status for _ in range(2)]
+    assert (statuses, versions(root)) == ([3, 0], ["1", "2"])
+
+
+def test_a_model_that_a_rollback_passed_over_can_be_pushed_again(root):
+    second = run(root, "seed=1").version.card.id
+    run(root, "seed=2")
+    serving.roll_back(f"{root}/work/serving", 1)
+    serving.release_hold(f"{root}/work/serving")
+    version = run(root, "seed=1").version
+    assert (version.number, version.card.id) == (5, second)
+
+
+def test_a_damaged_model_in_service_is_replaced_only_by_itself(root):
+    (root / "work/serving/1/saved_model.pb").write_bytes(b"")
+    assert "is damaged" in run(root, "seed=1").evaluation.refusals[0]
+    assert run(root).version.number == 2
 
 
 def test_a_single_class_is_named(tmp_path):

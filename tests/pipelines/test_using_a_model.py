@@ -91,14 +91,16 @@ def test_an_exported_file_scores_as_the_original_and_works_from_its_notes(
 ):
     command = "export", *arguments, "--workspace", root / "workspace", "--json"
     found = cropline(*command, cwd=tmp_path).json
-    assert (found["examples"], found["metrics"]["accuracy"]) == (18, 1)
+    assert (found["examples"], found["metrics"]["accuracy"]) == (12, 1)
     assert found["metrics"] == pytest.approx(found["original_metrics"], abs=0.01)
-    assert ("float32 [batch, 32, 32, 3]" in (tmp_path / "m.input.txt").read_text()) == (
+    assert ("float32 [batch, 32, 32, 3]" in Path(found["files"][1]).read_text()) == (
         arguments != ["-o", "m"]
     )
     green = Image.open(root / "scenes/0.jpg").crop((44, 4, 76, 36))
     answer = np.asarray(use(found["files"][0], np.asarray(green, np.float32)[np.newaxis]))
-    assert (tmp_path / "m.labels.txt").read_text().splitlines()[answer.argmax()] == "green"
+    assert (
+        Path(found["files"][0] + ".labels.txt").read_text().splitlines()[answer.argmax()] == "green"
+    )
     assert not list(tmp_path.rglob("*.parquet"))
     assert "exists already" in cropline(*command, cwd=tmp_path, status=2).stderr
 
@@ -140,7 +142,7 @@ def test_training_serving_and_predict_give_the_same_probabilities(real_data, tmp
     examples = result.output("transform", "transformed_examples")
     job = open_job(examples, recipe.training, recipe.running(), str(tmp_path / "workspace"))
     job.train()
-    batches = job.feed().validation(Share())
+    batches = job.feed().val(Share())
     during = np.concatenate([tf.nn.softmax(job.built.model(x))[w > 0] for x, _, w in batches])
 
     assert np.ptp(served[:, 0]) > 0.5

@@ -39,11 +39,6 @@ class ModelCard(BaseModel):
     reading: Reading = Reading()
 
     @property
-    def classes(self) -> list[str]:
-        """Of the first output that is a class."""
-        return next((head.classes for head in self.heads if head.task == "classification"), [])
-
-    @property
     def unit(self) -> str:
         return "records" if self.kind == "records" else "crops" if self.cuts_boxes else "images"
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from components.evaluator.comparison import Earlier, chance_of_such_a_loss
+from components.evaluator.comparison import Rival, chance_of_such_a_loss
 from components.evaluator.directions import TASK_METRICS
 from components.evaluator.gate import judge, untested
 from components.evaluator.scoring import Scored
@@ -34,7 +34,7 @@ def scored(labels, predicted, classes="abc", **options):
 
 
 def judged(candidate, *earlier, **gate):
-    rivals = [Earlier(n + 1, n == 0, other) for n, other in enumerate(earlier)]
+    rivals = [Rival(n + 1, n == 0, other) for n, other in enumerate(earlier)]
     return judge(candidate, "val", Gate(**gate), rivals)
 
 

@@ -115,3 +115,11 @@ def test_new_files_of_records_are_added_to_the_old_ones(tmp_path):
         _, summary, examples = runs.next()
     afresh = runs.next(from_nothing=True)
     assert (len(examples), examples, summary.ranges) == (150, afresh[2], afresh[1].ranges)
+
+
+def test_mending_a_files_permissions_is_a_change(shape_photos, monkeypatch):
+    data = load_recipe(shape_photos).data
+    with monkeypatch.context() as patch:  # Root may read anything.
+        patch.setattr(os, "access", lambda path, _: not path.endswith("red/1.jpg"))
+        before = open_source(data).fingerprint()
+    assert open_source(data).fingerprint() != before

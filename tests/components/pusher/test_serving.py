@@ -55,3 +55,21 @@ def test_a_damaged_model_in_service_is_no_baseline(tmp_path):
         serving.publish(model(tmp_path, name), folder)
     write(folder, {"2/saved_model.pb": "x"})
     assert serving.baseline(folder).number == 1
+
+
+@pytest.mark.parametrize("name", ["cropline.json", "release.json"])
+def test_a_version_whose_notes_are_damaged_is_the_one_that_is_rolled_back(tmp_path, name):
+    folder = str(tmp_path / "serving")
+    for letter in "abc":
+        serving.publish(model(tmp_path, letter), folder)
+    write(folder, {f"3/assets.extra/{name}": "{"})
+    assert serving.roll_back(folder).card.id == "b"
+
+
+def test_a_new_rollback_holds_although_one_of_its_number_was_released(tmp_path):
+    folder = str(tmp_path / "serving")
+    for name in "ab":
+        serving.publish(model(tmp_path, name), folder)
+    serving.roll_back(folder)
+    serving.remove(serving.release_hold(folder).folder)
+    assert serving.roll_back(folder) == serving.held(folder)

@@ -82,7 +82,7 @@ def test_serving_gives_what_evaluation_during_training_gave(trained, shape_examp
     )
     found = probabilities(served, [photo.image for photo in photos], [whole("")] * len(photos))
     np.testing.assert_allclose(found, during[: len(photos)], atol=0.05)
-    assert [served.card.classes[n] for n in found.argmax(axis=1)] == [
+    assert [served.card.heads[0].classes[n] for n in found.argmax(axis=1)] == [
         photo.label for photo in photos
     ]
 
@@ -141,7 +141,7 @@ def test_mixed_precision_and_xla_train_and_export_in_float32(shape_examples, tmp
     assert (
         np.mean(
             [
-                served.card.classes[n] == photo.label
+                served.card.heads[0].classes[n] == photo.label
                 for n, photo in zip(found.argmax(axis=1), photos, strict=True)
             ]
         )

@@ -55,3 +55,5 @@ def test_each_change_is_found_and_losses_and_swaps_stop_the_run(shape_photos, tm
     result = audit(manifest(), recipe.audit, None, version)
     assert kind in [finding.kind for finding in result.findings if finding.is_change]
     assert bool(result.reasons_to_stop) == stops
+    strict = load_recipe(data, [f"audit.max_{kind}={1 if kind == 'size_shift' else 0}"]).audit
+    assert f"past audit.max_{kind}" in str(audit(manifest(), strict, None, version).reasons_to_stop)

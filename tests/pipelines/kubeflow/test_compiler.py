@@ -77,6 +77,7 @@ def test_only_the_trainer_gets_gpus_and_only_readers_get_the_data(recipe, tmp_pa
     assert trainer["tolerations"][0]["key"] == "nvidia.com/gpu"
     assert [secret["secretName"] for secret in trainer["secretAsEnv"]] == ["database", "hub"]
     assert tasks(spec)["trainer"]["retryPolicy"]["maxRetryCount"] == 7
+    assert tasks(spec)["trainer"]["retryPolicy"]["backoffMaxDuration"] == f"{90 * 86400}s"
     for name, pod in pods.items():
         mounts = {mount["constant"]: mount["mountPath"] for mount in pod["pvcMount"]}
         data = {"photos": "/data"} if name in ("exec-check", "exec-example-gen") else {}

@@ -1,19 +1,15 @@
 """How the results of the workspace commands read."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from components.errors import count, some
+from components.progress import aligned
 
 Row = dict[str, Any]
 
 _MOST_FILES = 5
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _size(size: float) -> str:
@@ -72,9 +68,7 @@ def of_runs(rows: list[Row]) -> str:
         )
         accepted = [f"Accepted: {row['accepted']}"] * bool(row["accepted"])
         notes.append(row["refusals"][:1] * (row["verdict"] == "refused") + accepted)
-    lines = (
-        "\n      ".join([line, *own]) for line, own in zip(_aligned(table), notes, strict=True)
-    )
+    lines = ("\n      ".join([line, *own]) for line, own in zip(aligned(table), notes, strict=True))
     legend = ["* its model is in service"] * any(row["in_service"] for row in rows)
     return "\n".join([*lines, *legend])
 
@@ -126,4 +120,4 @@ def of_export(found: Row) -> str:
     ]
     for name, value in found["metrics"].items():
         table.append([name, f"{value:.4f}", f"{found['original_metrics'][name]:.4f}"])
-    return "\n".join([*lines, *_aligned(table)])
+    return "\n".join([*lines, *aligned(table)])
