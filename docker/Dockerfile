@@ -5,7 +5,7 @@ ARG BASE=python:3.13-slim-trixie
 ARG BEAM_SDK=apache/beam_python3.13_sdk:2.78.0
 
 # The compiler, the installer and the wheels stay here. Later stages only mount them.
-FROM ${BASE} AS tools
+FROM ${BASE} AS compiling
 # A base with Debian's own Python also lacks its headers.
 RUN apt-get update -qq \
     && apt-get install -y -qq --no-install-recommends g++ $(test -x /usr/local/bin/python3 || echo python3-dev) \
@@ -18,11 +18,15 @@ RUN --mount=type=secret,id=ca python3 -m venv /tmp/venv \
     && /tools/with-ca /tmp/venv/bin/pip wheel --quiet --no-deps --wheel-dir /tools \
         "$(grep '^pyfarmhash==' /tools/requirements.txt)"
 
-FROM tools AS wheel
+FROM compiling AS packaging
 COPY pyproject.toml README.md /source/
 COPY components /source/components
 COPY pipelines /source/pipelines
 RUN --mount=type=secret,id=ca /tools/with-ca /tools/uv build --quiet --no-config --wheel --out-dir /wheel /source
+
+# Stages without a step, since Podman 4 mounts one that came from its cache without its last layers.
+FROM compiling AS tools
+FROM packaging AS wheel
 
 FROM ${BASE} AS runtime
 RUN --mount=from=tools,source=/tools,target=/tools --mount=type=secret,id=ca python3 -m venv /opt/cropline \

@@ -15,6 +15,10 @@ from components.images.picture import Picture
 from components.recipe.data import Data, Limits
 
 _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+_GROWING = "is still being written, so the next run takes it"
+_VANISHED = "vanished during the run"
+# The ends of the reasons that may pass without a change in the listing.
+PASSING = _GROWING, _VANISHED
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,9 @@ def read_file(path: str, size: int, limits: Limits, limit: str) -> bytes:
         raise UnusableFileError(f"has {size:,} bytes, past data.limits.{limit} ({most:,})")
     try:
         return files.read(path)
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+    except FileNotFoundError as error:
+        raise UnusableFileError(_VANISHED) from error
+    except (PermissionError, IsADirectoryError) as error:
         raise UnusableFileError(f"can't be read: {error.strerror}") from error
 
 
@@ -66,7 +72,7 @@ def _check(source: Reader, item: Item) -> None:
     annotation = _annotation(source, item)
     data, item.label = source.read(item)
     if item.record is None and len(data) != item.size:
-        item.set_aside("left_out", "is still being written, so the next run takes it")
+        item.set_aside("left_out", _GROWING)
         return
     picture = Picture(data, source.data.limits.pixels)
     thumbnail, _ = picture.decode(scale=looks.SIDE / min(picture.size))

@@ -1,5 +1,7 @@
 """ExampleGen's interface."""
 
+from typing import Any
+
 from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.orchestration.portable import data_types
@@ -32,6 +34,10 @@ class Driver(StageDriver):
         source = source_of(ledger.loads(info.exec_properties["settings"]), runtime)
         self._listed[fingerprint := source.fingerprint()] = source
         return fingerprint
+
+    def is_provisional(self, artifact: Any) -> bool:
+        """A file that was away for a moment may be back. `--resume` takes what there is."""
+        return bool(self._listed and artifact.custom_properties["provisional"].int_value)
 
     def hand_over(self) -> None:
         LISTED.update(self._listed)

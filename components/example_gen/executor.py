@@ -3,6 +3,7 @@
 from typing import Any
 
 from components.errors import InputError
+from components.example_gen.checking import PASSING
 from components.example_gen.source import Source, open_source
 from components.recipe.data import SPLITS, Data
 from components.stage import ledger
@@ -37,6 +38,14 @@ class Executor(StageExecutor):
         splits = [split for split in SPLITS if manifest.shards(split)]
         describe_examples(examples, splits)
         examples.set_string_custom_property("fingerprint", fingerprint)
+        reasons = (
+            row["reason"]
+            for s in ("quarantined", "left_out")
+            for row in manifest.rows(s, ["reason"])
+        )
+        examples.set_int_custom_property(
+            "provisional", int(any(r.endswith(PASSING) for r in reasons))
+        )
         examples.set_string_custom_property("digest", manifest.digest)
         sizes = manifest.shard_sizes
         by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}

@@ -46,6 +46,10 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
     def is_usable(self, artifact: Any) -> bool:
         return sealing.is_intact(artifact.uri)
 
+    def is_provisional(self, artifact: Any) -> bool:
+        """Whether a whole artifact is still to be made again."""
+        return False
+
     def hand_over(self) -> None:
         """Is called after `state`, where the executor is going to run."""
 
@@ -73,10 +77,11 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
                 is_ours = KEY in properties and properties[KEY].string_value == key
                 if not is_ours or artifact.state != artifact.LIVE:
                     continue
-                if self.is_usable(artifact):
-                    found = True
-                else:
+                if not self.is_usable(artifact):
                     log.warning("%s is damaged or gone, so it is made again.", artifact.uri)
-                    artifact.state = metadata_store_pb2.Artifact.DELETED
-                    store.put_artifacts([artifact])
+                elif not self.is_provisional(artifact):
+                    found = True
+                    continue
+                artifact.state = metadata_store_pb2.Artifact.DELETED
+                store.put_artifacts([artifact])
         return found

@@ -12,6 +12,7 @@ import pytest
 from components.evaluator.served import ServedModel
 from components.images.geometry import whole
 from components.pusher import serving
+from components.trainer.export.card import ModelCard
 from pipelines.stages import STAGES
 from tests.command import Started, cropline, sets
 from tests.data_sets import QUICK, shapes
@@ -60,7 +61,7 @@ def before(tmp_path_factory):
     shapes(root / "photos", per_class=4, first=100)
     undisturbed = shutil.copytree(root, root.with_name("undisturbed"))
     found = cropline(*RUN, cwd=undisturbed).json
-    return root, found, serving.id_of(found["model"])
+    return root, found
 
 
 @pytest.fixture
@@ -75,14 +76,13 @@ def assert_a_model_serves(root):
     assert ServedModel(folder).on_images([photo], [whole("")])["label"].rows.argmax() == 2
 
 
-def assert_recovers(root, before):
+def assert_recovers(root, before, same_order=True):
+    """Examples that are made from nothing have another order, and so give other weights."""
     assert_a_model_serves(root)
     found = (done := cropline(*RUN, cwd=root)).json
-    assert (found["model"], serving.id_of(found["model"])) == (
-        f"{root}/workspace/serving/2",
-        before[2],
-    )
-    assert (found["examples"], found["metrics"]) == (before[1]["examples"], before[1]["metrics"])
+    ours, undisturbed = (ModelCard.load(run["model"]) for run in (found, before[1]))
+    assert (found["model"], ours.data) == (f"{root}/workspace/serving/2", undisturbed.data)
+    assert ours.id == undisturbed.id or not same_order
     return done.stderr
 
 
@@ -133,7 +133,7 @@ CHANGES = ["os.remove('../photos/red/100.jpg')", "open('../photos/red/100.jpg', 
 
 
 @pytest.mark.parametrize(
-    ("step", "change"), some([(s, c) for s in ("store", "survey") for c in CHANGES], [0])
+    ("step", "change"), some([(s, c) for s in ("store", "survey") for c in CHANGES], [0, 2])
 )
 def test_a_source_file_that_changes_during_the_run(root, before, step, change):
     options = {"prelude": MEDDLE.format(step=step, change=change), "status": int(step == "store")}
@@ -174,7 +174,7 @@ def test_a_damaged_artifact(root, before, stage, pattern, until):
     flip(next(path for folder in outputs.values() for path in sorted(Path(folder).glob(pattern))))
     # Only reading a shard shows its damage, which the run after that mends.
     said = cropline(*RUN, cwd=root, status=1).stderr if "Split" in pattern else ""
-    assert "is damaged" in said + assert_recovers(root, before)
+    assert "is damaged" in said + assert_recovers(root, before, pattern != "manifest.parquet")
 
 
 def test_a_damaged_checkpoint(root, before):

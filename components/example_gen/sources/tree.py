@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import sys
 from collections import defaultdict
 from functools import cached_property
 
@@ -86,7 +87,9 @@ class Tree:
     ) -> Item:
         """An item for an image, with the XML of the path `xml` if there is one, suffix aside."""
         info = self._info(path)
-        item = Item(path, info.size, info.modified_ns, label and text.name(label), split)
+        item = Item(
+            path, info.size, info.modified_ns, label and sys.intern(text.name(label)), split
+        )
         if xml is not None:
             outside = f"{posixpath.splitext(xml)[0]}.xml"
             is_outside = _leaves_root(xml) and self._info(outside) != MISSING
