@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from components import files, records
 from components.errors import InputError, UnusableFileError
@@ -14,6 +15,7 @@ from components.example_gen.feature_records.part import Read
 from components.example_gen.feature_records.shaping import Shaper
 from components.example_gen.sources.tree import Tree
 from components.features import values
+from components.features.profiles import name_of
 from components.features.values import Feature, Value, shown
 from components.files import text
 from components.trainer.export.card import ModelCard
@@ -89,7 +91,17 @@ def _fitted(name: str, given: Any, feature: Feature, card: ModelCard) -> Value:
     except (ValueError, TypeError):
         wanted = f"{feature.dtype} of the shape {shown(feature.shape)}"
         raise UnusableFileError(f"has a feature {name} that isn't {wanted}") from None
+    if name in card.categories:
+        typed = _as_known(typed, card.categories[name])
     return value._replace(flat=typed)
+
+
+def _as_known(texts: NDArray[Any], categories: list[str]) -> NDArray[Any]:
+    """A category with its accents composed in another way is the same category."""
+    spelt = {text.name(name): name for name in categories} | {name: name for name in categories}
+    names = [name_of(given) for given in texts.flat]
+    known = [spelt.get(name) or spelt.get(text.name(name), name) for name in names]
+    return Value.of(known).flat.reshape(texts.shape) if known != names else texts
 
 
 def _files(path: str) -> list[tuple[str, str]]:
@@ -110,7 +122,9 @@ def _json_records(path: str) -> Iterator[Any]:
     source = text.decode(files.read(path))
     try:
         whole = json.loads(source)
-    except ValueError:
+    except ValueError as fault:
+        if not source.lstrip().partition("\n")[0].rstrip().endswith("}"):
+            raise InputError(f"it is not JSON ({fault})") from None
         for number, line in enumerate(source.split("\n"), 1):
             try:
                 yield from [json.loads(line)] if line.strip() else []

@@ -35,12 +35,12 @@ def _parser(table: Table, target: Target, column: int) -> Callable[[Row], list[s
             return sorted({text.name(p.strip(" '\"") if listed else p) for p in parts} - {""})
 
         return tags
-    cells = [re.sub(r"\s", "", row.cell(column)) for row in table.rows]
+    cells = [_plain(row.cell(column)) for row in table.rows]
     commas = any(_DECIMAL_COMMA.fullmatch(c) and not _GROUPED.fullmatch(c) for c in cells)
     points = any("." in cell or cell.count(",") > 1 for cell in cells)
 
     def number(row: Row) -> list[float]:
-        cell = re.sub(r"\s", "", row.cell(column)).replace("\u2212", "-")
+        cell = _plain(row.cell(column))
         if commas and "," in cell:
             cell = cell.replace(".", "").replace(",", ".")
         elif _GROUPED.fullmatch(cell):
@@ -56,3 +56,8 @@ def _parser(table: Table, target: Target, column: int) -> Callable[[Row], list[s
             return [math.nan]  # The Validator stops the run, and names the image.
 
     return number
+
+
+def _plain(number: str) -> str:
+    """Without spaces, and with ASCII's signs. `float` reads the digits of any script."""
+    return re.sub(r"\s", "", number).translate(str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,"))

@@ -193,6 +193,7 @@ THREE = "outputs={kind: classification, tags: multi_label, kg: {task: regression
         'path,kind,tags,Weight\n1.jpg,a,"x, y",1.5\n2.jpg,b,,"1,250.25"\n',
         '\ufeffpath;kind;tags;Weight\r\n1.jpg;a;"y;x";1,5\r\n2.jpg;b;;1.250,25\r\n',
         "path\tkind\ttags\tWeight\n1.jpg\ta\t['x', 'y']\t15e-1\n2.jpg\tb\t[]\t1 250.25\n",
+        "path,kind,tags,Weight\n1.jpg,a,x|y,\uff11\uff0e\uff15\n2.jpg,b,,1250.25\n",
     ],
 )
 def test_a_tables_classes_tags_and_numbers_are_read_as_people_write_them(tmp_path, table):

@@ -78,6 +78,15 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
     ]
 
 
+def test_a_category_is_the_same_however_its_accents_are_composed(house_model, tmp_path):
+    [house], towns = houses(1), ("Ürümqi", "U\u0308ru\u0308mqi", "Nowhere")
+    write(tmp_path, {"new.json": json.dumps([house | {"town": town} for town in towns])})
+    found = api.predict(tmp_path / "new.json", model=f"{house_model[0]}/model")
+    composed, decomposed, unknown = (row["outputs"]["price"]["value"] for row in found)
+    assert composed == pytest.approx(decomposed, rel=1e-5)
+    assert composed != pytest.approx(unknown, rel=1e-3)
+
+
 @pytest.fixture(scope="module")
 def table_of_discs(tmp_path_factory):
     """The class is a disc's colour, the number its radius, and the tags a black or white bar."""
