@@ -87,4 +87,3 @@ def _look_only_in_this_run(node: pipeline_pb2.PipelineNode) -> None:
             own = [query for query in channel.context_queries if query.type.name == "pipeline_run"]
             del channel.context_queries[:]
             channel.context_queries.extend(own)
-            channel.artifact_query.ClearField("property_predicate")  # TFX only warns of it.

@@ -1,5 +1,6 @@
 """Launches one node of the TFX pipeline, as a runner would."""
 
+import logging
 from typing import Any
 
 from tfx.dsl.compiler import constants
@@ -10,6 +11,9 @@ from tfx.orchestration.portable import launcher, runtime_parameter_utils
 from components.recipe import Recipe
 from pipelines import dag, history
 from pipelines.workspace import Workspace
+
+# TFX warns of this for every input, whether it has a predicate or not.
+logging.getLogger("absl").addFilter(lambda record: "property_predicate" not in str(record.msg))
 
 
 class Node:
