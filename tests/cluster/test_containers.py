@@ -42,7 +42,7 @@ def image():
         "BASE": BASE,
         "CA": authorities,
     }
-    flags = f"BUILD_FLAGS=--network=host {os.getenv('CROPLINE_BUILD_FLAGS', '--layers=false')}"
+    flags = "BUILD_FLAGS=--network=host"
     output_of("make", "-C", REPOSITORY, "image", *map("=".join, settings.items()), flags)
     return IMAGE
 

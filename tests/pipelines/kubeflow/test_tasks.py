@@ -2,10 +2,11 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.command import cropline, sets
-from tests.data_sets import QUICK, shapes, write
+from tests.data_sets import QUICK, inspected, shapes, write
 from tests.kubeflow_run import Run, local_settings
 
 
@@ -37,7 +38,11 @@ def test_the_tasks_push_a_model_and_give_kubeflow_its_metrics_matrix_and_report(
     )
     matrix = shown["confusion"]["metadata"]["confusionMatrix"]
     assert [spec["displayName"] for spec in matrix["annotationSpecs"]] == ["blue", "green", "red"]
-    assert [row["row"] for row in matrix["rows"]] == [[5, 0, 0], [0, 5, 0], [0, 0, 5]]
+    val = [
+        row["label"] for row in inspected(run.root / "photos")["images"] if row["split"] == "val"
+    ]
+    sizes = [val.count(name) for name in ("blue", "green", "red")]
+    assert [row["row"] for row in matrix["rows"]] == np.diag(sizes).tolist()
     assert "<h1>Blessed</h1>" in (run.folder("evaluator") / "report").read_text()
 
 
