@@ -136,7 +136,7 @@ def _as_8_bits(image: Image.Image) -> Image.Image:
     white = 65535.0
     if image.mode == "F" and values.max() <= 255:
         white = 1.0 if values.max() <= 1 else 255.0
-    grey = np.rint(values * (255 / max(white, values.max()))).clip(0, 255).astype(np.uint8)
+    grey = np.rint(values * (255 / max(white, float(values.max())))).clip(0, 255).astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)

@@ -1,6 +1,7 @@
 """Launches one node of the TFX pipeline, as a runner would."""
 
 import logging
+import re
 from typing import Any
 
 from tfx.dsl.compiler import constants
@@ -12,8 +13,9 @@ from components.recipe import Recipe
 from pipelines import dag, history
 from pipelines.workspace import Workspace
 
-# TFX warns of this for every input, whether it has a predicate or not.
-logging.getLogger("absl").addFilter(lambda record: "property_predicate" not in str(record.msg))
+# TFX warns of these at every launch, and nothing is wrong.
+_NEEDLESS = re.compile("property_predicate is not supported|Fallback to non-ZetaSQL")
+logging.getLogger("absl").addFilter(lambda record: not _NEEDLESS.search(str(record.msg)))
 
 
 class Node:
