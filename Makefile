@@ -12,7 +12,7 @@ comma := ,
 BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
 	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
 
-.PHONY: install demo test test-cluster lint image push bench faults fuzz docs lock
+.PHONY: install demo test test-quick test-cluster lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
 test-cluster: install
 	scripts/cluster_tools.sh
 	PATH="$(CURDIR)/.tools/env/bin:$$PATH" CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" \
@@ -38,6 +41,7 @@ test-cluster: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 image:

@@ -10,9 +10,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from joblib import cpu_count
+
 from benchmarks import photos
 from benchmarks.measuring import Cost, apart, cost_of, data_stages
-from components.stage.workers import cores
 
 # Not multi_processing: in a worker process, StatisticsGen fails to import tfx_bsl.arrow.sql_util.
 STOCK_MODES = ("in_memory", "multi_threading")
@@ -52,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, larger = Path(scratch, "photos"), Path(scratch, "more")
         size = photos.variants(arguments.photos, folder, arguments.count)
-        print(f"{arguments.count:,} photos, {size / 1e6:.0f} MB, {cores()} cores")
+        print(f"{arguments.count:,} photos, {size / 1e6:.0f} MB, {cpu_count()} cores")
         ours = _measure("cropline", "cropline, median of 3", folder, repeat=3)
         stock = min(
             _measure(mode, f"stock TFX, {mode}", folder).seconds for mode in arguments.stock_modes

@@ -11,16 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from joblib import cpu_count
 from PIL import Image
 
 from benchmarks import input_baselines, photos
-from components import records
+from components.core.recipe import load_recipe
+from components.core.recipe.training import Resources
+from components.core.stage.workers import Workers
+from components.core.storage import records
 from components.example_gen import ingestion
 from components.example_gen.assignments import Assignments
-from components.example_gen.sources import list_source
-from components.recipe import load_recipe
-from components.recipe.training import Resources
-from components.stage.workers import Threads, cores
+from components.example_gen.sources import locate, read_tree
 from components.trainer.input.batches import ImageInput
 from components.transform.kinds import transform
 
@@ -49,10 +50,10 @@ def _ours(folder: Path, *settings: str) -> list[tf.data.Dataset]:
         folder, ["model.freeze=false", "data.split.val=0", f"train.batch_size={BATCH}", *settings]
     )
     work = tempfile.mkdtemp(dir=folder.parent)
-    listing = list_source(recipe.data)
-    overview = ingestion.survey(listing, recipe.data, Assignments(), Threads())
-    ingestion.store(listing, recipe.data, overview, f"{work}/source", Threads())
-    data = transform(f"{work}/source", f"{work}/cut", recipe.cutting, Threads())
+    listing = read_tree(*locate(recipe.data))
+    overview = ingestion.survey(listing, recipe.data, Assignments(), Workers())
+    ingestion.store(listing, recipe.data, overview, f"{work}/source", Workers())
+    data = transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
     caches = Resources(), Resources(cache="none")
     return [ImageInput(f"{work}/cut", data, recipe.training, cache).training() for cache in caches]
 
@@ -83,7 +84,7 @@ def main() -> None:
             str(originals), (records.serialize({"image": [p.read_bytes()]}) for p in chosen)
         )
         each = originals.stat().st_size / len(chosen) / 1000
-        print(f"{len(chosen)} photos, {each:.0f} kB each, {cores()} cores")
+        print(f"{len(chosen)} photos, {each:.0f} kB each, {cpu_count()} cores")
         whole, imagenet = "data.format=folders", "augment.crop=imagenet"
         fused = input_baselines.fused_crop(originals, BATCH)
         pairs = {

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import Cost, apart, cost_of
+from components.core.recipe import load_recipe
+from components.core.stage.workers import Workers
 from components.example_gen.source import open_source
-from components.recipe import load_recipe
-from components.stage.workers import Threads
 from components.validator.audit import audit
 
 
-class _WithoutReading(Threads):
+class _WithoutReading(Workers):
     def map(
         self, title: str, work: Callable[[Any], Any], tasks: Sequence[Any], sizes: Sequence[int]
     ) -> list[Any]:

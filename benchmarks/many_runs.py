@@ -21,7 +21,7 @@ _REPEAT = 3
 
 
 def _live(folder: Path, days: range) -> None:
-    from components.recipe import load_recipe
+    from components.core.recipe import load_recipe
     from pipelines import local
     from pipelines.workspace import Workspace
 

@@ -40,7 +40,7 @@ def apart(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def data_stages(folder: Path, work: Path, size: int = 128) -> Cost:
     """ExampleGen, the Validator and Transform, as `cropline run` does them."""
-    from components.recipe import load_recipe
+    from components.core.recipe import load_recipe
     from pipelines import cli, local
     from pipelines.workspace import Workspace
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import tensorflow as tf
 import tensorflow_transform as tft
 from apache_beam.options.pipeline_options import StandardOptions
+from joblib import cpu_count
 from tfx import v1 as tfx
 from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 
-from components.stage.beam_workers import LOCAL_RUNNER
-from components.stage.workers import cores
+from components.core.stage.beam_workers import LOCAL_RUNNER
 
 
 def preprocessing_fn(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -55,7 +55,7 @@ def run(photos: Path, work: Path, mode: str) -> None:
         beam_pipeline_args=[
             f"--runner={LOCAL_RUNNER}",
             f"--direct_running_mode={mode}",
-            f"--direct_num_workers={1 if mode == 'in_memory' else cores()}",
+            f"--direct_num_workers={1 if mode == 'in_memory' else cpu_count()}",
             "--sdk_container_image=unused",
         ],
     )

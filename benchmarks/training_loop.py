@@ -13,12 +13,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from components.recipe.schema import Training
-from components.recipe.training import Named
+from components.core.artifacts.statistics import ChannelStatistics
+from components.core.artifacts.transformed import Transformed
+from components.core.models import classifier
+from components.core.recipe.schema import Training
+from components.core.recipe.training import Named
 from components.trainer.fit import Train, fit
-from components.trainer.models import classifier
-from components.transform.statistics import ChannelStatistics
-from components.transform.transformed import Transformed
 
 BATCH = 32
 CLASSES = 10

@@ -21,6 +21,7 @@ RUN --mount=type=secret,id=ca python3 -m venv /tmp/venv \
 FROM compiling AS packaging
 COPY pyproject.toml README.md /source/
 COPY components /source/components
+COPY cropline /source/cropline
 COPY pipelines /source/pipelines
 RUN --mount=type=secret,id=ca /tools/with-ca /tools/uv build --quiet --no-config --wheel --out-dir /wheel /source
 

@@ -9,9 +9,9 @@ import sys
 import tensorflow_model_analysis as tfma
 from tfx import v1 as tfx
 
+from components.core.recipe import Recipe, load_recipe
+from components.core.stage.beam_workers import LOCAL_RUNNER
 from components.example_gen.component import ExampleGen
-from components.recipe import Recipe, load_recipe
-from components.stage.beam_workers import LOCAL_RUNNER
 from components.trainer.component import Trainer
 from components.transform.component import Transform
 

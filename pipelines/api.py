@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from components.errors import CroplineError, InputError
-from components.recipe import Recipe
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.errors import CroplineError, InputError
+from components.core.recipe import Recipe
 from pipelines import prediction, recipes
 from pipelines.result import RunResult
 from pipelines.workspace import DEFAULT, Workspace, model_folder
@@ -21,7 +21,7 @@ Path = str | os.PathLike[str]
 
 
 def load_recipe(target: Path, overrides: Iterable[str] = ()) -> Recipe:
-    """Of a data folder, a recipe file or `recipe:NAME`. An override is `key=value`, as in --set."""
+    """Loads a data folder, recipe file or `recipe:NAME`. Overrides are as for `--set`."""
     return recipes.load(os.fspath(target), overrides)
 
 
@@ -34,7 +34,7 @@ def run(
     resume: bool = False,
     accept: str = "",
 ) -> RunResult:
-    """As `cropline run`. A refused model is no exception: see the result's `blessed`."""
+    """Runs the pipeline. A refused model raises nothing: see the result's `blessed`."""
     from pipelines import local
 
     return local.run(
@@ -51,7 +51,7 @@ def predict(
     top: int = 1,
     recipe: Recipe | None = None,
 ) -> list[dict[str, Any]]:
-    """What `cropline predict --json` prints."""
+    """Predicts with the model in service, and returns what `cropline predict --json` prints."""
     folder = model_folder(workspace, os.fspath(model) if model else None)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     annotations = os.fspath(boxes) if boxes else None

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from components.recipe.loading import checked
-from components.recipe.schema import Training
+from components.core.artifacts.transformed import Transformed
+from components.core.models import normalization
+from components.core.recipe.loading import checked
+from components.core.recipe.schema import Training
 from components.trainer.input.batches import ImageInput
 from components.trainer.input.numpy_batches import Arrays, arrays
-from components.trainer.loop.feed import Share
-from components.trainer.models import normalization
-from components.transform.transformed import Transformed
+from components.trainer.loop.feed import WorkerShard
 from pipelines.history import transformed_examples
 from pipelines.workspace import Workspace
 
@@ -57,7 +57,7 @@ def numpy_batches(
         ImageInput(folder, data, settings),
         split,
         batch_dims,
-        Share(host_index, host_count),
+        WorkerShard(host_index, host_count),
         normalization=normalization.named(normalize, data.statistics) if normalize else None,
         dtype=dtype,
         transpose=transpose,

@@ -2,7 +2,7 @@
 
 from tfx.dsl.io import filesystem, filesystem_registry
 
-from components import files
+from components.core.storage import files
 
 
 class _Buckets(filesystem.Filesystem):

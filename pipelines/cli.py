@@ -17,23 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    running.demo,
-    data.init,
-    data.inspect,
-    running.run,
-    models.predict,
-    upkeep.report,
-    upkeep.export,
-    upkeep.runs,
-    upkeep.rollback,
-    upkeep.prune,
-    kubeflow.compile,
-    kubeflow.submit,
-    kubeflow.schedule,
-    training.bench,
-    training.train,
-):
+_FIRST = running.demo, data.init, data.inspect, running.run, models.predict
+_UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune
+_CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule
+for command in (*_FIRST, *_UPKEEP, *_CLUSTER, training.bench, training.train):
     app.command()(command)
 # What pods run.
 for internal in (kubeflow.task, kubeflow.outcome, kubeflow.send):

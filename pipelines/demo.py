@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from components import files
+from components.core.storage import files
 
 _NAMES = "zero one two three four five six seven eight nine".split()
 _CELL = 56

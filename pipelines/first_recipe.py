@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from components.errors import count, some
-from components.recipe import Recipe
-from components.validator.balance import is_skewed
+from components.core.errors import count, some
+from components.core.features.balance import is_skewed
+from components.core.recipe import Recipe
 from pipelines.inspection import Inspection
 
 _SIZES = (64, 96, 128, 160, 224)
@@ -21,16 +21,16 @@ class _Line(NamedTuple):
     is_example: bool = False  # Written commented out.
 
 
-def compose(found: Inspection, recipe: Recipe, data_path: str) -> str:
+def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     """`recipe` holds what was given with --set, which is kept."""
     sections: dict[str, dict[str, _Line]] = {}
-    suggest = {"images": _suggestions, "records": _for_records}[found.manifest.overview.kind]
-    for path, line in suggest(found, recipe):
+    suggest = {"images": _suggestions, "records": _for_records}[facts.manifest.overview.kind]
+    for path, line in suggest(facts, recipe):
         section, _, key = path.partition(".")
         sections.setdefault(section, {})[key] = line
     given = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"code_folder"})
     given["data"]["path"] = data_path
-    lines = [f"# {line}" for line in textwrap.wrap(_about(found), 96)]
+    lines = [f"# {line}" for line in textwrap.wrap(_about(facts), 96)]
     for section in {**sections, **given}:
         values, keys = given.get(section, {}), sections.get(section, {})
         if not isinstance(values, dict):
@@ -47,14 +47,14 @@ def compose(found: Inspection, recipe: Recipe, data_path: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _own_splits(found: Inspection) -> list[str]:
-    table = found.manifest.table
+def _own_splits(facts: Inspection) -> list[str]:
+    table = facts.manifest.table
     own = table["source_split"].drop_null().unique() if "source_split" in table.column_names else ()
     return sorted(map(str, own))
 
 
-def _about(found: Inspection) -> str:
-    audit = found.audit
+def _about(facts: Inspection) -> str:
+    audit = facts.audit
     examples = count(sum(audit.sizes.values()), audit.unit)
     classes = [audit.shown(name) for name in audit.class_counts]
     about = f"{examples} in {count(len(classes), 'class', 'classes')}: {some(classes, 8)}."
@@ -62,13 +62,13 @@ def _about(found: Inspection) -> str:
         about = (
             f"{examples} of {some((f'{n} ({form})' for n, form in audit.features.items()), 40)}."
         )
-    if own := _own_splits(found):
+    if own := _own_splits(facts):
         about += f" The source has its own splits: {', '.join(own)}."
     return "".join(letter if letter.isprintable() else " " for letter in about)
 
 
-def _suggestions(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
-    audit, cuts_boxes, own = found.audit, found.manifest.overview.cuts_boxes, _own_splits(found)
+def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
+    audit, cuts_boxes, own = facts.audit, facts.manifest.overview.cuts_boxes, _own_splits(facts)
     yield "data.path", _Line("", "Relative to this file.")
     yield "data.format", _Line(audit.format)
     if not own:
@@ -82,7 +82,7 @@ def _suggestions(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "audit.max_quarantined", _Line(0.05, "A run stops when more of the files can't be used.")
     mode = "boxes" if cuts_boxes else "whole"
     yield "crop.mode", _Line(mode, "One example per box (boxes) or per image (whole).")
-    side = _typical_side(found)
+    side = _typical_side(facts)
     size = next((size for size in _SIZES if size >= side), _SIZES[-1])
     yield "image.size", _Line(size, f"The typical example has a short side of {side} pixels.")
     others = "Or hf://timm/resnet50.a1_in1k, or small_cnn."
@@ -100,10 +100,10 @@ def _suggestions(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "gate.min", _Line(floor, "A model below this isn't pushed.", is_example=True)
 
 
-def _for_records(found: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
-    profiles = found.manifest.overview.features
+def _for_records(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
+    profiles = facts.manifest.overview.features
     yield "data.path", _Line("", "Relative to this file.")
-    yield "data.format", _Line(found.audit.format)
+    yield "data.format", _Line(facts.audit.format)
     shares = {"train": 0.7, "val": 0.15, "test": 0.15}
     yield "data.split", _Line(shares, "For the splits that the source doesn't have.")
     yield "data.exclude", _Line(["id"], "Leave identifiers out.", is_example=True)
@@ -132,10 +132,10 @@ def _inline(value: Any) -> str:
     return listed.strip()[1:-1]
 
 
-def _typical_side(found: Inspection) -> int:
+def _typical_side(facts: Inspection) -> int:
     sides = []
-    for row in found.manifest.rows("used", ["width", "height", "boxes"]):
-        boxes = row["boxes"] if found.manifest.overview.cuts_boxes else []
+    for row in facts.manifest.rows("used", ["width", "height", "boxes"]):
+        boxes = row["boxes"] if facts.manifest.overview.cuts_boxes else []
         shares = [(box["xmax"] - box["xmin"], box["ymax"] - box["ymin"]) for box in boxes]
         sides += [min(x * row["width"], y * row["height"]) for x, y in shares or [(1, 1)]]
     return round(float(statistics.median(sides)))

@@ -1,4 +1,4 @@
-"""Reads what the stages did from ML Metadata, the only ledger of runs."""
+"""Reads the past runs from ML Metadata."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from google.protobuf import json_format
 from ml_metadata import MetadataStore, errors
 from ml_metadata.proto import metadata_store_pb2
 
-from components.errors import CroplineError, InputError
-from components.recipe.cluster import PASSWORDS
-from components.stage import ledger
-from pipelines.stages import STAGES
+from components.core.errors import CroplineError, InputError
+from components.core.recipe.cluster import PASSWORDS
+from components.core.stage import metadata_json
+from components.core.stages import STAGES
 from pipelines.workspace import METADATA, Workspace
 
 _STATES = {
@@ -23,7 +23,7 @@ _STATES = {
 
 
 def connection(workspace: Workspace) -> Any:
-    """It holds no password: the database's client library reads that from the environment."""
+    """Returns the store's connection config. The password comes from the environment."""
     config = metadata_store_pb2.ConnectionConfig()
     if not workspace.mark.metadata:
         config.sqlite.filename_uri = workspace.path(METADATA)
@@ -47,7 +47,7 @@ def _value(holder: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Step:
-    """A stage in one run."""
+    """The execution of one stage in one run."""
 
     execution: Any
     artifacts: dict[str, Any]
@@ -63,14 +63,14 @@ class Step:
 
     @property
     def seconds(self) -> float:
-        found = self.execution
-        return float(found.last_update_time_since_epoch - found.create_time_since_epoch) / 1000
+        times = self.execution
+        return float(times.last_update_time_since_epoch - times.create_time_since_epoch) / 1000
 
     def parameter(self, name: str) -> dict[str, Any]:
-        return dict(ledger.loads(_value(self.execution, name)) or {})
+        return dict(metadata_json.loads(_value(self.execution, name)) or {})
 
     def fact(self, output: str, name: str) -> Any:
-        """A property of an output, which outlasts its files."""
+        """Returns a property of an output, which outlasts the output's files."""
         return _value(self.artifacts[output], name) if output in self.artifacts else None
 
 
@@ -90,35 +90,32 @@ class History:
             ) from error
 
     def runs(self) -> dict[str, datetime]:
-        """When each began, newest first."""
+        """Returns the start time of each run, newest first."""
         pipeline = self._context("pipeline", self._workspace.mark.pipeline)
-        found = self._store.get_children_contexts_by_context(pipeline.id) if pipeline else []
+        runs = self._store.get_children_contexts_by_context(pipeline.id) if pipeline else []
         return {
             context.name: datetime.fromtimestamp(context.create_time_since_epoch / 1000, UTC)
-            for context in sorted(found, key=lambda context: -context.id)
+            for context in sorted(runs, key=lambda context: -context.id)
         }
 
     def steps(self, run: str) -> dict[str, Step]:
-        """By stage, those that have begun."""
+        """Returns the stages of a run that have begun, by name."""
         executions = self._executions("pipeline_run", run)
-        kinds = self._store.get_execution_types_by_id([e.type_id for e in executions])
-        # A type is named as its class: components.<stage>.component.<Class>.
-        stages = {kind.id: kind.name.split(".")[1] for kind in kinds}
-        found = {stages[execution.type_id]: self._step(execution) for execution in executions}
-        return {stage: found[stage] for stage in STAGES if stage in found}
+        # TFX names a node's context <pipeline>.<stage>.
+        steps = {
+            self._context_name("node", e).rpartition(".")[2]: self._step(e) for e in executions
+        }
+        return {stage: steps[stage] for stage in STAGES if stage in steps}
 
     def newest(self, stage: str, finished: bool = True) -> str | None:
-        """The newest run that has finished a stage, or that has begun it."""
+        """Returns the newest run that has finished a stage, or that has begun it."""
         executions = self._executions("node", f"{self._workspace.mark.pipeline}.{stage}")
         done = (e for e in executions if not finished or Step(e, {}, {}).is_done)
-        if (execution := max(done, key=lambda e: e.id, default=None)) is None:
-            return None
-        kind = self._store.get_context_type("pipeline_run").id
-        contexts = self._store.get_contexts_by_execution(execution.id)
-        return next(str(context.name) for context in contexts if context.type_id == kind)
+        execution = max(done, key=lambda e: e.id, default=None)
+        return None if execution is None else self._context_name("pipeline_run", execution)
 
     def interrupted(self) -> dict[str, Step] | None:
-        """The run of the newest training, if that didn't finish."""
+        """Returns the steps of the newest training's run, if that training didn't finish."""
         run = self.newest("trainer", finished=False)
         return steps if run and not (steps := self.steps(run))["trainer"].is_done else None
 
@@ -126,14 +123,19 @@ class History:
         """Marks the artifacts in these folders as deleted."""
         gone = set(folders)
         pipeline = self._context("pipeline", self._workspace.mark.pipeline)
-        found = self._store.get_artifacts_by_context(pipeline.id) if pipeline else []
-        retired = [artifact for artifact in found if self._workspace.path(artifact.uri) in gone]
+        known = self._store.get_artifacts_by_context(pipeline.id) if pipeline else []
+        retired = [artifact for artifact in known if self._workspace.path(artifact.uri) in gone]
         for artifact in retired:
             artifact.state = artifact.DELETED
         self._store.put_artifacts(retired)
 
     def _context(self, kind: str, name: str) -> Any:
         return self._store.get_context_by_type_and_name(kind, name)
+
+    def _context_name(self, kind: str, execution: Any) -> str:
+        type_id = self._store.get_context_type(kind).id
+        contexts = self._store.get_contexts_by_execution(execution.id)
+        return next(str(context.name) for context in contexts if context.type_id == type_id)
 
     def _executions(self, kind: str, name: str) -> list[Any]:
         context = self._context(kind, name)
@@ -145,12 +147,12 @@ class History:
             for event in self._store.get_events_by_execution_ids([execution.id])
             if event.type == event.OUTPUT
         }
-        folders = {name: self._workspace.path(found.uri) for name, found in artifacts.items()}
+        folders = {name: self._workspace.path(each.uri) for name, each in artifacts.items()}
         return Step(execution, artifacts, folders)
 
 
 def transformed_examples(workspace: Workspace) -> str:
-    """The folder of those that the newest run used."""
+    """Returns the folder of the transformed examples that the newest run used."""
     history = History(workspace) if workspace.exists else None
     if history and (run := history.newest("transform")):
         return history.steps(run)["transform"].outputs["transformed_examples"]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from components.example_gen.manifest import Manifest
+from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.manifest import Manifest
+from components.core.recipe import Recipe
+from components.core.registry import serving
+from components.core.stage.workers import Workers
 from components.example_gen.source import open_source
-from components.pusher import serving
-from components.recipe import Recipe
-from components.stage.workers import Threads
 from components.validator.audit import audit
-from components.validator.findings import AuditResult
 from pipelines.workspace import Workspace
 
 
@@ -43,6 +43,6 @@ class Inspection:
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     source = open_source(recipe.data, recipe.code_folder)
-    manifest = source.ingest(None, workspace.folder, Threads())
+    manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)
     return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service))

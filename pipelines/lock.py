@@ -18,9 +18,9 @@ from datetime import UTC, datetime
 import filelock
 from pydantic import BaseModel
 
-from components import files
-from components.errors import CroplineError
-from components.progress import duration, log
+from components.core.errors import CroplineError
+from components.core.progress import duration, log
+from components.core.storage import files
 from pipelines.workspace import Workspace
 
 _FOLDER = "lease"
@@ -81,14 +81,14 @@ class Lease:
             return True
 
     def refusal(self) -> LockedError:
-        claim, said = self._newest()[1], "another run."
+        claim, message = self._newest()[1], "another run."
         if claim and claim.until != 0:
             since = datetime.fromtimestamp(claim.since, UTC)
-            said = f"{claim.holder}, since {since:%Y-%m-%d %H:%M} UTC."
+            message = f"{claim.holder}, since {since:%Y-%m-%d %H:%M} UTC."
             if claim.until:
                 left = duration(max(claim.until - time.time(), 0))
-                said += f" If that has died, its lease ends in {left}."
-        return LockedError(f"The workspace {self._workspace.folder} is in use by {said}")
+                message += f" If that has died, its lease ends in {left}."
+        return LockedError(f"The workspace {self._workspace.folder} is in use by {message}")
 
     def take(self) -> None:
         number, claim = self._newest()
@@ -156,7 +156,7 @@ def _file_lock(workspace: Workspace) -> filelock.BaseFileLock:
 
 @contextmanager
 def locked(workspace: Workspace, command: str) -> Iterator[None]:
-    """For one process. The system lifts a file lock when that ends, however it does."""
+    """Holds the workspace for this process. A file lock ends with it, however it ends."""
     holder = f"`cropline {command}`, process {os.getpid()} on {socket.gethostname()}"
     is_remote = files.is_url(workspace.folder)
     lease = Lease(workspace, uuid.uuid4().hex, holder, _PROCESS_SECONDS if is_remote else None)

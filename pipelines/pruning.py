@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from components import files
-from components.evaluator.assessment import rivals
-from components.pusher import serving
-from components.trainer import summary
-from components.validator.findings import REPORTS
+from components.core.artifacts import summary
+from components.core.artifacts.findings import REPORTS
+from components.core.registry import serving
+from components.core.stages import STAGES
+from components.core.storage import files
 from pipelines.history import History, Step
 from pipelines.lock import locked
-from pipelines.stages import STAGES
 from pipelines.workspace import LOGS, OUTCOMES, PIPELINE_ROOT, Workspace
 
 _NEWEST_NOTES = 20  # Logs, outcomes and reports of stopped runs.
@@ -47,14 +46,18 @@ def prune(
 
 
 def _kept_versions(folder: str, keep: int) -> list[serving.Version]:
-    """Also those that the gate compares with, and those whose loss would change a cache key."""
+    """Returns the newest versions, the gate's baselines, and those in cache keys."""
     if (newest := serving.newest(folder)) is None:
         return []
     in_keys = (
-        serving.newest_unlike(folder, "id", newest.card.id),
-        serving.newest_unlike(folder, "data", newest.card.data),
+        serving.newest_other(folder, "id", newest.card.id),
+        serving.newest_other(folder, "data", newest.card.data),
     )
-    return [*islice(serving.history(folder), keep), *rivals(folder), *filter(None, in_keys)]
+    return [
+        *islice(serving.history(folder), keep),
+        *serving.baselines(folder),
+        *filter(None, in_keys),
+    ]
 
 
 def _needed_steps(
@@ -77,14 +80,14 @@ def _below(folder: str) -> list[str]:
 
 
 def _artifacts(workspace: Workspace) -> Iterator[str]:
-    """From the folders and not from the ledger, which doesn't know what a killed stage left."""
+    """Lists the artifacts' folders. ML Metadata doesn't know what a killed stage left."""
     for stage in STAGES:
         for output in _below(workspace.path(PIPELINE_ROOT, stage)):
             yield from _below(output)
 
 
 def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool) -> Iterator[str]:
-    """Those of a needed model stay, so that more epochs go on from them."""
+    """Yields the checkpoints that no kept model and no interrupted training needs."""
     runs = (step.outputs.get("model_run", "") for step in steps)
     whole = (
         run for run in runs if run and files.info(files.join(run, summary.TrainingSummary.FILE))
@@ -98,13 +101,13 @@ def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool
 
 def _old_notes(workspace: Workspace) -> Iterator[str]:
     for folder in map(workspace.path, (LOGS, REPORTS, OUTCOMES)):
-        found = files.walk(folder)
-        by_age = sorted(found, key=lambda name: -found[name].modified_ns)
+        notes = files.walk(folder)
+        by_age = sorted(notes, key=lambda name: -notes[name].modified_ns)
         yield from (files.join(folder, name) for name in by_age[_NEWEST_NOTES:])
 
 
 def _bytes(paths: list[str]) -> int:
-    """A file that a kept artifact also links to frees nothing."""
+    """Returns the bytes that removing the paths frees. A file with another link frees none."""
     names = [files.join(path, name) for path in paths for name in files.walk(path)] + paths
     sizes = {name: info.size for name in names if (info := files.info(name))}
     if any(map(files.is_url, paths)):

@@ -1,15 +1,15 @@
-"""What a run gave."""
+"""The result of a run."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from components import files
-from components.errors import CroplineError
-from components.evaluator.evaluation import REPORT, Evaluation
-from components.pusher import serving
-from components.stage import ledger
-from components.transform.transformed import Transformed
-from components.validator.findings import AuditResult
+from components.core.artifacts.evaluation import REPORT, Evaluation
+from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import CroplineError
+from components.core.registry import serving
+from components.core.stage import metadata_json
+from components.core.storage import files
 from pipelines.history import Step
 from pipelines.workspace import Workspace
 
@@ -24,7 +24,7 @@ class StageResult(NamedTuple):
 
 @dataclass
 class RunResult:
-    """What a stage that didn't run would have given is None."""
+    """A run's artifacts and verdict. Those of a stage that didn't run are None."""
 
     workspace: Workspace
     id: str = ""
@@ -37,7 +37,7 @@ class RunResult:
         if step is None or not step.is_done:
             raise CroplineError(f"The {stage} stage couldn't start: one of its inputs is missing.")
         self.stages[stage] = StageResult(step.state, seconds or step.seconds, step.outputs)
-        self._accepted_now = ledger.loads(step.fact("pushed_model", "accepted"))
+        self._accepted_now = metadata_json.loads(step.fact("pushed_model", "accepted"))
 
     def output(self, stage: str, name: str) -> str | None:
         return self.stages[stage].outputs[name] if stage in self.stages else None
@@ -72,14 +72,14 @@ class RunResult:
 
     @property
     def model(self) -> str | None:
-        """The one in service, which after a refusal is the earlier one."""
+        """The folder of the model in service, which after a refusal is the earlier one."""
         return self.workspace.model_in_service
 
     @property
     def version(self) -> serving.Version | None:
-        """The one in service, if that is this run's model."""
-        found, evaluation = serving.newest(self.workspace.serving), self.evaluation
-        return found if found and evaluation and found.card.id == evaluation.model else None
+        """The version in service, if that is this run's model."""
+        newest, evaluation = serving.newest(self.workspace.serving), self.evaluation
+        return newest if newest and evaluation and newest.card.id == evaluation.model else None
 
     @property
     def accepted(self) -> str | None:

@@ -4,14 +4,14 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from components import files, seen
-from components.errors import InputError, some
-from components.evaluator.evaluation import REPORT, Summary
-from components.example_gen import manifest
-from components.pusher import serving
-from components.stage import ledger
-from components.trainer.export.card import extra
-from components.validator.findings import stopped_report
+from components.core.artifacts import manifest
+from components.core.artifacts.card import extra
+from components.core.artifacts.evaluation import REPORT, Summary
+from components.core.artifacts.findings import stopped_report
+from components.core.errors import InputError, some
+from components.core.registry import seen, serving
+from components.core.stage import metadata_json
+from components.core.storage import files
 from pipelines.history import History, Step
 from pipelines.workspace import Workspace
 
@@ -19,7 +19,7 @@ Row = dict[str, Any]
 
 
 def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
-    """Newest first."""
+    """Returns a row for each run, newest first."""
     history = History(workspace)
     newest, known = serving.newest(workspace.serving), history.runs()
     rows = [
@@ -43,7 +43,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
     def given(stage: str, name: str) -> Any:
         return steps[stage].parameter("runtime").get(name) if stage in steps else None
 
-    stored = ledger.loads(fact("evaluator", "blessing", "summary"))
+    stored = metadata_json.loads(fact("evaluator", "blessing", "summary"))
     summary = Summary.model_validate(stored) if stored else None
     version = fact("pusher", "pushed_model", "pushed_version")
     model_accepted = fact("pusher", "pushed_model", "accepted")
@@ -56,7 +56,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
         "data": {
             "path": given("example_gen", "path"),
             "digest": fact("example_gen", "examples", "digest"),
-            "sizes": ledger.loads(fact("example_gen", "examples", "sizes")) or {},
+            "sizes": metadata_json.loads(fact("example_gen", "examples", "sizes")) or {},
         },
         "recipe": given("validator", "recipe"),
         "model": summary and summary.model,
@@ -64,7 +64,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
         "main_metrics": summary.main_metrics if summary else [],
         "blessed": summary and not summary.refusals,
         "refusals": summary.refusals if summary else [],
-        "accepted": ledger.loads(model_accepted or data_accepted),
+        "accepted": metadata_json.loads(model_accepted or data_accepted),
         "version": version and int(version),
         "verdict": _verdict(steps, summary, version),
         "report": _report(workspace, run, steps),
@@ -95,7 +95,7 @@ def _report(workspace: Workspace, run: str, steps: dict[str, Step]) -> str | Non
 
 
 def report_of(workspace: Workspace, run: str | None = None, version: int | None = None) -> str:
-    """By default, of the newest run that has one."""
+    """Returns the path of a run's report. By default it is the newest that there is."""
     history = History(workspace)
     known = history.runs()
     if version is not None:
@@ -103,19 +103,19 @@ def report_of(workspace: Workspace, run: str | None = None, version: int | None 
     if run is not None and run not in known:
         raise InputError(f"The workspace has no run {run}. `cropline runs` lists them.")
     for name in [run] if run else known:
-        if found := _report(workspace, name, history.steps(name)):
-            return found
+        if path := _report(workspace, name, history.steps(name)):
+            return path
     if run:
         raise InputError(f"The run {run} has no report: it ended early, or it has been pruned.")
     raise InputError(f"No run in {workspace.folder} has come as far as a report.")
 
 
 def version_of(workspace: Workspace, number: int) -> serving.Version:
-    found = {version.number: version for version in serving.history(workspace.serving)}
-    if number not in found:
-        kept = some(map(str, found), 10) or "none"
+    versions = {version.number: version for version in serving.history(workspace.serving)}
+    if number not in versions:
+        kept = some(map(str, versions), 10) or "none"
         raise InputError(f"There is no version {number}. The workspace has {kept}.")
-    return found[number]
+    return versions[number]
 
 
 def trace(workspace: Workspace, number: int) -> Row:

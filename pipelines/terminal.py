@@ -13,18 +13,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from components import progress
-from components.errors import CroplineError
-from components.progress import duration
+from components.core import progress
+from components.core.errors import CroplineError
+from components.core.progress import duration
 
 # Without a terminal, a long piece of work says how far it is this often.
 _SECONDS_BETWEEN_LINES = 30
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def harmless(text: str) -> str:
-    """Shows control characters, so that a file's name can't steer the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+def escape_controls(text: str) -> str:
+    """Escapes control characters, so that a file's name can't steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _is_out_of_space(error: BaseException | None) -> bool:
@@ -53,14 +53,14 @@ class Terminal(logging.Handler):
     def say(self, text: str = "", style: str | None = None) -> None:
         if self.is_quiet:
             return
-        lines = [self.indent + line if line else "" for line in harmless(text).split("\n")]
+        lines = [self.indent + line if line else "" for line in escape_controls(text).split("\n")]
         self._console.print("\n".join(lines), style=style)
 
     def write(self, text: str) -> None:
         if self._out.isatty() and self._console.is_terminal:
-            self._console.print(harmless(text))  # Above the progress bar, not through it.
+            self._console.print(escape_controls(text))  # Above the progress bar, not through it.
         else:
-            self._out.write(harmless(text) + "\n")
+            self._out.write(escape_controls(text) + "\n")
 
     def write_json(self, value: object) -> None:
         self.write(json.dumps(value))
@@ -68,7 +68,7 @@ class Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
 
-    def send_noise_to(self, log: str | None) -> None:
+    def redirect_library_output(self, log: str | None) -> None:
         """TensorFlow writes from C++, so the descriptors themselves are redirected."""
         self._log = log
         descriptor = os.open(log or os.devnull, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
@@ -111,21 +111,21 @@ class Terminal(logging.Handler):
 
     def _line_now_and_then(self, description: str, total: int) -> progress.Advance:
         first: tuple[float, int] | None = None
-        said = time.monotonic()
+        message = time.monotonic()
 
         def advance(done: int) -> None:
-            nonlocal first, said
+            nonlocal first, message
             now = time.monotonic()
             first = first or (now, done)
-            if now - said > _SECONDS_BETWEEN_LINES and done > first[1]:
+            if now - message > _SECONDS_BETWEEN_LINES and done > first[1]:
                 left = (total - done) * (now - first[0]) / (done - first[1])
                 self.say(f"{description}: {done:,} of {total:,}, about {duration(left)} left")
-                said = now
+                message = now
 
         return advance
 
     def explain(self, error: BaseException) -> int:
-        """Tells a failure, and gives the exit status."""
+        """Prints an error, and returns the exit status."""
         self.indent, self.is_quiet = "", False
         if isinstance(error, KeyboardInterrupt):
             self.say("Interrupted.", "red")

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from components import files
-from components.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError
+from components.core.recipe import Recipe
+from components.core.registry import serving
+from components.core.storage import files
 from components.example_gen.sources.tree import WORKSPACE_MARK
-from components.pusher import serving
-from components.recipe import Recipe
 
 FORMAT = 1
 DEFAULT = "workspace"
@@ -25,14 +25,14 @@ LOGS = "logs"
 OUTCOMES = "outcomes"
 
 
-class Mark(BaseModel):
+class WorkspaceInfo(BaseModel):
     format: int
     pipeline: str = "cropline"  # Its name in ML Metadata. Workspaces may share a server.
     metadata: dict[str, dict[str, Any]] = {}  # That server, or nothing for SQLite.
 
     @property
     def store(self) -> str:
-        """What stays the same when a server moves."""
+        """Names the metadata store, in words that stay the same when its server moves."""
         for engine, settings in self.metadata.items():
             return f"the {engine} database {settings.get('dbname') or settings.get('database')}"
         return METADATA
@@ -41,17 +41,17 @@ class Mark(BaseModel):
 class Workspace:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = files.absolute(os.path.expanduser(folder))
-        self.mark = self._read_mark() if self.exists else Mark(format=FORMAT)
+        self.mark = self._read_mark() if self.exists else WorkspaceInfo(format=FORMAT)
 
     @classmethod
     def existing(cls, folder: str | os.PathLike[str]) -> "Workspace":
-        found = cls(folder)
-        if not found.exists:
+        workspace = cls(folder)
+        if not workspace.exists:
             raise InputError(
                 f"There is no workspace at {folder}. Make one with `cropline run`, or give "
                 "--workspace."
             )
-        return found
+        return workspace
 
     def path(self, *parts: str) -> str:
         return files.join(self.folder, *parts)
@@ -60,14 +60,14 @@ class Workspace:
     def exists(self) -> bool:
         return files.info(self.path(WORKSPACE_MARK)) is not None
 
-    def _read_mark(self) -> Mark:
+    def _read_mark(self) -> WorkspaceInfo:
         try:
-            found = files.read_json(self.path(WORKSPACE_MARK))
-            if int(found["format"]) > FORMAT:
+            values = files.read_json(self.path(WORKSPACE_MARK))
+            if int(values["format"]) > FORMAT:
                 raise InputError(
                     f"The workspace {self.folder} was written by a newer cropline. Upgrade it."
                 )
-            return Mark.model_validate(found)
+            return WorkspaceInfo.model_validate(values)
         except (ValueError, KeyError, TypeError) as error:
             raise CroplineError(
                 f'{self.path(WORKSPACE_MARK)} is damaged. It should hold {{"format": {FORMAT}}}.'
@@ -116,7 +116,7 @@ class Workspace:
         is_foreign = not self.exists and bool(files.names(self.folder))
         return here.is_relative_to(data) and (here == data or is_foreign)
 
-    def _with_store(self, server: dict[str, dict[str, Any]]) -> Mark:
+    def _with_store(self, server: dict[str, dict[str, Any]]) -> WorkspaceInfo:
         mark = self.mark.model_copy(update={"metadata": server or self.mark.metadata})
         if files.is_url(self.folder) and not mark.metadata:
             raise InputError(
@@ -138,7 +138,7 @@ class Workspace:
 
 
 def model_folder(workspace: str | os.PathLike[str], model: str | None = None) -> str:
-    """`model` is an exported model or a folder of versions. By default the one in service."""
+    """Returns the model in service, or the one in `model`, which may hold versions."""
     folder = (
         (serving.model_in_service(model) or model)
         if model

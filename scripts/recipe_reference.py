@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import yaml
 from pydantic.fields import FieldInfo
 
-from components.recipe import Recipe
-from components.recipe.section import Section
+from components.core.recipe import Recipe
+from components.core.recipe.section import Section
 
 INTRODUCTION = """\
 # The recipe

@@ -6,7 +6,7 @@ import pytest
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
-from components.files import gcs
+from components.core.storage import gcs
 from tests.data_sets import prepare, shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from components import records
-from components.example_gen import ingestion
+from components.core.artifacts import transformed
+from components.core.features.heads import head_of
+from components.core.features.profiles import Profile
+from components.core.recipe import load_recipe
+from components.core.recipe.outputs import or_plain
+from components.core.stage.workers import Workers
+from components.core.storage import records
+from components.example_gen import ingestion, sources
 from components.example_gen.assignments import Assignments
-from components.example_gen.sources import list_source
-from components.recipe import load_recipe
-from components.stage.workers import Threads
-from components.transform import transformed
 from components.transform.kinds import transform
 from pipelines.inspection import inspect
 from pipelines.workspace import Workspace
@@ -83,13 +85,17 @@ def column(found, name, rows="images"):
     return {row["path"]: row[name] for row in found[rows]}
 
 
+def list_source(data):
+    return sources.read_tree(*sources.locate(data))
+
+
 def prepare(target, work, *settings):
     """Gives the folder of the transformed examples. ExampleGen's is `source`, beside it."""
     recipe = load_recipe(target, settings)
     listing = list_source(recipe.data)
-    overview = ingestion.survey(listing, recipe.data, Assignments(), Threads())
-    ingestion.store(listing, recipe.data, overview, f"{work}/source", Threads())
-    transform(f"{work}/source", f"{work}/cut", recipe.cutting, Threads())
+    overview = ingestion.survey(listing, recipe.data, Assignments(), Workers())
+    ingestion.store(listing, recipe.data, overview, f"{work}/source", Workers())
+    transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
     return f"{work}/cut"
 
 
@@ -104,3 +110,9 @@ def stored(folder, split="*"):
 def distance(first, second):
     """The mean difference of two pictures, in levels of 255."""
     return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def plain_head(classes):
+    """The one output of a classifier, with its classes in this order."""
+    profiles = {"label": Profile.of_classes({"train": dict.fromkeys(classes, 1)})}
+    return head_of("label", or_plain({}), profiles).model_copy(update={"classes": classes})

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
+from components.core.stages import STAGES
 from pipelines.kubeflow.compiler import compile_to
 from pipelines.kubeflow.plan import Plan
-from pipelines.stages import STAGES
 from tests.command import Started
 from tests.data_sets import QUICK
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from components import records
+from components.core.artifacts.manifest import Manifest
+from components.core.stage.workers import Workers
+from components.core.storage import records
 from components.evaluator.assessment import assess
-from components.example_gen.manifest import Manifest
 from components.example_gen.source import open_source
-from components.stage.workers import Threads
 from components.transform.kinds import transform
 from components.validator.audit import audit
 
@@ -42,10 +42,10 @@ def houses(number, seed=0):
 def ingested(recipe, work):
     """Gives the audit. The artifacts are `source` and, if it lets the run go on, `cut`."""
     source = open_source(recipe.data, recipe.code_folder)
-    manifest = source.ingest(f"{work}/source", str(work), Threads())
+    manifest = source.ingest(f"{work}/source", str(work), Workers())
     result = audit(manifest, recipe.audit, recipe.tasks)
     if not result.reasons_to_stop:
-        transform(f"{work}/source", f"{work}/cut", recipe.cutting, Threads())
+        transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
     return result
 
 
@@ -58,7 +58,7 @@ def trained(recipe, work):
     job.publish(job.train(), f"{work}/model", f"{work}/run")
     manifest = Manifest.load(f"{work}/source")
     places = f"{work}/source", manifest, f"{work}/model", f"{work}/serving"
-    return job, assess(*places, recipe.gate, Threads())[0]
+    return job, assess(*places, recipe.gate, Workers())[0]
 
 
 def stored_records(work, split="*"):

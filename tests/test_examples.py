@@ -2,7 +2,11 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.data_sets import QUICK
+
+pytestmark = pytest.mark.slow
 
 
 def test_tfxs_own_components_take_our_examples_and_our_model(shape_photos, tmp_path, monkeypatch):

@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.recipe import load_recipe
 from components.example_gen import annotations
-from components.example_gen.sources import list_source
-from components.recipe import load_recipe
 from pipelines.kubeflow import cron
-from tests.data_sets import photos, voc_xml
+from tests.data_sets import list_source, photos, voc_xml
 
 PIECES = [
     *"<>/&;,\"'\t\n\r *-_.:=0179\0\\",

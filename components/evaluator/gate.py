@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from components.errors import some
-from components.evaluator.comparison import Compared, Rival, compare
-from components.evaluator.directions import direction_of
-from components.evaluator.evaluation import Check, Evaluation, OutputScore
-from components.evaluator.scoring import Scored
-from components.evaluator.tasks import TASKS
-from components.features.heads import Head
-from components.recipe.schema import Gate
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.evaluation import Check, Evaluation, OutputScore
+from components.core.errors import some
+from components.core.features.heads import Head
+from components.core.inference.scoring import Scored
+from components.core.inference.tasks import TASKS
+from components.core.recipe.metrics import direction_of
+from components.core.recipe.schema import Gate
+from components.evaluator.comparison import Baseline, ComparisonResult, compare
 
 _MOST_BEST = 3
 
@@ -27,48 +27,52 @@ def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> E
     return Evaluation(model=card.id, split=None, counts=card.unit, checks=[check], best=[card.id])
 
 
-def judge(candidate: Scored, split: str, gate: Gate, earlier: Sequence[Rival] = ()) -> Evaluation:
+def judge(
+    candidate: Scored, split: str, gate: Gate, earlier: Sequence[Baseline] = ()
+) -> Evaluation:
     card = candidate.card
-    found = Evaluation(model=card.id, split=split, counts=card.unit)
+    evaluation = Evaluation(model=card.id, split=split, counts=card.unit)
     for head in card.heads:
         table = candidate.tables[head.name]
         rows = table[~table.trained_on]
         if rows.empty:
             return untested(card, gate, f"All of {split} has been trained on")
-        found.examples = max(found.examples, rows.example.nunique())
-        found.left_out = max(found.left_out, table.example[table.trained_on].nunique())
-        score = found.outputs[head.name] = TASKS[head.task].score(head, rows)
-        found.metrics |= {head.named(name): value for name, value in score.metrics.items()}
+        evaluation.examples = max(evaluation.examples, rows.example.nunique())
+        evaluation.left_out = max(evaluation.left_out, table.example[table.trained_on].nunique())
+        score = evaluation.outputs[head.name] = TASKS[head.task].score(head, rows)
+        evaluation.metrics |= {head.named(name): value for name, value in score.metrics.items()}
         score.main_metric = TASKS[head.task].constant(head, rows)[0]
         if head.weight:
-            found.checks.append(_beats_a_constant(head, rows, score, split))
-            found.checks += _class_floors(head, score, gate, earlier)
+            evaluation.checks.append(_beats_a_constant(head, rows, score, split))
+            evaluation.checks += _class_floors(head, score, gate, earlier)
     for kind, bounds in (("min", gate.min), ("max", gate.max)):
         for name, bound in bounds.items():
-            value = found.metrics[name]
+            value = evaluation.metrics[name]
             passed = value >= bound if kind == "min" else value <= bound
             verb = "meets" if passed else "is below" if kind == "min" else "is above"
             statement = f"{name} {value:.4f} {verb} gate.{kind}.{name} ({bound:g})."
-            found.checks.append(Check(passed=passed, statement=statement))
+            evaluation.checks.append(Check(passed=passed, statement=statement))
     compared = [compare(candidate, other, gate) for other in earlier]
-    found.comparisons = [each.comparison for each in compared]
-    found.checks += [check for each in compared for check in each.checks]
-    found.best = _best(card, earlier, compared)
-    return found
+    evaluation.comparisons = [each.comparison for each in compared]
+    evaluation.checks += [check for each in compared for check in each.checks]
+    evaluation.best = _best(card, earlier, compared)
+    return evaluation
 
 
-def _best(card: ModelCard, earlier: Sequence[Rival], compared: list[Compared]) -> list[str]:
-    """The earlier models that still do better, and the candidate unless one knows all it knows."""
+def _best(
+    card: ModelCard, earlier: Sequence[Baseline], compared: list[ComparisonResult]
+) -> list[str]:
+    """Returns the next baselines: the better models, and the candidate if none covers it."""
     leads = [(each.lead, other.scored.card) for other, each in zip(earlier, compared, strict=True)]
     better = [other for lead, other in sorted(leads, key=lambda pair: -pair[0]) if lead > 0]
     kept: list[ModelCard] = []
     for other in [*better, card]:
-        if not any(_knows(best) >= _knows(other) for best in kept):
+        if not any(_classes_of(best) >= _classes_of(other) for best in kept):
             kept.append(other)
     return [best.id for best in kept[:_MOST_BEST]]
 
 
-def _knows(card: ModelCard) -> set[tuple[str, str]]:
+def _classes_of(card: ModelCard) -> set[tuple[str, str]]:
     return {(head.name, name) for head in card.heads for name in head.classes or [""]}
 
 
@@ -85,13 +89,13 @@ def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split:
 
 
 def _class_floors(
-    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Rival]
+    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Baseline]
 ) -> Iterator[Check]:
     sizes = {
         name: score.per_class[name].count if name in score.per_class else 0 for name in head.classes
     }
     few = {name: size for name, size in sizes.items() if size < gate.min_class_examples}
-    known = {name for other in earlier[:1] for _, name in _knows(other.scored.card)}
+    known = {name for other in earlier[:1] for _, name in _classes_of(other.scored.card)}
     new = [name for name in head.classes if known and name not in known]
     if new:
         recalls = (
@@ -104,9 +108,9 @@ def _class_floors(
         yield Check(passed=True, statement=f"Too few held-out examples to judge: {listed}.")
     if gate.min_class_recall is not None and head.classes:
         low = [
-            f"{name} ({found.recall:.3f})"
-            for name, found in score.per_class.items()
-            if name not in few and found.recall < gate.min_class_recall
+            f"{name} ({of_class.recall:.3f})"
+            for name, of_class in score.per_class.items()
+            if name not in few and of_class.recall < gate.min_class_recall
         ]
         statement = (
             f"{head.named('recall')} is below gate.min_class_recall ({gate.min_class_recall:g}) "

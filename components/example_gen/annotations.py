@@ -6,19 +6,17 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from components.errors import UnusableFileError
+from components.core.errors import UnusableFileError
+from components.core.images.geometry import UPRIGHT, Box
+from components.core.storage import text
 from components.example_gen.item import Annotation, Drawn
-from components.files import text
-from components.images.geometry import UPRIGHT, Box
 
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _DECLARATION = re.compile(r"^<\?xml[^>]*\?>")
 
 
 def parse(data: bytes, most_boxes: int) -> Annotation:
     # Decoded here, as expat knows few encodings and trusts a declaration that an editor outdated.
-    declared = _DECLARED.match(data)
-    source = text.decode(data, declared[1].decode() if declared else "").strip()
+    source = text.decode(data).strip()
     try:
         root = ElementTree.fromstring(_DECLARATION.sub("", source))
     except DefusedXmlException as error:
@@ -43,13 +41,13 @@ def _tag(element: Element) -> str:
 
 
 def _children(element: Element, tag: str) -> list[Element]:
-    """Direct children only: an object's <part>s have names and boxes too."""
+    """Returns direct children only, since an object's <part>s have names and boxes too."""
     return [child for child in element if _tag(child) == tag]
 
 
 def _value(element: Element | None, tag: str) -> str:
-    found = [] if element is None else _children(element, tag)
-    return (found[0].text or "").strip() if found else ""
+    children = [] if element is None else _children(element, tag)
+    return (children[0].text or "").strip() if children else ""
 
 
 def _number(element: Element | None, tag: str) -> float | None:
@@ -82,7 +80,7 @@ def fit(
     frame: str = "auto",
     label: str | None = None,
 ) -> tuple[list[Box], list[str]]:
-    """The usable boxes on the upright image, and a phrase for each repair.
+    """Returns the usable boxes on the upright image, and a phrase for each repair.
 
     The image's own `label`, where it has one, replaces the objects' names.
     """
@@ -100,12 +98,7 @@ def fit(
             repairs.append("objects dropped for having no box or no name")
             continue
         x0, y0, x1, y1 = corners
-        drawn = (
-            min(x0, x1) / width,
-            min(y0, y1) / height,
-            max(x0, x1) / width,
-            max(y0, y1) / height,
-        )
+        drawn = min(x0, x1) / width, min(y0, y1) / height, max(x0, x1) / width, max(y0, y1) / height
         box = Box(label or name, *(min(max(value, 0.0), 1.0) for value in drawn))
         if box.xmin >= box.xmax or box.ymin >= box.ymax:
             repairs.append("boxes dropped for having no area inside the image")

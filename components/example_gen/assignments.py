@@ -1,4 +1,4 @@
-"""The splits that a workspace has dealt so far. They are kept for good, and never pruned."""
+"""The split that a workspace has assigned to each image so far. This is never pruned."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from components import files
-from components.errors import CroplineError
+from components.core.errors import CroplineError
+from components.core.storage import files, parquet, text
 from components.example_gen.item import Item
-from components.files import text
 
 _SCHEMA = pa.schema([("by", pa.string()), ("key", pa.string()), ("split", pa.string())])
 
@@ -35,20 +34,20 @@ def location(workspace: str, version: int) -> str:
 
 
 def load(path: str) -> Assignments:
-    found = Assignments()
+    splits = Assignments()
     if not files.info(path):
-        return found
+        return splits
     try:
-        table = pq.read_table(pa.BufferReader(files.read(path)), schema=_SCHEMA)
-    except (pa.ArrowException, OSError) as error:
+        table = parquet.read(path).cast(_SCHEMA)
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise CroplineError(
             f"{path} is damaged, so the images' earlier splits are unknown. Restore it, or deal "
             "them afresh with a new data.split_version."
         ) from error
     for batch in table.to_batches(1 << 16):
         for by, key, split in zip(*batch.to_pydict().values(), strict=True):
-            getattr(found, by)[key] = split
-    return found
+            getattr(splits, by)[key] = split
+    return splits
 
 
 def save(path: str, assignments: Assignments) -> None:

@@ -4,26 +4,27 @@ import posixpath
 from contextlib import closing
 from dataclasses import dataclass
 
-from components import digests, files, records
-from components.errors import UnusableFileError
+from components.core import digests
+from components.core.artifacts.manifest import TRANSIENT
+from components.core.errors import UnusableFileError
+from components.core.images import appearance
+from components.core.images.picture import Picture
+from components.core.recipe.data import Data, Limits
+from components.core.storage import files, records, text
 from components.example_gen import annotations
 from components.example_gen.item import Annotation, Item
 from components.example_gen.sources.listing import RecordKeys
-from components.files import text
-from components.images import looks
-from components.images.picture import Picture
-from components.recipe.data import Data, Limits
 
 _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
-_GROWING = "is still being written, so the next run takes it"
-_VANISHED = "vanished during the run"
-# The ends of the reasons that may pass without a change in the listing.
-PASSING = _GROWING, _VANISHED
+
+
+class _VanishedError(UnusableFileError):
+    pass
 
 
 @dataclass(frozen=True)
 class Reader:
-    """All that a worker needs to read an item."""
+    """Holds all that a worker needs to read an item."""
 
     root: str
     data: Data
@@ -31,7 +32,7 @@ class Reader:
     record_keys: RecordKeys | None = None
 
     def read(self, item: Item) -> tuple[bytes, str | None]:
-        """The image's bytes, and its label."""
+        """Returns the image's bytes and its label."""
         if item.record is None or self.record_keys is None:
             return self.read_file(item.path, item.size, "image_bytes"), item.label
         path, offset = item.record
@@ -53,7 +54,7 @@ def read_file(path: str, size: int, limits: Limits, limit: str) -> bytes:
     try:
         return files.read(path)
     except FileNotFoundError as error:
-        raise UnusableFileError(_VANISHED) from error
+        raise _VanishedError("vanished during the run") from error
     except (PermissionError, IsADirectoryError) as error:
         raise UnusableFileError(f"can't be read: {error.strerror}") from error
 
@@ -64,7 +65,8 @@ def check_all(source: Reader, items: list[Item]) -> list[Item]:
             if item.status == "used":
                 _check(source, item)
         except UnusableFileError as error:
-            item.set_aside("quarantined", str(error))
+            cause = TRANSIENT if isinstance(error, _VanishedError) else None
+            item.set_aside("quarantined", str(error), cause)
     return items
 
 
@@ -72,14 +74,14 @@ def _check(source: Reader, item: Item) -> None:
     annotation = _annotation(source, item)
     data, item.label = source.read(item)
     if item.record is None and len(data) != item.size:
-        item.set_aside("left_out", _GROWING)
+        item.set_aside("left_out", "is still being written, so the next run takes it", TRANSIENT)
         return
     picture = Picture(data, source.data.limits.pixels)
-    thumbnail, _ = picture.decode(scale=looks.SIDE / min(picture.size))
+    thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
     item.digest = digests.of_bytes(data)
     item.width, item.height = picture.size
     item.servable = picture.is_servable
-    item.perceptual_hash, item.brightness, item.contrast = looks.looks(thumbnail)
+    item.perceptual_hash, item.brightness, item.contrast = appearance.of(thumbnail)
     repairs = []
     suffix = posixpath.splitext(item.path)[1].lower()
     if _SUFFIX_FORMATS.get(suffix, picture.format) != picture.format:
@@ -105,7 +107,7 @@ def _annotation(source: Reader, item: Item) -> Annotation | None:
         data = source.read_file(item.annotation, item.annotation_size, "xml_bytes")
         return annotations.parse(data, source.data.limits.boxes)
     except UnusableFileError as error:
-        raise UnusableFileError(f"its annotation {item.annotation} {error}") from error
+        raise type(error)(f"its annotation {item.annotation} {error}") from error
 
 
 def _label_by_objects(source: Reader, item: Item, annotation: Annotation | None) -> None:

@@ -1,26 +1,28 @@
 """ExampleGen's interface."""
 
+import pickle
 from typing import Any
 
-from tfx import types
-from tfx.dsl.components.base import base_component, executor_spec
+from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable import data_types
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter
+from tfx.types.standard_artifacts import Examples
 
+from components.core.recipe.data import Data
+from components.core.recipe.schema import Beam
+from components.core.recipe.section import for_cache_key
+from components.core.stage import metadata_json
+from components.core.stage.component import (
+    Channels,
+    RunSettings,
+    StageComponent,
+    StageDriver,
+    as_json,
+    runtime_of,
+)
+from components.core.storage import files
 from components.example_gen import reuse
-from components.example_gen.executor import LISTED, Executor, source_of
+from components.example_gen.executor import Executor, listing_file, source_of
 from components.example_gen.source import Source
-from components.recipe.data import Data
-from components.recipe.schema import Beam
-from components.stage import ledger
-from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = PARAMETERS
-    INPUTS: dict[str, ChannelParameter] = {}
-    OUTPUTS = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
 
 
 class Driver(StageDriver):
@@ -31,7 +33,7 @@ class Driver(StageDriver):
         self._listed: dict[str, Source] = {}
         if runtime["fingerprint"]:
             return str(runtime["fingerprint"])
-        source = source_of(ledger.loads(info.exec_properties["settings"]), runtime)
+        source = source_of(metadata_json.loads(info.exec_properties["settings"]), runtime)
         self._listed[fingerprint := source.fingerprint()] = source
         return fingerprint
 
@@ -39,18 +41,20 @@ class Driver(StageDriver):
         """A file that was away for a moment may be back. `--resume` takes what there is."""
         return bool(self._listed and artifact.custom_properties["provisional"].int_value)
 
-    def hand_over(self) -> None:
-        LISTED.update(self._listed)
+    def before_execution(self, info: data_types.ExecutionInfo) -> None:
+        for fingerprint, source in self._listed.items():
+            path = listing_file(info.output_dict["examples"][0].uri, fingerprint)
+            files.write(path, pickle.dumps(source))
 
 
-class ExampleGen(base_component.BaseComponent):
+class ExampleGen(StageComponent):
     """Turns images or feature records into `examples`: TFRecords per split, and a manifest.
 
     `workspace` is where the images' splits are remembered. `fingerprint`, that of an earlier
     run, takes that run's examples whatever the source holds now.
     """
 
-    SPEC_CLASS = Spec
+    OUTPUTS = {"examples": Examples}
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
@@ -64,17 +68,16 @@ class ExampleGen(base_component.BaseComponent):
         fingerprint: str = "",
     ) -> None:
         # The path is not in the key: data that was moved is the same data.
-        spec = Spec(
-            settings=as_json(
-                data=data.model_dump(mode="json", exclude={"path"}), targets=data.targets
-            ),
-            runtime=as_json(
-                path=data.path,
-                workspace=workspace,
-                code_folder=code_folder,
-                beam=beam,
-                fingerprint=fingerprint,
-            ),
-            examples=types.Channel(type=standard_artifacts.Examples),
-        )
-        super().__init__(spec)
+        settings = as_json(data=for_cache_key(data, exclude={"path"}), targets=data.targets)
+        folders = {"path": data.path, "workspace": workspace, "code_folder": code_folder}
+        super().__init__(settings, as_json(**folders, beam=beam, fingerprint=fingerprint))
+
+
+def node(run: RunSettings, channels: Channels) -> ExampleGen:
+    return ExampleGen(
+        run.recipe.data,
+        workspace=run.workspace,
+        code_folder=run.recipe.code_folder,
+        beam=run.recipe.beam,
+        fingerprint=run.fingerprint,
+    )

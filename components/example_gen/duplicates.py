@@ -1,9 +1,10 @@
-"""What becomes of files with the same bytes."""
+"""Handles files that have the same bytes."""
 
 from collections import defaultdict
 
-from components.errors import some
-from components.example_gen.item import LABEL_CONFLICT, LEAK, Item
+from components.core.artifacts.manifest import LABEL_CONFLICT, LEAK
+from components.core.errors import some
+from components.example_gen.item import Item
 
 
 def settle(items: list[Item]) -> None:

@@ -1,16 +1,20 @@
 """ExampleGen's artifacts."""
 
+import pickle
 from typing import Any
 
-from components.errors import InputError
-from components.example_gen.checking import PASSING
+from components.core.artifacts.manifest import TRANSIENT
+from components.core.errors import InputError
+from components.core.recipe.data import SPLITS, Data
+from components.core.stage import metadata_json
+from components.core.stage.executor import Execution, StageExecutor, describe_examples
+from components.core.storage import files
 from components.example_gen.source import Source, open_source
-from components.recipe.data import SPLITS, Data
-from components.stage import ledger
-from components.stage.executor import Execution, StageExecutor, describe_examples
 
-# The driver's listing, by its fingerprint. A second one could differ from what the key says.
-LISTED: dict[str, Source] = {}
+
+def listing_file(examples: str, fingerprint: str) -> str:
+    """Where the driver leaves its listing. A second listing could differ from the cache key's."""
+    return files.join(examples.rsplit("/", 2)[0], ".system", f"listing-{fingerprint}")
 
 
 def source_of(settings: dict[str, Any], runtime: dict[str, Any]) -> Source:
@@ -21,7 +25,10 @@ def source_of(settings: dict[str, Any], runtime: dict[str, Any]) -> Source:
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
         fingerprint = execution.properties["state"]
-        if (source := LISTED.pop(fingerprint, None)) is None:
+        if files.info(listing := listing_file(execution.output("examples"), fingerprint)):
+            source = pickle.loads(files.read(listing))
+            files.remove(listing)
+        else:
             source = source_of(execution.settings, execution.runtime)
             if source.fingerprint() != fingerprint:
                 raise InputError(
@@ -38,15 +45,8 @@ class Executor(StageExecutor):
         splits = [split for split in SPLITS if manifest.shards(split)]
         describe_examples(examples, splits)
         examples.set_string_custom_property("fingerprint", fingerprint)
-        reasons = (
-            row["reason"]
-            for s in ("quarantined", "left_out")
-            for row in manifest.rows(s, ["reason"])
-        )
-        examples.set_int_custom_property(
-            "provisional", int(any(r.endswith(PASSING) for r in reasons))
-        )
+        examples.set_int_custom_property("provisional", int(manifest.has_cause(TRANSIENT)))
         examples.set_string_custom_property("digest", manifest.digest)
         sizes = manifest.shard_sizes
         by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}
-        examples.set_string_custom_property("sizes", ledger.dumps(by_split))
+        examples.set_string_custom_property("sizes", metadata_json.dumps(by_split))

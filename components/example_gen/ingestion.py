@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from components import digests, files, records
-from components.errors import CroplineError, UnusableFileError
+from components.core import digests
+from components.core.artifacts.manifest import NO_CLASS, Manifest, Overview
+from components.core.artifacts.source_record import SourceRecord
+from components.core.errors import CroplineError, UnusableFileError
+from components.core.features.profiles import Record, Survey
+from components.core.features.values import Value
+from components.core.images.picture import servable
+from components.core.recipe.data import SPLITS, Data
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers, in_chunks
+from components.core.storage import files, records, text
 from components.example_gen import assignments, duplicates, reuse, sharding, splits
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Reader, check_all
-from components.example_gen.item import NO_CLASS, Item
-from components.example_gen.manifest import Manifest, Overview
-from components.example_gen.source_record import SourceRecord
+from components.example_gen.item import Item
 from components.example_gen.sources.listing import Listing
-from components.features.profiles import Record, Survey
-from components.features.values import Value
-from components.files import text
-from components.images.picture import servable
-from components.recipe.data import SPLITS, Data
-from components.stage.sealing import Previous
-from components.stage.workers import Workers, in_chunks
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class ImageSource:
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:
         remembered = assignments.location(workspace, self.data.split_version)
-        dealt, earlier = assignments.load(remembered), reuse.Earlier(previous)
-        overview = survey(self.listing, self.data, dealt, workers, earlier)
+        assigned, earlier = assignments.load(remembered), reuse.PreviousExamples(previous)
+        overview = survey(self.listing, self.data, assigned, workers, earlier)
         if folder is None:
             return Manifest.of(overview, self.listing.items)
-        manifest = store(self.listing, self.data, overview, folder, workers.light(), earlier)
-        assignments.save(remembered, dealt)
+        manifest = store(self.listing, self.data, overview, folder, workers.threaded(), earlier)
+        assignments.save(remembered, assigned)
         return manifest
 
 
@@ -50,13 +50,13 @@ def _source(listing: Listing, data: Data) -> Reader:
 def survey(
     listing: Listing,
     data: Data,
-    dealt: Assignments,
+    assigned: Assignments,
     workers: Workers,
-    earlier: reuse.Earlier | None = None,
+    earlier: reuse.PreviousExamples | None = None,
 ) -> Overview:
     """Checks and splits the listing's items. Nothing is written."""
     source, items = _source(listing, data), listing.items
-    unchecked = (earlier or reuse.Earlier(None)).fill_in(items, source)
+    unchecked = (earlier or reuse.PreviousExamples(None)).fill_in(items, source)
     chunks = in_chunks([items[place] for place in unchecked])
     work = partial(check_all, source)
     checked = workers.map("Checking images", work, chunks, list(map(len, chunks)))
@@ -65,7 +65,7 @@ def survey(
     duplicates.settle(items)
     used = [item for item in items if item.status == "used"]
     if used:
-        splits.assign(used, data, dealt)
+        splits.assign(used, data, assigned)
     classes = sorted({label for item in used for label in item.labels} - {NO_CLASS})
     return Overview(
         format=listing.format,
@@ -77,7 +77,7 @@ def survey(
 
 
 def _survey_of_columns(items: list[Item]) -> Survey:
-    found = Survey()
+    columns = Survey()
     for chunk in in_chunks(items):
         rows = [
             Record(
@@ -87,8 +87,8 @@ def _survey_of_columns(items: list[Item]) -> Survey:
             )
             for item in chunk
         ]
-        found.add(Survey.of(rows))
-    return found
+        columns.add(Survey.of(rows))
+    return columns
 
 
 def store(
@@ -97,10 +97,10 @@ def store(
     overview: Overview,
     folder: str,
     workers: Workers,
-    earlier: reuse.Earlier | None = None,
+    earlier: reuse.PreviousExamples | None = None,
 ) -> Manifest:
     """Writes the surveyed items' records and manifest."""
-    earlier = earlier or reuse.Earlier(None)
+    earlier = earlier or reuse.PreviousExamples(None)
     tasks = []
     for split in SPLITS:
         members = [item for item in listing.items if item.split == split]
@@ -120,7 +120,7 @@ def _write_shard(
     source: Reader, folder: str, members: list[tuple[Item, records.Place | None]]
 ) -> None:
     def each() -> Iterator[bytes]:
-        copies = records.Copies()
+        copies = records.RecordCopier()
         for item, place in members:
             yield from copies.at(place) or [_record(source, item)]
 

@@ -3,24 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from components import digests
-from components.images.geometry import Box
+from components.core import digests
+from components.core.images.geometry import Box
 
 Status = Literal["used", "quarantined", "left_out"]
 
 # What an image's row has for each of the recipe's outputs, by column.
 Targets = dict[str, list[str] | list[float]]
 
-# The label of every image where no output is a class.
-NO_CLASS = ""
-
-# The causes that the audit tells apart. Every other cause is told by its reason alone.
-LABEL_CONFLICT = "label_conflict"
-LEAK = "leak"
-
 
 class Drawn(NamedTuple):
-    """An object as its annotator gave it: corners in pixels, or None where it has no box."""
+    """An annotated object: its corners in pixels, or None. Its repr is in the fingerprint."""
 
     name: str
     corners: tuple[float, float, float, float] | None
@@ -72,7 +65,7 @@ class Item:
 
     @property
     def facts(self) -> tuple[object, ...]:
-        """What the listing knows and the check depends on."""
+        """The file's name, size, time and annotation. If they change, it is checked again."""
         annotation = self.annotation, self.annotation_size, self.annotation_modified_ns
         file = self.path, self.size, self.modified_ns, self.record
         return *file, self.label, self.listed_annotation, *annotation

@@ -1,33 +1,36 @@
-"""What the previous Examples artifact already knows, so that only new files are read."""
+"""Reuses the previous Examples artifact, so that only new files are read."""
 
 from functools import cached_property
 from typing import Any
 
 import pyarrow.compute as pc
 
-from components import digests, records
-from components.example_gen import manifest
+from components.core import digests
+from components.core.artifacts import manifest
+from components.core.images.geometry import Box
+from components.core.recipe.section import for_cache_key
+from components.core.stage.sealing import Previous
+from components.core.storage import records
 from components.example_gen.checking import Reader
 from components.example_gen.item import Item
-from components.images.geometry import Box
-from components.stage.sealing import Previous
 
 # Raise it when the check of the same file finds something else than before.
 CHECK_VERSION = 1
+_COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
 _FOUND = "label digest width height servable perceptual_hash brightness contrast".split()
 
 
-class Earlier:
+class PreviousExamples:
     def __init__(self, previous: Previous | None) -> None:
         self._previous = previous
         self._table: Any = manifest.SCHEMA.empty_table()
         if previous and previous.has(manifest.FILE):
-            found = manifest.Manifest.load(previous.folder)
-            self._table = found.table if found.overview.kind == "images" else self._table
+            stored = manifest.Manifest.load(previous.folder)
+            self._table = stored.table if stored.overview.kind == "images" else self._table
 
     def fill_in(self, items: list[Item], source: Reader) -> list[int]:
-        """Gives unchanged items their check's findings. The places of the others are returned."""
-        data = source.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
+        """Copies earlier check results to unchanged items, and returns the others' indices."""
+        data = for_cache_key(source.data, include={"limits", "box_frame", "background"})
         settings = ascii((CHECK_VERSION, data, source.one_class_per_image, source.record_keys))
         settings = digests.of_bytes(settings.encode())
         waiting = {}
@@ -36,14 +39,14 @@ class Earlier:
                 item.listed = digests.of_bytes(ascii((settings, item.facts)).encode())[:24]
                 waiting[item.listed] = place
         # A file that was set aside for its own fault is tried again: the fault may have passed.
-        sound = (pc.field("status") == "used") | pc.field("cause").is_valid()
+        sound = (pc.field("status") == "used") | pc.field("cause").isin(_COPIES)
         rows = self._table.filter(sound).select(["listed", "boxes", "repairs", *_FOUND])
         for batch in rows.to_batches(1 << 14):
-            for listed, boxes, repairs, *found in zip(*batch.to_pydict().values(), strict=True):
+            for listed, boxes, repairs, *values in zip(*batch.to_pydict().values(), strict=True):
                 if (place := waiting.pop(listed, -1)) >= 0:
                     item = items[place]
                     item.boxes, item.repairs = tuple(Box(**b) for b in boxes), tuple(repairs)
-                    for name, value in zip(_FOUND, found, strict=True):
+                    for name, value in zip(_FOUND, values, strict=True):
                         setattr(item, name, value)
         return [p for p, item in enumerate(items) if item.status == "used" and not item.digest]
 
@@ -61,13 +64,13 @@ class Earlier:
         return {key: (names[shard], position) for key, shard, position in rows if shard in names}
 
     def place_of(self, item: Item) -> records.Place | None:
-        found = self.places.get(item.key or "") if self.places else None
-        if found is None or self._previous is None:
+        place = self.places.get(item.key or "") if self.places else None
+        if place is None or self._previous is None:
             return None
-        return records.Place(self._previous.path(found[0]), found[1])
+        return records.Place(self._previous.path(place[0]), place[1])
 
     def link(self, shard: str, folder: str) -> bool:
-        """Takes a shard over, if there was one of that name, and so of those records."""
+        """Links the previous artifact's shard of this name, and says whether there was one."""
         if self._previous is None or shard not in self._whole:
             return False
         self._previous.link([shard], folder)

@@ -1,11 +1,11 @@
-"""Which images share a shard. Those that shared one before stay together, so it can be reused."""
+"""Divides images into shards. Those that shared one before stay together, so it can be reused."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from components import digests
+from components.core import digests
+from components.core.stage.workers import chunk_size, in_chunks
 from components.example_gen.item import Item
-from components.stage.workers import chunk_size, in_chunks
 
 _SHARD_BYTES = 128 << 20
 # Shards of under half the usual size that a split may have before they are merged.
@@ -15,7 +15,7 @@ _MOST_SMALL = 8
 def plan(
     split: str, items: list[Item], earlier: Mapping[str, tuple[str, int]]
 ) -> Iterator[tuple[str, list[Item]]]:
-    """Each shard's name, which is a digest of its records, and its members in their order."""
+    """Yields each shard's name, which is a digest of its records, and its members in order."""
     kept: dict[str, list[tuple[int, Item]]] = defaultdict(list)
     new = []
     for item in items:

@@ -2,31 +2,30 @@
 
 from typing import Protocol
 
-from components import files, user_code
-from components.errors import InputError
+from components.core import user_code
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import InputError
+from components.core.recipe.data import Data, Reading
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
+from components.core.storage import files
 from components.example_gen import sources
 from components.example_gen.feature_records import listing as record_listing
 from components.example_gen.feature_records import tfrecord
 from components.example_gen.feature_records.ingestion import RecordSource
 from components.example_gen.ingestion import ImageSource
-from components.example_gen.manifest import Manifest
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data, Reading
-from components.stage.sealing import Previous
-from components.stage.workers import Workers
-
-FORMATS = (*sources.LAYOUTS, *record_listing.FORMATS)
 
 
 class Source(Protocol):
     def fingerprint(self) -> str:
-        """Changes with whatever changes the examples, beside the settings. Nothing is read."""
+        """Returns a digest of the listing, without reading any file."""
         ...
 
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:
-        """Writes the examples into `folder`, or with None only says what they would be."""
+        """Stores the examples in `folder`. With None, it only computes the manifest."""
         ...
 
 

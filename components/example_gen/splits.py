@@ -1,17 +1,15 @@
-"""Deals images into train, val and test, so that each keeps its split as the data changes."""
+"""Assigns images to train, val and test, so that each keeps its split as the data changes."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.features.balance import SMALL_CLASS
+from components.core.recipe.data import Data
 from components.example_gen.assignments import Assignments
 from components.example_gen.item import Item
-from components.recipe.data import Data
-
-# A class with at least this many images is in both train and val.
-SMALL_CLASS = 5
 
 
 @dataclass(slots=True)
@@ -19,7 +17,7 @@ class _Unit:
     """Images that must share a split: identical files, and the members of a group."""
 
     items: list[Item]
-    lot: float  # In [0, 1), by content or group alone, so that no other image can change it.
+    draw: float  # In [0, 1), by content or group alone, so that no other image can change it.
     split: str
     settled: bool
 
@@ -29,7 +27,7 @@ class _Unit:
 
 
 def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
-    """Sets each item's split, and records in `earlier` those that were dealt here."""
+    """Sets each item's split, and records the new assignments in `earlier`."""
     given = {item.source_split for item in items}
     check_holdout(data, given)
     carves_val = bool(data.holdout) or "val" not in given
@@ -43,7 +41,7 @@ def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
             )
     has_test = any(item.split == "test" for item in items)
     units = [_unit(members, data, has_test, earlier) for members in _related(open_items)]
-    units.sort(key=lambda unit: unit.lot, reverse=True)
+    units.sort(key=lambda unit: unit.draw, reverse=True)
     if data.holdout:
         _hold_out(units, data.holdout)
     if data.holdout or data.split.shares["val"]:
@@ -84,7 +82,7 @@ def _related(items: list[Item]) -> list[list[Item]]:
 def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -> _Unit:
     groups = {item.group for item in items if item.group is not None}
     name = min(groups) if groups else items[0].digest
-    lot = _lot(name, data)
+    draw = _draw(name, data)
     sources_train = any(item.source_split for item in items)
     choices = ("train", "val") if has_test and sources_train else ("train", "val", "test")
 
@@ -92,25 +90,25 @@ def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -
     by_content = {earlier.digest.get(item.digest or "") for item in items} & set(choices)
     known = by_group or by_content or {earlier.of(item) for item in items} & set(choices)
     if len(known) == 1:
-        return _Unit(items, lot, str(known.pop()), settled=True)
+        return _Unit(items, draw, str(known.pop()), settled=True)
     if by_group:
         # Two groups have met in one file. What was trained on can't be held out.
-        return _Unit(items, lot, "train" if "train" in known else "val", settled=True)
+        return _Unit(items, draw, "train" if "train" in known else "val", settled=True)
 
     # New, or just grouped with members all over: to send those to train would empty val.
-    return _Unit(items, lot, _drawn(lot, data, choices), settled=False)
+    return _Unit(items, draw, _drawn(draw, data, choices), settled=False)
 
 
-def _lot(name: str | None, data: Data) -> float:
+def _draw(name: str | None, data: Data) -> float:
     digest = hashlib.sha256(f"{data.split_version} {name}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
 
 
-def _drawn(lot: float, data: Data, choices: tuple[str, ...]) -> str:
+def _drawn(draw: float, data: Data, choices: tuple[str, ...]) -> str:
     shares = {split: share for split, share in data.split.shares.items() if split in choices}
     if data.holdout:
         shares["val"] = 0
-    point = lot * sum(shares.values())
+    point = draw * sum(shares.values())
     held = "val" if point >= shares["train"] + shares.get("test", 0) else "test"
     return "train" if point < shares["train"] else held
 
@@ -176,16 +174,16 @@ def check_holdout(data: Data, given: Collection[str | None]) -> None:
         )
 
 
-def check_merge(data: Data, found: Collection[str | None]) -> None:
-    if data.merge_val and "test" not in found:
+def check_merge(data: Data, splits: Collection[str | None]) -> None:
+    if data.merge_val and "test" not in splits:
         raise InputError(
             "data.merge_val leaves nothing to judge the model on. Give it a test split, as with "
             "data.split.test or data.holdout."
         )
 
 
-class RecordDealer:
-    """The same rules for feature records, which pass one at a time and are not remembered."""
+class RecordSplitter:
+    """Applies the same rules to feature records, one at a time and without a memory."""
 
     def __init__(self, data: Data, given: Collection[str | None]) -> None:
         self._data, self._carves_val = data, bool(data.holdout) or "val" not in given
@@ -193,12 +191,12 @@ class RecordDealer:
         self._choices = ("train", "val") if has_test else ("train", "val", "test")
         self._to_hold_out = data.holdout or 0
 
-    def deal(self, source_split: str | None, name: str) -> str:
-        """`name` is that of the record's group, or its digest."""
+    def assign(self, source_split: str | None, name: str) -> str:
+        """Returns a record's split. `name` is its group's name, or its digest."""
         if source_split and not (source_split == "train" and self._carves_val):
             split = "test" if self._data.holdout and source_split == "val" else source_split
         elif self._to_hold_out:
             split, self._to_hold_out = "val", self._to_hold_out - 1
         else:
-            split = _drawn(_lot(name, self._data), self._data, self._choices)
+            split = _drawn(_draw(name, self._data), self._data, self._choices)
         return "train" if self._data.merge_val and split == "val" else split

@@ -9,15 +9,15 @@ from tfx.proto import pusher_pb2
 from tfx.types import standard_artifacts, standard_component_specs
 from tfx.utils import path_utils
 
-from components.pusher import serving
+from components.core.artifacts.card import ModelCard
+from components.core.registry import serving
+from components.core.stage.component import Channels, RunSettings, StageDriver, as_json
 from components.pusher.executor import Executor, accept_of, destination_of
-from components.stage.component import StageDriver, as_json
-from components.trainer.export.card import ModelCard
 
 
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
-        """A push is weighed again after another, after a hold, and at each `accept`."""
+        """Changes after another push, with a rollback's hold, and at each `--accept`."""
         folder = destination_of(info.exec_properties)
         candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
         others = (v.number for v in serving.history(folder) if v.card.id != candidate.id)
@@ -57,3 +57,7 @@ class Pusher(base_component.BaseComponent):
             pushed_model=types.Channel(type=standard_artifacts.PushedModel),
         )
         super().__init__(spec)
+
+
+def node(run: RunSettings, channels: Channels) -> Pusher:
+    return Pusher(channels["model"], channels["blessing"], run.serving, run.accept)

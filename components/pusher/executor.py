@@ -5,21 +5,21 @@ from typing import Any
 from tfx.proto import pusher_pb2
 from tfx.utils import path_utils, proto_utils
 
-from components import files
-from components.progress import log
-from components.pusher import serving
-from components.stage import ledger
-from components.stage.executor import Execution, StageExecutor
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.progress import log
+from components.core.registry import serving
+from components.core.stage import metadata_json
+from components.core.stage.executor import Execution, StageExecutor
+from components.core.storage import files
 
 
 def destination_of(properties: dict[str, Any]) -> str:
-    found = proto_utils.json_to_proto(properties["push_destination"], pusher_pb2.PushDestination())
-    return str(found.filesystem.base_directory)
+    target = proto_utils.json_to_proto(properties["push_destination"], pusher_pb2.PushDestination())
+    return str(target.filesystem.base_directory)
 
 
 def accept_of(properties: dict[str, Any]) -> str:
-    return str(ledger.loads(properties["custom_config"])["accept"])
+    return str(metadata_json.loads(properties["custom_config"])["accept"])
 
 
 class Executor(StageExecutor):
@@ -40,10 +40,10 @@ class Executor(StageExecutor):
             best = blessing.get_string_custom_property("best").split()
             release = serving.Release(run=execution.run_id, best=best)
         else:
-            pushed.set_string_custom_property("accepted", ledger.dumps(accept))
+            pushed.set_string_custom_property("accepted", metadata_json.dumps(accept))
         version, is_new = serving.publish(model, folder, release)
-        said = "Pushed as version %d." if is_new else "It is in service already, as version %d."
-        log.info(said, version)
+        message = "Pushed as version %d." if is_new else "It is in service already, as version %d."
+        log.info(message, version)
         pushed.set_int_custom_property("pushed", int(is_new))
         pushed.set_string_custom_property("pushed_version", str(version))
         pushed.set_string_custom_property("pushed_destination", files.join(folder, str(version)))

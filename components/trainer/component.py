@@ -1,25 +1,22 @@
 """The Trainer's interface."""
 
 from tfx import types
-from tfx.dsl.components.base import base_component, executor_spec
+from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable import data_types
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter
+from tfx.types.standard_artifacts import Examples, Model, ModelRun
 
-from components.recipe.schema import Running, Training
-from components.stage import ledger
-from components.stage.component import PARAMETERS, StageDriver, as_json, runtime_of
+from components.core.recipe.schema import Running, Training
+from components.core.stage import metadata_json
+from components.core.stage.component import (
+    Channels,
+    RunSettings,
+    StageComponent,
+    StageDriver,
+    as_json,
+    runtime_of,
+)
 from components.trainer import identity
 from components.trainer.executor import Executor
-
-
-class Spec(types.ComponentSpec):
-    PARAMETERS = PARAMETERS
-    INPUTS = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
-    OUTPUTS = {
-        "model": ChannelParameter(type=standard_artifacts.Model),
-        "model_run": ChannelParameter(type=standard_artifacts.ModelRun),
-    }
 
 
 class Driver(StageDriver):
@@ -27,15 +24,16 @@ class Driver(StageDriver):
 
     def state(self, info: data_types.ExecutionInfo) -> str:
         settings = Training.model_validate(
-            ledger.loads(info.exec_properties["settings"])["training"]
+            metadata_json.loads(info.exec_properties["settings"])["training"]
         )
         return identity.of_code(settings, runtime_of(info.pipeline_node)["running"]["code_folder"])
 
 
-class Trainer(base_component.BaseComponent):
+class Trainer(StageComponent):
     """Trains on Transform's examples. Checkpoints live in `workspace`, and so outlast a run."""
 
-    SPEC_CLASS = Spec
+    INPUTS = {"examples": Examples}
+    OUTPUTS = {"model": Model, "model_run": ModelRun}
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
@@ -47,11 +45,10 @@ class Trainer(base_component.BaseComponent):
         running: Running | None = None,
         workspace: str = ".",
     ) -> None:
-        spec = Spec(
-            settings=as_json(training=settings),
-            runtime=as_json(running=running or Running(), workspace=workspace),
-            examples=examples,
-            model=types.Channel(type=standard_artifacts.Model),
-            model_run=types.Channel(type=standard_artifacts.ModelRun),
-        )
-        super().__init__(spec)
+        runtime = as_json(running=running or Running(), workspace=workspace)
+        super().__init__(as_json(training=settings), runtime, examples=examples)
+
+
+def node(run: RunSettings, channels: Channels) -> Trainer:
+    examples, running = channels["transformed_examples"], run.recipe.running(run.fresh)
+    return Trainer(examples, run.recipe.training, running=running, workspace=run.workspace)

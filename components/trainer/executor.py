@@ -2,9 +2,9 @@
 
 from tfx.utils import path_utils
 
-from components.errors import InputError
-from components.recipe.schema import Running, Training
-from components.stage.executor import SECONDS, Execution, StageExecutor
+from components.core.errors import InputError
+from components.core.recipe.schema import Running, Training
+from components.core.stage.executor import SECONDS, Execution, StageExecutor
 from components.trainer.jobs import open_job
 from components.trainer.loop.devices import workers_in_cluster
 

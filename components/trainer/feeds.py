@@ -1,4 +1,4 @@
-"""Feeds the loop with a workspace's images, or with their features where those never change."""
+"""Feeds the loop with images, or with their features where those never change."""
 
 import functools
 from typing import Any
@@ -7,38 +7,39 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from components import progress
-from components.features import tensors
-from components.features.heads import by_key, heads_of
+from components.core import progress
+from components.core.features import tensors
+from components.core.features.heads import by_key
+from components.core.recipe.outputs import PLAIN
+from components.core.storage import records
 from components.trainer.input import mixing
-from components.trainer.input.batches import Batch, ImageInput, targets
+from components.trainer.input.batches import Batch, ImageInput
 from components.trainer.input.stores import free_memory
-from components.trainer.loop.feed import Feed, Share
+from components.trainer.loop.feed import Feed, WorkerShard
 
 
 def for_loop(batches: tf.data.Dataset, source: ImageInput, training: bool) -> tf.data.Dataset:
     smoothing = source.settings.train.label_smoothing if training else 0.0
 
-    heads = heads_of(source.settings.outputs, source.data.features)
+    heads = source.data.heads(source.settings)
+    # An image's plain label is stored as its class alone. Here it gets the form of other labels.
+    plain = [records.serialize({PLAIN: [name]}) for name in source.data.classes]
 
     def arrange(batch: Batch) -> tuple[tf.Tensor, Any, tf.Tensor]:
-        if not heads:
-            wanted = targets(batch, len(source.data.classes), smoothing)
-            return batch["images"], wanted, batch["weights"]
-        found = tensors.targets(batch["targets"], heads, smoothing)
+        labels = batch["targets"] if "targets" in batch else tf.gather(plain, batch["labels"])
+        targets = tensors.targets(labels, heads, smoothing)
         if "ratio" in batch:
-            own = batch["ratio"][:, tf.newaxis]
-            found = {key: own * t + (1 - own) * mixing.partners(t) for key, t in found.items()}
-        return batch["images"], by_key(found), batch["weights"]
+            targets = {key: mixing.blend(t, batch["ratio"]) for key, t in targets.items()}
+        return batch["images"], by_key(targets), batch["weights"]
 
     return batches.map(arrange)
 
 
 def of_images(source: ImageInput, prefetch: bool = True) -> Feed:
-    def train(start: int, share: Share) -> tf.data.Dataset:
+    def train(start: int, share: WorkerShard) -> tf.data.Dataset:
         return for_loop(source.training(start, share, prefetch), source, training=True)
 
-    def val(share: Share) -> tf.data.Dataset:
+    def val(share: WorkerShard) -> tf.data.Dataset:
         return for_loop(source.evaluation("val", share), source, training=False)
 
     if "val" not in source.data.shards:
@@ -62,8 +63,8 @@ def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
         size, parts = source.data.examples[split], []
         with progress.track(f"Computing features of {split}", size) as advance:
             for batch in source.evaluation(split):
-                found = {**batch, "images": extract(batch["images"])}
-                parts.append({name: value.numpy() for name, value in found.items()})
+                row = {**batch, "images": extract(batch["images"])}
+                parts.append({name: value.numpy() for name, value in row.items()})
                 advance(min(len(parts) * batch_size, size))
         with tf.device("CPU"):
             return {
@@ -71,7 +72,7 @@ def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
                 for name in parts[0]
             }
 
-    def batches(split: str, start: int, share: Share) -> tf.data.Dataset:
+    def batches(split: str, start: int, share: WorkerShard) -> tf.data.Dataset:
         kept = computed(split)
         size, steps, mine = len(kept["labels"]), source.steps(split), share.of(batch_size)
 
@@ -87,8 +88,8 @@ def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
             )
 
         def gather(rows: tf.Tensor, real: tf.Tensor) -> Batch:
-            found = {name: tf.gather(values, rows) for name, values in kept.items()}
-            return {**found, "weights": tf.cast(real, tf.float32)}
+            row = {name: tf.gather(values, rows) for name, values in kept.items()}
+            return {**row, "weights": tf.cast(real, tf.float32)}
 
         rows = tf.data.Dataset.counter(start // steps).flat_map(one_pass).skip(start % steps)
         return for_loop(rows.map(gather), source, training=split == "train")

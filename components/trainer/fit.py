@@ -6,13 +6,13 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from components.recipe.schema import Running
-from components.recipe.training import Train
+from components.core.models.classifier import seeded_policy
+from components.core.recipe.schema import Running
+from components.core.recipe.training import Train
 from components.trainer.loop import devices
 from components.trainer.loop.feed import Feed
-from components.trainer.loop.fitting import Course, Loop
+from components.trainer.loop.fitting import Loop, TrainingPlan
 from components.trainer.loop.objective import Output
-from components.trainer.models.classifier import seeded_policy
 
 __all__ = ["Fitted", "Output", "Running", "Train", "fit"]
 
@@ -41,11 +41,11 @@ def fit(
     it does anything else. A model that returns a dict has an `Output` for each of its keys.
     """
     train, running = train or Train(), running or Running()
-    found = devices.find(running.resources)
-    with found.strategy.scope(), seeded_policy(seed, train.precision):
+    available = devices.find(running.resources)
+    with available.strategy.scope(), seeded_policy(seed, train.precision):
         model = build_model()
     train_data, val_data = (data() if callable(data) else data for data in (train_data, val_data))
-    course = Course(
+    plan = TrainingPlan(
         model=model,
         outputs=outputs or {"": Output(train.loss, metrics=train.metrics)},
         train=train,
@@ -54,5 +54,7 @@ def fit(
         running=running,
         description=train.model_dump(mode="json"),
     )
-    state = Loop(course, Feed.of_datasets(train_data, val_data, train.steps_per_epoch), found).run()
+    state = Loop(
+        plan, Feed.of_datasets(train_data, val_data, train.steps_per_epoch), available
+    ).run()
     return Fitted(model, state.history, state.best_epoch)

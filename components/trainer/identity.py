@@ -1,8 +1,9 @@
-"""The digests by which a training is recognised. They need no TensorFlow."""
+"""The digests that identify a training. They need no TensorFlow."""
 
-from components import digests, user_code
-from components.recipe.schema import Training
-from components.transform.transformed import Transformed
+from components.core import digests, user_code
+from components.core.artifacts.transformed import Transformed
+from components.core.recipe.schema import Training
+from components.core.recipe.section import for_cache_key
 
 # Raise it when the same data and settings give another model, or checkpoints change their form.
 CODE_VERSION = 1
@@ -14,6 +15,6 @@ def of_code(settings: Training, folder: str) -> str:
 
 
 def of_settings(settings: Training, data: Transformed, folder: str) -> str:
-    """Of all that shapes a model but its examples."""
+    """Returns a digest of the settings that affect the trained model, without the data."""
     cutting = data.cuts_boxes, data.short_side
-    return digests.of_values(settings.model_dump(mode="json"), cutting, of_code(settings, folder))
+    return digests.of_values(for_cache_key(settings), cutting, of_code(settings, folder))

@@ -5,19 +5,18 @@ from functools import cached_property
 
 import keras
 
-from components import files
-from components.progress import aligned, log
-from components.recipe.schema import Training
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.summary import Sample
+from components.core.models import classifier, image_signatures, internals, saved_model
+from components.core.models.classifier import Classifier
+from components.core.progress import aligned, log
+from components.core.recipe.schema import Training
+from components.core.storage import files
 from components.trainer import feeds
-from components.trainer.export import image_signatures, saved_model
-from components.trainer.export.card import ModelCard
 from components.trainer.input import preview
 from components.trainer.input.batches import ImageInput
 from components.trainer.loop.feed import Feed
-from components.trainer.loop.fitting import Course
-from components.trainer.models import classifier
-from components.trainer.models.classifier import Classifier
-from components.trainer.summary import Sample
+from components.trainer.loop.fitting import TrainingPlan
 from components.trainer.training import Job
 
 _HEAD = "head"
@@ -34,25 +33,25 @@ class ImageJob(Job[Classifier]):
     def feed(self, prefetch: bool = True) -> Feed:
         return feeds.of_images(self.source, prefetch)
 
-    def plan(self) -> tuple[Course, Feed]:
+    def plan(self) -> tuple[TrainingPlan, Feed]:
         built, chosen = self.built, self.settings.model
-        course = replace(self.course(), backbone=built.backbone, head_epochs=chosen.head_epochs)
+        plan = replace(self.base_plan(), backbone=built.backbone, head_epochs=chosen.head_epochs)
         log.info("%s", _layer_table(built.model))
         part = "the head of " if chosen.frozen else ""
         log.info("Training %s%s on %s.", part, chosen.backbone, self.devices.name)
         if not self._keeps_features():
-            return course, self.feed()
+            return plan, self.feed()
         checkpoints = files.join(self.checkpoints, _HEAD)
-        course = replace(course, model=built.head, whole_model=built.model, checkpoints=checkpoints)
-        return course, feeds.of_features(self.source, built.features)
+        plan = replace(plan, model=built.head, whole_model=built.model, checkpoints=checkpoints)
+        return plan, feeds.of_features(self.source, built.features)
 
     def _keeps_features(self) -> bool:
-        """Decided by the free memory at the first start, and by the checkpoints from then on."""
+        """Says whether features are computed once. A resumed training keeps its choice."""
         if not self.settings.has_fixed_features:
             return False
         begun = files.names(self.checkpoints)
         fits = _HEAD in begun if begun else feeds.features_fit(self.source, self.built.features)
-        return not self.devices.anyone(not fits)[0]
+        return not self.devices.any_worker(not fits)[0]
 
     def samples(self) -> list[Sample]:
         return preview.samples(self.source)
@@ -69,8 +68,7 @@ class ImageJob(Job[Classifier]):
 def _layer_table(model: keras.Model) -> str:
     rows = [("layer", "output", "weights", "")]
     for layer in model.layers:
-        # The newest call: a nested model's own `output` may have no fixed size.
-        shape = " x ".join(map(str, layer._inbound_nodes[-1].output_tensors[0].shape[1:]))
+        shape = " x ".join(map(str, internals.last_output_shape(layer)[1:]))
         frozen = "frozen" if layer.weights and not layer.trainable else ""
         rows.append((layer.name, shape, f"{layer.count_params():,}", frozen))
     return "\n".join(aligned(rows, right=[2]))

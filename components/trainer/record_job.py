@@ -6,19 +6,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from components.errors import InputError, count, some
-from components.features import tensors
-from components.features.heads import by_key
-from components.features.values import PLACE, Feature
-from components.progress import log
-from components.recipe.schema import Training
-from components.trainer.export import record_signatures, saved_model
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.errors import InputError, count, some
+from components.core.features import tensors
+from components.core.features.heads import by_key
+from components.core.features.values import PLACE, Feature
+from components.core.models import record_model, record_signatures, saved_model
+from components.core.models.record_model import Built
+from components.core.progress import log
+from components.core.recipe.schema import Training
 from components.trainer.input import order
-from components.trainer.loop.feed import WHOLE, Feed, Share
-from components.trainer.loop.fitting import Course
-from components.trainer.models import record_model
-from components.trainer.models.record_model import Built
+from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
+from components.trainer.loop.fitting import TrainingPlan
 from components.trainer.training import Job
 
 _EPOCHS = 60
@@ -35,7 +34,7 @@ class RecordJob(Job[Built]):
 
     @cached_property
     def _sample(self) -> tf.Tensor:
-        return next(iter(order.each_once(self._records("train"), _SAMPLE, WHOLE)[0]))[0]
+        return next(iter(order.each_once(self._records("train"), _SAMPLE, ONE_WORKER)[0]))[0]
 
     def build(self, settings: Training) -> Built:
         sample = tensors.parse(self._sample, self.inputs)
@@ -51,16 +50,20 @@ class RecordJob(Job[Built]):
         if resources.cache == "pixels":
             resources = resources.model_copy(update={"cache": "records"})
 
-        def parsed(batches: tf.data.Dataset, share: Share, smoothing: float) -> tf.data.Dataset:
+        def parsed(
+            batches: tf.data.Dataset, share: WorkerShard, smoothing: float
+        ) -> tf.data.Dataset:
             def arrange(serialized: tf.Tensor, weights: tf.Tensor) -> Any:
                 serialized = tf.ensure_shape(serialized, [share.of(train.batch_size)])
                 targets = by_key(tensors.targets(serialized, self.heads, smoothing))
                 return tensors.parse(serialized, self.inputs), targets, weights
 
-            found = batches.map(arrange, resources.input_threads or tf.data.AUTOTUNE)
-            return found.prefetch(resources.prefetch or tf.data.AUTOTUNE) if prefetch else found
+            arranged = batches.map(arrange, resources.input_threads or tf.data.AUTOTUNE)
+            return (
+                arranged.prefetch(resources.prefetch or tf.data.AUTOTUNE) if prefetch else arranged
+            )
 
-        def training(start: int, share: Share) -> tf.data.Dataset:
+        def training(start: int, share: WorkerShard) -> tf.data.Dataset:
             batches, _ = order.shuffled_batches(
                 self._records("train"),
                 train.batch_size,
@@ -72,14 +75,14 @@ class RecordJob(Job[Built]):
             )
             return parsed(batches, share, train.label_smoothing)
 
-        def val(share: Share) -> tf.data.Dataset:
+        def val(share: WorkerShard) -> tf.data.Dataset:
             batches, _ = order.each_once(self._records("val"), train.batch_size, share)
             return parsed(batches, share, 0.0)
 
         steps = {split: self._records(split).steps(train.batch_size) for split in self.data.shards}
         return Feed(training, steps["train"], val if "val" in steps else None, steps.get("val", 0))
 
-    def plan(self) -> tuple[Course, Feed]:
+    def plan(self) -> tuple[TrainingPlan, Feed]:
         built, chosen = self.built, self.settings.model
         self._check_predictions()
         for name in built.scaled:
@@ -98,14 +101,14 @@ class RecordJob(Job[Built]):
             some(self.inputs, 12),
         )
         epochs = self.settings.train.epochs or _EPOCHS
-        return replace(self.course(), epochs=epochs, unit="records"), self.feed()
+        return replace(self.base_plan(), epochs=epochs, unit="records"), self.feed()
 
     def _check_predictions(self) -> None:
         with self.devices.strategy.scope():
-            found = self.built.model(tensors.parse(self._sample, self.inputs))
+            outputs = self.built.model(tensors.parse(self._sample, self.inputs))
         wanted = tensors.targets(self._sample, self.heads)
         for head in self.heads:
-            given, target = found[head.key] if head.key else found, wanted[head.key]
+            given, target = outputs[head.key] if head.key else outputs, wanted[head.key]
             sizes = tf.size(given), tf.size(target)
             if sizes[0] != sizes[1]:
                 first = tensors.parse(self._sample, {PLACE: Feature(dtype="string", shape=())})

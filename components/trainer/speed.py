@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from components import progress
+from components.core import progress
 from components.trainer.loop import failures, optimizers
-from components.trainer.loop.feed import WHOLE
+from components.trainer.loop.feed import ONE_WORKER
 from components.trainer.loop.objective import Objective
 from components.trainer.loop.steps import Steps
 from components.trainer.training import Job
@@ -18,17 +18,17 @@ _WARM_UP_STEPS = 3
 
 
 def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
-    """Examples a second: the median of `repeat` timings of `steps` batches each."""
-    devices, course = job.devices, job.course()
-    train, model, folder = job.settings.train, course.model, job.running.code_folder
+    """Measures examples a second: the median of `repeat` timings of `steps` batches each."""
+    devices, plan = job.devices, job.base_plan()
+    train, model, folder = job.settings.train, plan.model, job.running.code_folder
     with devices.strategy.scope():
-        objective = Objective(course.outputs, course.widths, folder)
+        objective = Objective(plan.outputs, plan.widths, folder)
         optimizer = optimizers.build(train, model.trainable_variables, folder)
     trainer = Steps(model, model.trainable_variables, optimizer, objective, train, devices)
 
     def reading() -> Callable[[int], object]:
         # Without its prefetch, which would make batches outside the timing.
-        batches = iter(job.feed(prefetch=False).train(0, WHOLE))
+        batches = iter(job.feed(prefetch=False).train(0, ONE_WORKER))
         return lambda number: [len(next(batches)) for _ in range(number)]
 
     def training(batches: tf.data.Dataset) -> Callable[[int], object]:
@@ -36,13 +36,13 @@ def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) ->
         return lambda number: float(trainer.train(stream, tf.constant(number), 1)[0])
 
     def one_batch() -> tf.data.Dataset:
-        first = next(iter(job.feed(prefetch=False).train(0, WHOLE)))
+        first = next(iter(job.feed(prefetch=False).train(0, ONE_WORKER)))
         return tf.data.Dataset.from_tensors(first).repeat()
 
     parts: dict[str, Callable[[], Callable[[int], object]]] = {
         "input": reading,
         "model": lambda: training(one_batch()),
-        "both": lambda: training(job.feed().train(0, WHOLE)),
+        "both": lambda: training(job.feed().train(0, ONE_WORKER)),
     }
     timings: dict[str, list[float]] = {name: [] for name in parts}
     with failures.explained(train):
@@ -58,7 +58,7 @@ def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) ->
         if trace:
             with tf.profiler.experimental.Profile(trace):
                 take(min(steps, 5))
-    medians = {name: statistics.median(found) for name, found in timings.items()}
+    medians = {name: statistics.median(rates) for name, rates in timings.items()}
     return {
         "images_per_second": medians,
         "timings": timings,

@@ -3,44 +3,35 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
-import keras
-
-from components import digests, files, seen
-from components.errors import InputError, nearest
-from components.features.heads import Head
-from components.files import text
-from components.progress import log
-from components.pusher import serving
-from components.recipe.schema import Running, Training
-from components.recipe.training import Named
+from components.core import digests
+from components.core.artifacts.card import ModelCard, extra
+from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError, nearest
+from components.core.features.balance import is_skewed
+from components.core.features.heads import Head
+from components.core.models import record_model
+from components.core.models.classifier import Classifier
+from components.core.progress import log
+from components.core.recipe.schema import Running, Training
+from components.core.recipe.training import Named
+from components.core.registry import seen, serving
+from components.core.storage import files, text
 from components.trainer import identity, warm_start
-from components.trainer.export.card import ModelCard, extra
 from components.trainer.loop import devices as finding
 from components.trainer.loop import tracking
-from components.trainer.loop.feed import Feed, Share
-from components.trainer.loop.fitting import Course, Loop
+from components.trainer.loop.feed import Feed, WorkerShard
+from components.trainer.loop.fitting import Loop, TrainingPlan
 from components.trainer.loop.objective import Output
-from components.trainer.models.heads import heads_for
-from components.trainer.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
-from components.transform.transformed import Transformed
-from components.validator.balance import is_skewed
 
-
-class Network(Protocol):
-    @property
-    def model(self) -> keras.Model: ...
-    @property
-    def dense(self) -> dict[str, keras.Layer]: ...
-
-
-Built = TypeVar("Built", bound=Network)
+Built = TypeVar("Built", bound=Classifier | record_model.Built)
 
 
 @dataclass
 class Job(ABC, Generic[Built]):
-    """What is the same for each kind of examples. `jobs.open_job` gives the one that fits."""
+    """A training on any kind of examples. `jobs.open_job` chooses the subclass."""
 
     examples: str  # Transform's artifact.
     settings: Training
@@ -56,15 +47,15 @@ class Job(ABC, Generic[Built]):
     @abstractmethod
     def export(self, built: Built, card: ModelCard, folder: str) -> ModelCard: ...
 
-    def plan(self) -> tuple[Course, Feed]:
-        """What the loop is to do, which is also told to the user."""
-        return self.course(), self.feed()
+    def plan(self) -> tuple[TrainingPlan, Feed]:
+        """Returns what the loop trains and its data, and tells the user."""
+        return self.base_plan(), self.feed()
 
     def samples(self) -> list[Sample]:
         return []
 
     def layout(self) -> object:
-        """Whatever else must be the same for another model's weights to mean the same."""
+        """Returns what else must match for a warm start, beside the weights' shapes."""
         return None
 
     @cached_property
@@ -73,13 +64,13 @@ class Job(ABC, Generic[Built]):
 
     @cached_property
     def heads(self) -> list[Head]:
-        return heads_for(self.settings, self.data)
+        return self.data.heads(self.settings)
 
     @cached_property
     def devices(self) -> finding.Devices:
-        found = finding.find(self.running.resources)
-        Share(0, found.replicas).of(self.settings.train.batch_size)
-        return found
+        devices = finding.find(self.running.resources)
+        WorkerShard(0, devices.replicas).of(self.settings.train.batch_size)
+        return devices
 
     @cached_property
     def built(self) -> Built:
@@ -121,13 +112,13 @@ class Job(ABC, Generic[Built]):
 
     @cached_property
     def parent(self) -> serving.Version | None:
-        """The model of a warm start."""
-        found = serving.standing(self._serving) if self._parent_id else ()
-        return next((v for v in found if v.card.id == self._parent_id and v.is_intact), None)
+        """The version that a warm start begins from."""
+        versions = serving.not_withdrawn(self._serving) if self._parent_id else ()
+        return next((v for v in versions if v.card.id == self._parent_id and v.is_intact), None)
 
     @property
     def checkpoints(self) -> str:
-        """The folder of this data and of the settings that shape the model."""
+        """The checkpoints' folder, named by the data and the settings that affect the model."""
         settings = self.settings.model_copy(update={"train": self.settings.train.shaping})
         key = digests.of_values(
             identity.CODE_VERSION,
@@ -138,7 +129,7 @@ class Job(ABC, Generic[Built]):
         )
         return files.join(self.workspace, CHECKPOINTS, key[:16])
 
-    def course(self) -> Course:
+    def base_plan(self) -> TrainingPlan:
         train, [first, *others] = self.settings.train, self.heads
         for name in train.class_weights if isinstance(train.class_weights, dict) else ():
             if text.name(name) not in (known := [c for h in self.heads for c in h.classes]):
@@ -146,7 +137,7 @@ class Job(ABC, Generic[Built]):
         monitor = "loss"
         if not others and first.task == "classification":
             monitor = "balanced_accuracy" if is_skewed(self._sizes(first).values()) else "accuracy"
-        return Course(
+        return TrainingPlan(
             model=self.built.model,
             outputs={head.key: self._output(head) for head in self.heads},
             train=train,
@@ -158,19 +149,15 @@ class Job(ABC, Generic[Built]):
         )
 
     def _output(self, head: Head) -> Output:
-        train = self.settings.train
-        output = Output(train.loss, metrics=train.metrics, width=head.width)
-        if given := self.settings.outputs.get(head.name):
-            output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
+        given = self.settings.all_outputs[head.name]
+        output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
         if head.task != "classification":
             return output
         metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *output.metrics)
         return replace(output, metrics=metrics, class_weights=self._class_weights(head))
 
     def _sizes(self, head: Head) -> dict[str, int]:
-        if not self.settings.outputs:
-            return self.data.class_counts["train"]
-        counts = self.data.features[head.label].counts
+        counts = self.data.labels[head.label].counts
         return counts["train"] if counts and head.by_name else {}
 
     def _class_weights(self, head: Head) -> list[float] | None:
@@ -184,7 +171,7 @@ class Job(ABC, Generic[Built]):
         return [mean / sizes[name] if name in sizes else 1.0 for name in head.classes]
 
     def train(self) -> Loop:
-        """Every worker calls it. The best weights end in `built.model`."""
+        """Trains, on every worker. The best weights end in `built.model`."""
         if self.parent:
             log.info("Starting from the weights of version %d.", self.parent.number)
             with self.devices.strategy.scope():
@@ -226,7 +213,7 @@ class Job(ABC, Generic[Built]):
         return card
 
     def _plain(self) -> Built:
-        """The trained weights in float32 on one device, which is what every CPU can serve."""
+        """Returns the trained model in float32 on one device, which any CPU can serve."""
         if self.settings.train.precision == "float32" and self.devices.replicas == 1:
             return self.built
         train = self.settings.train.model_copy(update={"precision": "float32"})

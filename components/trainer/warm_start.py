@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import keras
 
-from components.features.heads import Head
-from components.trainer.export import saved_model
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.features.heads import Head
+from components.core.models import saved_model
 
 
 def places(model: keras.Model, dense: Mapping[str, keras.Layer]) -> dict[str, int]:
-    """Of each output's kernel among the model's weights. Its bias follows it."""
+    """Returns the index of each output's kernel in the model's weights. Its bias follows it."""
     numbers = {id(weight): number for number, weight in enumerate(model.weights)}
     return {name: numbers[id(layer.kernel)] for name, layer in dense.items()}
 
@@ -23,7 +23,7 @@ def trunk(model: keras.Model, dense: Mapping[str, keras.Layer]) -> list[keras.Va
 def take_weights(
     model: keras.Model, dense: Mapping[str, keras.Layer], heads: Sequence[Head], folder: str
 ) -> None:
-    """The trunk whole, and of each output the columns of the classes that it still has."""
+    """Copies the backbone's weights, and each output's for the classes that it still has."""
     card, weights = ModelCard.load(folder), saved_model.load_weights(folder)
     of_heads = {place + n for place in card.head_weights.values() for n in (0, 1)}
     shared = (value for place, value in enumerate(weights) if place not in of_heads)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
-from components.images.geometry import Box, capped
-from components.images.picture import Picture
+from components.core.images.geometry import Box, capped
+from components.core.images.picture import Picture
 
 _JPEG_LONGEST_SIDE = 65_500
 # Below this, JPEG's blocks are large beside the picture, and finer ones cost little to decode.

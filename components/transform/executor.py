@@ -1,7 +1,7 @@
 """Transform's artifacts."""
 
-from components.recipe.schema import Cutting
-from components.stage.executor import Execution, StageExecutor, describe_examples
+from components.core.recipe.schema import TransformSettings
+from components.core.stage.executor import Execution, StageExecutor, describe_examples
 from components.transform.kinds import transform
 
 
@@ -10,7 +10,7 @@ class Executor(StageExecutor):
         summary = transform(
             execution.input("examples"),
             execution.output("transformed_examples"),
-            Cutting.model_validate(execution.settings["cutting"]),
+            TransformSettings.model_validate(execution.settings["cutting"]),
             execution.workers(),
             execution.previous("transformed_examples"),
         )

@@ -1,17 +1,21 @@
-"""Takes each kind of examples to the module that transforms it."""
+"""Chooses between the transforms of images and of feature records."""
 
-from components.example_gen.manifest import Manifest
-from components.recipe.schema import Cutting
-from components.stage.sealing import Previous
-from components.stage.workers import Workers
+from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.transformed import Transformed
+from components.core.recipe.schema import TransformSettings
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
 from components.transform import record_transformation, transformation
-from components.transform.transformed import Transformed
-
-_KINDS = {"images": transformation.transform, "records": record_transformation.transform}
 
 
 def transform(
-    source: str, target: str, cutting: Cutting, workers: Workers, previous: Previous | None = None
+    source: str,
+    target: str,
+    settings: TransformSettings,
+    workers: Workers,
+    previous: Previous | None = None,
 ) -> Transformed:
     manifest = Manifest.load(source)
-    return _KINDS[manifest.overview.kind](manifest, source, target, cutting, workers, previous)
+    if manifest.overview.kind == "images":
+        return transformation.transform(manifest, source, target, settings, workers, previous)
+    return record_transformation.transform(manifest, source, target, workers, previous)

@@ -2,33 +2,29 @@
 
 import json
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 
 import numpy as np
 
-from components import digests, files, records, seen
-from components.errors import InputError
-from components.example_gen.manifest import Manifest
-from components.features.values import DIGEST, Feature, items_of
-from components.recipe.data import SPLITS
-from components.recipe.schema import Cutting
-from components.stage.sealing import Previous
-from components.stage.workers import Workers
-from components.transform import ranges
-from components.transform.ranges import Range, Ranges
-from components.transform.transformed import Shard, Transformed
+from components.core import digests
+from components.core.artifacts import ranges
+from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.ranges import Range, Ranges
+from components.core.artifacts.transformed import Shard, Transformed
+from components.core.errors import InputError
+from components.core.features.values import DIGEST, Feature, items_of
+from components.core.recipe.data import SPLITS
+from components.core.registry import seen
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
+from components.core.storage import files, records
 
 _RECORDS_AT_ONCE = 512
 
 
 def transform(
-    manifest: Manifest,
-    source: str,
-    target: str,
-    cutting: Cutting,
-    workers: Workers,
-    previous: Previous | None = None,
+    manifest: Manifest, source: str, target: str, workers: Workers, previous: Previous | None = None
 ) -> Transformed:
     rows = manifest.table.to_pylist()
     shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
@@ -43,22 +39,19 @@ def transform(
     numeric = {
         name: profile.feature
         for name, profile in profiles.items()
-        if profile.feature.dtype != "string" and not profile.stray
+        if profile.feature.dtype != "string" and not profile.mismatch
     }
+    work = partial(_ranges_of_shard, target, numeric, previous)
+    paths, sizes = zip(*((shard.path, shard.examples) for shard in shards["train"]), strict=True)
+    by_shard = workers.results("Finding minima and maxima", work, paths, sizes)
     summary = Transformed(
         kind="records",
         digest=digests.of_values([(row["split"], row["digest"]) for row in rows]),
         source=manifest.digest,
-        shards={split: found for split, found in shards.items() if found},
+        shards={split: own for split, own in shards.items() if own},
         features=profiles,
         reading=manifest.overview.reading,
-        ranges=workers.combine(
-            "Finding minima and maxima",
-            partial(_ranges_of_shard, target, numeric, previous),
-            ranges.merge,
-            [shard.path for shard in shards["train"]],
-            [shard.examples for shard in shards["train"]],
-        ),
+        ranges=reduce(ranges.merge, by_shard),
     )
     summary.save(target)
     return summary
@@ -67,13 +60,13 @@ def transform(
 def _ranges_of_shard(
     folder: str, features: Mapping[str, Feature], previous: Previous | None, shard: str
 ) -> Ranges:
-    """Kept beside the shards, so that a later run reads only the new ones."""
+    """Computes one shard's ranges, and stores them so that a later run can reuse them."""
     stem = digests.of_values(shard, {key: str(feature) for key, feature in features.items()})
     name, hashes = f"ranges/{stem}.json", f"{seen.TRAINED_ON}/{stem}.npy"
     if previous and previous.has(name) and previous.has(hashes):
         previous.link([name, hashes], folder)
         return {n: Range(**r) for n, r in files.read_json(files.join(folder, name)).items()}
-    found: Ranges = {}
+    merged: Ranges = {}
     trained_on: list[str] = []
     stream = map(records.parse, records.read(files.join(folder, shard)))
     while batch := list(islice(stream, _RECORDS_AT_ONCE)):
@@ -82,8 +75,8 @@ def _ranges_of_shard(
             key: Range.of(np.concatenate([items_of(record, key, feature) for record in batch]))
             for key, feature in features.items()
         }
-        found = ranges.merge(found, part)
+        merged = ranges.merge(merged, part)
     seen.save_trained_on(folder, seen.hashes(trained_on), stem)
-    stored = {key: value.model_dump() for key, value in found.items()}
+    stored = {key: value.model_dump() for key, value in merged.items()}
     files.write(files.join(folder, name), json.dumps(stored).encode())
-    return found
+    return merged

@@ -13,20 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from components import digests, files, records, seen
-from components.errors import InputError
-from components.example_gen.manifest import FILE as MANIFEST
-from components.example_gen.manifest import Manifest
-from components.example_gen.source_record import SourceRecord
-from components.recipe.data import SPLITS
-from components.recipe.schema import Cutting
-from components.stage.sealing import Previous
-from components.stage.workers import Workers
-from components.transform import ranges, statistics, transformed
+from components.core import digests
+from components.core.artifacts import ranges, statistics, transformed
+from components.core.artifacts.manifest import FILE as MANIFEST
+from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.source_record import SourceRecord
+from components.core.artifacts.transformed import Shard, Transformed
+from components.core.errors import InputError
+from components.core.recipe.data import SPLITS
+from components.core.recipe.schema import TransformSettings
+from components.core.registry import seen
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
+from components.core.storage import files, parquet, records
 from components.transform.cutting import cut
-from components.transform.transformed import Shard, Transformed
 
 # Raise it when the same image and settings give other examples than before.
 CODE_VERSION = 1
@@ -44,7 +45,7 @@ _ROWS = pa.schema(
 Row = dict[str, Any]
 
 
-class _Settings(NamedTuple):
+class _Settings(NamedTuple):  # Its repr is stored, so its name and fields must stay.
     cuts_boxes: bool
     short_side: int | None
     numbers: list[str]  # The columns whose range is wanted.
@@ -61,18 +62,18 @@ def transform(
     manifest: Manifest,
     source: str,
     target: str,
-    cutting: Cutting,
+    wanted: TransformSettings,
     workers: Workers,
     previous: Previous | None = None,
 ) -> Transformed:
     overview = manifest.overview
-    cuts_boxes = overview.cuts_boxes if cutting.mode == "auto" else cutting.mode == "boxes"
-    if cutting.mode == "boxes" and not len(manifest.table["boxes"].combine_chunks().flatten()):
+    cuts_boxes = overview.cuts_boxes if wanted.mode == "auto" else wanted.mode == "boxes"
+    if wanted.mode == "boxes" and not len(manifest.table["boxes"].combine_chunks().flatten()):
         raise InputError("crop.mode is boxes, but no image has a box. Use crop.mode: whole.")
     if not manifest.shards("train"):
         raise InputError("No image is in the train split.")
     numbers = sorted(n for n, p in overview.features.items() if p.feature.dtype == "float32")
-    settings = _Settings(cuts_boxes, cutting.short_side, numbers)
+    settings = _Settings(cuts_boxes, wanted.short_side, numbers)
     used = manifest.table.filter(pc.field("status") == "used")
     used = used.sort_by([("shard", "ascending"), ("position", "ascending")])
     earlier = _earlier_rows(previous, settings)
@@ -92,8 +93,8 @@ def transform(
     rows = pa.concat_tables([linked, *done]).sort_by(
         [("shard", "ascending"), ("first", "ascending")]
     )
-    with files.writing(files.join(target, MANIFEST)) as file:
-        pq.write_table(rows.replace_schema_metadata({"settings": ascii(settings)}), file)
+    labelled = rows.replace_schema_metadata({"settings": ascii(settings)})
+    parquet.write(files.join(target, MANIFEST), labelled)
     seen.save_files(target, manifest)
     train = used.filter(pc.field("split") == "train")
     seen.save_trained_on(target, seen.hashes(train["digest"].to_pylist()))
@@ -103,18 +104,18 @@ def transform(
 
 
 def _by_shard(rows: pa.Table) -> dict[str, pa.Table]:
-    """Of rows that are sorted by shard."""
-    found, start = {}, 0
+    """Slices a table that is sorted by shard into a table for each shard."""
+    slices, start = {}, 0
     for entry in rows["shard"].value_counts().to_pylist():
-        found[entry["values"]] = rows.slice(start, entry["counts"])
+        slices[entry["values"]] = rows.slice(start, entry["counts"])
         start += entry["counts"]
-    return found
+    return slices
 
 
 def _earlier_rows(previous: Previous | None, settings: _Settings) -> pa.Table:
     if not previous or not previous.has(MANIFEST):
         return _ROWS.empty_table()
-    rows = pq.read_table(pa.BufferReader(files.read(previous.path(MANIFEST))))
+    rows = parquet.read(previous.path(MANIFEST))
     if rows.schema.metadata.get(b"settings") != ascii(settings).encode():
         return _ROWS.empty_table()
     whole = [shard for shard in rows["shard"].unique().to_pylist() if previous.has(shard)]
@@ -123,8 +124,8 @@ def _earlier_rows(previous: Previous | None, settings: _Settings) -> pa.Table:
 
 def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transformed:
     by_shard = _by_shard(rows)
-    names = {split: found for split in SPLITS if (found := manifest.shards(split))}
-    by_split = {s: pa.concat_tables(by_shard[n] for n in found) for s, found in names.items()}
+    names = {split: paths for split in SPLITS if (paths := manifest.shards(split))}
+    by_split = {s: pa.concat_tables(by_shard[n] for n in paths) for s, paths in names.items()}
 
     def shard(name: str) -> Shard:
         part = by_shard[name]
@@ -145,7 +146,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
     return Transformed(
         digest=digests.of_values({s: part["content"].to_pylist() for s, part in by_split.items()}),
         source=manifest.digest,
-        shards={split: list(map(shard, found)) for split, found in names.items()},
+        shards={split: list(map(shard, paths)) for split, paths in names.items()},
         features=manifest.overview.features,
         ranges={
             name: ranges.Range.of(matrix("numbers")[:, place])
@@ -169,7 +170,7 @@ def _transform_shard(
     rows: list[Row] = []
 
     def examples() -> Iterator[bytes]:
-        copies, first = records.Copies(), 0
+        copies, first = records.RecordCopier(), 0
         for key, record in zip(
             task.keys, records.read(files.join(source, task.shard)), strict=True
         ):

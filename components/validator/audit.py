@@ -6,17 +6,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.errors import count, some
-from components.example_gen.item import LABEL_CONFLICT, LEAK, NO_CLASS
-from components.example_gen.manifest import Manifest
-from components.example_gen.splits import SMALL_CLASS
-from components.pusher.serving import Version
-from components.recipe.data import SPLITS, Audit
-from components.recipe.outputs import Tasks
+from components.core.artifacts.findings import AuditResult, Case, RawFinding, findings_of
+from components.core.artifacts.manifest import LABEL_CONFLICT, LEAK, NO_CLASS, Manifest
+from components.core.errors import count, some
+from components.core.features.balance import SKEWED, SMALL_CLASS
+from components.core.recipe.data import SPLITS, Audit
+from components.core.recipe.outputs import Tasks
+from components.core.registry.serving import Version
 from components.validator import features, near_duplicates
-from components.validator.balance import SKEWED
 from components.validator.drift import drift
-from components.validator.findings import AuditResult, Case, Found, findings_of
 
 # Deviation of the grey levels, of 255, below which a picture is one flat tone.
 _BLANK = 1.0
@@ -56,13 +54,13 @@ def _audit_images(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
         uncut = used.label[~used.index.isin(box_labels.index)].value_counts()
         sizes = box_counts.add(uncut, fill_value=0)
 
-    found = list(_quarantine(rows))
+    checks = list(_quarantine(rows))
     if len(used):
-        found += [*_copies(rows, used, limits), *_pictures(used, limits)]
+        checks += [*_copies(rows, used, limits), *_pictures(used, limits)]
     if len(counts):
-        found += _classes(counts, sizes, limits)
+        checks += _classes(counts, sizes, limits)
     repairs = pc.list_flatten(table.filter(pc.field("status") == "used")["repairs"])
-    left_out = rows[(rows.status == "left_out") & rows.cause.isna()]
+    left_out = rows[(rows.status == "left_out") & ~rows.cause.isin([LEAK])]
     return AuditResult(
         format=manifest.overview.format,
         sizes={split: int((used.split == split).sum()) for split in splits},
@@ -72,7 +70,7 @@ def _audit_images(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
         class_names=manifest.overview.class_names,
         repairs=repairs.to_pandas().value_counts().to_dict(),
         left_out=left_out.reason.value_counts().to_dict(),
-        findings=findings_of(found, limits),
+        findings=findings_of(checks, limits),
         obstacle=_obstacle(counts, used, tasks, manifest),
     )
 
@@ -81,7 +79,7 @@ def _with_reasons(rows: pd.DataFrame) -> list[list[Case]]:
     return [[Case(path, reason, True)] for path, reason in zip(rows.path, rows.reason, strict=True)]
 
 
-def _quarantine(rows: pd.DataFrame) -> Iterator[Found]:
+def _quarantine(rows: pd.DataFrame) -> Iterator[RawFinding]:
     bad = rows[rows.status == "quarantined"]
     total = int((rows.status != "left_out").sum())
     message = f"{len(bad):,} of {count(total, 'file')} can't be used, and went into quarantine."
@@ -97,12 +95,12 @@ def _varying(rows: pd.DataFrame, by: str, column: str) -> pd.DataFrame:
 def _cases(rows: pd.DataFrame, by: str, note: str = "") -> list[list[Case]]:
     notes = rows[note].fillna("boxes") if note else [""] * len(rows)
     cases: dict[object, list[Case]] = {}
-    for key, path, said in zip(rows[by], rows.path, notes, strict=True):
-        cases.setdefault(key, []).append(Case(path, said))
+    for key, path, message in zip(rows[by], rows.path, notes, strict=True):
+        cases.setdefault(key, []).append(Case(path, message))
     return list(cases.values())
 
 
-def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
+def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[RawFinding]:
     total = len(used)
     identical = used[used.digest.duplicated(keep=False)]
     message = f"{count(len(identical), 'image')} are identical to another."
@@ -147,21 +145,15 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[F
     yield "label_conflicts", message, cases, conflicts / (total + len(clashing))
 
 
-def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
+def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[RawFinding]:
     sides = used[["width", "height"]]
     short, long = sides.min(axis=1), sides.max(axis=1)
+    tiny = f"Tiny, with a side below {limits.tiny_side} pixels"
+    stretched = f"Oddly shaped, over {limits.odd_aspect:g} to 1"
     for kind, chosen, what in (
-        (
-            "tiny_images",
-            short < limits.tiny_side,
-            f"Tiny, with a side below {limits.tiny_side} pixels",
-        ),
+        ("tiny_images", short < limits.tiny_side, tiny),
         ("blank_images", used.contrast < _BLANK, "Blank, of one flat tone"),
-        (
-            "odd_shapes",
-            long > limits.odd_aspect * short,
-            f"Oddly shaped, over {limits.odd_aspect:g} to 1",
-        ),
+        ("odd_shapes", long > limits.odd_aspect * short, stretched),
     ):
         odd = used[chosen]
         cases = [
@@ -170,19 +162,15 @@ def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[Found]:
         yield kind, f"{what}: {count(len(odd), 'image')}.", cases, len(odd) / len(used)
 
 
-def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[Found]:
+def _classes(counts: pd.DataFrame, sizes: pd.Series, limits: Audit) -> Iterator[RawFinding]:
     images = counts.sum(axis=1)
     tiny = images[images < SMALL_CLASS]
     message = (
         f"Too small to learn and to judge, with under {SMALL_CLASS} images: "
         f"{count(len(tiny), 'class', 'classes')}."
     )
-    yield (
-        "tiny_classes",
-        message,
-        [[Case(note=f"{name} ({n})")] for name, n in tiny.items()],
-        len(tiny) / len(counts),
-    )
+    cases = [[Case(note=f"{name} ({n})")] for name, n in tiny.items()]
+    yield "tiny_classes", message, cases, len(tiny) / len(counts)
 
     lacking = counts[(counts == 0).any(axis=1)]
     cases = [
@@ -216,8 +204,8 @@ def _obstacle(
     trained = counts.index[counts["train"] > 0] if "train" in counts else []
     if len(trained) > 1:
         for split in counts.columns[~counts.loc[trained].any()]:
-            strangers = some(counts.index[counts[split] > 0])
-            return f"{split} has none of train's classes, only {strangers}. Check its labels."
+            unknown = some(counts.index[counts[split] > 0])
+            return f"{split} has none of train's classes, only {unknown}. Check its labels."
         return None
     if len(counts) > 1:
         return (

@@ -6,15 +6,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components import seen
-from components.errors import count, some
-from components.example_gen.item import NO_CLASS
-from components.example_gen.manifest import Manifest
-from components.example_gen.splits import SMALL_CLASS
-from components.pusher.serving import Version
-from components.recipe.data import Audit
-from components.trainer.export.card import extra
-from components.validator.findings import Case, Finding, Found, findings_of
+from components.core.artifacts.card import extra
+from components.core.artifacts.findings import Case, Finding, RawFinding, findings_of
+from components.core.artifacts.manifest import NO_CLASS, Manifest
+from components.core.errors import count, some
+from components.core.features.balance import SMALL_CLASS
+from components.core.recipe.data import Audit
+from components.core.registry import seen
+from components.core.registry.serving import Version
 
 # Smaller shifts aren't worth a word, unless the recipe's limit is lower.
 _NOTABLE = {"class_shift": 0.1, "size_shift": 1.25, "brightness_shift": 0.05}
@@ -24,17 +23,17 @@ def drift(manifest: Manifest, version: Version, limits: Audit) -> list[Finding]:
     since = f"since version {version.number}"
     before = seen.load_files(extra(version.folder))
     if manifest.overview.kind == "images" and before is not None:
-        found = [*_of_images(manifest, before, since)]
+        checks = [*_of_images(manifest, before, since)]
     else:
-        found = [*_of_records(manifest, version, since)]
+        checks = [*_of_records(manifest, version, since)]
     return [
         finding
-        for finding in findings_of(found, limits, is_change=True)
+        for finding in findings_of(checks, limits, is_change=True)
         if finding.stops or finding.value > _NOTABLE.get(finding.kind, -1)
     ]
 
 
-def _of_records(manifest: Manifest, version: Version, since: str) -> Iterator[Found]:
+def _of_records(manifest: Manifest, version: Version, since: str) -> Iterator[RawFinding]:
     before = sum(version.card.examples.values())
     now = sum(size for shard, size in manifest.shard_sizes.items() if shard)
     if now < before:
@@ -63,14 +62,14 @@ def _shares(table: pa.Table) -> pd.Series:
     return labels[labels != NO_CLASS].value_counts(normalize=True)
 
 
-def _vanished_classes(before: set[str], now: set[str], since: str) -> Found:
+def _vanished_classes(before: set[str], now: set[str], since: str) -> RawFinding:
     gone = sorted(before - now)
     message = f"Gone {since}: {count(len(gone), 'class', 'classes')}."
     cases = [[Case(note=name)] for name in gone]
     return "vanished_classes", message, cases, len(gone) / max(len(before), 1)
 
 
-def _of_images(manifest: Manifest, earlier: pa.Table, since: str) -> Iterator[Found]:
+def _of_images(manifest: Manifest, earlier: pa.Table, since: str) -> Iterator[RawFinding]:
     current = seen.files_of(manifest)
     if not len(current):
         return
@@ -100,8 +99,8 @@ def _of_images(manifest: Manifest, earlier: pa.Table, since: str) -> Iterator[Fo
     yield "brightness_shift", message, [[Case(note=note)]], abs(tones[0] - tones[1])
 
 
-def _relabelled(before: pd.DataFrame, now: pd.DataFrame, since: str) -> Found:
-    """Judged by the class that changed most: two swapped folders may be two of a thousand."""
+def _relabelled(before: pd.DataFrame, now: pd.DataFrame, since: str) -> RawFinding:
+    """Finds changed labels. Its value is that of the class that changed most."""
     known = before.drop_duplicates("digest").merge(
         now.drop_duplicates("digest"), on="digest", suffixes=("_then", "")
     )

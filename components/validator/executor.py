@@ -1,24 +1,16 @@
 """The Validator's artifacts."""
 
-from tfx import types
-
-from components import files
-from components.errors import InputError
-from components.example_gen.manifest import Manifest
-from components.pusher import serving
-from components.recipe.data import Audit
-from components.recipe.outputs import Tasks
-from components.report import page
-from components.stage import ledger
-from components.stage.executor import Execution, StageExecutor
+from components.core.artifacts.findings import stopped_report
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import InputError
+from components.core.recipe.data import Audit
+from components.core.recipe.outputs import Tasks
+from components.core.registry import serving
+from components.core.report import page
+from components.core.stage import metadata_json
+from components.core.stage.executor import Execution, StageExecutor
+from components.core.storage import files
 from components.validator.audit import audit
-from components.validator.findings import stopped_report
-
-
-class DataAudit(types.Artifact):
-    """Not ExampleAnomalies, whose readers expect TFDV's files."""
-
-    TYPE_NAME = "DataAudit"
 
 
 class Executor(StageExecutor):
@@ -33,11 +25,11 @@ class Executor(StageExecutor):
             if accept and finding.stops and finding.is_change:
                 finding.accepted, result.accepted_in = accept, execution.run_id
                 execution.outputs["audit"].set_string_custom_property(
-                    "accepted", ledger.dumps(accept)
+                    "accepted", metadata_json.dumps(accept)
                 )
+        result.save(execution.output("audit"))
         if result.reasons_to_stop:
             report = stopped_report(execution.workspace, execution.run_id)
-            run = page.Run(examples, manifest, result, recipe=execution.runtime["recipe"])
-            files.write(report, page.render(run).encode())
+            artifacts = {"examples": examples, "audit": execution.output("audit")}
+            page.write(report, artifacts, recipe=execution.runtime["recipe"])
             raise InputError("\n".join([*result.reasons_to_stop, f"Report: {report}"]))
-        result.save(execution.output("audit"))

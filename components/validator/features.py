@@ -1,15 +1,15 @@
-"""Holds the features that the recipe names to what the records really have."""
+"""Checks the features that the recipe names against those in the records."""
 
 from collections.abc import Iterator, Mapping
 
-from components.errors import nearest, some
-from components.example_gen.manifest import Manifest
-from components.features.heads import Head, head_of, inputs_of
-from components.features.profiles import MOST_VALUES, Profile
-from components.features.values import shown
-from components.recipe.data import SPLITS, Audit
-from components.recipe.outputs import Tasks
-from components.validator.findings import AuditResult, Case, findings_of
+from components.core.artifacts.findings import AuditResult, Case, findings_of
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import nearest, some
+from components.core.features.heads import Head, head_of, inputs_of
+from components.core.features.profiles import MOST_VALUES, Profile
+from components.core.features.values import shown
+from components.core.recipe.data import SPLITS, Audit
+from components.core.recipe.outputs import Tasks
 
 # Of a text that the default model takes as a category.
 MOST_CATEGORIES = 1000
@@ -52,11 +52,11 @@ def _unknown(key: str, name: str, profiles: Mapping[str, Profile]) -> str:
 
 
 def _form_faults(name: str, profile: Profile) -> Iterator[str]:
-    if stray := profile.stray:
+    if mismatch := profile.mismatch:
         shape = (None, *profile.usual.shape[1:])
-        same = stray.dtype == profile.usual.dtype and stray.shape[1:] == shape[1:]
+        same = mismatch.dtype == profile.usual.dtype and mismatch.shape[1:] == shape[1:]
         mend = f"If its length may vary, set data.features.{name}.shape to {shown(shape)}."
-        yield f"The feature {name} is {profile.contrast(stray)}. {mend if same else ''}".strip()
+        yield f"The feature {name} is {profile.contrast(mismatch)}. {mend if same else ''}".strip()
     elif "missing" in profile.firsts and not profile.feature.varying:
         yield (
             f"The feature {name} is missing in {profile.firsts['missing']}. Give it a default "
@@ -116,13 +116,13 @@ def label_faults(tasks: Tasks, profiles: Mapping[str, Profile]) -> Iterator[str]
             )
         elif not is_list and (faults := list(_form_faults(label, profile))):
             yield from faults
-        elif misfit := _misfit(head, profile):
+        elif misfit := _label_problem(head, profile):
             yield f"outputs.{name}: the loss {head.loss} doesn't fit the label {label}, {misfit}"
         elif tasks.default_model and head.per_item:
             yield _needs_own_model(label, profile)
 
 
-def _misfit(head: Head, profile: Profile) -> str | None:
+def _label_problem(head: Head, profile: Profile) -> str | None:
     firsts, usual = profile.firsts, profile.usual
     if head.task == "regression":
         if usual.dtype == "string":

@@ -13,7 +13,7 @@ _EQUAL_BLOCKS = 3
 
 
 def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:
-    """A number for each hash, shared by those that are linked by steps of at most `distance` bits.
+    """Numbers the groups of hashes that are linked by steps of at most `distance` bits.
 
     Cut into `distance + 3` blocks, two such hashes agree in at least three. So for each choice of
     three blocks the hashes are sorted by them, and only neighbours that agree there are compared.

@@ -6,16 +6,9 @@ from typing import Annotated
 
 import typer
 
-from components.errors import InputError
-from pipelines import terminal
-from pipelines.commands.options import (
-    WORKSPACE,
-    Json,
-    Overrides,
-    Target,
-    WorkspaceFolder,
-    recipe_of,
-)
+from components.core.errors import InputError
+from pipelines import recipes, terminal
+from pipelines.commands.options import WORKSPACE, Json, Overrides, Target, WorkspaceFolder
 
 
 def inspect(
@@ -26,28 +19,24 @@ def inspect(
 ) -> None:
     """Say what a run would ingest, and what is wrong with it."""
     with terminal.opened() as screen:
-        recipe = recipe_of(target, overrides)
+        recipe = recipes.load(target, overrides)
         from pipelines import inspection
         from pipelines.commands import wording
         from pipelines.workspace import Workspace
 
-        found = inspection.inspect(recipe, Workspace(workspace))
+        result = inspection.inspect(recipe, Workspace(workspace))
         if as_json:
-            screen.write_json(found.as_json())
+            screen.write_json(result.as_json())
             return
-        audit = found.audit
+        audit = result.audit
         parts = [[wording.headline(audit)], wording.class_table(audit), audit.notes]
         parts += [finding.lines(10) for finding in audit.findings]
         if audit.reasons_to_stop:
             parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
+        elif audit.findings:
+            parts.append(["None of this stops a run."])
         else:
-            parts.append(
-                [
-                    "None of this stops a run."
-                    if audit.findings
-                    else "The audit found nothing wrong."
-                ]
-            )
+            parts.append(["The audit found nothing wrong."])
         screen.write("\n\n".join("\n".join(part) for part in parts if part))
 
 
@@ -62,7 +51,7 @@ def init(
 ) -> None:
     """Write a commented recipe that fits the data."""
     with terminal.opened() as screen:
-        from components import files
+        from components.core.storage import files
         from pipelines import first_recipe, inspection
         from pipelines.commands import wording
         from pipelines.workspace import Workspace
@@ -71,23 +60,18 @@ def init(
             raise InputError(f"{output} exists already. Name another file with -o.")
         if not output.lower().endswith((".yaml", ".yml")):
             raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
-        recipe = recipe_of(data, overrides)
-        found = inspection.inspect(recipe, Workspace(workspace))
+        recipe = recipes.load(data, overrides)
+        result = inspection.inspect(recipe, Workspace(workspace))
         # The outputs of feature records are what the new recipe is to name.
-        if found.audit.obstacle and (recipe.outputs or not found.audit.features):
-            raise InputError("\n".join(found.audit.reasons_to_stop))
+        if result.audit.obstacle and (recipe.outputs or not result.audit.features):
+            raise InputError("\n".join(result.audit.reasons_to_stop))
         path = recipe.data.path
         if not files.is_url(path) and not os.path.isabs(data):
             path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
-        files.write(output, first_recipe.compose(found, recipe, path).encode())
-        screen.say(
-            "\n".join(
-                [
-                    wording.headline(found.audit, with_splits=False),
-                    *(finding.lines()[0] for finding in found.audit.findings),
-                ]
-            )
-        )
+        files.write(output, first_recipe.compose(result, recipe, path).encode())
+        screen.say(wording.headline(result.audit, with_splits=False))
+        for finding in result.audit.findings:
+            screen.say(finding.lines()[0])
         screen.say(f"Wrote {output}. Next: cropline run {shlex.quote(output)}")
         if as_json:
             screen.write_json({"recipe": files.absolute(output)})

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from components.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError
 from pipelines import terminal
 from pipelines.commands.options import Accept, Json, Overrides, Target, WorkspaceFolder
 
@@ -31,7 +31,7 @@ def compile(
 ) -> None:
     """Write the pipeline for Kubeflow. It needs no access to the data."""
     with terminal.opened() as screen:
-        from components import files
+        from components.core.storage import files
 
         plan = plan_of(target, overrides)
         if not output.endswith((".yaml", ".yml")):
@@ -84,9 +84,9 @@ def _awaited(
     if state in ("SUCCEEDED", "FAILED"):
         try:
             with remote.opened(plan) as there:
-                found = there.call("outcome", run)
+                stored = there.call("outcome", run)
             # An earlier attempt's failure may stand there, if the last one couldn't write its own.
-            if found and (state == "FAILED") == (outcome := Outcome(**found)).has_failed:
+            if stored and (state == "FAILED") == (outcome := Outcome(**stored)).has_failed:
                 return state, outcome
         except CroplineError as error:
             screen.say(f"The run's result can't be fetched from the workspace. {error}", "yellow")
@@ -126,18 +126,18 @@ def schedule(
             ours.set(plan, six_fields)
         elif not listing:
             (ours.pause if pause else ours.resume if resume else ours.delete)()
-        found = ours.listed()
+        rows = ours.listed()
         if as_json:
-            screen.write_json(found)
+            screen.write_json(rows)
         else:
             nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
-            screen.write("\n".join(map(_described, found)) or nothing)
+            screen.write("\n".join(map(_described, rows)) or nothing)
 
 
-def _described(found: dict[str, Any]) -> str:
-    times = "".join(f"\n    {time[:16].replace('T', ' ')} UTC" for time in found["next"])
-    state = "is paused, until --resume." if found["paused"] else f"runs next at:{times}"
-    return f"{found['name']} ({found['cron']}) {state}\n{found['url']}"
+def _described(row: dict[str, Any]) -> str:
+    times = "".join(f"\n    {time[:16].replace('T', ' ')} UTC" for time in row["next"])
+    state = "is paused, until --resume." if row["paused"] else f"runs next at:{times}"
+    return f"{row['name']} ({row['cron']}) {state}\n{row['url']}"
 
 
 def task(name: str, plan: str, given: str) -> None:
@@ -157,8 +157,8 @@ def outcome(run: str, workspace: WorkspaceFolder, as_json: Json = True) -> None:
         from pipelines.kubeflow import outcomes
         from pipelines.workspace import Workspace
 
-        found = outcomes.load(Workspace(workspace), run)
-        screen.write_json(found and found.model_dump())
+        stored = outcomes.load(Workspace(workspace), run)
+        screen.write_json(stored and stored.model_dump())
 
 
 def send(path: str) -> None:

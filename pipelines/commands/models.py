@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from components import progress
-from components.errors import InputError, count
-from pipelines import terminal
-from pipelines.commands.options import WORKSPACE, Json, WorkspaceFolder, recipe_of
+from components.core import progress
+from components.core.errors import InputError, count
+from pipelines import recipes, terminal
+from pipelines.commands.options import WORKSPACE, Json, WorkspaceFolder
 
 _MOST_FAILURES = 50
 
@@ -36,7 +36,7 @@ def predict(
 ) -> None:
     """Predict with the model in service."""
     with terminal.opened() as screen:
-        from components.trainer.export.card import ModelCard
+        from components.core.artifacts.card import ModelCard
         from pipelines import prediction
         from pipelines.prediction import printing
         from pipelines.workspace import model_folder
@@ -45,9 +45,9 @@ def predict(
             raise InputError("Give --csv or --json, not both.")
         folder = model_folder(workspace, model)
         card = ModelCard.load(folder)
-        request = prediction.Request(paths, boxes, recipe_of(recipe, []) if recipe else None)
+        request = prediction.Request(paths, boxes, recipes.load(recipe) if recipe else None)
         reader = prediction.reader_for(card, request)
-        screen.send_noise_to(None)
+        screen.redirect_library_output(None)
         failed = []
 
         def results() -> Iterator[dict[str, Any]]:

@@ -1,13 +1,8 @@
 """The arguments that several commands take."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-from pipelines import recipes
-
-if TYPE_CHECKING:
-    from components.recipe import Recipe
 
 Target = Annotated[
     str, typer.Argument(help="A data folder, a recipe file, or recipe:NAME for a ready one.")
@@ -38,7 +33,3 @@ OnCluster = Annotated[
 ]
 
 WORKSPACE = "workspace"
-
-
-def recipe_of(target: str, overrides: list[str] | None) -> "Recipe":
-    return recipes.load(target, overrides or ())

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from components.errors import InputError
-from pipelines import stages, terminal
+from components.core import stages
+from components.core.errors import InputError
+from pipelines import recipes, terminal
 from pipelines.commands.options import (
     WORKSPACE,
     Accept,
@@ -14,11 +15,10 @@ from pipelines.commands.options import (
     Overrides,
     Target,
     WorkspaceFolder,
-    recipe_of,
 )
 
 if TYPE_CHECKING:
-    from components.recipe import Recipe
+    from components.core.recipe import Recipe
     from pipelines.result import RunResult
     from pipelines.workspace import Workspace
 
@@ -28,7 +28,7 @@ def enter(screen: terminal.Terminal, recipe: "Recipe", folder: str, command: str
 
     workspace = Workspace(folder)
     workspace.prepare(recipe)
-    screen.send_noise_to(workspace.new_log(command))
+    screen.redirect_library_output(workspace.new_log(command))
     screen.say("Loading TensorFlow...", "dim")
     return workspace
 
@@ -90,7 +90,7 @@ def run(
         screen.is_quiet = quiet
         if fresh and resume:
             raise InputError("Give --fresh or --resume, not both.")
-        recipe = recipe_of(target, overrides)
+        recipe = recipes.load(target, overrides)
         result = run_pipeline(screen, recipe, workspace, until, resume, fresh=fresh, accept=accept)
         _conclude(screen, result, as_json)
 
@@ -110,4 +110,4 @@ def demo(
         screen.say(
             f"The demo's handwritten digits and its recipe are in {short(place.path('demo'))}."
         )
-        _conclude(screen, run_pipeline(screen, recipe_of(recipe, overrides), workspace), as_json)
+        _conclude(screen, run_pipeline(screen, recipes.load(recipe, overrides), workspace), as_json)

@@ -4,21 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from components.errors import InputError
-from pipelines import terminal
-from pipelines.commands.options import (
-    WORKSPACE,
-    Fresh,
-    Json,
-    Overrides,
-    Target,
-    WorkspaceFolder,
-    recipe_of,
-)
+from components.core.errors import InputError
+from pipelines import recipes, terminal
+from pipelines.commands.options import WORKSPACE, Fresh, Json, Overrides, Target, WorkspaceFolder
 from pipelines.commands.running import enter, run_pipeline
 
 if TYPE_CHECKING:
-    from components.recipe import Recipe
+    from components.core.recipe import Recipe
     from components.trainer.training import Job
     from pipelines.workspace import Workspace
 
@@ -59,13 +51,13 @@ def bench(
 ) -> None:
     """Measure images a second: input alone, model alone, and both."""
     with terminal.opened() as screen:
-        recipe = recipe_of(target, overrides)
+        recipe = recipes.load(target, overrides)
         result = run_pipeline(screen, recipe, workspace, until="transform")
         from components.trainer import speed
 
-        found = speed.measure(_job(recipe, result.workspace), steps, repeat, trace)
+        timing = speed.measure(_job(recipe, result.workspace), steps, repeat, trace)
         if as_json:
-            screen.write_json(found)
+            screen.write_json(timing)
             return
         titles = {
             "input": "Input alone",
@@ -73,11 +65,11 @@ def bench(
             "both": "Both together",
         }
         screen.say()
-        for name, rate in found["images_per_second"].items():
+        for name, rate in timing["images_per_second"].items():
             screen.write(f"{titles[name]:24}{rate:9,.0f} images/s")
         screen.write(
-            f"The {found['limit']} is the limit, on {found['device']} "
-            f"with batches of {found['batch_size']}."
+            f"The {timing['limit']} is the limit, on {timing['device']} "
+            f"with batches of {timing['batch_size']}."
         )
         if recipe.training.has_fixed_features:
             screen.write(
@@ -99,7 +91,7 @@ def train(
     transform` before, and `cropline run` after, which exports, judges and pushes the model.
     """
     with terminal.opened() as screen:
-        recipe = recipe_of(target, overrides)
+        recipe = recipes.load(target, overrides)
         _job(recipe, enter(screen, recipe, workspace, "train"), fresh).train()
         screen.say(
             "Trained. `cropline run` with the same settings now exports, judges and pushes it."

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from components.errors import InputError
+from components.core.errors import InputError
 from pipelines import terminal
 from pipelines.commands import upkeep_wording as worded
 from pipelines.commands.kubeflow import plan_of
@@ -29,7 +29,7 @@ Version = Annotated[
 ]
 
 
-def _there(cluster: str, overrides: list[str] | None) -> AbstractContextManager["Remote"]:
+def _on_cluster(cluster: str, overrides: list[str] | None) -> AbstractContextManager["Remote"]:
     plan = plan_of(cluster, overrides)
     from pipelines.kubeflow import remote
 
@@ -52,9 +52,9 @@ def _flags(**values: object) -> list[str]:
 
 
 def _show(
-    screen: terminal.Terminal, found: Any, as_json: bool, wording: Callable[[Any], str]
+    screen: terminal.Terminal, result: Any, as_json: bool, wording: Callable[[Any], str]
 ) -> None:
-    screen.write_json(found) if as_json else screen.write(wording(found))
+    screen.write_json(result) if as_json else screen.write(wording(result))
 
 
 def runs(
@@ -70,14 +70,14 @@ def runs(
     """List the runs, with their data, settings, metrics and verdicts."""
     with terminal.opened() as screen:
         if cluster:
-            with _there(cluster, overrides) as there:
-                found = there.call("runs", *_flags(last=last, trace=trace))
+            with _on_cluster(cluster, overrides) as there:
+                result = there.call("runs", *_flags(last=last, trace=trace))
         else:
             from pipelines import runs as past
 
             here = _here(workspace)
-            found = past.listed(here, last or None) if trace is None else past.trace(here, trace)
-        _show(screen, found, as_json, worded.of_runs if trace is None else worded.of_trace)
+            result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
+        _show(screen, result, as_json, worded.of_runs if trace is None else worded.of_trace)
 
 
 def report(
@@ -98,26 +98,26 @@ def report(
     with terminal.opened() as screen:
         import webbrowser
 
-        from components import files
+        from components.core.storage import files
 
-        passing = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
+        temporary = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
         if cluster:
-            with _there(cluster, overrides) as there:
-                found = there.call("report", *_flags(run=run, version=version))["report"]
-                there.fetch(found, found := output or passing)
+            with _on_cluster(cluster, overrides) as there:
+                path = there.call("report", *_flags(run=run, version=version))["report"]
+                there.fetch(path, path := output or temporary)
         else:
             from pipelines.runs import report_of
 
-            found = report_of(_here(workspace), run, version)
-            if output or (files.is_url(found) and not as_json):
-                files.copy(found, found := output or passing)
-        found = files.absolute(found)
-        _show(screen, {"report": found}, as_json, lambda _: found)
+            path = report_of(_here(workspace), run, version)
+            if output or (files.is_url(path) and not as_json):
+                files.copy(path, path := output or temporary)
+        path = files.absolute(path)
+        _show(screen, {"report": path}, as_json, lambda _: path)
         # Without a desktop, Python would start a text browser.
         has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
         if not (output or as_json) and (has_desktop or os.getenv("BROWSER")):
-            screen.send_noise_to(None)
-            webbrowser.open(Path(found).as_uri())
+            screen.redirect_library_output(None)
+            webbrowser.open(Path(path).as_uri())
 
 
 def rollback(
@@ -135,12 +135,12 @@ def rollback(
         if release and version:
             raise InputError("Give a version or --release, not both.")
         if cluster:
-            with _there(cluster, overrides) as there:
-                found = there.call(
+            with _on_cluster(cluster, overrides) as there:
+                result = there.call(
                     "rollback", *[str(version)] * bool(version), *_flags(release=release)
                 )
         else:
-            from components.pusher import serving
+            from components.core.registry import serving
             from pipelines.lock import locked
 
             with locked(here := _here(workspace), "rollback"):
@@ -149,13 +149,13 @@ def rollback(
                     if release
                     else serving.roll_back(here.serving, version)
                 )
-            found = {
+            result = {
                 "version": now and now.number,
                 "restores": now and now.release.restores,
                 "held": not release,
                 "model": here.model_in_service,
             }
-        _show(screen, found, as_json, worded.of_rollback)
+        _show(screen, result, as_json, worded.of_rollback)
 
 
 def prune(
@@ -172,14 +172,14 @@ def prune(
     """Free the space that no run and no kept model needs."""
     with terminal.opened() as screen:
         if cluster:
-            with _there(cluster, overrides) as there:
+            with _on_cluster(cluster, overrides) as there:
                 flags = _flags(keep=keep, unfinished=unfinished, dry_run=dry_run)
-                found = there.call("prune", *flags)
+                result = there.call("prune", *flags)
         else:
             from pipelines import pruning
 
-            found = pruning.prune(_here(workspace), keep, unfinished, dry_run)
-        _show(screen, found, as_json, worded.of_pruning)
+            result = pruning.prune(_here(workspace), keep, unfinished, dry_run)
+        _show(screen, result, as_json, worded.of_pruning)
 
 
 def export(
@@ -203,22 +203,22 @@ def export(
 ) -> None:
     """Write the model in service for use elsewhere, and score what was written."""
     with terminal.opened() as screen:
-        from components import files
+        from components.core.storage import files
         from pipelines import exporting
 
-        wanted = exporting.Wanted.of(kind, output, quantize)
+        wanted = exporting.ExportRequest.of(kind, output, quantize)
         if cluster:
             folder, name = os.path.split(wanted.path)
-            passing = f"/tmp/{uuid.uuid4().hex}"
+            temporary = f"/tmp/{uuid.uuid4().hex}"
             flags = _flags(
-                format=wanted.kind, output=f"{passing}/{name}", version=version, quantize=quantize
+                format=wanted.kind, output=f"{temporary}/{name}", version=version, quantize=quantize
             )
-            with _there(cluster, overrides) as there:
-                found = there.call("export", *flags)
-                there.fetch(passing, folder)
-            found["files"] = [files.join(folder, os.path.basename(f)) for f in found["files"]]
+            with _on_cluster(cluster, overrides) as there:
+                result = there.call("export", *flags)
+                there.fetch(temporary, folder)
+            result["files"] = [files.join(folder, os.path.basename(f)) for f in result["files"]]
         else:
             here = _here(workspace)
-            screen.send_noise_to(None)
-            found = exporting.export(here, wanted, version)
-        _show(screen, found, as_json, worded.of_export)
+            screen.redirect_library_output(None)
+            result = exporting.export(here, wanted, version)
+        _show(screen, result, as_json, worded.of_export)

@@ -1,11 +1,11 @@
-"""How the results of the workspace commands read."""
+"""Formats the results of the workspace commands."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from components.errors import count, some
-from components.progress import aligned
+from components.core.errors import count, some
+from components.core.progress import aligned
 
 Row = dict[str, Any]
 
@@ -73,51 +73,49 @@ def of_runs(rows: list[Row]) -> str:
     return "\n".join([*lines, *legend])
 
 
-def of_trace(found: Row) -> str:
-    restores = f", a rollback to version {found['restores']}" * bool(found["restores"])
-    lines = [f"Version {found['version']}{restores}: {found['folder']}"]
-    if row := found["run"]:
+def of_trace(trace: Row) -> str:
+    restores = f", a rollback to version {trace['restores']}" * bool(trace["restores"])
+    lines = [f"Version {trace['version']}{restores}: {trace['folder']}"]
+    if row := trace["run"]:
         lines += [
             f"Run:     {row['run']}, {_verdict(row)}. {_figures(row)}",
             f"Data:    {row['data']['path']}",
             "Recipe:  " + row["recipe"].strip().replace("\n", "\n         "),
         ]
-    splits = Counter(entry["split"] for entry in found["files"])
+    splits = Counter(entry["split"] for entry in trace["files"])
     lines.append(f"Files:   {', '.join(f'{s} {n:,}' for s, n in splits.items()) or 'pruned'}")
-    lines += [f"    {entry['path']} ({entry['split']})" for entry in found["files"][:_MOST_FILES]]
-    more = len(found["files"]) - _MOST_FILES
+    lines += [f"    {entry['path']} ({entry['split']})" for entry in trace["files"][:_MOST_FILES]]
+    more = len(trace["files"]) - _MOST_FILES
     return "\n".join(lines + [f"    and {more:,} more, which --json lists"] * (more > 0))
 
 
-def of_rollback(found: Row) -> str:
-    if found["held"]:
+def of_rollback(row: Row) -> str:
+    if row["held"]:
         return (
-            f"The model of version {found['restores']} is in service again, as version "
-            f"{found['version']}.\nRuns push nothing until `cropline rollback --release`."
+            f"The model of version {row['restores']} is in service again, as version "
+            f"{row['version']}.\nRuns push nothing until `cropline rollback --release`."
         )
-    return "Released: runs may push again." if found["version"] else "No rollback was holding."
+    return "Released: runs may push again." if row["version"] else "No rollback was holding."
 
 
-def of_pruning(found: Row) -> str:
-    removed, is_dry = found["removed"], found["dry_run"]
+def of_pruning(row: Row) -> str:
+    removed, is_dry = row["removed"], row["dry_run"]
     nouns = {"checkpoints": ("folder of checkpoints", "folders of checkpoints")}
     parts = [count(len(v), *nouns.get(kind, [kind[:-1]])) for kind, v in removed.items() if v]
-    kept = f"Versions kept: {', '.join(map(str, found['kept_versions'])) or 'none'}."
+    kept = f"Versions kept: {', '.join(map(str, row['kept_versions'])) or 'none'}."
     if not parts:
         return f"There is nothing to remove. {kept}"
-    said = f"{'Would free' if is_dry else 'Freed'} {_size(found['bytes'])}: {', '.join(parts)}."
+    message = f"{'Would free' if is_dry else 'Freed'} {_size(row['bytes'])}: {', '.join(parts)}."
     paths = [path for group in removed.values() for path in group] * is_dry
-    return "\n".join([*paths, f"{said} {kept}"])
+    return "\n".join([*paths, f"{message} {kept}"])
 
 
-def of_export(found: Row) -> str:
-    written = f"Wrote version {found['version']} ({_size(found['bytes'])}):"
-    lines = [written, *(f"    {path}" for path in found["files"])]
-    if not found["metrics"]:
+def of_export(row: Row) -> str:
+    written = f"Wrote version {row['version']} ({_size(row['bytes'])}):"
+    lines = [written, *(f"    {path}" for path in row["files"])]
+    if not row["metrics"]:
         return "\n".join([*lines, "It wasn't scored: the workspace has no examples to do that on."])
-    table = [
-        [f"On {found['examples']:,} {found['counts']} of {found['split']}", "exported", "original"]
-    ]
-    for name, value in found["metrics"].items():
-        table.append([name, f"{value:.4f}", f"{found['original_metrics'][name]:.4f}"])
+    table = [[f"On {row['examples']:,} {row['counts']} of {row['split']}", "exported", "original"]]
+    for name, value in row["metrics"].items():
+        table.append([name, f"{value:.4f}", f"{row['original_metrics'][name]:.4f}"])
     return "\n".join([*lines, *aligned(table)])

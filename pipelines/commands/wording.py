@@ -1,22 +1,22 @@
-"""How audits and runs read on the terminal."""
+"""Formats audits and runs for the terminal."""
 
 import os
 from collections.abc import Iterator
 
-from components import files
-from components.errors import count
-from components.evaluator.evaluation import Evaluation
-from components.progress import aligned, duration
-from components.validator.findings import AuditResult
+from components.core.artifacts.evaluation import Evaluation
+from components.core.artifacts.findings import AuditResult
+from components.core.errors import count
+from components.core.progress import aligned, duration
+from components.core.stages import STAGES
+from components.core.storage import files
 from pipelines.result import Observer, RunResult
-from pipelines.stages import STAGES
 from pipelines.terminal import Terminal
 
 _MOST_CLASSES = 40
 
 
 def short(path: str) -> str:
-    """Relative to the working directory, if it lies below."""
+    """Returns a path relative to the working directory, if it lies below that."""
     return path if files.is_url(path) else path.removeprefix(os.getcwd().rstrip("/") + "/")
 
 
@@ -59,16 +59,12 @@ class StagePrinter(Observer):
         if stage == "validator" and (audit := result.audit):
             say("\n".join([headline(audit), *audit.notes]))
             for finding in audit.findings:
-                say(
-                    "\n".join(finding.lines(2)) if done.state == "ran" else finding.message,
-                    "yellow",
-                )
+                lines = finding.lines(2) if done.state == "ran" else [finding.message]
+                say("\n".join(lines), "yellow")
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
             say(f"Crops: {_by_split(data.examples)}.")
-        say(
-            f"Done in {duration(done.seconds)}." if done.state == "ran" else "Nothing has changed.",
-            "dim",
-        )
+        is_new = done.state == "ran"
+        say(f"Done in {duration(done.seconds)}." if is_new else "Nothing has changed.", "dim")
         self._terminal.indent = ""
 
 
@@ -108,9 +104,9 @@ def _figures(evaluation: Evaluation) -> Iterator[str]:
     for name, score in evaluation.outputs.items():
         metrics, main = score.metrics, score.main_metric
         if score.task == "classification":
-            said = (
+            message = (
                 f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})"
             )
         else:
-            said = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
-        yield f"{said} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"
+            message = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
+        yield f"{message} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"

@@ -5,26 +5,26 @@ import tempfile
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from components import files
-from components.errors import InputError, nearest
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.errors import InputError, nearest
+from components.core.storage import files
 from pipelines.exporting import notes
 
 if TYPE_CHECKING:
-    from components.evaluator.served import ServedModel
+    from components.core.inference.served import ServedModel
     from pipelines.workspace import Workspace
 
 _ENDINGS = {"keras": ".keras", "tflite": ".tflite", "saved_model": ""}
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ExportRequest:
     kind: str
     path: str
     quantize: bool = False
 
     @classmethod
-    def of(cls, kind: str | None, path: str | None, quantize: bool = False) -> "Wanted":
+    def of(cls, kind: str | None, path: str | None, quantize: bool = False) -> "ExportRequest":
         implied = next(name for name, end in _ENDINGS.items() if (path or "").endswith(end))
         kind = (kind or implied).lower().replace("savedmodel", "saved_model")
         if kind not in _ENDINGS:
@@ -39,7 +39,9 @@ class Wanted:
         return cls(kind, whole, quantize)
 
 
-def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) -> dict[str, Any]:
+def export(
+    workspace: "Workspace", wanted: ExportRequest, number: int | None = None
+) -> dict[str, Any]:
     from pipelines.runs import version_of
     from pipelines.workspace import model_folder
 
@@ -55,15 +57,15 @@ def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) ->
     from pipelines.exporting.formats import FORMATS
 
     # Nothing appears where the user wants it until it has been written and has run.
-    with tempfile.TemporaryDirectory() as passing, files.on_disk(version.folder) as model:
+    with tempfile.TemporaryDirectory() as temporary, files.on_disk(version.folder) as model:
         folder, name = os.path.split(wanted.path)
-        loaded = FORMATS[wanted.kind](model, files.join(passing, name), wanted.quantize)
+        loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize)
         scores = _scores(workspace, version.folder, version.card, loaded)
         for note, text in notes.beside(name, version.card, wanted.kind, number).items():
-            files.write(files.join(passing, note), text.encode())
-        files.copy_folder(passing, folder)
-        written = sorted(files.names(passing), key=lambda other: other != name)
-        size = sum(info.size for info in files.walk(passing).values())
+            files.write(files.join(temporary, note), text.encode())
+        files.copy_folder(temporary, folder)
+        written = sorted(files.names(temporary), key=lambda other: other != name)
+        size = sum(info.size for info in files.walk(temporary).values())
     paths = [files.join(folder, other) for other in written]
     return {"format": wanted.kind, "version": number, "files": paths, "bytes": size, **scores}
 
@@ -71,11 +73,12 @@ def export(workspace: "Workspace", wanted: Wanted, number: int | None = None) ->
 def _scores(
     workspace: "Workspace", model: str, card: ModelCard, exported: "ServedModel"
 ) -> dict[str, Any]:
-    """Of both, on the newest held-out examples that passed the audit."""
-    from components.evaluator import gate, scoring
-    from components.example_gen import manifest
-    from components.recipe.schema import Gate
-    from components.stage.workers import Threads
+    """Scores the exported file and the original on the newest held-out examples."""
+    from components.core.artifacts import manifest
+    from components.core.inference import scoring
+    from components.core.recipe.schema import Gate
+    from components.core.stage.workers import Workers
+    from components.evaluator import gate
     from pipelines.history import History
 
     history = History(workspace)
@@ -86,8 +89,8 @@ def _scores(
     if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:
         return {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
     ours, original = (
-        gate.judge(scoring.score(examples, listed, split, model, card, Threads(), m), split, Gate())
+        gate.judge(scoring.score(examples, listed, split, model, card, Workers(), m), split, Gate())
         for m in (exported, None)
     )
-    found = ours.model_dump(include={"split", "examples", "counts", "metrics"})
-    return found | {"original_metrics": original.metrics}
+    summary = ours.model_dump(include={"split", "examples", "counts", "metrics"})
+    return summary | {"original_metrics": original.metrics}

@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from components import files, seen
-from components.errors import CroplineError, InputError
-from components.evaluator.served import ServedModel
-from components.stage import sealing
-from components.trainer.export import image_signatures, saved_model
-from components.trainer.export.card import KERAS_CONFIG, ModelCard, extra
+from components.core.artifacts.card import KERAS_CONFIG, ModelCard, extra
+from components.core.errors import CroplineError, InputError
+from components.core.inference.served import ServedModel
+from components.core.models import image_signatures, internals, saved_model
+from components.core.registry import seen
+from components.core.stage import sealing
+from components.core.storage import files
 
 Network = Callable[[Any], Mapping[str, Any]]
 _ACTIVATIONS = {"classification": "softmax", "multi_label": "sigmoid", "regression": "linear"}
@@ -69,8 +69,8 @@ def _as_keras(model: str, path: str, _quantize: bool) -> ServedModel:
     loaded = keras.saving.load_model(path)
 
     def run(pixels: Any) -> Mapping[str, Any]:
-        found = loaded.predict_on_batch(pixels)
-        return dict(found) if others else {first: found}
+        values = loaded.predict_on_batch(pixels)
+        return dict(values) if others else {first: values}
 
     return _OnPixels(card, run)
 
@@ -82,7 +82,7 @@ def _as_tflite(model: str, path: str, quantize: bool) -> ServedModel:
     # Frozen first, and without the labels' text, so that only the network's operations are left.
     serve = loaded.signatures["pixels"]
     named = tf.function(lambda x: list(map(serve(pixels=x).get, numbers)))
-    frozen = convert_variables_to_constants_v2(named.get_concrete_function(pixels))
+    frozen = internals.frozen(named.get_concrete_function(pixels))
     module = tf.Module()
     module.run = tf.function(lambda pixels: dict(zip(numbers, frozen(pixels), strict=True)))
     converter = tf.lite.TFLiteConverter.from_concrete_functions(

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from components.features.heads import Head
-from components.features.values import safe_names
-from components.images.geometry import MARGIN, resized_for_crop
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.features.heads import Head
+from components.core.features.values import safe_names
+from components.core.images.geometry import MARGIN, resized_for_crop
 
 
 def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, str]:
-    """By file name."""
+    """Returns the text of each note, by its file name."""
     labels = {head.name: f"{stem}.{head.named('labels')}.txt" for head in card.heads}
     lines = [f"Version {version} of a cropline model, {card.id}, as {kind}.", "", "Input:"]
     lines += [f"  {line}" for line in _input(card, kind)]
     lines += ["", "Output:", *(f"  {_output(head, labels[head.name])}" for head in card.heads)]
-    found = {
+    notes = {
         labels[head.name]: "".join(" ".join(name.splitlines()) + "\n" for name in head.classes)
         for head in card.heads
         if head.classes
     }
-    return found | {f"{stem}.input.txt": "\n".join(lines) + "\n"}
+    return notes | {f"{stem}.input.txt": "\n".join(lines) + "\n"}
 
 
 def _input(card: ModelCard, kind: str) -> Iterator[str]:

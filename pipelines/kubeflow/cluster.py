@@ -10,9 +10,9 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from components.errors import CroplineError, InputError
-from components.progress import duration
-from components.recipe.cluster import Kubeflow
+from components.core.errors import CroplineError, InputError
+from components.core.progress import duration
+from components.core.recipe.cluster import Kubeflow
 from pipelines.kubeflow.manifests import GROUP, JOB, Manifest
 
 POLL_SECONDS = 1.0

@@ -11,14 +11,14 @@ from typing import Any
 
 from kfp import compiler, dsl, kubernetes
 
-from components.recipe.cluster import GPU, VOLUME_MOUNT, Pod
+from components.core.recipe.cluster import GPU, VOLUME_MOUNT, Pod
+from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES, TABLE
 from pipelines.kubeflow.plan import Plan
-from pipelines.stages import STAGES
 
 # The outputs that Kubeflow reads or shows. The other stages have none.
 _OUTPUTS: dict[str, dict[str, Any]] = {
     "check": {"id": dsl.OutputPath(str)},
-    "transform": {"train": dsl.OutputPath(bool)},
+    DATA_STAGES[-1]: dict.fromkeys(GPU_STAGES.values(), dsl.OutputPath(bool)),
     "evaluator": {
         "metrics": dsl.Output[dsl.Metrics],
         "confusion": dsl.Output[dsl.ClassificationMetrics],
@@ -26,18 +26,12 @@ _OUTPUTS: dict[str, dict[str, Any]] = {
     },
 }
 _INPUTS = {"run": str, "data_path": str, "overrides": list, "accept": str}
-_READ_THE_DATA = ("check", "example_gen")
+_READ_THE_DATA = ("check", *(stage.name for stage in TABLE if stage.reads_source))
 
 
 def compile_to(plan: Plan, path: str) -> None:
     tasks = {name: _task_maker(plan, name) for name in ("check", *STAGES)}
-
-    # In a DAG of its own, so that the Evaluator can follow it whether it ran or not.
-    def training(run: str, data_path: str, overrides: list, accept: str, train: bool) -> None:  # type: ignore[type-arg]
-        with dsl.If(train == True, name="changed"):  # noqa: E712
-            tasks["trainer"](run=run, data_path=data_path, overrides=overrides, accept=accept)
-
-    if_changed = dsl.pipeline(training, name="training")
+    optional = {stage: _if_it_has_work(stage, tasks[stage]) for stage in GPU_STAGES}
 
     def pipeline(data_path: str = "", overrides: list = [], accept: str = "") -> None:  # type: ignore[type-arg]  # noqa: B006
         """Trains on new data, and pushes the model if it passes the gate.
@@ -50,15 +44,28 @@ def compile_to(plan: Plan, path: str) -> None:
         given = {"data_path": data_path, "overrides": overrides, "accept": accept}
         last = tasks["check"](run=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **given)
         given["run"] = last.outputs["id"]
+        conditions: dict[str, Any] = {}
         for stage in STAGES:
-            if stage == "trainer":
-                last = if_changed(train=last.outputs["train"], **given).set_caching_options(False)
+            if stage in GPU_STAGES:
+                task = optional[stage](has_work=conditions[GPU_STAGES[stage]], **given)
+                last = task.set_caching_options(False).after(last)
             else:
                 last = tasks[stage](**given).after(last)
+                conditions |= last.outputs
 
     whole = dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
     _keep_retrying(whole.pipeline_spec)
     compiler.Compiler().compile(whole, path)
+
+
+def _if_it_has_work(stage: str, make_task: Callable[..., Any]) -> Any:
+    """Wraps a task in a DAG of its own, so that the next can follow it whether it ran or not."""
+
+    def optional(run: str, data_path: str, overrides: list, accept: str, has_work: bool) -> None:  # type: ignore[type-arg]
+        with dsl.If(has_work == True, name="changed"):  # noqa: E712
+            make_task(run=run, data_path=data_path, overrides=overrides, accept=accept)
+
+    return dsl.pipeline(optional, name=f"{GPU_STAGES[stage]}ing")
 
 
 def _keep_retrying(spec: Any) -> None:

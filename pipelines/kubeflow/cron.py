@@ -6,7 +6,7 @@ from itertools import islice
 
 from cronsim import CronSim, CronSimError
 
-from components.errors import InputError
+from components.core.errors import InputError
 
 _NAMED = {
     "@hourly": "0 * * * *",

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from components.recipe.cluster import GPU, VOLUME_MOUNT, Kubeflow, Pod
+from components.core.recipe.cluster import GPU, VOLUME_MOUNT, Kubeflow, Pod
 
 Manifest = dict[str, Any]
 
@@ -75,9 +75,9 @@ def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str])
 
 
 def worker_job(name: str, group: str, settings: Kubeflow, command: list[str]) -> Manifest:
-    found = job(name, group, settings, settings.pod("trainer"), command)
-    size, pod = settings.workers, found["spec"]["template"]["spec"]
-    found["spec"] |= {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    group_job = job(name, group, settings, settings.pod("trainer"), command)
+    size, pod = settings.workers, group_job["spec"]["template"]["spec"]
+    group_job["spec"] |= {"completionMode": "Indexed", "completions": size, "parallelism": size}
     pod["subdomain"] = name
     cluster = json.dumps({"worker": [f"{name}-{n}.{name}:{_PORT}" for n in range(size)]})
     task = '{"type": "worker", "index": $(WORKER_INDEX)}'
@@ -86,7 +86,7 @@ def worker_job(name: str, group: str, settings: Kubeflow, command: list[str]) ->
         {"name": "WORKER_INDEX", "valueFrom": index},
         {"name": "TF_CONFIG", "value": f'{{"cluster": {cluster}, "task": {task}}}'},
     ]
-    return found
+    return group_job
 
 
 def worker_service(name: str, job_uid: str) -> Manifest:

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from components import digests, files
+from components.core import digests
+from components.core.storage import files
 from pipelines.workspace import OUTCOMES, Workspace
 
 

@@ -1,4 +1,4 @@
-"""A recipe on its way to the pods, where its paths get their meaning."""
+"""The recipe as it is sent to the pods, where its relative paths are resolved."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from components import files
-from components.errors import InputError
-from components.recipe import Recipe, loading
-from components.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
+from components.core.errors import InputError
+from components.core.recipe import Recipe, loading
+from components.core.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
+from components.core.storage import files
 from pipelines import recipes
 
 _SHAPE_THE_PODS = ("kubeflow", "metadata")
@@ -27,7 +27,7 @@ class Plan:
 
     @classmethod
     def of(cls, target: str, overrides: Iterable[str] = ()) -> "Plan":
-        """It reads nothing but the recipe."""
+        """Reads the recipe, and nothing else."""
         plan = cls(loading.values_of(recipes.file_of(target), overrides))
         if not plan.settings.image:
             raise InputError(
@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def argument(self) -> str:
-        """For a pod's command line."""
+        """The recipe as a pod's command-line argument."""
         ours = {k: v for k, v in self.values["kubeflow"].items() if k not in _FOR_THE_CLIENT}
         return literal(json.dumps(self.values | {"kubeflow": ours}))
 

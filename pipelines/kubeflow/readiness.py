@@ -1,14 +1,14 @@
-"""A run's first task, so that no GPU waits for a run that can't work."""
+"""The checks of a run's first task, so that no GPU waits for a run that can't work."""
 
 import os
 
-from components import files
-from components.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError
+from components.core.progress import log
+from components.core.recipe import Recipe
+from components.core.recipe.cluster import VOLUME_MOUNT
+from components.core.storage import files
 from components.example_gen import source
 from components.example_gen.ingestion import ImageSource
-from components.progress import log
-from components.recipe import Recipe
-from components.recipe.cluster import VOLUME_MOUNT
 from components.trainer import identity
 
 
@@ -46,7 +46,7 @@ def _data(recipe: Recipe) -> None:
 def _backbone(recipe: Recipe) -> None:
     if recipe.model.is_users or recipe.model.backbone in ("small_cnn", "mlp"):
         return
-    from components.trainer.models import classifier
+    from components.core.models import classifier
 
     try:
         classifier.backbone(recipe.training, recipe.code_folder)

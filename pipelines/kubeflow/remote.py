@@ -15,9 +15,9 @@ from typing import Any
 from kubernetes import stream
 from websocket import WebSocketException
 
-from components import files
-from components.errors import CroplineError
-from components.progress import log
+from components.core.errors import CroplineError
+from components.core.progress import log
+from components.core.storage import files
 from pipelines.kubeflow import manifests
 from pipelines.kubeflow.cluster import Cluster
 from pipelines.kubeflow.plan import Plan
@@ -33,15 +33,15 @@ class Remote:
     workspace: str
 
     def call(self, *arguments: str) -> Any:
-        """What a workspace command prints there with --json."""
+        """Runs a workspace command in the pod, and returns its JSON."""
         return json.loads(self._run([*arguments, "--workspace", self.workspace, "--json"]))
 
     def fetch(self, path: str, target: str) -> None:
-        """A file or a folder."""
+        """Downloads a file or a folder from the pod."""
         packed = io.BytesIO(base64.b64decode(self._run(["send", path])))
-        with tempfile.TemporaryDirectory() as passing, tarfile.open(fileobj=packed) as archive:
-            archive.extractall(passing, filter="data")
-            arrived = files.join(passing, "sent")
+        with tempfile.TemporaryDirectory() as temporary, tarfile.open(fileobj=packed) as archive:
+            archive.extractall(temporary, filter="data")
+            arrived = files.join(temporary, "sent")
             (files.copy if files.info(arrived) else files.copy_folder)(arrived, target)
 
     def _run(self, arguments: list[str]) -> str:
@@ -60,22 +60,24 @@ class Remote:
             while process.is_open():
                 output.append(process.read_stdout(timeout=1))
             output.append(process.read_stdout(timeout=0))
-            said, status = process.read_stderr(timeout=0).strip(), process.returncode
+            message, status = process.read_stderr(timeout=0).strip(), process.returncode
         except (WebSocketException, OSError, TypeError, KeyError, ValueError) as error:
             raise CroplineError(f"The connection to the pod {self.pod} broke: {error}") from error
         if status:
-            failure = CroplineError(said or f"The command in the pod ended with status {status}.")
+            failure = CroplineError(
+                message or f"The command in the pod ended with status {status}."
+            )
             failure.exit_status = status if status == 2 else 1
             raise failure
-        if said:
-            log.info("%s", said)
+        if message:
+            log.info("%s", message)
         return "".join(output)
 
 
 def send(path: str) -> None:
-    """The pod's side of `fetch`. As text, which is all that the client's streams carry."""
-    with tempfile.TemporaryDirectory() as passing:
-        local = files.join(passing, "sent") if files.is_url(path) else path
+    """Writes a file or folder to standard output for `fetch`, as base64 text."""
+    with tempfile.TemporaryDirectory() as temporary:
+        local = files.join(temporary, "sent") if files.is_url(path) else path
         if local != path:
             (files.copy if files.info(path) else files.copy_folder)(path, local)
         with tempfile.TemporaryFile() as packed:

@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from components.errors import InputError
+from components.core.errors import InputError
 from pipelines.kubeflow import cron
 from pipelines.kubeflow.plan import Plan
 from pipelines.kubeflow.service import Service
 
 
 class Schedule:
-    """The one that has the recipe's `kubeflow.name`."""
+    """The recurring run that has the recipe's `kubeflow.name`."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._client, self._settings = service, service.client, service.settings
@@ -19,34 +19,34 @@ class Schedule:
     def _all(self) -> list[Any]:
         """Oldest first. There are several only after a replacement that failed half-way."""
         lister = partial(self._client.list_recurring_runs, namespace=self._settings.namespace)
-        found = self._service.named(self._settings.name, lister, "recurring_runs")
-        return sorted(found, key=lambda each: each.created_at)
+        schedules = self._service.named(self._settings.name, lister, "recurring_runs")
+        return sorted(schedules, key=lambda each: each.created_at)
 
     def _existing(self) -> list[Any]:
-        if not (found := self._all()):
+        if not (schedules := self._all()):
             raise InputError(
                 f"There is no schedule {self._settings.name} in the namespace "
                 f"{self._settings.namespace}. Make one with --cron."
             )
-        return found
+        return schedules
 
     def listed(self) -> list[dict[str, Any]]:
         return [self._described(each) for each in self._all()]
 
-    def _described(self, found: Any) -> dict[str, Any]:
-        timing, is_paused = found.trigger.cron_schedule, found.mode == "DISABLE"
+    def _described(self, schedule: Any) -> dict[str, Any]:
+        timing, is_paused = schedule.trigger.cron_schedule, schedule.mode == "DISABLE"
         times = cron.next_times(timing.cron, datetime.now(UTC)) if timing and not is_paused else []
         return {
-            "name": found.display_name,
-            "id": found.recurring_run_id,
+            "name": schedule.display_name,
+            "id": schedule.recurring_run_id,
             "cron": timing and timing.cron.removeprefix("0 "),
             "paused": is_paused,
             "next": [time.isoformat() for time in times],
-            "url": self._service.url("recurringrun", found.recurring_run_id),
+            "url": self._service.url("recurringrun", schedule.recurring_run_id),
         }
 
     def set(self, plan: Plan, six_fields: str) -> None:
-        """The new one first, so that a failure never leaves none. A paused one stays paused."""
+        """Replaces the schedule, making the new one first. A paused one stays paused."""
         experiment, version = self._service.experiment, self._service.upload(plan)
         before = self._all()
         with self._service.explained():

@@ -18,14 +18,14 @@ import kfp
 import urllib3
 from kfp_server_api import ApiException
 
-from components import digests, files
-from components.errors import CroplineError, InputError
-from components.files import text
-from components.progress import log
-from components.recipe.cluster import Kubeflow
+from components.core import digests
+from components.core.errors import CroplineError, InputError
+from components.core.progress import log
+from components.core.recipe.cluster import Kubeflow
+from components.core.stages import STAGES
+from components.core.storage import files, text
 from pipelines.kubeflow.compiler import compile_to
 from pipelines.kubeflow.plan import Plan
-from pipelines.stages import STAGES
 
 TOKEN = "CROPLINE_KFP_TOKEN"
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
@@ -39,7 +39,7 @@ class _UnreachableError(CroplineError):
 
 class _Client(kfp.Client):
     def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
-        """Once. The client's own tries for 25 seconds, and then hides the cause."""
+        """Tries once, where KFP's own tries for 25 seconds and then hides the cause."""
         return self._healthz_api.healthz_service_get_healthz(_request_timeout=30)
 
 
@@ -68,7 +68,7 @@ class Service:
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
-        """It also keeps the client's own links from standard output."""
+        """Turns the client's errors into messages, and keeps its links off standard output."""
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 yield
@@ -94,31 +94,31 @@ class Service:
         return kind(f"Kubeflow at {self._host} refused ({error.status}): {cause}\n{advice}".strip())
 
     def named(self, name: str, lister: Callable[..., Any], field: str) -> list[Any]:
-        """From every page."""
+        """Returns the entries with this name, from every page of a listing."""
         wanted = {"operation": "EQUALS", "key": "display_name", "stringValue": name}
-        found: list[Any] = []
+        matches: list[Any] = []
         token = ""
         while True:
             with self.explained():
                 page = lister(page_token=token, filter=json.dumps({"predicates": [wanted]}))
-            found += getattr(page, field) or []
+            matches += getattr(page, field) or []
             if not (token := page.next_page_token):
-                return found
+                return matches
 
     @cached_property
     def experiment(self) -> str:
         settings = self.settings
         with self.explained():
-            found = self.client.create_experiment(settings.experiment, namespace=settings.namespace)
-        if not found.experiment_id:
+            made = self.client.create_experiment(settings.experiment, namespace=settings.namespace)
+        if not made.experiment_id:
             raise CroplineError(
                 f"{self._host} answers, but not as Kubeflow Pipelines does. If that is a login "
                 f"page, give a bearer token in {TOKEN}."
             )
-        return str(found.experiment_id)
+        return str(made.experiment_id)
 
     def upload(self, plan: Plan) -> dict[str, str]:
-        """The ids of the pipeline and of its version. A version is named by its contents."""
+        """Returns the ids of the pipeline and of its version, which is named by its contents."""
         name, namespace, client = self.settings.name, self.settings.namespace, self.client
         with tempfile.TemporaryDirectory() as folder:
             compile_to(plan, path := files.join(folder, "pipeline.yaml"))
@@ -156,22 +156,22 @@ class Service:
         while True:
             try:
                 with self.explained():
-                    found = self.client.get_run(run)
+                    status = self.client.get_run(run)
             except _UnreachableError:
                 if (missed := missed + 1) > _MOST_MISSED_POLLS:
                     raise
             else:
-                missed, states = 0, _states(found)
+                missed, states = 0, _states(status)
                 for name in (name for name in states if told.get(name) != states[name]):
                     log.info("%s: %s", name, states[name].lower())
                 told = states
-                if found.state in _ENDED:
-                    return found.state, [name for name in told if told[name] == "FAILED"]
+                if status.state in _ENDED:
+                    return status.state, [name for name in told if told[name] == "FAILED"]
             time.sleep(_POLL_SECONDS)
 
 
 def _states(run: Any) -> dict[str, str]:
     """Kubeflow also lists its drivers and each retry, under longer names."""
     tasks = run.run_details.task_details or () if run.run_details else ()
-    found = {str(task.display_name).replace("-", "_"): task.state for task in tasks}
-    return {name: found[name] for name in ("check", *STAGES) if found.get(name)}
+    states = {str(task.display_name).replace("-", "_"): task.state for task in tasks}
+    return {name: states[name] for name in ("check", *STAGES) if states.get(name)}

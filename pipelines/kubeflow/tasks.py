@@ -4,15 +4,16 @@ import json
 import os
 import signal
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from components import files
-from components.errors import CroplineError, InputError
-from components.progress import log
-from components.recipe import Recipe
-from pipelines import waiting
+from components.core.errors import CroplineError, InputError
+from components.core.progress import log
+from components.core.recipe import Recipe
+from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
+from components.core.storage import files
 from pipelines.history import History
 from pipelines.kubeflow import outcomes
 from pipelines.kubeflow.outcomes import Outcome
@@ -23,7 +24,7 @@ from pipelines.workspace import Workspace
 
 
 class RepeatedError(CroplineError):
-    """What an earlier attempt of this run, or one of its workers, has recorded."""
+    """A failure that an earlier attempt of this run, or one of its workers, recorded."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.message)
@@ -68,19 +69,21 @@ class Task:
         self._prepare()
         self._repeat_a_failure()
         lease = Lease(workspace, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
-        is_worker = self.name == "worker"
         try:
-            if not is_worker:
+            if self.name == "worker":  # It only watches the lease, which its launcher holds.
+                with lease.kept(renewing=False):
+                    return self._work()
+            with ExitStack() as unless_handed_on:
+                unless_handed_on.callback(lease.release)
                 lease.take() if self.name == "check" else lease.renew()
-            with lease.kept(renewing=not is_worker):
-                {"check": self._check, "worker": self._work}.get(self.name, self._stage)()
+                with lease.kept():
+                    self._check() if self.name == "check" else self._stage()
+                if self.name != STAGES[-1]:
+                    lease.renew()
+                    unless_handed_on.pop_all()
         except BaseException as error:
-            if not is_worker:
-                lease.release()
             self._record(error)
             raise
-        if not is_worker:
-            lease.release() if self.name == "pusher" else lease.renew()
 
     def _record(self, error: BaseException) -> None:
         if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
@@ -125,33 +128,17 @@ class Task:
 
     def _stage(self) -> None:
         from pipelines.kubeflow import ui
-        from pipelines.kubeflow.node import Node
+        from pipelines.launcher import Launcher
 
         stage, settings, accept = self.name, self.compiled.settings, self._parameters["accept"]
         recipe = self._with_gpus(settings.pod("trainer").gpus if settings.workers == 1 else 0)
-        history = History(self._workspace)
         result = RunResult(self._workspace, self._run)
-        begun = history.steps(self._run)
-        for name, step in begun.items():
-            if step.is_done:
-                result.add(name, step)
-        # Transform's task has begun the Trainer's execution, unless the run is to wait.
-        if stage in ("trainer", "evaluator", "pusher") and "trainer" not in begun:
-            result.waiting = waiting.reason(recipe, result)
-        if not result.waiting:
-            self.observer.started(stage)
-            if stage == "trainer" and settings.workers > 1 and stage not in result.stages:
-                self._train_on_workers(result)
-            Node(stage, recipe, self._workspace, self._run, accept).launch()
-            result.add(stage, history.steps(self._run).get(stage))
-            self.observer.finished(stage, result)
-        parameters = {}
-        if stage == "transform":
-            waits = not accept and waiting.reason(recipe, result)
-            trainer = Node("trainer", recipe, self._workspace, self._run)
-            parameters["train"] = not waits and trainer.has_work()
-        ui.write_outputs(self.given, parameters, result.evaluation, result.report)
-        if stage == "pusher":
+        launcher = Launcher(recipe, result, self.observer, accept=accept)
+        launcher.launch(stage, before=lambda: self._train_on_workers(result))
+        decided = GPU_STAGES if stage == DATA_STAGES[-1] else {}
+        conditions = {condition: launcher.has_work(name) for name, condition in decided.items()}
+        ui.write_outputs(self.given, conditions, result.evaluation, result.report)
+        if stage == STAGES[-1]:
             self._conclude(result)
 
     def _conclude(self, result: RunResult) -> None:
@@ -162,9 +149,15 @@ class Task:
         log.info("%s", message)
 
     def _train_on_workers(self, result: RunResult) -> None:
-        """They leave a finished checkpoint, which the Trainer's node then exports."""
+        """Trains on several pods, if asked. The Trainer then exports their checkpoint."""
         from pipelines.kubeflow import workers
 
+        if (
+            self.name != "trainer"
+            or self.name in result.stages
+            or self.compiled.settings.workers == 1
+        ):
+            return
         examples = result.output("transform", "transformed_examples")
         given = {"inputs": {"parameterValues": self._parameters | {"examples": examples}}}
         command = ["cropline", "task", "worker", self.compiled.argument, literal(json.dumps(given))]

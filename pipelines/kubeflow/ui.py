@@ -4,8 +4,8 @@ from typing import Any
 
 from kfp import dsl
 
-from components import files
-from components.evaluator.evaluation import Evaluation
+from components.core.artifacts.evaluation import Evaluation
+from components.core.storage import files
 
 _MOST_CLASSES = 30  # Kubeflow draws each cell. The report has all classes.
 
@@ -16,7 +16,7 @@ def write_outputs(
     evaluation: Evaluation | None = None,
     report: str | None = None,
 ) -> None:
-    """`given` is Kubeflow's ExecutorInput."""
+    """Writes the task's parameters and artifacts. `given` is Kubeflow's ExecutorInput."""
     slots = given["outputs"].get("artifacts", {})
     artifacts = {name: dict(slot["artifacts"][0]) for name, slot in slots.items()}
     if "report" in artifacts:
@@ -31,17 +31,17 @@ def write_outputs(
         given["outputs"]["outputFile"],
         {
             "parameterValues": parameters,
-            "artifacts": {name: {"artifacts": [found]} for name, found in artifacts.items()},
+            "artifacts": {name: {"artifacts": [filled]} for name, filled in artifacts.items()},
         },
     )
 
 
 def _confusion(evaluation: Evaluation) -> dict[str, Any]:
-    """Of the first output that is a class: its classes with the lowest recall."""
+    """Returns the first classifier's confusion matrix, for its classes of lowest recall."""
     shown = dsl.ClassificationMetrics()
     if score := next((s for s in evaluation.outputs.values() if s.confusion), None):
         names = {name for pair in score.confusion for name in pair[:2]}
-        recalls = {name: found.recall for name, found in score.per_class.items()}
+        recalls = {name: row.recall for name, row in score.per_class.items()}
         classes = sorted(sorted(names, key=lambda n: (recalls.get(n, 1), n))[:_MOST_CLASSES])
         cells = {(label, predicted): number for label, predicted, number in score.confusion}
         rows = [[cells.get((label, predicted), 0) for predicted in classes] for label in classes]

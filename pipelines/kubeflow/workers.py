@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from components import digests
-from components.errors import CroplineError
-from components.progress import log
-from components.recipe.cluster import Kubeflow
+from components.core import digests
+from components.core.errors import CroplineError
+from components.core.progress import log
+from components.core.recipe.cluster import Kubeflow
 from pipelines.kubeflow import manifests
 from pipelines.kubeflow.cluster import POLL_SECONDS, Cluster, UnreachableError
 
@@ -29,7 +29,7 @@ def check_permission(settings: Kubeflow, run: str) -> None:
 
 
 def train(settings: Kubeflow, run: str, command: list[str], on_failure: Callable[[], None]) -> None:
-    """`on_failure` raises if another start can't help."""
+    """Runs the workers, with retries. `on_failure` raises if another start can't help."""
     cluster, group, retries = Cluster(settings), _group(run), settings.pod("trainer").retries
     try:
         for attempt in range(retries + 1):
@@ -92,13 +92,13 @@ def _follow(cluster: Cluster, name: str, size: int) -> str | None:
 def _failure(cluster: Cluster, pod: Any) -> str:
     ends = (container.state.terminated for container in pod.status.container_statuses or ())
     causes = [f"{end.reason}, exit status {end.exit_code}" for end in ends if end]
-    said = f"Worker {_index(pod)} failed: {pod.status.message or ', '.join(causes)}."
+    message = f"Worker {_index(pod)} failed: {pod.status.message or ', '.join(causes)}."
     lines = cluster.log(pod.metadata.name)[-_LAST_LINES:] if _index(pod) else []
-    return "\n    ".join([said, *(line.partition(" ")[2] for line in lines)])
+    return "\n    ".join([message, *(line.partition(" ")[2] for line in lines)])
 
 
 class _Log:
-    """Asked for again and again: a stream that is held open wouldn't last a week."""
+    """Shows a pod's log by polling, since a stream that is held open wouldn't last a week."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

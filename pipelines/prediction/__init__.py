@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from components.evaluator.held_out import KINDS, Example
-from components.recipe import Recipe
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.inference.held_out import KINDS, Example
+from components.core.recipe import Recipe
 from pipelines.prediction import results
 
 if TYPE_CHECKING:
-    from components.evaluator.served import ServedModel
+    from components.core.inference.served import ServedModel
 
 Result = dict[str, Any]
 
 
-class Question(NamedTuple):
+class Input(NamedTuple):
     about: Result  # What the result says of where it is from.
     example: Example | None
     error: str = ""
@@ -33,7 +33,7 @@ class Request:
 class Reader(Protocol):
     size: int
 
-    def questions(self) -> Iterator[Question]: ...
+    def inputs(self) -> Iterator[Input]: ...
 
 
 def reader_for(card: ModelCard, request: Request) -> Reader:
@@ -46,26 +46,26 @@ def reader_for(card: ModelCard, request: Request) -> Reader:
 
 def predict(folder: str, reader: Reader, top: int = 1) -> Iterator[tuple[Result, int]]:
     """Each result in order, with the number of files done. One that failed has an `error`."""
-    from components.evaluator.served import ServedModel
+    from components.core.inference.served import ServedModel
 
     model = ServedModel(folder)
-    questions = reader.questions()
-    while batch := list(islice(questions, KINDS[model.card.kind].batch)):
+    inputs = reader.inputs()
+    while batch := list(islice(inputs, KINDS[model.card.kind].batch)):
         answers = iter(_answers(model, [q.example for q in batch if q.example], top))
         for question in batch:
-            found = (
+            result = (
                 next(answers) if question.example else results.failed(model.card, question.error)
             )
-            yield question.about | found, question.done
+            yield question.about | result, question.done
 
 
 def _answers(model: "ServedModel", examples: list[Example], top: int) -> list[Result]:
-    from components.evaluator.served import UnfitError
+    from components.core.inference.served import InvalidInputError
 
     try:
-        found = KINDS[model.card.kind].ask(model, examples) if examples else {}
-    except UnfitError as error:
+        outputs = KINDS[model.card.kind].predict(model, examples) if examples else {}
+    except InvalidInputError as error:
         if len(examples) == 1:
             return [results.failed(model.card, f"is refused by the model: {error}")]
         return [result for example in examples for result in _answers(model, [example], top)]
-    return results.of_batch(model.card, found, top)
+    return results.of_batch(model.card, outputs, top)

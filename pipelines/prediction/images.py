@@ -4,20 +4,19 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 
-from components import files
-from components.errors import InputError, UnusableFileError, count, some
-from components.evaluator.held_out import Example
+from components.core.artifacts.card import ModelCard
+from components.core.errors import InputError, UnusableFileError, count, some
+from components.core.images.geometry import Box, whole
+from components.core.images.picture import Picture
+from components.core.inference.held_out import Example
+from components.core.progress import log
+from components.core.recipe.data import Limits
+from components.core.storage import files, text
+from components.core.storage.store import MISSING
 from components.example_gen import annotations
 from components.example_gen.checking import read_file
 from components.example_gen.sources.tree import Tree, is_image, key
-from components.files import text
-from components.files.store import MISSING
-from components.images.geometry import Box, whole
-from components.images.picture import Picture
-from components.progress import log
-from components.recipe.data import Limits
-from components.trainer.export.card import ModelCard
-from pipelines.prediction import Question, Request
+from pipelines.prediction import Input, Request
 
 # Where VOC and ILSVRC keep the images of `Annotations/`.
 _IMAGE_FOLDERS = ("JPEGImages", "Data", "images")
@@ -61,8 +60,8 @@ class ImageReader:
         folder = posixpath.dirname(files.absolute(path))
         yield from self._beside(folder, path)
         for this in these:
-            above, found, below = f"{folder}/".rpartition(f"/{this}/")
-            for that in those if found else ():
+            above, is_in, below = f"{folder}/".rpartition(f"/{this}/")
+            for that in those if is_in else ():
                 yield from self._beside(f"{above}/{that}/{below}", path)
 
     def _xml_of(self, image: str) -> str | None:
@@ -76,19 +75,19 @@ class ImageReader:
             return path
         raise InputError(f"{xml} has no image of its name nearby. Give: IMAGE --boxes {xml}")
 
-    def questions(self) -> Iterator[Question]:
+    def inputs(self) -> Iterator[Input]:
         for done, (path, xml) in enumerate(self._pairs, 1):
             about = {"path": text.storable(path)}
             try:
                 data, boxes = self._read(path, xml)
             except UnusableFileError as error:
-                yield Question(about, None, str(error), done)
+                yield Input(about, None, str(error), done)
                 continue
             for box in boxes:
                 corners = {"box": dict(zip(Box._fields[1:], box.corners, strict=True))}
-                yield Question(about | corners, Example(data, box, {}, {}), "", done)
+                yield Input(about | corners, Example(data, box, {}, {}), "", done)
             if not boxes:
-                yield Question(about, Example(data, whole(""), {}, {}), "", done)
+                yield Input(about, Example(data, whole(""), {}, {}), "", done)
 
     def _file(self, path: str, limit: str) -> bytes:
         return read_file(path, (files.info(path) or MISSING).size, self._limits, limit)
@@ -121,12 +120,12 @@ def _annotations(path: str) -> dict[str, list[str]]:
     """By stem. A single file stands under "", and goes with any image."""
     if files.info(path):
         return {"": [path]}
-    found = defaultdict(list)
+    by_stem = defaultdict(list)
     for name in Tree(path).xml.values():
-        found[key(posixpath.basename(name))].append(files.join(path, name))
-    if not found:
+        by_stem[key(posixpath.basename(name))].append(files.join(path, name))
+    if not by_stem:
         raise InputError(f"--boxes {path} is no XML file, and no folder of them.")
-    return found
+    return by_stem
 
 
 def _nearest(image: str, given: dict[str, list[str]]) -> str | None:

@@ -6,17 +6,17 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from components.images.geometry import Box
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.images.geometry import Box
 from pipelines.prediction import Result, results
 from pipelines.terminal import Terminal
 
 _CORNERS = Box._fields[1:]
 
 
-def as_json(screen: Terminal, found: Iterable[Result]) -> None:
+def as_json(screen: Terminal, rows: Iterable[Result]) -> None:
     opening = "["
-    for result in found:
+    for result in rows:
         screen.write(opening + json.dumps(result))
         opening = ","
     screen.write("]" if opening == "," else "[]")
@@ -30,7 +30,7 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def as_csv(screen: Terminal, found: Iterable[Result], card: ModelCard, top: int) -> None:
+def as_csv(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int) -> None:
     def write(cells: Iterable[Any]) -> None:
         line = io.StringIO()
         csv.writer(line).writerow(map(as_text, cells))
@@ -38,13 +38,13 @@ def as_csv(screen: Terminal, found: Iterable[Result], card: ModelCard, top: int)
 
     where = ("record",) if card.kind == "records" else _CORNERS
     write(["path", *where, *results.columns(card, top), "error"])
-    for result in found:
+    for result in rows:
         place = map((result | result.get("box", {})).get, where)
         predicted = results.cells(card, result, top).values()
         write([result["path"], *place, *predicted, result.get("error")])
 
 
-def as_table(screen: Terminal, found: Iterable[Result], card: ModelCard, top: int) -> None:
+def as_table(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int) -> None:
     words = {name: f"{words} ({name})" for name, words in card.class_names.items()}
     longest = max((len(words.get(n, n)) for head in card.heads for n in head.classes), default=0)
     columns = results.columns(card, top)
@@ -62,7 +62,7 @@ def as_table(screen: Terminal, found: Iterable[Result], card: ModelCard, top: in
 
     if len(columns) > 2:
         write(columns, "path")
-    for result in found:
+    for result in rows:
         if "error" not in result:
             write(map(shown, results.cells(card, result, top).values()), place_of(result))
 

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from components import files, records
-from components.errors import InputError, UnusableFileError
-from components.evaluator.held_out import Example
+from components.core.artifacts.card import ModelCard
+from components.core.errors import InputError, UnusableFileError
+from components.core.features import values
+from components.core.features.profiles import name_of
+from components.core.features.values import Feature, Value, shown
+from components.core.inference.held_out import Example
+from components.core.storage import files, records, text
 from components.example_gen.feature_records import listing
 from components.example_gen.feature_records.part import Read
-from components.example_gen.feature_records.shaping import Shaper
+from components.example_gen.feature_records.shaping import Preprocessor
 from components.example_gen.sources.tree import Tree
-from components.features import values
-from components.features.profiles import name_of
-from components.features.values import Feature, Value, shown
-from components.files import text
-from components.trainer.export.card import ModelCard
-from pipelines.prediction import Question, Request
+from pipelines.prediction import Input, Request
 
 _JSON = "json"
 
@@ -27,7 +26,7 @@ _JSON = "json"
 class RecordReader:
     def __init__(self, card: ModelCard, request: Request) -> None:
         self._card = card
-        self._files = [found for path in request.paths for found in _files(path)]
+        self._files = [pair for path in request.paths for pair in _files(path)]
         self.size = len(self._files)
         mapped = request.recipe.data.map if request.recipe else None
         if card.reading.map and not mapped and any(kind != _JSON for _, kind in self._files):
@@ -38,36 +37,36 @@ class RecordReader:
         reading = card.reading.model_copy(
             update={"filter": None, "map": card.reading.map and mapped}
         )
-        self._shaper = Shaper(reading, request.recipe.code_folder if request.recipe else ".")
+        self._shaper = Preprocessor(reading, request.recipe.code_folder if request.recipe else ".")
 
-    def questions(self) -> Iterator[Question]:
+    def inputs(self) -> Iterator[Input]:
         for done, (path, kind) in enumerate(self._files):
             about: dict[str, Any] = {"path": text.storable(path), "record": None}
             try:
-                found = _json_records(path) if kind == _JSON else listing.FORMATS[kind].read(path)
-                for number, record in enumerate(found, 1):
-                    yield self._question(about | {"record": number}, record, done)
+                rows = _json_records(path) if kind == _JSON else listing.FORMATS[kind].read(path)
+                for number, record in enumerate(rows, 1):
+                    yield self._input(about | {"record": number}, record, done)
             except InputError as error:
-                yield Question(about, None, f"can't be read: {error}", done)
+                yield Input(about, None, f"can't be read: {error}", done)
 
-    def _question(self, about: dict[str, Any], record: Any, done: int) -> Question:
+    def _input(self, about: dict[str, Any], record: Any, done: int) -> Input:
         try:
             if isinstance(record, Read):
                 shaped = self._shaper.shaped(record, f"record {about['record']}")
                 record = shaped.features if shaped else {}
-            return Question(about, example_of(record, self._card), "", done)
+            return Input(about, example_of(record, self._card), "", done)
         except InputError as error:
-            return Question(about, None, str(error), done)
+            return Input(about, None, str(error), done)
 
 
 def example_of(record: Any, card: ModelCard) -> Example:
     if not isinstance(record, Mapping):
         raise UnusableFileError("is not an object of features")
-    found = {
+    features = {
         name: _fitted(name, record.get(name), feature, card)
         for name, feature in card.inputs.items()
     }
-    return Example(records.serialize(values.flattened(found)), None, {}, {})
+    return Example(records.serialize(values.flattened(features)), None, {}, {})
 
 
 def _fitted(name: str, given: Any, feature: Feature, card: ModelCard) -> Value:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from components.features.heads import Head
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.features.heads import Head
 
 if TYPE_CHECKING:
-    from components.evaluator.served import Answers
+    from components.core.inference.served import Predictions
 
 _FIELDS = {
     "classification": ("label", "score"),
@@ -20,7 +20,7 @@ _FIELDS = {
 
 
 def _joined(card: ModelCard, by_name: dict[str, Any]) -> dict[str, Any]:
-    """An only output's fields stand at the top."""
+    """Nests the fields by output, unless there is only one output."""
     return {"outputs": by_name} if len(card.heads) > 1 else dict(by_name[card.heads[0].name])
 
 
@@ -29,7 +29,7 @@ def failed(card: ModelCard, error: str) -> dict[str, Any]:
     return _joined(card, empty) | {"error": error}
 
 
-def of_batch(card: ModelCard, answers: "Answers", top: int) -> list[dict[str, Any]]:
+def of_batch(card: ModelCard, answers: "Predictions", top: int) -> list[dict[str, Any]]:
     columns = [list(_of_examples(h, *answers[h.name], top)) for h in card.heads if answers]
     names = [head.name for head in card.heads]
     return [_joined(card, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
@@ -61,13 +61,13 @@ def columns(card: ModelCard, top: int) -> list[str]:
 
 def cells(card: ModelCard, result: dict[str, Any], top: int) -> dict[str, Any]:
     """The predictions of one result, by column."""
-    found: dict[str, Any] = {}
+    row: dict[str, Any] = {}
     for head in card.heads:
         own = result["outputs"][head.name] if head.key else result
         fields = _FIELDS[head.task][: 1 if head.task == "multi_label" else None]
-        found |= {head.named(key): own[key] for key in fields}
+        row |= {head.named(key): own[key] for key in fields}
         if head.task == "classification" and not head.per_item:
             for place in range(1, min(top, head.width)):
                 ranked = own["top"][place] if "top" in own else dict.fromkeys(fields)
-                found |= {head.named(f"{key}_{place + 1}"): ranked[key] for key in fields}
-    return found
+                row |= {head.named(f"{key}_{place + 1}"): ranked[key] for key in fields}
+    return row

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from components.errors import InputError, nearest
+from components.core.errors import InputError, nearest
 
 if TYPE_CHECKING:
-    from components.recipe import Recipe
+    from components.core.recipe import Recipe
 
 PREFIX = "recipe:"
 
@@ -27,9 +27,9 @@ def file_of(target: str) -> str:
     return path_of(target.removeprefix(PREFIX)) if target.startswith(PREFIX) else target
 
 
-def load(target: str, overrides: Iterable[str] = ()) -> "Recipe":
+def load(target: str, overrides: Iterable[str] | None = ()) -> "Recipe":
     """Paths in a ready recipe are relative to the working directory."""
-    from components.recipe import load_recipe
+    from components.core.recipe import load_recipe
 
     home = os.getcwd() if target.startswith(PREFIX) else None
-    return load_recipe(file_of(target), overrides, home)
+    return load_recipe(file_of(target), overrides or (), home)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from components.recipe import load_recipe
+from components.core.recipe import load_recipe
 from tests.cluster import control_plane, kubelet
 from tests.cluster.servers import eventually, output_of, succeeds
 from tests.command import cropline, sets
@@ -98,11 +98,11 @@ def trained(plane, node, tmp_path_factory):
 
 
 def test_two_pods_train_start_again_after_a_kill_and_leave_nothing(plane, node, trained):
-    said = trained[1]["trainer"].stderr
-    assert "Worker 1 failed: Error, exit status 137" in said
-    assert "Resuming in epoch 2, after step 3" in said
-    assert re.findall(r"^ {6}Epoch (\d)/3", said, re.MULTILINE) == ["1", "2", "3"]
-    assert "on 2 x CPU on 2 workers" in said
+    message = trained[1]["trainer"].stderr
+    assert "Worker 1 failed: Error, exit status 137" in message
+    assert "Resuming in epoch 2, after step 3" in message
+    assert re.findall(r"^ {6}Epoch (\d)/3", message, re.MULTILINE) == ["1", "2", "3"]
+    assert "on 2 x CPU on 2 workers" in message
     assert "Pushed as version 1" in trained[1]["pusher"].stderr
     pod = node.pods[0].spec
     [memory] = [m.name for m in pod.containers[0].volume_mounts if m.mount_path == "/dev/shm"]
@@ -137,8 +137,8 @@ def test_workers_that_find_no_node_end_the_stage_with_the_schedulers_reason(plan
 
 def test_the_first_task_finds_that_the_account_may_not_make_jobs(plane, tmp_path):
     other = plane.kubeconfig("other", plane.kubectl("create", "token", "default").strip())
-    said = run_in(tmp_path, plane).task("check", 1, KUBECONFIG=other).stderr
-    assert 'cannot create resource "jobs"' in said
+    message = run_in(tmp_path, plane).task("check", 1, KUBECONFIG=other).stderr
+    assert 'cannot create resource "jobs"' in message
 
 
 def test_workspace_commands_reach_the_cluster_and_bring_files_home(plane, node, trained, tmp_path):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from components import files
+from components.core.storage import files
 from tests.cluster.servers import eventually, free_port, output_of, running, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import QUICK, shapes
@@ -35,8 +35,8 @@ def test_kubeflows_tasks_and_a_local_run_share_their_metadata_in_postgresql(data
     run = Run(
         tmp_path, tmp_path / "photos", *local_settings(tmp_path), database, environment=secret
     )
-    said = "".join(done.stderr for done in run.until("pusher").values())
-    assert "Pushed as version 1" in said
+    message = "".join(done.stderr for done in run.until("pusher").values())
+    assert "Pushed as version 1" in message
     # The workspace remembers its database.
     assert states(
         cropline("run", "photos", *sets(*QUICK), "--json", cwd=tmp_path, **secret).json
@@ -45,7 +45,7 @@ def test_kubeflows_tasks_and_a_local_run_share_their_metadata_in_postgresql(data
     assert [row["verdict"] for row in rows] == ["unchanged", "pushed"]
     assert not list(tmp_path.rglob("*.sqlite"))
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert b"s3cret" not in written + said.encode()
+    assert b"s3cret" not in written + message.encode()
 
     reason = "it's 100%5C \\'; \"süß\"\n"
     cropline(

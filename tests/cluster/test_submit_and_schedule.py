@@ -47,10 +47,10 @@ def test_the_token_may_be_a_file_as_windows_saves_it(backend, command, tmp_path)
 def test_an_unreachable_host_and_a_401_are_told(command):
     nowhere = sets(f"kubeflow.host=http://127.0.0.1:{free_port()}")
     assert "can't be reached" in command("submit", *nowhere, status=1).stderr
-    said = command("submit", status=1, CROPLINE_KFP_TOKEN="expired").stderr
-    assert "refused (401)" in said
-    assert "CROPLINE_KFP_TOKEN" in said
-    assert "expired" not in said
+    message = command("submit", status=1, CROPLINE_KFP_TOKEN="expired").stderr
+    assert "refused (401)" in message
+    assert "CROPLINE_KFP_TOKEN" in message
+    assert "expired" not in message
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,9 @@ def test_wait_follows_a_run_without_access_to_the_cluster(backend, command, stat
         }
 
     backend.on_get_run = advance
-    said = command("submit", "--wait", status=status).stderr
-    assert "example_gen: running" in said
-    assert message in said
+    message = command("submit", "--wait", status=status).stderr
+    assert "example_gen: running" in message
+    assert message in message
 
 
 def test_a_schedule_is_one_recurring_run_with_seconds_first_and_no_catch_up(backend, command):

@@ -4,11 +4,14 @@ import random
 import shutil
 from collections import defaultdict
 
+import pytest
 from PIL import ImageDraw
 
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
 from tests.command import cropline
 from tests.data_sets import COLOURS, encoded, texture, write
+
+pytestmark = pytest.mark.slow
 
 RECIPE = r"""
 data:
@@ -77,7 +80,7 @@ def test_a_month(tmp_path):
     # A new class.
     add_parts(root, "yellow", range(300, 314))
     statements = [check["statement"] for check in run().json["evaluation"]["checks"]]
-    assert any(said.startswith("New, and judged by floors: yellow") for said in statements)
+    assert any(message.startswith("New, and judged by floors: yellow") for message in statements)
     assert served() == 3
     splits = defaultdict(set)
     for entry in command("runs", "--trace", 3).json["files"]:

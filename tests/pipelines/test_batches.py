@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
-from components.errors import InputError
-from components.recipe import load_recipe
+from components.core.errors import InputError
+from components.core.recipe import load_recipe
 from pipelines import local
 from pipelines.batches import classes, numpy_batches
 from pipelines.workspace import Workspace
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from components.recipe import load_recipe
+from components.core.recipe import load_recipe
 from pipelines.demo import scenes
 from tests.command import cropline, installed, sets
 from tests.data_sets import TINY, encoded, exif, photos, shapes, write
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

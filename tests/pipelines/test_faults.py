@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from components.evaluator.served import ServedModel
-from components.images.geometry import whole
-from components.pusher import serving
-from components.trainer.export.card import ModelCard
-from pipelines.stages import STAGES
+from components.core.artifacts.card import ModelCard
+from components.core.images.geometry import whole
+from components.core.inference.served import ServedModel
+from components.core.registry import serving
+from components.core.stages import STAGES
 from tests.command import Started, cropline, sets
 from tests.data_sets import QUICK, shapes
+
+pytestmark = pytest.mark.slow
 
 RUN = "run", "photos", *sets(*QUICK, "checkpoints.minutes=0"), "--json"
 
@@ -137,8 +139,8 @@ CHANGES = ["os.remove('../photos/red/100.jpg')", "open('../photos/red/100.jpg', 
 )
 def test_a_source_file_that_changes_during_the_run(root, before, step, change):
     options = {"prelude": MEDDLE.format(step=step, change=change), "status": int(step == "store")}
-    said = cropline(*RUN, "--until", "validator", cwd=root, **options).stderr
-    assert "red/100.jpg" in said or "still being written" in said
+    message = cropline(*RUN, "--until", "validator", cwd=root, **options).stderr
+    assert "red/100.jpg" in message or "still being written" in message
     shutil.copy2(before[0] / "photos/red/100.jpg", root / "photos/red")
     assert_a_model_serves(root)
     found = cropline(*RUN, cwd=root).json
@@ -173,8 +175,8 @@ def test_a_damaged_artifact(root, before, stage, pattern, until):
     outputs = cropline(*RUN, "--until", until, cwd=root).json["stages"][stage]["outputs"]
     flip(next(path for folder in outputs.values() for path in sorted(Path(folder).glob(pattern))))
     # Only reading a shard shows its damage, which the run after that mends.
-    said = cropline(*RUN, cwd=root, status=1).stderr if "Split" in pattern else ""
-    assert "is damaged" in said + assert_recovers(root, before, pattern != "manifest.parquet")
+    message = cropline(*RUN, cwd=root, status=1).stderr if "Split" in pattern else ""
+    assert "is damaged" in message + assert_recovers(root, before, pattern != "manifest.parquet")
 
 
 def test_a_damaged_checkpoint(root, before):

@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from components.recipe import load_recipe
-from components.trainer.export.card import ModelCard
+from components.core.artifacts.card import ModelCard
+from components.core.recipe import load_recipe
 from pipelines import local
 from pipelines.workspace import Workspace
 from tests.command import Started, cropline, sets
 from tests.data_sets import TINY
+
+pytestmark = pytest.mark.slow
 
 FAULTS = Path(__file__).with_name("faults.py")
 COMMON = [*TINY, "train.epochs=4", f"train.callbacks=[{FAULTS}:Fault]", "checkpoints.minutes=0"]

@@ -6,18 +6,43 @@ from pathlib import Path
 
 import pytest
 
-from components.errors import CroplineError, InputError
-from components.pusher import serving
-from components.recipe import load_recipe
-from components.trainer.export.card import ModelCard
+import components
+from components.core.artifacts.card import ModelCard
+from components.core.errors import CroplineError, InputError
+from components.core.recipe import load_recipe
+from components.core.registry import serving
+from components.core.report import charts
+from components.core.stages import STAGES
 from components.trainer.loop.interruption import TrainingInterruptedError
 from pipelines import local, recipes
-from pipelines.commands.options import recipe_of
 from pipelines.lock import locked
 from pipelines.pruning import prune
-from pipelines.stages import STAGES
 from pipelines.workspace import Workspace
+from tests.command import installed, sets
 from tests.data_sets import QUICK, TINY, photos, shapes, voc_xml, write
+
+pytestmark = pytest.mark.slow
+
+COUNTER = """
+from tfx.dsl.components.base.executor_spec import ExecutorClassSpec
+from tfx.types.standard_artifacts import Examples, ExampleStatistics
+
+from components.core.stage.component import StageComponent, as_json
+from components.core.stage.executor import StageExecutor
+from components.core.storage import files
+
+class Executor(StageExecutor):
+    def execute(self, execution):
+        shards = files.walk(execution.input("examples"))
+        files.write_json(execution.output("count") + "/files.json", len(shards))
+
+class Counter(StageComponent):
+    INPUTS, OUTPUTS = {"examples": Examples}, {"count": ExampleStatistics}
+    EXECUTOR_SPEC = ExecutorClassSpec(Executor)
+
+def node(run, channels):
+    return Counter(as_json(), as_json(), examples=channels["examples"])
+"""
 
 
 def run(root, *settings, **options):
@@ -80,7 +105,7 @@ def test_a_new_learning_rate_runs_the_trainer_and_going_back_serves_the_first_mo
 
 
 def test_a_file_moved_to_another_class_runs_example_gen_and_keeps_its_split(root):
-    from components.example_gen.manifest import Manifest
+    from components.core.artifacts.manifest import Manifest
 
     def splits(result):
         rows = Manifest.load(result.output("example_gen", "examples")).rows(
@@ -103,6 +128,36 @@ def test_a_new_gate_or_audit_limit_trains_nothing_and_a_refused_model_is_not_pus
     assert ran(refused) == ("evaluator", "pusher")
     assert (refused.as_json()["blessed"], versions(root)) == (False, [])
     assert (ran(run(root)), versions(root)) == (("pusher",), ["1"])
+
+
+def test_a_chart_that_fails_does_not_fail_the_gate(root, monkeypatch, caplog):
+    monkeypatch.setattr(charts, "calibration", lambda rows: 1 / 0)
+    result = run(root, "gate.min.accuracy=0.5")
+    assert (ran(result), result.blessed) == (("evaluator", "pusher"), True)
+    assert "The report can't be drawn: ZeroDivisionError" in caplog.text
+    assert "ZeroDivisionError" in Path(result.report).read_text()
+
+
+def test_a_new_stage_needs_only_its_folder_and_its_row(root, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(Path(components.__file__).parent, source / "components")
+    table = source / "components/core/stages.py"
+    table.write_text(
+        table.read_text().replace(
+            '    Stage("transform"),', '    Stage("transform"),\n    Stage("counter"),'
+        )
+    )
+    write(source / "components/counter", {"__init__.py": "", "component.py": COUNTER})
+    settings = sets(*QUICK, "kubeflow={image: x, stages: {counter: {cpu: 3}}}")
+    options = {"cwd": root, "PYTHONPATH": str(source)}
+    done = installed("run", "photos", *settings, "--workspace", "work", "--json", **options)
+    assert "[4/" in done.stderr.partition("] counter")[0][-6:]
+    assert [n for n, stage in done.json["stages"].items() if stage["state"] == "ran"] == ["counter"]
+    assert (
+        "counter" in installed("runs", "--workspace", "work", "--json", **options).json[0]["stages"]
+    )
+    installed("compile", "photos", *settings, **options)
+    assert "exec-counter" in (root / "pipeline.yaml").read_text()
 
 
 def test_a_damaged_artifact_is_made_again_and_the_model_is_not_trained_or_pushed_twice(
@@ -190,8 +245,8 @@ def test_fresh_trains_again_to_the_same_model(root, caplog):
 
 
 def test_a_second_run_at_the_same_time_is_refused(root):
-    said = rf"in use by `cropline prune`, process {os.getpid()} on "
-    with locked(Workspace(root / "work"), "prune"), pytest.raises(CroplineError, match=said):
+    message = rf"in use by `cropline prune`, process {os.getpid()} on "
+    with locked(Workspace(root / "work"), "prune"), pytest.raises(CroplineError, match=message):
         run(root)
 
 
@@ -202,7 +257,7 @@ def test_a_ready_recipe_runs_on_tiny_data(name, tmp_path, monkeypatch):
     opening = Path(recipes.path_of(name)).read_text()
     assert opening.startswith(f"# cropline run recipe:{name} ")
     assert "easured" in opening.partition("\ndata:")[0]
-    data, settings = Path(recipe_of(f"recipe:{name}", []).data.path), ["train.epochs=2", *TINY]
+    data, settings = Path(recipes.load(f"recipe:{name}", []).data.path), ["train.epochs=2", *TINY]
     for n in range(24):
         label, split = f"n0{n % 2}", "train" if n < 20 else "val"
         if name == "pets":
@@ -217,7 +272,7 @@ def test_a_ready_recipe_runs_on_tiny_data(name, tmp_path, monkeypatch):
                 },
             )
             settings.append("data.holdout=4")
-    result = local.run(recipe_of(f"recipe:{name}", settings), Workspace("work"))
+    result = local.run(recipes.load(f"recipe:{name}", settings), Workspace("work"))
     assert ran(result) == STAGES
     assert result.transformed.cuts_boxes == (name == "ilsvrc_boxes")
     assert result.evaluation.split == ("val" if name == "pets" else "test")

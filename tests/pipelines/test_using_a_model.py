@@ -13,10 +13,12 @@ import tensorflow as tf
 from PIL import Image
 
 from components.trainer.jobs import open_job
-from components.trainer.loop.feed import Share
+from components.trainer.loop.feed import WorkerShard
 from pipelines import api
 from tests.command import cropline
 from tests.data_sets import COLOURS, QUICK, encoded, exif, texture, voc_xml, write
+
+pytestmark = pytest.mark.slow
 
 NAMES = {"red": "=1+1", "green": "green", "blue": "blau, süß"}
 
@@ -142,7 +144,7 @@ def test_training_serving_and_predict_give_the_same_probabilities(real_data, tmp
     examples = result.output("transform", "transformed_examples")
     job = open_job(examples, recipe.training, recipe.running(), str(tmp_path / "workspace"))
     job.train()
-    batches = job.feed().val(Share())
+    batches = job.feed().val(WorkerShard())
     during = np.concatenate([tf.nn.softmax(job.built.model(x))[w > 0] for x, _, w in batches])
 
     assert np.ptp(served[:, 0]) > 0.5

@@ -8,19 +8,20 @@ from functools import partial
 import pyarrow as pa
 from pydantic import BaseModel
 
-from components import digests, files, records
-from components.errors import InputError
+from components.core import digests
+from components.core.artifacts.manifest import RECORD_SCHEMA, Manifest, Overview
+from components.core.errors import InputError
+from components.core.features import values
+from components.core.features.profiles import Record, Survey
+from components.core.recipe.data import Data
+from components.core.recipe.section import for_cache_key
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
+from components.core.storage import files, records, text
 from components.example_gen import splits
 from components.example_gen.feature_records.listing import FORMATS, RecordListing
 from components.example_gen.feature_records.part import Part
-from components.example_gen.feature_records.shaping import Shaper
-from components.example_gen.manifest import RECORD_SCHEMA, Manifest, Overview
-from components.features import values
-from components.features.profiles import Record, Survey
-from components.files import text
-from components.recipe.data import Data
-from components.stage.sealing import Previous
-from components.stage.workers import Workers
+from components.example_gen.feature_records.shaping import Preprocessor
 
 _SHARD_BYTES = 16 << 20
 _SURVEYED_AT_ONCE = 512
@@ -38,7 +39,7 @@ class Shard(BaseModel):
 
 
 class Unit(BaseModel):
-    """Source files that are read together, and what came of them."""
+    """A group of source files that are read together, with their shards and statistics."""
 
     settings: str
     parts: dict[str, str]  # Each one's digest, by its path.
@@ -68,12 +69,12 @@ class RecordSource:
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:
-        """With no `folder`, nothing is written."""
+        """Stores the records in `folder`. With None, it only computes the manifest."""
         parts = self.listing.parts
         given = {part.split for part in parts}
         splits.check_holdout(self.data, given)
         settings = digests.of_values(
-            self.data.model_dump(mode="json", exclude={"path", "source_splits"}),
+            for_cache_key(self.data, exclude={"path", "source_splits"}),
             self.code,
             sorted(map(str, given)),
         )
@@ -101,10 +102,10 @@ class RecordSource:
             for unit in units
             for shard in unit.shards
         ]
-        found = {row["split"] for row in rows}
-        if self.data.holdout and "train" not in found:
+        present = {row["split"] for row in rows}
+        if self.data.holdout and "train" not in present:
             raise InputError(f"data.holdout ({self.data.holdout:,}) leaves no record to train on.")
-        splits.check_merge(self.data, found)
+        splits.check_merge(self.data, present)
         overview = Overview(
             kind="records",
             format=self.listing.format,
@@ -122,15 +123,15 @@ def _size(part: Part) -> int:
 def _reusable(previous: Previous, settings: str, parts: list[Part]) -> list[Unit]:
     now = {part.path: digests.of_values(part) for part in parts}
     sizes = {part.path: _size(part) for part in parts}
-    found = []
+    units = []
     for name in previous.sizes:
         if name.startswith(f"{_UNITS}/") and previous.has(name):
             unit = Unit.model_validate_json(files.read(previous.path(name)))
             unchanged = unit.settings == settings and unit.parts.items() <= now.items()
             if unchanged and all(previous.has(shard.shard) for shard in unit.shards):
-                found.append(unit)
-    large = [unit for unit in found if sum(map(sizes.__getitem__, unit.parts)) >= _SMALL_BYTES]
-    return found if len(found) - len(large) <= _MOST_SMALL else large
+                units.append(unit)
+    large = [unit for unit in units if sum(map(sizes.__getitem__, unit.parts)) >= _SMALL_BYTES]
+    return units if len(units) - len(large) <= _MOST_SMALL else large
 
 
 def _grouped(parts: list[Part], data: Data) -> list[list[Part]]:
@@ -185,8 +186,8 @@ def _records(
     source: RecordSource, parts: list[Part], unit: Unit, varies: dict[str, bool]
 ) -> Iterator[tuple[Record, str, bytes]]:
     listing, data = source.listing, source.data
-    shaper = Shaper(data.reading, source.code_folder)
-    dealer = splits.RecordDealer(data, {part.split for part in listing.parts})
+    shaper = Preprocessor(data.reading, source.code_folder)
+    splitter = splits.RecordSplitter(data, {part.split for part in listing.parts})
     for part in parts:
         path = files.join(listing.root, part.path).rstrip("/")
         name = text.storable(part.path or posixpath.basename(listing.root))
@@ -201,7 +202,7 @@ def _records(
             group = {**read.features, **shaped.features}.get(data.group or "")
             if data.group and (group is None or not group.flat.size):
                 raise InputError(f"data.group: {place}, has no feature {data.group}.")
-            split = dealer.deal(part.split, f"{group.flat.flat[0]}" if group else digest)
+            split = splitter.assign(part.split, f"{group.flat.flat[0]}" if group else digest)
             # Protocol buffers merge when they are joined.
             extra = records.serialize({values.PLACE: [place], values.DIGEST: [digest]})
             yield Record(place, split, shaped.features), digest, content + extra

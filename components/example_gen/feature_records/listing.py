@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
-from components import files
-from components.errors import InputError, some
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.core.storage import files
 from components.example_gen.feature_records import tf_dataset, tfrecord
 from components.example_gen.feature_records.part import Part, Read
 from components.example_gen.sources.split_names import split_in, split_of
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data
 
 
 class Format(Protocol):
@@ -30,7 +30,7 @@ class RecordListing(NamedTuple):
 
 
 def root_and_pattern(path: str) -> tuple[str, str]:
-    """The folder of a glob or of a record file, and the rest. Otherwise the rest is empty."""
+    """Splits a glob or a record file's path into its folder and the rest."""
     if files.is_folder(path):
         return path, ""
     if files.info(path):
@@ -41,7 +41,7 @@ def root_and_pattern(path: str) -> tuple[str, str]:
 
 
 def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
-    """None where `data.format` is auto, and there are no records."""
+    """Lists the record files. Returns None if there are none and `data.format` is auto."""
     is_given = data.format in FORMATS
     for name in [data.format] if is_given else FORMATS:
         chosen = bool(pattern or data.source_splits)
@@ -73,7 +73,7 @@ def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
                 "doesn't. List each split's files under data.source_splits."
             )
         return [part._replace(split=split) for part, split in zip(parts, named, strict=True)]
-    found: dict[str, Part] = {}
+    by_path: dict[str, Part] = {}
     for split, patterns in data.source_splits.items():
         for pattern in [patterns] if isinstance(patterns, str) else patterns:
             matching = [part for part in parts if _matches(part.path, pattern)]
@@ -83,6 +83,6 @@ def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
                     f"{some((part.path for part in parts), 6)}."
                 )
             for part in matching:
-                if found.setdefault(part.path, part._replace(split=split)).split != split:
+                if by_path.setdefault(part.path, part._replace(split=split)).split != split:
                     raise InputError(f"data.source_splits puts {part.path} into two splits.")
-    return [found[path] for path in sorted(found)]
+    return [by_path[path] for path in sorted(by_path)]

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from components.features.values import Value
-from components.files import FileInfo
+from components.core.features.values import Value
+from components.core.storage.files import FileInfo
 
 
 class Part(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from components import user_code
-from components.errors import InputError
+from components.core import user_code
+from components.core.errors import InputError
+from components.core.features.values import Value, shown
+from components.core.recipe.data import FeatureSpec, Reading
 from components.example_gen.feature_records.part import Read
-from components.features.values import Value, shown
-from components.recipe.data import FeatureSpec, Reading
 
 
-class Shaper:
+class Preprocessor:
     def __init__(self, reading: Reading, code_folder: str) -> None:
         self._reading, self._code_folder = reading, code_folder
         helpers = (name for s in reading.features.values() for name in (s.indices, s.row_lengths))
@@ -24,7 +24,7 @@ class Shaper:
         return {name: user_code.load(name, self._code_folder) for name in self._reading.hooks}
 
     def shaped(self, record: Read, place: str) -> Read | None:
-        """None for a record that the filter leaves out."""
+        """Returns the record as it is stored, or None if the filter leaves it out."""
         reading, features, varies = self._reading, dict(record.features), dict(record.varies)
         for name, spec in reading.features.items():
             try:
@@ -38,11 +38,11 @@ class Shaper:
                 varies[name] = None in spec.shape
         if reading.hooks:
             given = {name: value.as_python() for name, value in features.items()}
-            with user_code.blamed_on(f"On {place}, data.filter {reading.filter}"):
+            with user_code.as_input_error(f"On {place}, data.filter {reading.filter}"):
                 if reading.filter and not self._hooks[reading.filter](given):
                     return None
             if reading.map:
-                with user_code.blamed_on(f"On {place}, data.map {reading.map}"):
+                with user_code.as_input_error(f"On {place}, data.map {reading.map}"):
                     features = _mapped(self._hooks[reading.map](given), features)
         return Read({n: v for n, v in features.items() if n not in self._dropped}, varies)
 
@@ -50,12 +50,12 @@ class Shaper:
 def _mapped(result: Any, before: dict[str, Value]) -> dict[str, Value]:
     if not isinstance(result, Mapping):
         raise TypeError(f"it must return a dict of features, not {type(result).__name__}")
-    found = {}
+    features = {}
     for name, value in result.items():
         was = len(before[name].row_lengths) if name in before else 0
         is_rows = isinstance(value, list) and bool(value) and isinstance(value[0], np.ndarray)
-        found[str(name)] = Value.of(value, (was or is_rows) if isinstance(value, list) else 0)
-    return found
+        features[str(name)] = Value.of(value, (was or is_rows) if isinstance(value, list) else 0)
+    return features
 
 
 def _declared(name: str, spec: FeatureSpec, features: Mapping[str, Value]) -> Value | None:

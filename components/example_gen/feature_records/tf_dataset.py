@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from components import files, records
-from components.errors import InputError, some
+from components.core.errors import InputError, some
+from components.core.features.values import Value
+from components.core.storage import files, records
 from components.example_gen.feature_records.part import Part, Read
 from components.example_gen.sources.tree import Tree
-from components.features.values import Value
 
 _METADATA = "snapshot.metadata"
 _SPEC = "dataset_spec.pb"
@@ -44,8 +44,8 @@ def read(path: str) -> Iterator[Read]:
             expected, seen = int(dataset.cardinality()), 0
             for element in dataset:
                 seen += 1
-                found = _by_name(element)
-                yield Read({n: _value(tensor, specs[n]) for n, tensor in found.items()}, varies)
+                tensors = _by_name(element)
+                yield Read({n: _value(tensor, specs[n]) for n, tensor in tensors.items()}, varies)
             problem = f"it has {seen:,} of its {expected:,} records" if seen < expected else ""
         except (tf.errors.OpError, ValueError) as error:
             problem = getattr(error, "message", str(error)).strip()[-200:]
@@ -60,12 +60,12 @@ def read(path: str) -> Iterator[Read]:
 def _by_name(element: Any) -> dict[str, Any]:
     is_plain = isinstance(element, tuple) and not hasattr(element, "_fields") and len(element) < 4
     members = zip(_MEMBERS, element if is_plain else (element,), strict=False)
-    found: dict[str, Any] = {}
+    leaves: dict[str, Any] = {}
     for role, member in members:
         named = isinstance(member, Mapping) or hasattr(member, "_fields")
         for name, leaf in _leaves(member, "" if named else role):
-            found[f"{role}_{name}" if name in found else name] = leaf
-    return found
+            leaves[f"{role}_{name}" if name in leaves else name] = leaf
+    return leaves
 
 
 def _leaves(member: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from components import records
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.features.values import Value
+from components.core.storage import records
 from components.example_gen.feature_records.part import Part, Read
 from components.example_gen.sources.tree import Tree
-from components.features.values import Value
 
 _NAME = re.compile(r"\.(tfrecords?|tfrec|records?)\b|-\d{5}-of-\d{5}", re.IGNORECASE)
 
@@ -26,7 +26,7 @@ def parts(tree: Tree, any_name: bool) -> list[Part]:
 def read(path: str) -> Iterator[Read]:
     for number, record in enumerate(records.read_source(path), 1):
         try:
-            found = records.parse(record)
+            lists = records.parse(record)
         except DecodeError:
             raise InputError(f"{path}, record {number}, is not a tf.Example.") from None
-        yield Read({name: Value.of(values) for name, values in found.items() if values}, {})
+        yield Read({name: Value.of(values) for name, values in lists.items() if values}, {})

@@ -4,8 +4,9 @@ import posixpath
 import re
 from typing import Protocol
 
-from components import files
-from components.errors import InputError, some
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.core.storage import files, text
 from components.example_gen.item import Item
 from components.example_gen.sources import (
     csv_table,
@@ -19,8 +20,6 @@ from components.example_gen.sources import (
 )
 from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.tree import Tree
-from components.files import text
-from components.recipe.data import Data
 
 
 class Layout(Protocol):
@@ -64,13 +63,8 @@ def check_exists(data: Data) -> None:
         raise InputError(f"The data folder {path} {what}. Check the target, or data.path.")
 
 
-def list_source(data: Data) -> Listing:
-    """Every image of the source, with what its name and place say. No image is read."""
-    return read_tree(*locate(data))
-
-
 def locate(data: Data) -> tuple[Tree, Data]:
-    """The source's folder, and the settings as they apply to it."""
+    """Returns the source's folder, and the settings as they apply to it."""
     check_exists(data)
     scheme, _, name = data.path.partition("://")
     root = files.absolute(_ADDRESSES[scheme](name) if name and scheme in _ADDRESSES else data.path)
@@ -123,9 +117,9 @@ def _no_images(tree: Tree) -> InputError:
 
 
 def _once_each(items: list[Item]) -> list[Item]:
-    """Sorted by path, less the lines that a list or table repeats."""
-    found = {(item.path, item.label or "", item.source_split or ""): item for item in items}
-    return [found[name] for name in sorted(found)]
+    """Sorts the items by path, and drops the lines that a list or table repeats."""
+    distinct = {(item.path, item.label or "", item.source_split or ""): item for item in items}
+    return [distinct[name] for name in sorted(distinct)]
 
 
 def _group_by_path(items: list[Item], group: str) -> None:
@@ -134,8 +128,8 @@ def _group_by_path(items: list[Item], group: str) -> None:
     except re.error as error:
         raise InputError(f"data.group is no column, nor a regular expression: {error}.") from None
     for item in items:
-        if found := pattern.search(item.path):
-            item.group = text.name("/".join(filter(None, found.groups())) or found[0])
+        if match := pattern.search(item.path):
+            item.group = text.name("/".join(filter(None, match.groups())) or match[0])
     if not any(item.group for item in items):
         raise InputError(
             f"data.group {group} is no column, and matches no path such as {items[0].path}. "

@@ -2,8 +2,11 @@
 
 import posixpath
 
-from components.errors import InputError, some
-from components.example_gen.item import NO_CLASS, Item, Status
+from components.core.artifacts.manifest import NO_CLASS
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.core.storage import text
+from components.example_gen.item import Item, Status
 from components.example_gen.sources import label_columns, split_lists
 from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.split_names import (
@@ -14,8 +17,6 @@ from components.example_gen.sources.split_names import (
 )
 from components.example_gen.sources.tables import Row, Table, read_table
 from components.example_gen.sources.tree import Tree, is_image
-from components.files import text
-from components.recipe.data import Data
 
 SUFFIXES = (".csv", ".tsv")
 _PATHS = "path filepath imagepath imgpath filename file imagename image img imageid id".split()
@@ -50,7 +51,7 @@ def _candidates(tree: Tree, data: Data) -> list[str]:
     """The tables at the top of the folder whose first rows name images in it."""
     if data.labels:
         return [data.labels]
-    found = []
+    tables = []
     for path in tree.listed:
         if "/" in path or not path.lower().endswith(SUFFIXES) or "submission" in path.lower():
             continue
@@ -62,11 +63,11 @@ def _candidates(tree: Tree, data: Data) -> list[str]:
             names_images = table and any(tree.has_stem(row.cell(column)) for row in table.rows[:20])
         except InputError:
             names_images = False
-        found += [path] if names_images else []
-    training = next((path for path in found if _own_split(path) == "train"), None)
+        tables += [path] if names_images else []
+    training = next((path for path in tables if _own_split(path) == "train"), None)
     return [
         p
-        for p in found
+        for p in tables
         if not training or _own_split(p) != "test" or _is_labelled(tree, data, p, training)
     ]
 
@@ -93,16 +94,16 @@ def read(tree: Tree, data: Data) -> Listing:
             f"{tree.root} has several tables of images: {some(paths)}. Choose one with "
             f"--set data.labels={paths[0]}."
         )
-    found = [
+    listed = [
         item
         for path, split in zip(paths, splits, strict=True)
         for item in items(tree, data, path, split if len(paths) > 1 else None)
     ]
-    take_from_folders(found)
-    taken = {item.path for item in found}
+    take_from_folders(listed)
+    taken = {item.path for item in listed}
     reason = f"is not in {some(paths)}"
     rest = (tree.item(path, None) for path in tree.images if path not in taken)
-    return Listing(found + [item.set_aside("left_out", reason) for item in rest])
+    return Listing(listed + [item.set_aside("left_out", reason) for item in rest])
 
 
 def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[Item]:
@@ -120,7 +121,7 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
     groups = table.column([data.group]) if data.group else None
     labels = _label_column(table, data, taken={paths, splits, groups})
     targets = label_columns.reader(table, data.targets)
-    found = []
+    listed = []
     for row in table.rows:
         where = f"{table.path}, line {row.line}"
         if any(row.cells[len(table.header) :]) and table.header:
@@ -133,7 +134,7 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         if image is None:
-            found.append(split_lists.missing(row.cell(paths), path, row.line))
+            listed.append(split_lists.missing(row.cell(paths), path, row.line))
             continue
         item = tree.item(image, row.cell(labels) or None, in_row or split)
         item.group = text.name(row.cell(groups)) or None
@@ -143,8 +144,8 @@ def items(tree: Tree, data: Data, path: str, split: str | None = None) -> list[I
         elif not item.label:
             status: Status = "left_out" if item.source_split == "test" else "quarantined"
             item.set_aside(status, f"has no label in {path}")
-        found.append(item)
-    return found
+        listed.append(item)
+    return listed
 
 
 def _own_split(path: str) -> str | None:

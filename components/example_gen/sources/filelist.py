@@ -5,17 +5,15 @@ import re
 from functools import partial
 from itertools import islice
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.ilsvrc import synset_words
 from components.example_gen.sources.listing import Listing, unlabelled
-from components.example_gen.sources.split_names import (
-    split_named,
-)
+from components.example_gen.sources.split_names import split_named
 from components.example_gen.sources.tables import read_list
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data
 
 _LIST = re.compile(r"([a-z]+?)(?:[_-]?(?:list|files|images))?\.(?:txt|lst)", re.IGNORECASE)
 
@@ -23,8 +21,8 @@ _LIST = re.compile(r"([a-z]+?)(?:[_-]?(?:list|files|images))?\.(?:txt|lst)", re.
 def _lists(tree: Tree, data: Data) -> dict[str, str]:
     if data.source_splits:
         return data.named_splits
-    found = (_LIST.fullmatch(path) for path in tree.listed if "/" not in path)
-    return {split: name[0] for name in found if name and (split := split_named(name[1]))}
+    matches = (_LIST.fullmatch(path) for path in tree.listed if "/" not in path)
+    return {split: name[0] for name in matches if name and (split := split_named(name[1]))}
 
 
 def fits(tree: Tree, data: Data) -> bool:
@@ -53,14 +51,14 @@ def read(tree: Tree, data: Data) -> Listing:
     for split, path in lists.items():
         _refuse_class_numbers(tree, path)
         find = partial(tree.find, near=posixpath.dirname(path), split=split)
-        found = [
+        listed = [
             _item(tree, entry, split) if isinstance(entry, str) else entry
             for entry in split_lists.entries(tree, path, find)
         ]
-        usable = [item for item in found if item.status == "used"]
+        usable = [item for item in listed if item.status == "used"]
         if split != "test" and usable and not any(item.label or item.annotation for item in usable):
             raise unlabelled(tree.full(path), len(usable), "Sort them into one folder per class.")
-        items += found
+        items += listed
     cuts_boxes = any(item.annotation for item in items)
     return Listing(items, cuts_boxes, class_names=synset_words(tree))
 

@@ -3,15 +3,12 @@
 import posixpath
 import re
 
+from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.listing import Listing
-from components.example_gen.sources.split_names import (
-    split_of,
-    take_from_folders,
-)
+from components.example_gen.sources.split_names import split_of, take_from_folders
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data
 
 _CAMERA = re.compile(r"img|image|dsc[fn]?|pxl|dji|photo|frame|screenshot.*|[\d\W_]*", re.IGNORECASE)
 
@@ -19,19 +16,19 @@ _CAMERA = re.compile(r"img|image|dsc[fn]?|pxl|dji|photo|frame|screenshot.*|[\d\W
 def _images(tree: Tree) -> dict[str, str]:
     """By their name in a list: those of `images/`, of the folder itself, or of split folders."""
     for folder in ("images", ""):
-        found = {
+        paths = {
             posixpath.basename(path): path
             for path in tree.images
             if posixpath.dirname(path).lower() == folder
         }
-        if found:
-            return found
+        if paths:
+            return paths
     return {path: path for path in tree.images if path.count("/") == 1 and split_of(path)}
 
 
 def _label(path: str, pattern: str) -> str | None:
-    found = re.search(pattern, posixpath.splitext(posixpath.basename(path))[0])
-    return (found[1] if found.re.groups else found[0]) or None if found else None
+    match = re.search(pattern, posixpath.splitext(posixpath.basename(path))[0])
+    return (match[1] if match.re.groups else match[0]) or None if match else None
 
 
 def fits(tree: Tree, data: Data) -> bool:

@@ -2,15 +2,12 @@
 
 from collections import defaultdict
 
+from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import csv_table
 from components.example_gen.sources.listing import Listing, unlabelled
-from components.example_gen.sources.split_names import (
-    split_in,
-    split_named,
-)
+from components.example_gen.sources.split_names import split_in, split_named
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data
 
 
 def fits(tree: Tree, data: Data) -> bool:
@@ -41,12 +38,12 @@ def _by_split(tree: Tree) -> dict[str, list[str]]:
         several and (nested or len(splits) == len(by_top))
     ):
         return {"": tree.images}
-    found = {}
+    grouped = {}
     for top in splits:
         # Archives often unpack as train/train/.
         doubled = all(path.startswith(f"{top}/{top}/") for path in by_top[top])
-        found[f"{top}/{top}" if doubled else top] = by_top[top]
-    return found
+        grouped[f"{top}/{top}" if doubled else top] = by_top[top]
+    return grouped
 
 
 def _below(top: str, path: str) -> str:
@@ -60,15 +57,15 @@ def read(tree: Tree, data: Data) -> Listing:
     by_split = _by_split(tree)
     for top, paths in by_split.items():
         split = split_in(top)
-        found = [_item(tree, top, path, split, given) for path in paths]
-        if found and split != "test" and not any(item.label for item in found):
+        own = [_item(tree, top, path, split, given) for path in paths]
+        if own and split != "test" and not any(item.label for item in own):
             raise unlabelled(
                 tree.full(top),
                 len(paths),
                 "Sort them into one folder per class, or give their labels with "
                 f"--set data.labels={split or 'labels'}.csv.",
             )
-        items += found
+        items += own
     if "" not in by_split:
         taken = {item.path for item in items}
         items += [

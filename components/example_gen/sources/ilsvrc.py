@@ -2,12 +2,12 @@
 
 import posixpath
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.recipe.data import Data
 from components.example_gen.item import Annotation, Drawn
 from components.example_gen.sources.listing import Listing, unlabelled
 from components.example_gen.sources.tables import read_list, read_table
 from components.example_gen.sources.tree import Tree, key
-from components.recipe.data import Data
 
 _MAPPING = "LOC_synset_mapping.txt"
 _SOLUTION = "LOC_val_solution.csv"
@@ -73,7 +73,7 @@ def _solution(tree: Tree, path: str | None) -> dict[str, Annotation]:
     if table is None:
         raise InputError(f"{tree.full(path)} needs the columns ImageId and PredictionString.")
     images, boxes = (table.require(name, "ILSVRC") for name in ("ImageId", "PredictionString"))
-    found = {}
+    by_key = {}
     for row in table.rows:
         words = row.cell(boxes).split()
         objects = []
@@ -85,5 +85,5 @@ def _solution(tree: Tree, path: str | None) -> dict[str, Annotation]:
             raise InputError(
                 f"{table.path}, line {row.line}, must give a synset and four numbers for each box."
             ) from None
-        found[key(row.cell(images))] = Annotation(None, tuple(objects))
-    return found
+        by_key[key(row.cell(images))] = Annotation(None, tuple(objects))
+    return by_key

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Callable
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.recipe.data import Target
+from components.core.storage import text
 from components.example_gen.item import Targets
 from components.example_gen.sources.tables import Row, Table
-from components.files import text
-from components.recipe.data import Target
 
 # 1,234 may be a thousand and more, or little more than one.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from components.errors import InputError, count
+from components.core.errors import InputError, count
 from components.example_gen.item import Item
 
 

@@ -4,12 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from components.errors import InputError
+from components.core.errors import InputError
 from components.example_gen.item import Item
-from components.example_gen.sources.split_names import (
-    NAMES,
-    split_named,
-)
+from components.example_gen.sources.split_names import NAMES, split_named
 from components.example_gen.sources.tables import read_list
 from components.example_gen.sources.tree import Tree, is_image, key
 
@@ -21,13 +18,13 @@ def entries(tree: Tree, path: str, find: Callable[[str], str | None]) -> Iterato
         # Many lists have numbers after the name: a class, or a running index.
         bare = line if is_image(line) else re.sub(r"([\s,;]+-?\d+)+$", "", line).strip('"')
         try:
-            found = find(line) or find(bare)
+            image = find(line) or find(bare)
         except InputError as error:
             raise InputError(f"{tree.full(path)}, line {number}: {error}") from None
         # Lines above the first image that don't look like a file's name are a title.
-        started = started or bool(found) or is_image(bare) or bool(re.fullmatch(r"\S*\d\S*", bare))
+        started = started or bool(image) or is_image(bare) or bool(re.fullmatch(r"\S*\d\S*", bare))
         if started:
-            yield found or missing(bare, path, number)
+            yield image or missing(bare, path, number)
     if not started and read_list(tree.read_text(path)):
         raise InputError(f"No line of {tree.full(path)} names an image in {tree.root}.")
 
@@ -39,11 +36,11 @@ def missing(written: str, listed_in: str, line: int) -> Item:
 
 def in_folder(tree: Tree, folder: str) -> dict[str, str]:
     """The lists of a VOC or Pet folder: by split, and `trainval` for the first two together."""
-    found = {}
+    lists = {}
     for name in (*NAMES, "trainval"):
         if path := tree.texts.get(posixpath.join(folder, f"{name}.txt").lower()):
-            found[split_named(name) or name] = path
-    return found if found.keys() & {"train", "trainval"} else {}
+            lists[split_named(name) or name] = path
+    return lists if lists.keys() & {"train", "trainval"} else {}
 
 
 def assign(
@@ -71,8 +68,8 @@ def assign(
         listed.setdefault("val" if "train" in listed else "train", rest)
     items = [
         make(entry, split) if isinstance(entry, str) else entry
-        for split, found in listed.items()
-        for entry in found
+        for split, named_here in listed.items()
+        for entry in named_here
     ]
     taken = {item.path for item in items}
     return items + [

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from components.errors import InputError, nearest
+from components.core.errors import InputError, nearest
 from components.example_gen.sources.tree import is_image
 
 _DELIMITERS = ",;\t|"
@@ -62,18 +62,18 @@ def read_table(
         for delimiter in _DELIMITERS
     }
     for by_name in (True, False):
-        found = []
+        headers = []
         for delimiter, rows in heads.items():
             for number, row in enumerate(rows[:50]):
                 filled = [cell for cell in row.cells if cell]
                 if by_name and len(filled) > 1 and wanted & set(map(plain, filled)):
-                    found.append((len(filled), delimiter, number))
+                    headers.append((len(filled), delimiter, number))
                     break
                 if len(filled) > 1 and any(map(is_data, filled)):
-                    found += [] if by_name else [(len(filled), delimiter, number - 1)]
+                    headers += [] if by_name else [(len(filled), delimiter, number - 1)]
                     break
-        if found:
-            _, delimiter, number = max(found)
+        if headers:
+            _, delimiter, number = max(headers)
             rows = _rows(path, source, delimiter, strict=True)
             titled = number >= 0 and sum(map(bool, rows[number].cells)) > 1
             header = rows[number].cells if titled else []

@@ -4,15 +4,13 @@ import os
 import posixpath
 from typing import Any
 
-from components import records
-from components.errors import InputError, some
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.core.storage import records
 from components.example_gen.item import Item
 from components.example_gen.sources.listing import Listing, RecordKeys
-from components.example_gen.sources.split_names import (
-    split_named,
-)
+from components.example_gen.sources.split_names import split_named
 from components.example_gen.sources.tree import Tree
-from components.recipe.data import Data
 
 
 def _versions(tree: Tree) -> list[str]:
@@ -71,16 +69,16 @@ def read(tree: Tree, data: Data) -> Listing:
 
 
 def _feature(tree: Tree, info: Any, kind: type, preferred: str) -> str:
-    found = [str(name) for name, feature in info.features.items() if isinstance(feature, kind)]
+    names = [str(name) for name, feature in info.features.items() if isinstance(feature, kind)]
     for name in (preferred, *(info.supervised_keys or ())):
-        if name in found:
+        if name in names:
             return str(name)
-    if len(found) != 1:
+    if len(names) != 1:
         raise InputError(
-            f"{tree.root} needs one {kind.__name__} feature, and has {some(found) or 'none'}. "
+            f"{tree.root} needs one {kind.__name__} feature, and has {some(names) or 'none'}. "
             "data.columns.label chooses among labels."
         )
-    return found[0]
+    return names[0]
 
 
 def _items(tree: Tree, path: str, split: str, skip: int, take: int) -> list[Item]:

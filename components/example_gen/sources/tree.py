@@ -6,13 +6,12 @@ import sys
 from collections import defaultdict
 from functools import cached_property
 
-from components import files
-from components.errors import InputError, some
+from components.core.errors import InputError, some
+from components.core.images.picture import SUFFIXES
+from components.core.storage import files, text
+from components.core.storage.store import MISSING
 from components.example_gen.item import Item
 from components.example_gen.sources.split_names import split_of
-from components.files import text
-from components.files.store import MISSING
-from components.images.picture import SUFFIXES
 
 # A folder that holds this file is a workspace, and never data.
 WORKSPACE_MARK = "cropline-workspace.json"
@@ -32,7 +31,7 @@ def is_image(path: str) -> bool:
 
 
 def key(path: str) -> str:
-    """What pairs an image with its annotation or its line in a list: no suffix, no letter case."""
+    """Returns a path without suffix and letter case, which pairs an image with its annotation."""
     path = path[:-4] if path.lower().endswith(".xml") else path
     path = path[: path.rfind(".")] if is_image(path) else path
     return text.name(path).casefold()
@@ -66,11 +65,11 @@ class Tree:
     @cached_property
     def folders(self) -> set[str]:
         """Every folder with a file somewhere below it."""
-        found: set[str] = set()
+        folders: set[str] = set()
         for path in self.listed:
-            while (path := path.rpartition("/")[0]) and path not in found:
-                found.add(path)
-        return found
+            while (path := path.rpartition("/")[0]) and path not in folders:
+                folders.add(path)
+        return folders
 
     @cached_property
     def texts(self) -> dict[str, str]:
@@ -85,7 +84,7 @@ class Tree:
     def item(
         self, path: str, label: str | None, split: str | None = None, xml: str | None = None
     ) -> Item:
-        """An item for an image, with the XML of the path `xml` if there is one, suffix aside."""
+        """Makes an image's item. `xml` is the path of its annotation, with any suffix."""
         info = self._info(path)
         item = Item(
             path, info.size, info.modified_ns, label and sys.intern(text.name(label)), split
@@ -113,7 +112,7 @@ class Tree:
         return bool(self._ending_in(key(written.replace("\\", "/")).split("/")[-1:]))
 
     def find(self, written: str, near: str = "", split: str | None = None) -> str | None:
-        """The image that a list or table in the folder `near` means by a path, as people write it.
+        """Returns the image that a path in a list or table means. `near` is the list's folder.
 
         It may have backslashes, another letter case, no suffix, too few leading folders, or those
         of another machine. Of several, the one in the folder of `split` is meant.

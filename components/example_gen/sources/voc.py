@@ -4,23 +4,21 @@ import posixpath
 import re
 from collections import defaultdict
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
 from components.example_gen.sources.listing import Listing
-from components.example_gen.sources.split_names import (
-    take_from_folders,
-)
+from components.example_gen.sources.split_names import take_from_folders
 from components.example_gen.sources.tree import Tree, key
-from components.recipe.data import Data
 
 _CLASSIC = re.compile(r"((?:.*/)?)(jpegimages|images)/(.*)", re.IGNORECASE | re.DOTALL)
 
 
 def _mirrored(path: str) -> tuple[str, str] | None:
     """For an image below a folder of images: that folder, and its place below `Annotations`."""
-    found = _CLASSIC.fullmatch(path)
-    return (found[1] + found[2], f"{found[1]}annotations/{found[3]}") if found else None
+    match = _CLASSIC.fullmatch(path)
+    return (match[1] + match[2], f"{match[1]}annotations/{match[3]}") if match else None
 
 
 def _classic(tree: Tree) -> dict[str, dict[str, str]]:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from components.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError
 
 
 def folder_of(name: str) -> str:

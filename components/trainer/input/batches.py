@@ -5,15 +5,15 @@ from functools import partial
 
 import tensorflow as tf
 
-from components.features.tensors import numbers
-from components.images import tensors
-from components.recipe.schema import Training
-from components.recipe.training import Resources
+from components.core.artifacts.transformed import Transformed
+from components.core.features.tensors import numbers
+from components.core.images import tensors
+from components.core.recipe.schema import Training
+from components.core.recipe.training import Resources
 from components.trainer.input import crops, mixing, order
 from components.trainer.input.policies import Policy
 from components.trainer.input.stores import Examples, OnDisk
-from components.trainer.loop.feed import WHOLE, Share
-from components.transform.transformed import Transformed
+from components.trainer.loop.feed import ONE_WORKER, WorkerShard
 
 # Images, labels and weights; with mixing also mix_labels and ratio. A weight of 0 marks padding.
 # Where the recipe has outputs, `targets` holds each example's labels as a `tf.Example`.
@@ -34,7 +34,7 @@ class ImageInput:
         return self.records(split).steps(self.settings.train.batch_size)
 
     def training(
-        self, start: int = 0, share: Share = WHOLE, prefetch: bool = True
+        self, start: int = 0, share: WorkerShard = ONE_WORKER, prefetch: bool = True
     ) -> tf.data.Dataset:
         """Endless augmented batches, from step `start`. Skipped records aren't decoded."""
         augment, train = self.settings.augment, self.settings.train
@@ -60,7 +60,7 @@ class ImageInput:
             batches = self._each(batches, partial(_augment, policy), size)
         return self._finished(batches, prefetch)
 
-    def evaluation(self, split: str, share: Share = WHOLE) -> tf.data.Dataset:
+    def evaluation(self, split: str, share: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
         """Each example of a split once, never augmented or mixed."""
         batch_size = self.settings.train.batch_size
         batches, store = order.each_once(self.records(split), batch_size, share)
@@ -71,7 +71,7 @@ class ImageInput:
         cut = partial(self._cut, store, None)
         return self._finished(self._each(batches.map(describe), cut, share.of(batch_size)))
 
-    def synthetic(self, share: Share = WHOLE) -> tf.data.Dataset:
+    def synthetic(self, share: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
         """One batch of noise, endlessly, which costs the input nothing."""
         size = share.of(self.settings.train.batch_size)
         seed = [self.settings.seed, share.index]
@@ -103,36 +103,36 @@ class ImageInput:
             batches = batches.prefetch(self.resources.prefetch or tf.data.AUTOTUNE)
         return batches.with_options(options)
 
-    def _labelled(self, found: Examples, weights: tf.Tensor) -> Batch:
-        labels = numbers(found.labels, self.data.classes)
-        batch = {"images": found.images, "labels": labels, "weights": weights}
-        return {**batch, "targets": found.targets} if self.settings.outputs else batch
+    def _labelled(self, examples: Examples, weights: tf.Tensor) -> Batch:
+        labels = numbers(examples.labels, self.data.classes)
+        batch = {"images": examples.images, "labels": labels, "weights": weights}
+        return {**batch, "targets": examples.targets} if self.settings.outputs else batch
 
     def _plan(
         self,
         store: OnDisk,
         policy: Policy | None,
-        share: Share,
+        share: WorkerShard,
         step: tf.Tensor,
         batch: tuple[tf.Tensor, tf.Tensor],
     ) -> Batch:
         """Makes a batch's random choices, from the seed, the step and each example's place."""
         augment, batch_size = self.settings.augment, self.settings.train.batch_size
-        found, size = store.examples(batch[0]), share.of(batch_size)
+        examples, size = store.examples(batch[0]), share.of(batch_size)
         needs = [1, crops.DRAWS, policy.draws if policy else 0]
         seed = tf.stack([self.settings.seed, step])
         draws = tf.random.stateless_uniform([batch_size, sum(needs)], seed)
         mine = draws[share.index * size : (share.index + 1) * size]
         for_flip, for_crop, for_policy = tf.split(mine, needs, axis=1)
-        plan = self._labelled(found, batch[1])
+        plan = self._labelled(examples, batch[1])
         if augment.flip:
             plan["flip"] = for_flip[:, 0] < 0.5
         if augment.crops:
             target = self.settings.image.size
             plan["window"] = crops.windows(
-                found.heights, found.widths, for_crop, augment.crop, target
+                examples.heights, examples.widths, for_crop, augment.crop, target
             )
-            plan["width"] = found.widths
+            plan["width"] = examples.widths
         if policy:
             plan["branches"], plan["places"] = policy.plan(for_policy)
         return plan
@@ -151,7 +151,7 @@ class ImageInput:
             )
         return _augment(policy, example) if policy else example
 
-    def _mix(self, share: Share, step: tf.Tensor, batch: Batch) -> Batch:
+    def _mix(self, share: WorkerShard, step: tf.Tensor, batch: Batch) -> Batch:
         seed = tf.random.fold_in(tf.stack([self.settings.seed, step]), share.index)
         mixed = mixing.mix(batch["images"], batch["labels"], self.settings.augment, seed)
         return {**batch, **mixed._asdict()}
@@ -163,12 +163,3 @@ def _augment(policy: Policy, example: Batch) -> Batch:
         example["images"], example.pop("branches"), example.pop("places")
     )
     return example
-
-
-def targets(batch: Batch, classes: int, smoothing: float = 0.0) -> tf.Tensor:
-    """Each example's distribution over the classes: mixed, then smoothed."""
-    dense = tf.one_hot(batch["labels"], classes)
-    if "ratio" in batch:
-        ratio = batch["ratio"][:, tf.newaxis]
-        dense = ratio * dense + (1 - ratio) * tf.one_hot(batch["mix_labels"], classes)
-    return dense * (1 - smoothing) + smoothing / classes

@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from components.images.tensors import centre_window
-from components.recipe.augment import RandomCrop
+from components.core.images.tensors import centre_window
+from components.core.recipe.augment import RandomCrop
 
 _ATTEMPTS = 10
 DRAWS = 2 * _ATTEMPTS + 2
@@ -34,5 +34,5 @@ def windows(
         fallback = tf.concat([tf.zeros_like(sides), sides], axis=1)
     else:
         fallback = centre_window(height, width, size)
-    found = tf.reduce_any(fits, axis=1, keepdims=True)
-    return tf.where(found, tf.concat([corner, chosen], axis=1), fallback)
+    any_fits = tf.reduce_any(fits, axis=1, keepdims=True)
+    return tf.where(any_fits, tf.concat([corner, chosen], axis=1), fallback)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from components.recipe.augment import Augment
+from components.core.recipe.augment import Augment
 from components.trainer.input.compiled import compiled
 
 
@@ -30,14 +30,19 @@ def mix(images: tf.Tensor, labels: tf.Tensor, augment: Augment, seed: tf.Tensor)
     own, other = (
         tf.random.stateless_gamma([count], s, alpha, dtype=tf.float64) for s in (seeds[2], seeds[3])
     )
-    blend = tf.where(cuts, 1.0, tf.cast(own / (own + other), tf.float32))
+    opacity = tf.where(cuts, 1.0, tf.cast(own / (own + other), tf.float32))
 
-    mixed = _combine(images, partners(images), blend, tf.stack([top, bottom, left, right]))
-    return Mixed(mixed, partners(labels), kept * blend)
+    mixed = _combine(images, partners(images), opacity, tf.stack([top, bottom, left, right]))
+    return Mixed(mixed, partners(labels), kept * opacity)
 
 
 def partners(values: tf.Tensor) -> tf.Tensor:
     return tf.roll(values, -1, axis=0)
+
+
+def blend(targets: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
+    """Mixes each row of targets with the next, as the images were mixed."""
+    return ratio[:, tf.newaxis] * targets + (1 - ratio[:, tf.newaxis]) * partners(targets)
 
 
 def _takes_cutmix(count: int, augment: Augment, seed: tf.Tensor) -> tf.Tensor:
@@ -56,11 +61,11 @@ def _span(centre: tf.Tensor, share: tf.Tensor, pixels: int) -> tuple[tf.Tensor, 
 
 
 @compiled
-def _combine(images: tf.Tensor, others: tf.Tensor, blend: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+def _combine(images: tf.Tensor, others: tf.Tensor, ratio: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
     count, height, width = images.shape[:3]
     top, bottom, left, right = tf.unstack(boxes[..., tf.newaxis, tf.newaxis])
     rows, columns = tf.range(height)[:, tf.newaxis], tf.range(width * 3)
     pasted = (rows >= top) & (rows < bottom) & (columns >= 3 * left) & (columns < 3 * right)
     own, other = (tf.cast(tf.reshape(t, [count, height, -1]), tf.float32) for t in (images, others))
-    share = tf.where(pasted, 0.0, blend[:, tf.newaxis, tf.newaxis])
+    share = tf.where(pasted, 0.0, ratio[:, tf.newaxis, tf.newaxis])
     return tf.reshape(tf.cast(other + share * (own - other) + 0.5, tf.uint8), images.shape)

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from components.errors import InputError
+from components.core.errors import InputError
+from components.core.models.normalization import Normalization
 from components.trainer.input.batches import Batch, ImageInput
-from components.trainer.loop.feed import Share
-from components.trainer.models.normalization import Normalization
+from components.trainer.loop.feed import WorkerShard
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -19,7 +19,7 @@ def arrays(
     source: ImageInput,
     split: str,
     batch_dims: Sequence[int],
-    share: Share,
+    share: WorkerShard,
     *,
     normalization: Normalization | None,
     dtype: str,

@@ -1,4 +1,4 @@
-"""Which example comes when: a function of the seed and the step, on any number of workers.
+"""The order of the examples, which depends only on the seed and the step.
 
 The examples are cut into lanes of equal length, each shuffled by itself, and a batch takes the same
 number from each. A worker reads only its own lanes, so all take the same number of steps, and 1,
@@ -11,12 +11,12 @@ from itertools import accumulate
 
 import tensorflow as tf
 
-from components import files
-from components.recipe.training import Resources
+from components.core.artifacts.transformed import Shard
+from components.core.recipe.training import Resources
+from components.core.storage import files
 from components.trainer.input import stores
-from components.trainer.input.stores import OnDisk, Piece
-from components.trainer.loop.feed import Share
-from components.transform.transformed import Shard
+from components.trainer.input.stores import OnDisk, ShardRange
+from components.trainer.loop.feed import WorkerShard
 
 _LANES = 8
 _OPEN_SHARDS = 2  # For each lane.
@@ -36,18 +36,20 @@ class Records:
     def steps(self, batch_size: int) -> int:
         return math.ceil(self.size / batch_size)
 
-    def part(self, index: int, parts: int) -> tuple[list[Piece], int]:
-        """One of several equal parts, and its size. An empty one has a record to pad with."""
+    def part(self, index: int, parts: int) -> tuple[list[ShardRange], int]:
+        """Returns one of several equal parts, and its size. An empty one is given a record."""
         first, last = self.size * index // parts, self.size * (index + 1) // parts
         starts = accumulate((shard.examples for shard in self.shards), initial=0)
-        found = []
+        pieces = []
         for shard, start in zip(self.shards, starts, strict=False):
             begin, end = max(first, start), min(max(last, first + 1), start + shard.examples)
             if begin < end:
-                found.append(Piece(files.join(self.folder, shard.path), begin - start, end - begin))
-        return found, last - first
+                pieces.append(
+                    ShardRange(files.join(self.folder, shard.path), begin - start, end - begin)
+                )
+        return pieces, last - first
 
-    def fitting_cache(self, share: Share) -> str:
+    def fitting_cache(self, share: WorkerShard) -> str:
         sizes = sum(s.bytes for s in self.shards), sum(s.pixels for s in self.shards)
         return stores.fitting_cache(*(size / share.count for size in sizes))
 
@@ -55,7 +57,7 @@ class Records:
 def shuffled_batches(
     records: Records,
     batch_size: int,
-    share: Share,
+    share: WorkerShard,
     *,
     seed: int,
     start: int,
@@ -96,7 +98,9 @@ def shuffled_batches(
     return batches.map(lambda *both: tuple(tf.reshape(part, [-1]) for part in both)), store
 
 
-def each_once(records: Records, batch_size: int, share: Share) -> tuple[tf.data.Dataset, OnDisk]:
+def each_once(
+    records: Records, batch_size: int, share: WorkerShard
+) -> tuple[tf.data.Dataset, OnDisk]:
     """Batches of this worker's (example, weight) in stored order, and their store."""
     pieces, size = records.part(share.index, share.count)
     store, mine = OnDisk(pieces), share.of(batch_size)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from components.recipe.augment import Augment
+from components.core.recipe.augment import Augment
 from components.trainer.input import colour, warps
 
 # The published pixel amounts are for images of this size.

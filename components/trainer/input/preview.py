@@ -5,9 +5,9 @@ import io
 
 from PIL import Image
 
-from components.recipe.training import Resources
+from components.core.artifacts.summary import Sample
+from components.core.recipe.training import Resources
 from components.trainer.input.batches import ImageInput
-from components.trainer.summary import Sample
 
 _IMAGES = 16
 _SIDE = 160
@@ -18,7 +18,7 @@ def samples(source: ImageInput) -> list[Sample]:
     settings = source.settings.model_copy(update={"train": train})
     small = ImageInput(source.folder, source.data, settings, Resources(cache="none", prefetch=1))
     batch = next(small.training().as_numpy_iterator())
-    found = []
+    previews = []
     for n in batch["weights"].nonzero()[0]:
         picture = Image.fromarray(batch["images"][n])
         picture.thumbnail((_SIDE, _SIDE))
@@ -29,5 +29,5 @@ def samples(source: ImageInput) -> list[Sample]:
         if "ratio" in batch and batch["mix_labels"][n] != batch["labels"][n]:
             ratio = float(batch["ratio"][n])
             labels = dict.fromkeys(labels, ratio) | {classes[batch["mix_labels"][n]]: 1 - ratio}
-        found.append(Sample(jpeg=base64.b64encode(buffer.getvalue()).decode(), labels=labels))
-    return found
+        previews.append(Sample(jpeg=base64.b64encode(buffer.getvalue()).decode(), labels=labels))
+    return previews

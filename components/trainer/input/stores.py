@@ -1,4 +1,4 @@
-"""Where a worker's examples are kept between epochs. Every store gives the very same pixels."""
+"""Where a worker keeps its examples between epochs. Every store gives the same pixels."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -9,9 +9,10 @@ import psutil
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from components import files, progress, records
-from components.images.tensors import DCT
-from components.transform import transformed
+from components.core import progress
+from components.core.artifacts import transformed
+from components.core.images.tensors import DCT
+from components.core.storage import files, records
 
 _READ_BUFFER = 1 << 20
 _FEATURES = {
@@ -23,8 +24,8 @@ _FEATURES = {
 }
 
 
-class Piece(NamedTuple):
-    """A run of records in one shard."""
+class ShardRange(NamedTuple):
+    """A range of records in one shard."""
 
     path: str
     skip: int
@@ -32,7 +33,7 @@ class Piece(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A batch of them. What `images` holds is the store's own affair."""
+    """A batch of examples. `images` holds JPEGs or indices, depending on the store."""
 
     images: tf.Tensor
     heights: tf.Tensor
@@ -44,7 +45,7 @@ class Examples(NamedTuple):
 class OnDisk:
     """Reads the shards again in each epoch, and decodes only the windows."""
 
-    def __init__(self, pieces: list[Piece]) -> None:
+    def __init__(self, pieces: list[ShardRange]) -> None:
         paths, skips, takes = zip(*pieces, strict=True)
         self._paths, self._is_remote = tf.constant(paths), files.is_url(paths[0])
         self._skips, self._takes = tf.constant(skips, tf.int64), tf.constant(takes, tf.int64)
@@ -81,7 +82,7 @@ class OnDisk:
 
 
 class RecordsInMemory(OnDisk):
-    def __init__(self, pieces: list[Piece]) -> None:
+    def __init__(self, pieces: list[ShardRange]) -> None:
         super().__init__(pieces)
         self._records = self.in_order().batch(self._starts[-1]).get_single_element()
 
@@ -93,19 +94,19 @@ class RecordsInMemory(OnDisk):
 class PixelsInMemory(OnDisk):
     """Decodes each example once, into one long tensor. An example is its number."""
 
-    def __init__(self, pieces: list[Piece]) -> None:
+    def __init__(self, pieces: list[ShardRange]) -> None:
         super().__init__(pieces)
 
         def decoded(record: tf.Tensor) -> Examples:
-            found = _parse(record)
-            return found._replace(images=tf.reshape(_decode(found.images), [-1]))
+            parsed = _parse(record)
+            return parsed._replace(images=tf.reshape(_decode(parsed.images), [-1]))
 
-        found = []
+        parsed = []
         with progress.track("Decoding into memory", int(self._starts[-1])) as advance:
             for example in self.in_order().map(decoded, tf.data.AUTOTUNE).as_numpy_iterator():
-                found.append(example)
-                advance(len(found))
-        images, *rest = zip(*found, strict=True)
+                parsed.append(example)
+                advance(len(parsed))
+        images, *rest = zip(*parsed, strict=True)
         with tf.device("CPU"):
             self._offsets = tf.constant(np.cumsum([0, *map(len, images)]))
             self._heights, self._widths, self._labels, self._targets = map(tf.constant, rest)
@@ -129,7 +130,7 @@ class PixelsInMemory(OnDisk):
         return _columns(rows, height, left, width)
 
 
-STORES: dict[str, Callable[[list[Piece]], OnDisk]] = {
+STORES: dict[str, Callable[[list[ShardRange]], OnDisk]] = {
     "none": OnDisk,
     "records": RecordsInMemory,
     "pixels": PixelsInMemory,
@@ -150,16 +151,16 @@ def free_memory() -> int:
 
 
 def _whole_shard(path: bytes) -> NDArray[np.object_]:
-    """Through the one client that knows the credentials, and in one request after another."""
+    """Reads a shard from a bucket with our own client, which has the credentials."""
     return np.array(list(records.read(path.decode())), object)
 
 
 def _parse(serialized: tf.Tensor) -> Examples:
-    found = tf.io.parse_example(serialized, _FEATURES)
-    sides = (tf.cast(found[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH))
+    parsed = tf.io.parse_example(serialized, _FEATURES)
+    sides = (tf.cast(parsed[key], tf.int32) for key in (transformed.HEIGHT, transformed.WIDTH))
     heights, widths = sides
-    texts = found[transformed.LABEL], found[transformed.TARGETS]
-    return Examples(found[transformed.IMAGE], heights, widths, *texts)
+    texts = parsed[transformed.LABEL], parsed[transformed.TARGETS]
+    return Examples(parsed[transformed.IMAGE], heights, widths, *texts)
 
 
 def _decode(jpeg: tf.Tensor) -> tf.Tensor:

@@ -2,9 +2,9 @@
 
 import keras
 
-from components import user_code
-from components.errors import InputError, nearest
-from components.recipe.training import Train, is_users_code
+from components.core import user_code
+from components.core.errors import InputError, nearest
+from components.core.recipe.training import Train, is_users_code
 
 _WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
@@ -19,7 +19,7 @@ def build(train: Train, code_folder: str, is_chief: bool) -> keras.callbacks.Cal
             raise InputError(
                 f"train.callbacks can't hold {named.name}. {nearest(named.name, known)}"
             )
-        with user_code.blamed_on(f"The callback {named.name}"):
+        with user_code.as_input_error(f"The callback {named.name}"):
             made.append(kind(**named.args))
     return keras.callbacks.CallbackList(
         [c for c in made if is_chief or not isinstance(c, _WRITERS)]

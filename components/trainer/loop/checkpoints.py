@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from components import files
-from components.errors import CroplineError
-from components.progress import log
+from components.core.errors import CroplineError
+from components.core.progress import log
+from components.core.storage import files
 from components.trainer.loop.state import State
 
 Arrays = list[NDArray[Any]]
 _NAME = re.compile(r"epoch-\d+-step-\d+\.npz")
+_UNREADABLE = EOFError, KeyError, OSError, ValueError
 
 
 class Checkpoint(NamedTuple):
@@ -77,32 +78,18 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint | None:
         """From this training or, where it has none yet, from the same with fewer epochs."""
-        planned = [
-            int(n.partition("-")[0])
-            for n in files.names(self._root)
-            if re.fullmatch(r"\d+-epochs", n)
-        ]
+        names = (re.fullmatch(r"(\d+)-epochs", name) for name in files.names(self._root))
+        planned = (int(name[1]) for name in names if name)
         for epochs in sorted((n for n in planned if n <= self._epochs), reverse=True):
             folder = files.join(self._root, f"{epochs}-epochs")
-            names = _names(folder)
-            for name in reversed(names):
+            paths = [files.join(folder, name) for name in _names(folder)]
+            for path in reversed(paths):
                 try:
-                    return _load(files.join(folder, name))
-                except (
-                    zipfile.BadZipFile,
-                    zlib.error,
-                    EOFError,
-                    ValueError,
-                    KeyError,
-                    OSError,
-                    NotImplementedError,
-                ) as error:
-                    log.warning(
-                        "The checkpoint %s is damaged (%s). Trying the one before.",
-                        files.join(folder, name),
-                        error,
-                    )
-            if names:
+                    return _load(path)
+                except (zipfile.BadZipFile, zlib.error, NotImplementedError, *_UNREADABLE) as error:
+                    message = "The checkpoint %s is damaged (%s). Trying the one before."
+                    log.warning(message, path, error)
+            if paths:
                 raise CroplineError(
                     f"Every checkpoint in {folder} is damaged. Start again with --fresh."
                 )
@@ -121,12 +108,12 @@ def _names(folder: str) -> list[str]:
 
 
 def _load(path: str) -> Checkpoint:
-    with files.reading(path) as file, np.load(file) as found:
+    with files.reading(path) as file, np.load(file) as arrays:
         variables, best = (
-            [found[f"{kind}_{n}"] for n in range(sum(key.startswith(kind) for key in found))]
+            [arrays[f"{kind}_{n}"] for n in range(sum(key.startswith(kind) for key in arrays))]
             for kind in ("variable", "best")
         )
-        metrics = {k.removeprefix("metric_"): found[k] for k in found if k.startswith("metric_")}
+        metrics = {k.removeprefix("metric_"): arrays[k] for k in arrays if k.startswith("metric_")}
         return Checkpoint(
-            State.model_validate_json(found["state"].tobytes()), variables, best, metrics
+            State.model_validate_json(arrays["state"].tobytes()), variables, best, metrics
         )

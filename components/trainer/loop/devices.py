@@ -1,4 +1,4 @@
-"""Finds what there is to train on: one device, a node's GPUs, or the workers of TF_CONFIG."""
+"""Finds the devices to train on: one, a node's GPUs, or the workers of TF_CONFIG."""
 
 import functools
 import json
@@ -12,10 +12,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from components.errors import CroplineError, InputError, count
-from components.progress import log
-from components.recipe.training import Resources
-from components.trainer.loop.feed import Share, part
+from components.core.errors import CroplineError, InputError, count
+from components.core.progress import log
+from components.core.recipe.training import Resources
+from components.trainer.loop.feed import WorkerShard, part
 
 # How long a worker waits for the others in one step, if it isn't told sooner that one is gone.
 _PEER_TIMEOUT_SECONDS = 1800
@@ -24,7 +24,7 @@ _PEER_TIMEOUT_SECONDS = 1800
 @dataclass(frozen=True)
 class Devices:
     strategy: tf.distribute.Strategy
-    share: Share
+    share: WorkerShard
     name: str
 
     @property
@@ -36,7 +36,7 @@ class Devices:
         return self.share.index == 0
 
     def spread(self, batches: tf.data.Dataset) -> Any:
-        """This worker's batches, each divided among its devices."""
+        """Divides each of this worker's batches among its devices."""
         local = self.replicas // self.share.count
         if local > 1:
             batches = batches.flat_map(
@@ -46,8 +46,8 @@ class Devices:
             return batches
         return self.strategy.distribute_datasets_from_function(lambda _: batches)
 
-    def anyone(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any worker has raised it. All workers must ask together."""
+    def any_worker(self, *flags: bool) -> list[bool]:
+        """Says, for each flag, whether any worker has set it. All workers must call together."""
         if self.share.count == 1:
             return list(flags)
         return [bool(total) for total in self._sum(tf.constant(list(map(float, flags)))).numpy()]
@@ -71,7 +71,7 @@ def workers_in_cluster() -> int:
 
 @functools.cache
 def find(resources: Resources) -> Devices:
-    """Call it before anything else runs in TensorFlow, which fixes threads and devices."""
+    """Sets up the devices. Call it before TensorFlow runs anything, which fixes them."""
     gpus = tf.config.list_physical_devices("GPU")
     if len(gpus) < (resources.gpus or 0):
         raise CroplineError(
@@ -81,11 +81,8 @@ def find(resources: Resources) -> Devices:
         )
     gpus = gpus[: resources.gpus]
     _configure(resources, gpus)
-    kind = (
-        tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
-        if gpus
-        else "CPU"
-    )
+    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {"device_name": "CPU"}
+    kind = details.get("device_name", "GPU")
     if (workers := workers_in_cluster()) > 1:
         options = tf.distribute.experimental.CommunicationOptions(
             timeout_seconds=_PEER_TIMEOUT_SECONDS
@@ -94,14 +91,16 @@ def find(resources: Resources) -> Devices:
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         resolver = strategy.cluster_resolver
         after_chief = resolver.task_type == "worker" and "chief" in resolver.cluster_spec().jobs
-        share = Share(resolver.task_id + after_chief, workers)
+        share = WorkerShard(resolver.task_id + after_chief, workers)
         return Devices(
             strategy, share, f"{strategy.num_replicas_in_sync} x {kind} on {workers} workers"
         )
     local = tf.config.list_logical_devices("GPU" if gpus else "CPU")
     if len(local) > 1:
-        return Devices(tf.distribute.MirroredStrategy(local), Share(), f"{len(local)} x {kind}")
-    return Devices(tf.distribute.get_strategy(), Share(), kind)
+        return Devices(
+            tf.distribute.MirroredStrategy(local), WorkerShard(), f"{len(local)} x {kind}"
+        )
+    return Devices(tf.distribute.get_strategy(), WorkerShard(), kind)
 
 
 def _configure(resources: Resources, gpus: list[Any]) -> None:
@@ -118,7 +117,7 @@ def _configure(resources: Resources, gpus: list[Any]) -> None:
 
 
 def peak_memory() -> int:
-    """Bytes: of the first GPU where there is one, else of the process."""
+    """Returns the peak bytes used on the first GPU or, without one, by the process."""
     if tf.config.get_visible_devices("GPU"):
         return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

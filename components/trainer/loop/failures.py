@@ -1,15 +1,16 @@
-"""The ways a training fails, each told with what to change."""
+"""Turns the ways in which a training fails into messages that say what to change."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tensorflow as tf
 
-from components.errors import CroplineError, InputError
-from components.recipe.training import Train
-from components.records import DamagedRecordError
+from components.core.errors import CroplineError, InputError
+from components.core.recipe.training import Train
+from components.core.storage.records import DamagedRecordError
 
 _KEPT = "The last good checkpoint is kept, though other settings start a training of their own."
+_WORKER_LOST = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
 
 
 def diverged(train: Train, epoch: int) -> InputError:
@@ -31,11 +32,7 @@ def explained(train: Train) -> Iterator[None]:
         ) from error
     except tf.errors.DataLossError as error:
         raise DamagedRecordError("A shard of examples") from error
-    except (
-        tf.errors.UnavailableError,
-        tf.errors.AbortedError,
-        tf.errors.DeadlineExceededError,
-    ) as error:
+    except _WORKER_LOST as error:
         raise CroplineError(
             "Another worker has stopped or can't be reached. Start all workers again, and they go "
             "on from the last checkpoint."

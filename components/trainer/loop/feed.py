@@ -1,4 +1,4 @@
-"""What the loop is fed: batches of (inputs, targets, weights), where a weight of 0 is padding."""
+"""The loop's input: batches of (inputs, targets, weights), where a weight of 0 is padding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from components.errors import InputError
+from components.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Share:
-    """One of `count` workers."""
+class WorkerShard:
+    """The part of each batch that one of `count` workers takes."""
 
     index: int = 0
     count: int = 1
@@ -31,29 +31,29 @@ class Share:
         return batch_size // self.count
 
 
-WHOLE = Share()
+ONE_WORKER = WorkerShard()
 
 
 @dataclass(frozen=True)
 class Feed:
     """`train(step, share)` is endless from that step; `val(share)` has `val_steps` batches."""
 
-    train: Callable[[int, Share], tf.data.Dataset]
+    train: Callable[[int, WorkerShard], tf.data.Dataset]
     steps: int  # In one pass over the training data.
-    val: Callable[[Share], tf.data.Dataset] | None = None
+    val: Callable[[WorkerShard], tf.data.Dataset] | None = None
     val_steps: int = 0
 
     @classmethod
     def of_datasets(
         cls, train: tf.data.Dataset, val: tf.data.Dataset | None = None, steps: int | None = None
     ) -> "Feed":
-        """From global batches of (inputs, targets) or (inputs, targets, weights).
+        """Makes a feed from global batches of (inputs, targets) or (inputs, targets, weights).
 
         Every worker must be given the same datasets; each takes its part of every batch.
         """
         steps = steps or _length(train, "train")
 
-        def training(start: int, share: Share) -> tf.data.Dataset:
+        def training(start: int, share: WorkerShard) -> tf.data.Dataset:
             # All the way from the start, since each pass of a shuffled dataset has its own order.
             return _shared(train.repeat().skip(start), share)
 
@@ -76,7 +76,7 @@ def _length(dataset: tf.data.Dataset, name: str) -> int:
     return length
 
 
-def _shared(dataset: tf.data.Dataset, share: Share) -> tf.data.Dataset:
+def _shared(dataset: tf.data.Dataset, share: WorkerShard) -> tf.data.Dataset:
     def weighted(inputs: Any, targets: Any, weights: tf.Tensor | None = None) -> Any:
         if weights is None:
             weights = tf.ones(tf.shape(tf.nest.flatten(targets)[0])[:1])
@@ -87,7 +87,7 @@ def _shared(dataset: tf.data.Dataset, share: Share) -> tf.data.Dataset:
 
 
 def part(batch: tuple[Any, Any, tf.Tensor], index: int | tf.Tensor, parts: int) -> Any:
-    """One of several equal parts of a batch. If they don't come out even, the last is padded."""
+    """Returns one of several equal parts of a batch. The last is padded if need be."""
     size = tf.shape(batch[2])[0]
     each = -(-size // parts)
     wanted = tf.range(each) + tf.cast(index, tf.int32) * each

@@ -1,4 +1,4 @@
-"""The loop itself."""
+"""The training loop."""
 
 import math
 import time
@@ -11,12 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from components import progress
-from components.errors import CroplineError, InputError
-from components.progress import log
-from components.recipe.schema import Running
-from components.recipe.training import Train
-from components.trainer.loop import callbacks, failures, optimizers, pace, replicas, tracking
+from components.core import progress
+from components.core.errors import CroplineError, InputError
+from components.core.progress import log
+from components.core.recipe.schema import Running
+from components.core.recipe.training import Tracking, Train
+from components.trainer.loop import callbacks, failures, optimizers, replicas, throughput, tracking
 from components.trainer.loop.checkpoints import Arrays, Checkpoint, Checkpoints
 from components.trainer.loop.devices import Devices
 from components.trainer.loop.feed import Feed
@@ -27,7 +27,7 @@ from components.trainer.loop.steps import Steps
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """What to train, for how long, and where its checkpoints go."""
 
     model: keras.Model  # Built in the scope of the devices' strategy.
@@ -55,137 +55,134 @@ class Course:
 class Loop:
     """Trains from the newest checkpoint, and leaves the best weights in the model."""
 
-    def __init__(self, course: Course, feed: Feed, devices: Devices) -> None:
-        self._course, self._feed, self._devices = course, feed, devices
-        model, train, running = course.model, course.train, course.running
-        self.checkpoints = Checkpoints(course.checkpoints, course.epochs, running.checkpoints.keep)
+    def __init__(self, plan: TrainingPlan, feed: Feed, devices: Devices) -> None:
+        self._plan, self._feed, self._devices = plan, feed, devices
+        model, train, running = plan.model, plan.train, plan.running
+        self.checkpoints = Checkpoints(plan.checkpoints, plan.epochs, running.checkpoints.keep)
         self._epoch_steps = train.steps_per_epoch or feed.steps
         with devices.strategy.scope():
-            self._objective = Objective(course.outputs, course.widths, running.code_folder)
+            self._objective = Objective(plan.outputs, plan.widths, running.code_folder)
             self._all = self._steps()
-            with _frozen(course.backbone if course.head_epochs else None):
-                self._head = self._steps() if course.head_epochs else self._all
+            with _frozen(plan.backbone if plan.head_epochs else None):
+                self._head = self._steps() if plan.head_epochs else self._all
         self.monitor = Monitor.choose(
-            train, list(self._objective.metrics), bool(feed.val), course.monitor
+            train, list(self._objective.metrics), bool(feed.val), plan.monitor
         )
         owners = [model, *dict.fromkeys([self._head.optimizer, self._all.optimizer])]
         self._variables = [variable for owner in owners for variable in owner.variables]
-        self._shown = course.whole_model or model
+        self._shown = plan.whole_model or model
         self._callbacks = callbacks.build(train, running.code_folder, devices.is_chief)
         self._align_statistics = replicas.statistics_aligner(model, devices)
         self._scheduled_rate: float | None = None
-        self._pace = pace.Pace(train.batch_size)
+        self._throughput = throughput.Throughput(train.batch_size)
         self.state = State()
         self._best: Arrays = []
         self._saved_at = time.monotonic()
 
     def _steps(self) -> Steps:
-        course = self._course
-        variables = list(course.model.trainable_variables)
-        optimizer = optimizers.build(course.train, variables, course.running.code_folder)
-        return Steps(
-            course.model, variables, optimizer, self._objective, course.train, self._devices
-        )
+        plan = self._plan
+        variables = list(plan.model.trainable_variables)
+        optimizer = optimizers.build(plan.train, variables, plan.running.code_folder)
+        return Steps(plan.model, variables, optimizer, self._objective, plan.train, self._devices)
 
     def run(self) -> State:
-        with failures.explained(self._course.train), ExitStack() as at_the_end:
+        with failures.explained(self._plan.train), ExitStack() as at_the_end:
             at_the_end.callback(self.checkpoints.wait)
             self._restore()
             if self._is_finished:
                 log.info("This training had finished, at epoch %d.", self.state.epoch)
             else:
                 self._train()
-        self._course.model.set_weights(self._best)
+        self._plan.model.set_weights(self._best)
         return self.state
 
     @property
     def _is_finished(self) -> bool:
         state = self.state
-        return (state.stopped and not state.step) or state.epoch >= self._course.epochs
+        return (state.stopped and not state.step) or state.epoch >= self._plan.epochs
 
     def _restore(self) -> None:
-        fresh, chief = self._course.running.fresh, self._devices.is_chief
-        found = None if fresh else self.checkpoints.newest()
+        fresh, chief = self._plan.running.fresh, self._devices.is_chief
+        saved = None if fresh else self.checkpoints.newest()
         if fresh and chief:
             self.checkpoints.clear()
         if chief:
             self.checkpoints.remove_partial_files()
-        if found is not None:
-            if [value.shape for value in found.variables] != [
-                tuple(v.shape) for v in self._variables
-            ]:
+        if saved is not None:
+            shapes = [tuple(variable.shape) for variable in self._variables]
+            if [value.shape for value in saved.variables] != shapes:
                 raise InputError(
-                    f"The checkpoints in {self._course.checkpoints} are of another model. "
+                    f"The checkpoints in {self._plan.checkpoints} are of another model. "
                     "Start again with --fresh."
                 )
-            self.state, self._best = found.state, found.best
+            self.state, self._best = saved.state, saved.best
             with self._devices.strategy.scope():
-                for variable, value in zip(self._variables, found.variables, strict=True):
+                for variable, value in zip(self._variables, saved.variables, strict=True):
                     variable.assign(value)
-                self._objective.restore(found.metrics)
-            if chief and self.state.history:
-                tracking.write_csv(self.checkpoints.folder, self.state.history)
+                self._objective.restore(saved.metrics)
+            self._write_log()
             if not self._is_finished and (self.state.epoch or self.state.step):
                 log.info(
                     "Resuming in epoch %d, after step %d.", self.state.epoch + 1, self.state.step
                 )
         # Where one worker can't see the checkpoints, they would silently train different models.
-        if all(self._devices.anyone(found is None, found is not None)):
+        if all(self._devices.any_worker(saved is None, saved is not None)):
             raise CroplineError(
-                f"The workers don't all see {self._course.checkpoints}. Put it on a shared volume."
+                f"The workers don't all see {self._plan.checkpoints}. Put it on a shared volume."
             )
-        if found is None:
+        if saved is None:
             self._save()
+
+    def _write_log(self) -> None:
+        if self._devices.is_chief and self.state.history:
+            tracking.write_csv(self.checkpoints.folder, self.state.history)
 
     def _save(self) -> None:
         with self._devices.strategy.scope():
             values = [np.asarray(variable.numpy()) for variable in self._variables]
             metrics = self._objective.snapshot()
-        if not all(
-            np.isfinite(value).all() for value in values[: len(self._course.model.variables)]
-        ):
-            raise failures.diverged(self._course.train, self.state.epoch + 1)
+        of_model = values[: len(self._plan.model.variables)]
+        if not all(np.isfinite(value).all() for value in of_model):
+            raise failures.diverged(self._plan.train, self.state.epoch + 1)
         if self._devices.is_chief:
             self.checkpoints.save(Checkpoint(self.state, values, self._best, metrics))
         self._saved_at = time.monotonic()
 
     def _train(self) -> None:
-        course, devices = self._course, self._devices
+        plan, devices = self._plan, self._devices
         batches = iter(devices.spread(self._feed.train(self._position, devices.share)))
         val = devices.spread(self._feed.val(devices.share)) if self._feed.val else None
-        replicas.part_seeds(course.model, devices)
+        replicas.offset_seeds(plan.model, devices)
         self._shown.stop_training = False
         self._callbacks.set_model(self._shown)
         self._callbacks.set_params(
-            {"epochs": course.epochs, "steps": self._epoch_steps, "verbose": 0}
+            {"epochs": plan.epochs, "steps": self._epoch_steps, "verbose": 0}
         )
-        description = {**course.description, "device": devices.name}
+        description = {**plan.description, "device": devices.name}
+        tracked = plan.running.tracking if devices.is_chief else Tracking(tensorboard=False)
         with (
-            tracking.tracker(
-                course.running.tracking if devices.is_chief else None,
-                self.checkpoints.folder,
-                description,
-            ) as tracker,
+            tracking.Tracker(tracked, self.checkpoints.folder, description) as tracker,
             deferred_signals() as signals,
-            progress.track("Training", course.epochs * self._epoch_steps) as advance,
+            progress.track("Training", plan.epochs * self._epoch_steps) as advance,
         ):
             self._callbacks.on_train_begin()
             while not self._is_finished:
-                head_only = self.state.epoch < course.head_epochs
+                head_only = self.state.epoch < plan.head_epochs
                 steps = self._head if head_only else self._all
                 self._shown.optimizer = steps.optimizer
-                with _frozen(course.backbone if head_only else None):
+                with _frozen(plan.backbone if head_only else None):
                     self._callbacks.on_epoch_begin(self.state.epoch)
                     self._check_rate(steps)
                     while self.state.step < self._epoch_steps and not self.state.stopped:
                         tracker.before_steps()
                         self._execute(steps, batches, scheduled=not head_only)
                         advance(self._position)
-                        self._heed(signals)
+                        self._checkpoint_or_stop(signals)
                     self._finish_epoch(steps, val, watched=not head_only)
+                self._write_log()
                 tracker.epoch(self.state.history, self._shown)
                 self._report_epoch()
-                self._heed(signals)
+                self._checkpoint_or_stop(signals)
             self._callbacks.on_train_end(self.state.history[-1])
 
     @property
@@ -193,14 +190,14 @@ class Loop:
         return self.state.epoch * self._epoch_steps + self.state.step
 
     def _execute(self, steps: Steps, batches: Any, scheduled: bool) -> None:
-        course, train = self._course, self._course.train
+        plan, train = self._plan, self._plan.train
         left = self._epoch_steps - self.state.step
         accumulate = min(train.accumulate, left)
         updates = min(train.steps_per_execution, left // accumulate)
         if scheduled:
-            step = self._position - course.head_epochs * self._epoch_steps
+            step = self._position - plan.head_epochs * self._epoch_steps
             rate = optimizers.scheduled_rate(
-                train, step, self._epoch_steps, course.epochs - course.head_epochs
+                train, step, self._epoch_steps, plan.epochs - plan.head_epochs
             )
             if rate is not None:
                 steps.optimizer.learning_rate = rate
@@ -208,9 +205,9 @@ class Loop:
         self._callbacks.on_train_batch_begin(self.state.step)
         started = time.perf_counter()
         loss, waited = map(float, steps.train(batches, tf.constant(updates), accumulate))
-        self._pace.add(updates * accumulate, time.perf_counter() - started, waited)
+        self._throughput.add(updates * accumulate, time.perf_counter() - started, waited)
         if not math.isfinite(loss):
-            raise failures.diverged(self._course.train, self.state.epoch + 1)
+            raise failures.diverged(self._plan.train, self.state.epoch + 1)
         self.state.step += updates * accumulate
         self._callbacks.on_train_batch_end(self.state.step - 1, {"loss": loss / updates})
 
@@ -222,11 +219,11 @@ class Loop:
                 "train.schedule to constant."
             )
 
-    def _heed(self, signals: list[int]) -> None:
-        """Meets what has been asked since the last step, on all workers alike."""
-        overdue = time.monotonic() - self._saved_at > 60 * self._course.running.checkpoints.minutes
+    def _checkpoint_or_stop(self, signals: list[int]) -> None:
+        """Saves if a checkpoint is due, and stops on a signal, on all workers alike."""
+        overdue = time.monotonic() - self._saved_at > 60 * self._plan.running.checkpoints.minutes
         ending = self.state.stopped or self._shown.stop_training
-        asked_to_stop, overdue, self.state.stopped = self._devices.anyone(
+        asked_to_stop, overdue, self.state.stopped = self._devices.any_worker(
             bool(signals), overdue, ending
         )
         if asked_to_stop or overdue:
@@ -234,7 +231,7 @@ class Loop:
         if asked_to_stop:
             # No worker may leave before the chief has written: that would end the chief too.
             self.checkpoints.wait()
-            self._devices.anyone(True)
+            self._devices.any_worker(True)
             raise TrainingInterruptedError(
                 f"Stopped in epoch {self.state.epoch + 1}, after step {self.state.step}, with a "
                 "checkpoint. The same command goes on from there.",
@@ -242,7 +239,7 @@ class Loop:
             )
 
     def _finish_epoch(self, steps: Steps, val: Any, watched: bool) -> None:
-        train, model, state = self._course.train, self._course.model, self.state
+        train, model, state = self._plan.train, self._plan.model, self.state
         with self._devices.strategy.scope():
             logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
         with self._averaged(steps):
@@ -259,7 +256,7 @@ class Loop:
                 logs |= {f"val_{name}": value for name, value in results.items()}
             logs |= {
                 "learning_rate": float(steps.optimizer.learning_rate.numpy()),
-                **self._pace.take_figures(),
+                **self._throughput.take_figures(),
             }
             if state.finish_epoch(logs, self.monitor):
                 self._best = model.get_weights()
@@ -270,30 +267,30 @@ class Loop:
         self._callbacks.on_epoch_end(
             state.epoch - 1, {k: v for k, v in logs.items() if k != "epoch"}
         )
-        [state.stopped] = self._devices.anyone(state.stopped or self._shown.stop_training)
+        [state.stopped] = self._devices.any_worker(state.stopped or self._shown.stop_training)
         self._save()
 
     @contextmanager
     def _averaged(self, steps: Steps) -> Iterator[None]:
         """Puts the moving average of the weights, if there is one, into the model for a while."""
-        if not self._course.train.ema:
+        if not self._plan.train.ema:
             yield
             return
-        raw = self._course.model.get_weights()
+        raw = self._plan.model.get_weights()
         steps.optimizer.finalize_variable_values(steps.variables)
         yield
-        self._course.model.set_weights(raw)
+        self._plan.model.set_weights(raw)
 
     def _report_epoch(self) -> None:
-        state, epochs = self.state, self._course.epochs
+        state, epochs = self.state, self._plan.epochs
         logs = state.history[-1]
         # A head on fixed features runs through an epoch in a blink; the CSV has them all.
-        if self._course.whole_model is None or state.epoch % 10 == 0 or self._is_finished:
+        if self._plan.whole_model is None or state.epoch % 10 == 0 or self._is_finished:
             figures = ", ".join(
                 f"{name} {logs[name]:.4f}" for name in dict.fromkeys(["loss", self.monitor.name])
             )
             speed = (
-                "" if self._course.whole_model else f" ({pace.in_words(logs, self._course.unit)})"
+                "" if self._plan.whole_model else f" ({throughput.in_words(logs, self._plan.unit)})"
             )
             log.info("Epoch %d/%d: %s%s", state.epoch, epochs, figures, speed)
         if self._is_finished:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from components.errors import CroplineError
+from components.core.errors import CroplineError
 
 
 class TrainingInterruptedError(CroplineError):

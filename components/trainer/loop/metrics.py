@@ -8,7 +8,7 @@ import tensorflow as tf
 
 
 def class_numbers(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """Of sparse or dense targets. A mixed label counts as its larger part."""
+    """Returns the class of sparse or dense targets. A mixed label counts as its larger part."""
     if is_dense(targets, logits):
         return tf.argmax(targets, axis=-1, output_type=tf.int32)
     return tf.cast(tf.reshape(targets, tf.shape(logits)[:-1]), tf.int32)

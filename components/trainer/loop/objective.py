@@ -9,9 +9,9 @@ from typing import Any, cast
 import keras
 import tensorflow as tf
 
-from components import user_code
-from components.errors import InputError, nearest
-from components.recipe.training import Loss, Named, is_users_code
+from components.core import user_code
+from components.core.errors import InputError, nearest
+from components.core.recipe.training import Loss, Named, is_users_code
 from components.trainer.loop.metrics import METRICS, class_numbers, is_dense, mean_of
 
 PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -52,7 +52,7 @@ class Output:
 
 
 class Objective:
-    """Make it in the strategy's scope. A model with one output has the one name ""."""
+    """The losses and metrics. Make it in the strategy's scope. A single output is named ""."""
 
     def __init__(
         self, outputs: Mapping[str, Output], widths: Mapping[str, int], code_folder: str
@@ -60,7 +60,7 @@ class Objective:
         self._outputs = outputs
         self._losses = {name: _loss(output.loss, code_folder) for name, output in outputs.items()}
         self.metrics: dict[str, keras.metrics.Metric] = {"loss": keras.metrics.Mean()}
-        self._judges: dict[str, list[keras.metrics.Metric]] = {name: [] for name in outputs}
+        self._metrics_of: dict[str, list[keras.metrics.Metric]] = {name: [] for name in outputs}
         for name, output in outputs.items():
             prefix = f"{name}_" if name else ""
             if name:
@@ -69,9 +69,9 @@ class Objective:
             wanted = [Named(name=m) for m in usual if m != "top5_accuracy" or widths[name] > 5]
             for short, named in {m.short_name: m for m in (*wanted, *output.metrics)}.items():
                 self.metrics[prefix + short] = _metric(named, widths[name], code_folder)
-                self._judges[name].append(self.metrics[prefix + short])
+                self._metrics_of[name].append(self.metrics[prefix + short])
 
-    def judge(self, targets: Any, predictions: Any, weights: tf.Tensor) -> tf.Tensor:
+    def update(self, targets: Any, predictions: Any, weights: tf.Tensor) -> tf.Tensor:
         """Updates the metrics, and gives the weighted sum of the examples' losses."""
         total = tf.zeros_like(weights)
         for name, output in self._outputs.items():
@@ -84,7 +84,7 @@ class Objective:
             logits = tf.cast(logits, tf.float32)
             if output.loss.name in LOSSES and output.loss.name != "cross_entropy":
                 target = tf.reshape(tf.cast(target, tf.float32), tf.shape(logits))
-            with user_code.blamed_on(f"The loss {output.loss.name}"):
+            with user_code.as_input_error(f"The loss {output.loss.name}"):
                 losses = self._losses[name](target, logits)
                 if losses.shape.rank == 0:
                     raise ValueError("it must give one value for each example, not their mean")
@@ -98,7 +98,7 @@ class Objective:
             total += output.weight * losses
             if name:
                 self.metrics[f"{name}_loss"].update_state(losses, sample_weight=weights)
-            for metric in self._judges[name]:
+            for metric in self._metrics_of[name]:
                 metric.update_state(target, logits, sample_weight=each)
         self.metrics["loss"].update_state(total, sample_weight=weights)
         return tf.reduce_sum(total * weights)
@@ -132,11 +132,11 @@ def _loss(named: Named, code_folder: str) -> PerExample:
         if named.name not in LOSSES:
             raise InputError(f"train.loss can't be {named.name}. {nearest(named.name, LOSSES)}")
         return partial(LOSSES[named.name][0], **named.args)
-    found = user_code.load(named.name, code_folder)
-    if not inspect.isclass(found):
-        return partial(found, **named.args)
-    with user_code.blamed_on(named.name):
-        loss: Any = found(**named.args)
+    custom = user_code.load(named.name, code_folder)
+    if not inspect.isclass(custom):
+        return partial(custom, **named.args)
+    with user_code.as_input_error(named.name):
+        loss: Any = custom(**named.args)
     # Not the object itself, which would give the mean.
     return cast(PerExample, loss.call)
 
@@ -144,8 +144,8 @@ def _loss(named: Named, code_folder: str) -> PerExample:
 def _metric(named: Named, width: int, code_folder: str) -> keras.metrics.Metric:
     if not is_users_code(named.name) and named.name not in METRICS:
         raise InputError(f"train.metrics can't hold {named.name}. {nearest(named.name, METRICS)}")
-    with user_code.blamed_on(f"The metric {named.name}"):
+    with user_code.as_input_error(f"The metric {named.name}"):
         if named.name in METRICS:
             return METRICS[named.name](width, **named.args)
-        found = user_code.load(named.name, code_folder)
-        return found(**named.args) if inspect.isclass(found) else mean_of(found, **named.args)
+        custom = user_code.load(named.name, code_folder)
+        return custom(**named.args) if inspect.isclass(custom) else mean_of(custom, **named.args)

@@ -1,33 +1,31 @@
 """The optimizer that the recipe names, and its learning rate at each step."""
 
-import inspect
 import math
 
 import keras
 
-from components import user_code
-from components.errors import InputError, nearest
-from components.recipe.training import Train, is_users_code
+from components.core import user_code
+from components.core.errors import InputError, nearest
+from components.core.recipe.training import Train, is_users_code
 
-_OPTIMIZERS = {
-    name.lower(): kind
-    for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)
-    if name not in ("Optimizer", "LossScaleOptimizer")
-}
+
+def _built_in(name: str) -> type[keras.Optimizer]:
+    try:
+        return type(keras.optimizers.get(name))
+    except (ValueError, TypeError):
+        known = (other.lower() for other in dir(keras.optimizers) if other[0].isupper())
+        raise InputError(f"train.optimizer can't be {name}. {nearest(name, known)}") from None
 
 
 def build(train: Train, variables: list[keras.Variable], code_folder: str) -> keras.Optimizer:
     name = train.optimizer.name
-    if is_users_code(name):
-        kind = user_code.load(name, code_folder)
-    elif (kind := _OPTIMIZERS.get(name.lower())) is None:
-        raise InputError(f"train.optimizer can't be {name}. {nearest(name.lower(), _OPTIMIZERS)}")
+    kind = user_code.load(name, code_folder) if is_users_code(name) else _built_in(name)
     arguments: dict[str, object] = {"learning_rate": train.learning_rate}
     if train.weight_decay:
         arguments["weight_decay"] = train.weight_decay
     if train.ema:
         arguments |= {"use_ema": True, "ema_momentum": train.ema}
-    with user_code.blamed_on(f"train.optimizer {name}"):
+    with user_code.as_input_error(f"train.optimizer {name}"):
         optimizer = kind(**arguments, **train.optimizer.args)
     optimizer.exclude_from_weight_decay([v for v in variables if len(v.shape) < 2])
     if train.precision == "mixed_float16":
@@ -37,7 +35,7 @@ def build(train: Train, variables: list[keras.Variable], code_folder: str) -> ke
 
 
 def scheduled_rate(train: Train, step: int, steps_per_epoch: int, epochs: int) -> float | None:
-    """None where the schedule leaves the rate to the plateau rule and to callbacks."""
+    """Returns the rate at a step, or None where the plateau rule or a callback sets it."""
     warmup = round(train.warmup_epochs * steps_per_epoch)
     stride = train.accumulate * train.steps_per_execution
     if step < warmup:

@@ -32,7 +32,7 @@ def statistics_aligner(model: keras.Model, devices: Devices) -> Callable[[], Non
     return _on_each(devices, align)
 
 
-def part_seeds(model: keras.Model, devices: Devices) -> None:
+def offset_seeds(model: keras.Model, devices: Devices) -> None:
     """Gives each replica its own dropout masks. The first, which is saved, keeps its seeds."""
     weights = set(map(id, model.weights))
 

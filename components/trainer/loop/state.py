@@ -1,13 +1,13 @@
-"""How far a training has come, and the rules that follow its monitored metric."""
+"""A training's progress, and the rules for the best epoch, early stopping and plateaus."""
 
 import math
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from components.errors import InputError, nearest
-from components.evaluator.directions import direction_of
-from components.recipe.training import EarlyStopping, Plateau, Train
+from components.core.errors import InputError, nearest
+from components.core.recipe.metrics import direction_of
+from components.core.recipe.training import EarlyStopping, Plateau, Train
 
 
 class Monitor(NamedTuple):
@@ -28,7 +28,7 @@ class Monitor(NamedTuple):
         return -math.inf if math.isnan(logs[self.name]) else self.sign * logs[self.name]
 
     def rank(self, logs: dict[str, float]) -> tuple[float, float]:
-        """On a small val split accuracies often tie, and the loss then decides."""
+        """Ranks an epoch by its score, and then by its loss, since accuracies often tie."""
         return self.score(logs), -logs.get("val_loss", logs["loss"])
 
 

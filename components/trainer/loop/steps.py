@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from components.recipe.training import Train
+from components.core.recipe.training import Train
 from components.trainer.loop.devices import Devices
 from components.trainer.loop.objective import Objective
 
@@ -59,9 +59,9 @@ class Steps:
     def _update_replica(self, batches: list[Batch]) -> tf.Tensor:
         train, replicas = self._train, self._devices.replicas
         examples = self._over_replicas(tf.add_n([tf.reduce_sum(batch[2]) for batch in batches]))
-        loss, found = self._gradients(batches, examples)
-        variables = [v for g, v in zip(found, self.variables, strict=True) if g is not None]
-        gradients = [g for g in found if g is not None]
+        loss, raw = self._gradients(batches, examples)
+        variables = [v for g, v in zip(raw, self.variables, strict=True) if g is not None]
+        gradients = [g for g in raw if g is not None]
         if train.clip_norm or (train.precision == "mixed_float16" and replicas > 1):
             # Keras would clip, and look for an overflow in, each replica's part by itself.
             gradients = self._over_replicas(gradients)
@@ -84,7 +84,7 @@ class Steps:
             earlier = [g for g in gradients if tf.is_tensor(g)]
             with tf.control_dependencies(earlier), tf.GradientTape() as tape:
                 predictions = self._model(inputs, training=True)
-                total = self._objective.judge(targets, predictions, weights)
+                total = self._objective.update(targets, predictions, weights)
                 loss = tf.math.divide_no_nan(total, examples)
                 for penalty in self._model.losses:
                     loss += tf.cast(tf.reduce_sum(penalty), tf.float32) / parts
@@ -100,10 +100,10 @@ class Steps:
 
     def _validate(self, batches: Iterator[Batch], steps: tf.Tensor) -> None:
         for _ in tf.range(steps):
-            self._devices.strategy.run(self._judge, next(batches))
+            self._devices.strategy.run(self._evaluate_batch, next(batches))
 
-    def _judge(self, inputs: Any, targets: Any, weights: tf.Tensor) -> None:
-        self._objective.judge(targets, self._model(inputs, training=False), weights)
+    def _evaluate_batch(self, inputs: Any, targets: Any, weights: tf.Tensor) -> None:
+        self._objective.update(targets, self._model(inputs, training=False), weights)
 
 
 def _added(total: Any, gradient: Any) -> Any:

@@ -4,23 +4,22 @@ import csv
 import io
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from components import files
-from components.errors import CroplineError, InputError
-from components.recipe.training import Tracking, Wandb
+from components.core.errors import CroplineError, InputError
+from components.core.recipe.training import Tracking, Wandb
+from components.core.storage import files
 
 CSV = "log.csv"
 _PROFILED_STEPS = range(2, 7)
 
 
 def write_csv(folder: str, history: list[dict[str, float]]) -> None:
-    """Written whole from the checkpoint's history, so that no kill can drop or double an epoch."""
+    """Writes the whole log from the history, so that no kill can drop or double an epoch."""
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for logs in history for name in logs}))
     writer.writeheader()
@@ -28,9 +27,9 @@ def write_csv(folder: str, history: list[dict[str, float]]) -> None:
     files.write(files.join(folder, CSV), text.getvalue().encode())
 
 
-class Tracker:
+class Tracker(AbstractContextManager["Tracker"]):
     def __init__(self, settings: Tracking, folder: str, description: dict[str, Any]) -> None:
-        self._settings, self._folder = settings, folder
+        self._settings = settings
         self._kept = files.join(folder, "tensorboard")
         # TensorFlow appends to its event file, which an object store can't do.
         self._events = tempfile.mkdtemp() if files.is_url(folder) else self._kept
@@ -48,7 +47,6 @@ class Tracker:
         self._executions, self._profiling = self._executions + 1, wanted
 
     def epoch(self, history: list[dict[str, float]], model: keras.Model) -> None:
-        write_csv(self._folder, history)
         logs = history[-1]
         if self._writer:
             with self._writer.as_default(step=len(history)):
@@ -62,34 +60,13 @@ class Tracker:
         if self._wandb:
             self._wandb.log(logs, step=len(history), commit=True)
 
-    def close(self, failed: bool) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         if self._profiling:
             tf.profiler.experimental.stop()
         if self._writer:
             self._writer.close()
         if self._wandb:
-            self._wandb.finish(exit_code=int(failed))
-
-
-class _NoTracker:
-    def before_steps(self) -> None: ...
-    def epoch(self, history: list[dict[str, float]], model: keras.Model) -> None: ...
-
-
-@contextmanager
-def tracker(
-    settings: Tracking | None, folder: str, description: dict[str, Any]
-) -> Iterator[Tracker | _NoTracker]:
-    """`settings` is None on the workers that write nothing."""
-    if settings is None:
-        yield _NoTracker()
-        return
-    started, failed = Tracker(settings, folder, description), True
-    try:
-        yield started
-        failed = False
-    finally:
-        started.close(failed)
+            self._wandb.finish(exit_code=int(error_type is not None))
 
 
 def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> Any:

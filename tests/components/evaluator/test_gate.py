@@ -5,15 +5,16 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from components.evaluator.comparison import Rival, chance_of_such_a_loss
-from components.evaluator.directions import TASK_METRICS
+from components.core.artifacts.card import ModelCard
+from components.core.features.heads import Head
+from components.core.features.values import Feature
+from components.core.inference.scoring import Scored
+from components.core.inference.tasks import TASKS
+from components.core.recipe.metrics import TASK_METRICS
+from components.core.recipe.schema import Gate
+from components.evaluator.comparison import Baseline, chance_of_such_a_loss
 from components.evaluator.gate import judge, untested
-from components.evaluator.scoring import Scored
-from components.evaluator.tasks import TASKS
-from components.features.heads import Head
-from components.features.values import Feature
-from components.recipe.schema import Gate
-from components.trainer.export.card import ModelCard
+from tests.data_sets import plain_head
 
 
 def scored_by(head, truths, found, name="candidate", trained_on=(), digests=None):
@@ -30,12 +31,12 @@ def scored(labels, predicted, classes="abc", **options):
     ]
     if len(classes) == 2:
         found = [[0.9 if c == guess else 0.1 for c in classes] for guess in predicted]
-    return scored_by(Head.of_classes(list(classes)), list(labels), found, **options)
+    return scored_by(plain_head(list(classes)), list(labels), found, **options)
 
 
 def judged(candidate, *earlier, **gate):
-    rivals = [Rival(n + 1, n == 0, other) for n, other in enumerate(earlier)]
-    return judge(candidate, "val", Gate(**gate), rivals)
+    baselines = [Baseline(n + 1, n == 0, other) for n, other in enumerate(earlier)]
+    return judge(candidate, "val", Gate(**gate), baselines)
 
 
 def refusals(evaluation):
@@ -189,7 +190,7 @@ def test_twenty_slightly_worse_candidates_lose_no_more_than_one_may(gate):
     in_service, best = "0", ["0"]
     for name in list(models)[1:]:
         assert judged(models[name], models[str(int(name) - 1)], **gate).blessed
-        rivals = (models[other] for other in dict.fromkeys([in_service, *best]))
-        if (evaluation := judged(models[name], *rivals, **gate)).blessed:
+        baselines = (models[other] for other in dict.fromkeys([in_service, *best]))
+        if (evaluation := judged(models[name], *baselines, **gate)).blessed:
             in_service, best = name, evaluation.best
     assert int(in_service) == most_for_one == 4

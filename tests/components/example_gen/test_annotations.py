@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from components.errors import UnusableFileError
+from components.core.errors import UnusableFileError
+from components.core.images.picture import Picture
 from components.example_gen import annotations
-from components.images.picture import Picture
 from tests.data_sets import encoded, exif, voc_xml
 
 CLEAN = voc_xml(("café", 10, 20, 50, 40), size=(100, 80))

@@ -4,9 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from components.errors import InputError
-from components.recipe import load_recipe
-from components.transform.transformed import Transformed
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError
+from components.core.recipe import load_recipe
 from tests.data_sets import inspected, photos, write
 from tests.record_sets import houses, ingested, stored_records, write_records
 

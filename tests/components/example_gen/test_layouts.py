@@ -4,10 +4,12 @@ from unittest import mock
 
 import pytest
 
-from components.errors import CroplineError, InputError
-from components.example_gen.sources import list_source
-from components.recipe import load_recipe
-from tests.data_sets import column, inspected, photos, voc_xml, write
+from components.core.errors import CroplineError, InputError
+from components.core.recipe import load_recipe
+from components.core.recipe.data import FORMATS
+from components.example_gen.feature_records import listing
+from components.example_gen.sources import LAYOUTS
+from tests.data_sets import column, inspected, list_source, photos, voc_xml, write
 
 BOX = (16, 12, 48, 36)
 
@@ -466,3 +468,7 @@ def test_pets_gives_its_known_answers(real_data):
     assert column(found, "label")["images/Abyssinian_34.jpg"] == "Abyssinian"
     assert "american_pit_bull_terrier" in found["classes"]
     assert not list_source(load_recipe(real_data / "pets").data).cuts_boxes
+
+
+def test_the_recipe_names_exactly_the_formats_that_have_a_reader():
+    assert sorted(FORMATS) == sorted([*LAYOUTS, *listing.FORMATS])

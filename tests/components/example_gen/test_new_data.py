@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from components import records
+from components.core.recipe import load_recipe
+from components.core.stage import sealing
+from components.core.stage.workers import Workers
+from components.core.storage import records
 from components.example_gen import checking
 from components.example_gen.source import open_source
-from components.recipe import load_recipe
-from components.stage import sealing
-from components.stage.workers import Threads
 from components.transform import transformation
 from components.transform.kinds import transform
 from tests.data_sets import encoded, photos, shapes, texture, write
@@ -27,8 +27,8 @@ class Runs:
         recipe = load_recipe(self.root / "data", self._settings)
         source, cut = (f"{self.root}/{name}/{self._number}" for name in ("source", "cut"))
         before = [None if from_nothing else sealing.Previous.beside(f) for f in (source, cut)]
-        manifest = open_source(recipe.data).ingest(source, str(self.root), Threads(), before[0])
-        summary = transform(source, cut, recipe.cutting, Threads(), before[1])
+        manifest = open_source(recipe.data).ingest(source, str(self.root), Workers(), before[0])
+        summary = transform(source, cut, recipe.cutting, Workers(), before[1])
         sealing.seal(source)
         sealing.seal(cut)
         shards = Path(cut).glob("Split-*/*")

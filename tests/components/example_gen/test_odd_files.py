@@ -2,18 +2,18 @@ import os
 
 import pytest
 
-from components.errors import CroplineError
+from components.core.errors import CroplineError
+from components.core.recipe import load_recipe
+from components.core.stage.workers import Workers
 from components.example_gen import ingestion
 from components.example_gen.assignments import Assignments
-from components.example_gen.sources import list_source
-from components.recipe import load_recipe
-from components.stage.workers import Threads
 from tests.data_sets import (
     column,
     distance,
     encoded,
     exif,
     inspected,
+    list_source,
     photos,
     prepare,
     stored,
@@ -188,7 +188,7 @@ def test_a_workspace_inside_the_data_is_not_data(tmp_path):
 def test_a_file_that_changes_between_its_check_and_its_record_is_named(tmp_path):
     data = load_recipe(photos(tmp_path / "x", "a/1.jpg", "b/1.jpg")).data
     listing = list_source(data)
-    overview = ingestion.survey(listing, data, Assignments(), Threads())
+    overview = ingestion.survey(listing, data, Assignments(), Workers())
     write(tmp_path / "x", {"b/1.jpg": PHOTO})
     with pytest.raises(CroplineError, match=r"b/1.jpg changed or vanished"):
-        ingestion.store(listing, data, overview, str(tmp_path / "out"), Threads())
+        ingestion.store(listing, data, overview, str(tmp_path / "out"), Workers())

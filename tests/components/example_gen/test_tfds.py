@@ -6,9 +6,9 @@ import pytest
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
-from components import records
-from components.errors import InputError
-from components.example_gen.source_record import SourceRecord
+from components.core.artifacts.source_record import SourceRecord
+from components.core.errors import InputError
+from components.core.storage import records
 from tests.data_sets import encoded, inspected, prepare, texture
 
 IMAGES = {encoded(texture(n)): ("cat", "dog")[n % 2] for n in range(16)}

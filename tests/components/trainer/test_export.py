@@ -5,16 +5,18 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from components import records
-from components.evaluator.served import ServedModel
-from components.example_gen.source_record import SourceRecord
-from components.images.geometry import Box, whole
-from components.images.picture import Picture
-from components.recipe import load_recipe
+from components.core.artifacts.source_record import SourceRecord
+from components.core.images.geometry import Box, whole
+from components.core.images.picture import Picture
+from components.core.inference.served import ServedModel
+from components.core.models.decoding import decode
+from components.core.recipe import load_recipe
+from components.core.storage import records
 from components.trainer import feeds
-from components.trainer.export.decoding import decode
 from components.trainer.jobs import open_job
 from tests.data_sets import TINY, distance, encoded, exif, texture
+
+pytestmark = pytest.mark.slow
 
 decoded = tf.function(decode, input_signature=[tf.TensorSpec([], tf.string)])
 

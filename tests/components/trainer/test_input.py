@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from components.images import tensors
-from components.recipe import load_recipe
-from components.recipe.augment import RandomCrop
+from components.core.artifacts.transformed import Transformed
+from components.core.images import tensors
+from components.core.recipe import load_recipe
+from components.core.recipe.augment import RandomCrop
 from components.trainer.input import crops, stores
 from components.trainer.input.batches import ImageInput
-from components.trainer.loop.feed import Share
-from components.transform.transformed import Transformed
+from components.trainer.loop.feed import WorkerShard
 from tests.data_sets import distance, encoded, prepare, stored, texture, voc_xml, write
 
 
@@ -70,7 +70,7 @@ def test_crops_of_one_photo_do_not_stay_neighbours(numbered):
 @pytest.mark.parametrize(("workers", "batch_size"), [(2, 8), (3, 9)])
 def test_workers_take_equal_steps_over_their_own_examples(numbered, workers, batch_size):
     images = source(numbered, f"train.batch_size={batch_size}")
-    shares = [Share(n, workers) for n in range(workers)]
+    shares = [WorkerShard(n, workers) for n in range(workers)]
     trained = [taken(images.training(share=share), 2 * images.steps("train")) for share in shares]
     own = [set(found["labels"]) for found in trained]
     assert sum(map(len, own)) == len(set().union(*own)) == 101
@@ -85,7 +85,8 @@ def test_workers_take_equal_steps_over_their_own_examples(numbered, workers, bat
 def test_two_workers_make_the_batches_of_one(numbered):
     images = source(numbered)
     halves = [
-        taken(images.training(share=Share(n, 2)), 15)["images"].reshape(15, 4, -1) for n in range(2)
+        taken(images.training(share=WorkerShard(n, 2)), 15)["images"].reshape(15, 4, -1)
+        for n in range(2)
     ]
     assert (
         np.concatenate(halves, axis=1) == taken(images.training(), 15)["images"].reshape(15, 8, -1)

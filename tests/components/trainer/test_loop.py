@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from components.errors import CroplineError, InputError
-from components.recipe.training import Loss, Resources
+from components.core.errors import CroplineError, InputError
+from components.core.recipe.training import Loss, Resources
 from components.trainer.fit import Output, Running, Train, fit
 from components.trainer.loop import devices
 from components.trainer.loop.interruption import TrainingInterruptedError
+
+pytestmark = pytest.mark.slow
 
 X = np.random.default_rng(0).normal(size=(50, 4)).astype("float32")
 Y = (X[:, 0] > 0).astype("int32") + (X[:, 1] > 0.5)

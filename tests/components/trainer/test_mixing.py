@@ -3,9 +3,12 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from components.recipe.augment import Augment
-from components.trainer.input.batches import targets
+from components.core.features import tensors
+from components.core.recipe.augment import Augment
+from components.core.storage import records
+from components.trainer.input import mixing
 from components.trainer.input.mixing import mix
+from tests.data_sets import plain_head
 
 
 def mixed(count, step=0, side=24, **settings):
@@ -56,9 +59,7 @@ def test_by_batch_each_batch_gets_one_of_them():
 
 
 def test_labels_are_mixed_and_then_smoothed():
-    batch = {
-        "labels": tf.constant([0]),
-        "mix_labels": tf.constant([2]),
-        "ratio": tf.constant([0.75]),
-    }
-    assert targets(batch, 4, smoothing=0.2).numpy()[0] == pytest.approx([0.65, 0.05, 0.25, 0.05])
+    labels = tf.constant([records.serialize({"label": [name]}) for name in "ac"])
+    smoothed = tensors.targets(labels, [plain_head(list("abcd"))], smoothing=0.2)[""]
+    mixed = mixing.blend(smoothed, tf.constant([0.75, 0.75]))
+    assert mixed.numpy()[0] == pytest.approx([0.65, 0.05, 0.25, 0.05])

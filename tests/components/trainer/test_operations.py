@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageEnhance, ImageOps
 
-from components.recipe.augment import Augment
+from components.core.recipe.augment import Augment
 from components.trainer.input.policies import AUTOAUGMENT_V0, OPERATIONS, Policy, Strength
 from tests.data_sets import texture
 

@@ -7,12 +7,13 @@ import pytest
 import tensorflow as tf
 from PIL import ImageDraw
 
-from components.errors import InputError
-from components.recipe import load_recipe
-from pipelines import api
-from pipelines.commands.options import recipe_of
+from components.core.errors import InputError
+from components.core.recipe import load_recipe
+from pipelines import api, recipes
 from tests.data_sets import COLOURS, encoded, texture, write
 from tests.record_sets import houses, trained, write_records
+
+pytestmark = pytest.mark.slow
 
 HOUSES = [
     "outputs={price: {loss: mape, weight: 0.05}, kind: classification}",
@@ -214,7 +215,7 @@ def test_a_model_that_gives_too_few_values_is_told_before_training(tmp_path):
 
 def test_the_delay_example_beats_the_best_constant_after_a_short_training(real_data, tmp_path):
     short = "train.epochs=3", "train.steps_per_epoch=130", "data.source_splits.train=fold1"
-    recipe = recipe_of("recipe:delay", [f"data.path={real_data}/delay", *short])
+    recipe = recipes.load("recipe:delay", [f"data.path={real_data}/delay", *short])
     job, evaluation = trained(recipe, tmp_path)
     assert (evaluation.split, evaluation.examples) == ("test", 878)
     assert "best constant answer (72.4" in evaluation.checks[0].statement

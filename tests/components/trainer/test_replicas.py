@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from components.trainer.fit import Train, fit
 
+pytestmark = pytest.mark.slow
+
 # The second half of each batch, which is the second replica's, has much larger values.
 SCALE = np.tile(np.repeat([1, 500], 4), 4)[:, np.newaxis]
 X = (np.random.default_rng(0).normal(size=(32, 4)) * SCALE).astype("float32")

@@ -2,11 +2,13 @@ import shutil
 
 import pytest
 
-from components.pusher import serving
-from components.recipe import load_recipe
+from components.core.recipe import load_recipe
+from components.core.registry import serving
 from components.trainer import warm_start
 from components.trainer.jobs import open_job
 from tests.data_sets import QUICK, photos, prepare
+
+pytestmark = pytest.mark.slow
 
 
 def job_for(examples, folder, *settings):

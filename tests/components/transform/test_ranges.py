@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from components.recipe import load_recipe
-from components.recipe.schema import Beam
-from components.stage.beam_workers import BeamWorkers
-from components.transform import ranges
+from components.core.artifacts import ranges
+from components.core.recipe import load_recipe
+from components.core.recipe.schema import Beam
+from components.core.stage.beam_workers import BeamWorkers
 from components.transform.kinds import transform
 from tests.record_sets import ingested, write_records
 

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageOps
 
-from components.errors import InputError
-from components.transform.transformed import Transformed
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError
 from tests.data_sets import (
     COLOURS,
     distance,

@@ -3,12 +3,12 @@ import shutil
 import pytest
 from PIL import Image
 
-from components import seen
+from components.core.artifacts.card import ModelCard, extra
+from components.core.recipe import load_recipe
+from components.core.registry import seen
+from components.core.registry.serving import Release, Version
+from components.core.stage.workers import Workers
 from components.example_gen.source import open_source
-from components.pusher.serving import Release, Version
-from components.recipe import load_recipe
-from components.stage.workers import Threads
-from components.trainer.export.card import ModelCard, extra
 from components.validator.audit import audit
 
 
@@ -46,7 +46,7 @@ def test_each_change_is_found_and_losses_and_swaps_stop_the_run(shape_photos, tm
     recipe = load_recipe(data)
 
     def manifest():
-        return open_source(recipe.data).ingest(None, str(tmp_path), Threads())
+        return open_source(recipe.data).ingest(None, str(tmp_path), Workers())
 
     seen.save_files(extra(str(tmp_path)), manifest())
     version = Version(1, str(tmp_path), ModelCard(), Release())

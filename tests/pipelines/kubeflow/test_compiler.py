@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from components.errors import InputError
-from components.recipe import load_recipe
+from components.core.errors import InputError
+from components.core.recipe import load_recipe
+from components.core.stages import STAGES
 from pipelines import recipes
 from pipelines.kubeflow.plan import Plan
-from pipelines.stages import STAGES
 from tests.command import cropline, sets
 from tests.data_sets import write
 from tests.kubeflow_run import compiled
@@ -137,9 +137,9 @@ def test_run_parameters_override_any_key_but_those_of_the_pods(recipe):
     ],
 )
 def test_bad_cluster_settings_are_named(recipe, tmp_path, setting, message):
-    said = cropline("compile", recipe, *sets(setting), cwd=tmp_path, status=2).stderr
-    assert message in said
-    assert "s3cret" not in said
+    message = cropline("compile", recipe, *sets(setting), cwd=tmp_path, status=2).stderr
+    assert message in message
+    assert "s3cret" not in message
 
 
 def test_compile_does_not_overwrite_a_recipe(recipe, tmp_path):

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from components.errors import InputError
+from components.core.errors import InputError
 from pipelines.kubeflow import cron
 
 

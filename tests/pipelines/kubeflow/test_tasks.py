@@ -9,6 +9,8 @@ from tests.command import cropline, sets
 from tests.data_sets import QUICK, inspected, shapes, write
 from tests.kubeflow_run import Run, local_settings
 
+pytestmark = pytest.mark.slow
+
 
 def run_in(root, *settings, **parameters):
     return Run(root, root / "photos", *local_settings(root), *settings, **parameters)
@@ -66,11 +68,11 @@ def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
     write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(9)})
     run = run_in(root)
     run.until("example_gen")
-    assert "[2/6]" in (said := run.task("validator", 2).stderr)
+    assert "[2/6]" in (message := run.task("validator", 2).stderr)
     again = run.task("validator", 2).stderr
     assert "past audit.max_quarantined" in again
     assert "[2/6]" not in again
-    assert said.endswith(again)
+    assert message.endswith(again)
     cropline("prune", cwd=root)
 
 

@@ -1,0 +1,1 @@
+"""What the stages share. docs/architecture.md shows its layers."""

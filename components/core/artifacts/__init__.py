@@ -1,0 +1,1 @@
+"""The formats that stages store, each with its reader and its writer."""

@@ -1,0 +1,56 @@
+"""The model card: an exported model's description, kept in its `assets.extra/` folder."""
+
+from pydantic import BaseModel
+
+from components.core.artifacts.manifest import Kind
+from components.core.errors import InputError
+from components.core.features.heads import Head
+from components.core.features.values import Feature
+from components.core.recipe.data import Image, Reading
+from components.core.storage import files
+
+EXTRA = "assets.extra"
+FILE = f"{EXTRA}/cropline.json"
+KERAS_CONFIG = f"{EXTRA}/keras.json"  # The network's layers. Its weights are the SavedModel's.
+
+
+class ModelCard(BaseModel):
+    id: str = ""  # The same for two exports of the same weights and preprocessing.
+    kind: Kind = "images"
+    heads: list[Head] = []
+
+    # Where it comes from: digests of its data, of its settings, and of its layers.
+    data: str = ""
+    examples: dict[str, int] = {}  # By split.
+    settings: str = ""
+    architecture: str = ""
+    head_weights: dict[str, int] = {}  # The place of each output's kernel, before its bias.
+    warm_start: str | None = None  # The id of the model that it started from.
+
+    # For images.
+    class_names: dict[str, str] = {}
+    image: Image = Image()
+    short_side: int | None = None
+    cuts_boxes: bool = False
+
+    # For feature records.
+    inputs: dict[str, Feature] = {}
+    categories: dict[str, list[str]] = {}  # Of the default model's text inputs.
+    reading: Reading = Reading()
+
+    @property
+    def unit(self) -> str:
+        return "records" if self.kind == "records" else "crops" if self.cuts_boxes else "images"
+
+    def save(self, model: str) -> None:
+        files.write(files.join(model, FILE), self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def load(cls, model: str) -> "ModelCard":
+        if not files.info(files.join(model, FILE)):
+            raise InputError(f"{model} is not a model that cropline exported: it has no {FILE}.")
+        return cls.model_validate_json(files.read(files.join(model, FILE)))
+
+
+def extra(model: str) -> str:
+    return files.join(model, EXTRA)

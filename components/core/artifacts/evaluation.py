@@ -1,0 +1,96 @@
+"""The Evaluator's metrics, comparisons and checks."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from components.core.storage.json_file import JsonFile
+
+REPORT = "report.html"
+
+
+class _AllowsNaN(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+
+class ClassScore(_AllowsNaN):
+    precision: float
+    recall: float
+    count: int
+    auc: float | None = None  # Of a tag.
+
+
+class Confusion(NamedTuple):
+    label: str
+    predicted: str
+    number: int
+
+
+class OutputScore(_AllowsNaN):
+    task: str
+    items: int
+    metrics: dict[str, float]
+    main_metric: str = ""
+    accuracy_interval: tuple[float, float] | None = None  # Of 95%.
+    per_class: dict[str, ClassScore] = {}
+    confusion: list[Confusion] = []
+
+
+class Check(_AllowsNaN):
+    passed: bool
+    statement: str
+
+
+class Comparison(_AllowsNaN):
+    """The metrics of the candidate and of an earlier model, on the classes that both know."""
+
+    version: int
+    in_service: bool
+    examples: int = 0
+    left_out: int = 0  # Held-out examples that the earlier model was trained on.
+    candidate: dict[str, float] = {}
+    earlier: dict[str, float] = {}
+    p_values: dict[str, float] = {}  # How often chance alone would make the candidate look so bad.
+
+    @property
+    def name(self) -> str:
+        return f"version {self.version} ({'in service' if self.in_service else 'the best so far'})"
+
+
+class Summary(_AllowsNaN):
+    model: str
+    metrics: dict[str, float]
+    main_metrics: list[str]
+    refusals: list[str]
+
+
+class Evaluation(_AllowsNaN, JsonFile):
+    FILE = "evaluation.json"
+
+    model: str = ""  # The candidate's id.
+    split: str | None  # None where nothing is held out.
+    counts: str  # What each metric counts: images, crops or records.
+    examples: int = 0
+    left_out: int = 0  # Held-out examples that the candidate or an ancestor was trained on.
+    metrics: dict[str, float] = {}
+    outputs: dict[str, OutputScore] = {}
+    comparisons: list[Comparison] = []
+    checks: list[Check] = []
+    best: list[str] = []  # The ids of the models that later candidates must measure up to.
+
+    @property
+    def blessed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def refusals(self) -> list[str]:
+        return [check.statement for check in self.checks if not check.passed]
+
+    def summary(self) -> Summary:
+        main = [
+            score.main_metric if len(self.outputs) == 1 else f"{name}_{score.main_metric}"
+            for name, score in self.outputs.items()
+        ]
+        return Summary(
+            model=self.model, metrics=self.metrics, main_metrics=main, refusals=self.refusals
+        )

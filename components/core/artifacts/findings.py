@@ -1,0 +1,122 @@
+"""The result of the Validator's audit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from components.core.errors import count, some
+from components.core.recipe.data import Audit
+from components.core.storage import files
+from components.core.storage.json_file import JsonFile
+
+REPORTS = "reports"  # In a workspace.
+_CASES_WITH_FILES = 12
+
+
+def stopped_report(workspace: str, run: str) -> str:
+    """Returns the report's path for a stopped run. TFX deletes a failed stage's outputs."""
+    return files.join(workspace, REPORTS, f"{run}.html")
+
+
+class Case(NamedTuple):
+    """One line of a finding: a file, a note, or both."""
+
+    path: str = ""
+    note: str = ""
+    is_reason: bool = False
+
+    def __str__(self) -> str:
+        if not self.path or not self.note:
+            return self.path or self.note
+        return f"{self.path}: {self.note}" if self.is_reason else f"{self.path} ({self.note})"
+
+
+# What a check gives: its kind, its message, its cases, and the value that the limit bounds.
+RawFinding = tuple[str, str, list[list[Case]], float]
+
+
+class Finding(BaseModel):
+    kind: str
+    message: str
+    cases: list[list[str]]  # The files or classes that it is about, with related ones together.
+    files: list[list[str]] = []  # The paths alone, of the first cases.
+    value: float
+    limit: float | None = None
+    is_change: bool = False  # Against the data of the model in service.
+    accepted: str | None = None  # The reason that was given to `run --accept`.
+
+    @property
+    def stops(self) -> bool:
+        return self.limit is not None and self.value > self.limit and not self.accepted
+
+    @property
+    def excess(self) -> str:
+        style = ".1f" if self.kind in ("imbalance", "size_shift") else ".1%"
+        return f"That is {self.value:{style}}, past audit.max_{self.kind} ({self.limit:{style}})."
+
+    def lines(self, most: int = 3) -> list[str]:
+        shown = [some(case, 4) for case in self.cases[:most]]
+        more = [f"and {len(self.cases) - most:,} more"] if len(self.cases) > most else []
+        head = f"{self.message} {self.excess}" if self.stops else self.message
+        head += f" Accepted: {self.accepted}" if self.accepted else ""
+        return [head, *(f"    {line}" for line in shown + more)]
+
+
+def findings_of(
+    checks: Iterable[RawFinding], limits: Audit, is_change: bool = False
+) -> list[Finding]:
+    return [
+        Finding(
+            kind=kind,
+            message=message,
+            cases=[list(map(str, case)) for case in cases],
+            files=[[entry.path for entry in case] for case in cases[:_CASES_WITH_FILES]],
+            value=value,
+            limit=getattr(limits, f"max_{kind}", None),
+            is_change=is_change,
+        )
+        for kind, message, cases, value in checks
+        if cases
+    ]
+
+
+class AuditResult(JsonFile):
+    FILE = "audit.json"
+
+    unit: str = "image"  # Or "record".
+    format: str
+    sizes: dict[str, int]  # By split.
+    boxes: int = 0
+    class_counts: dict[str, dict[str, int]] = {}  # Images that hold each class, by split.
+    box_counts: dict[str, int] = {}
+    class_names: dict[str, str] = {}
+    features: dict[str, str] = {}  # Each one's type and shape.
+    repairs: dict[str, int] = {}
+    left_out: dict[str, int]
+    findings: list[Finding]
+    obstacle: str | None  # Why no model can be trained on this data, whatever the limits.
+    accepted_in: str = ""  # The run whose `--accept` took a change of the data.
+
+    def shown(self, label: str) -> str:
+        """A class as people read it: a synset with its words."""
+        return f"{self.class_names[label]} ({label})" if label in self.class_names else label
+
+    @property
+    def notes(self) -> list[str]:
+        repaired = [f"Repaired, {what}: {number:,}." for what, number in self.repairs.items()]
+        left_out = [
+            f"Left out {count(number, self.unit)}: {'each' if number > 1 else 'it'} {why}."
+            for why, number in self.left_out.items()
+        ]
+        return repaired + left_out
+
+    @property
+    def reasons_to_stop(self) -> list[str]:
+        lines = [line for finding in self.findings if finding.stops for line in finding.lines(10)]
+        if any(finding.stops and finding.is_change for finding in self.findings):
+            lines.append(
+                "Is the data all there, and as it should be? If the change is deliberate, run once "
+                "with --accept REASON."
+            )
+        return lines + ([self.obstacle] if self.obstacle else [])

@@ -1,0 +1,127 @@
+"""ExampleGen's manifest: a row for each source file, and an overview of the data set."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from components.core import digests
+from components.core.features.profiles import Profile
+from components.core.images.geometry import Box
+from components.core.recipe.data import Reading
+from components.core.storage import files, parquet, text
+
+FILE = "manifest.parquet"
+# The label of every image where no output is a class.
+NO_CLASS = ""
+# The values of the column `cause`. Any other file that is set aside has only its `reason`.
+LABEL_CONFLICT = "label_conflict"
+LEAK = "leak"
+TRANSIENT = "transient"  # The file was absent or growing, so the next run tries it again.
+
+_BOX = pa.struct([("label", pa.string()), *((name, pa.float64()) for name in Box._fields[1:])])
+_TEXT = "path label split source_split group status cause reason digest annotation shard listed key"
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in _TEXT.split()),
+        *((name, pa.int64()) for name in ("size", "modified_ns")),
+        *((name, pa.int64()) for name in ("annotation_size", "annotation_modified_ns")),
+        ("position", pa.int32()),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("boxes", pa.list_(_BOX)),
+        ("repairs", pa.list_(pa.string())),
+        ("servable", pa.bool_()),
+        ("perceptual_hash", pa.uint64()),
+        ("brightness", pa.float32()),
+        ("contrast", pa.float32()),
+    ]
+)
+
+
+# Feature records have a row per shard.
+RECORD_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("shard", "split", "digest")),
+        ("records", pa.int64()),
+        ("sources", pa.list_(pa.string())),
+    ]
+)
+
+Kind = Literal["images", "records"]
+
+
+class Overview(BaseModel):
+    kind: Kind = "images"
+    format: str
+    classes: list[str] = []
+    cuts_boxes: bool = False
+    class_names: dict[str, str] = {}
+    features: dict[str, Profile] = {}  # For images, the columns of the recipe's outputs.
+    reading: Reading = Reading()
+    filtered: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    overview: Overview
+    table: pa.Table
+
+    @classmethod
+    def of(cls, overview: Overview, items: Sequence[object]) -> "Manifest":
+        columns = [_column(items, name) for name in SCHEMA.names]
+        return cls(overview, pa.table(columns, schema=SCHEMA))
+
+    @classmethod
+    def load(cls, folder: str) -> "Manifest":
+        table = parquet.read(files.join(folder, FILE))
+        return cls(Overview.model_validate_json(table.schema.metadata[b"cropline"]), table)
+
+    def save(self, folder: str) -> None:
+        table = self.table.replace_schema_metadata({"cropline": self.overview.model_dump_json()})
+        parquet.write(files.join(folder, FILE), table)
+
+    def shards(self, split: str) -> list[str]:
+        """Returns a split's record files, relative to the artifact."""
+        rows = self.table.filter(pc.field("split") == split)
+        return sorted(rows["shard"].drop_null().unique().to_pylist())
+
+    @property
+    def held_out(self) -> str | None:
+        """The split that the gate uses: test if there is one, else val."""
+        return next((name for name in ("test", "val") if self.shards(name)), None)
+
+    @property
+    def shard_sizes(self) -> Mapping[str, int]:
+        shards = self.table["shard"].to_pylist()
+        if "records" in self.table.column_names:
+            return dict(zip(shards, self.table["records"].to_pylist(), strict=True))
+        return Counter(shards)
+
+    @property
+    def digest(self) -> str:
+        """A digest of the examples, their labels and their splits, however they are sharded."""
+        named = self.table["key" if "key" in self.table.column_names else "digest"]
+        rows = pc.binary_join_element_wise(self.table["split"], named, " ").drop_null()
+        return digests.of_bytes("".join(rows.sort().to_pylist()).encode())
+
+    def has_cause(self, cause: str) -> bool:
+        return self.overview.kind == "images" and cause in self.table["cause"].unique().to_pylist()
+
+    def rows(self, status: str, columns: Iterable[str]) -> list[dict[str, Any]]:
+        """Returns the images with this status. Feature records have no rows of their own."""
+        if "status" not in self.table.column_names:
+            return []
+        chosen = self.table.filter(pc.field("status") == status)
+        return list(chosen.select(list(columns)).to_pylist())
+
+
+def _column(items: Sequence[object], name: str) -> Any:
+    values = [getattr(item, name) for item in items]
+    if name in ("path", "annotation", "reason"):
+        values = [value and text.storable(value) for value in values]
+    return pa.array(values, SCHEMA.field(name).type)

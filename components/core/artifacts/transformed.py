@@ -1,0 +1,62 @@
+"""The transformed examples, as Transform writes them and the Trainer reads them."""
+
+from pydantic import BaseModel
+
+from components.core.artifacts.manifest import Kind
+from components.core.artifacts.ranges import Ranges
+from components.core.artifacts.statistics import ChannelStatistics
+from components.core.features.heads import Head, head_of
+from components.core.features.profiles import Profile
+from components.core.recipe.data import Reading
+from components.core.recipe.outputs import PLAIN
+from components.core.recipe.schema import Training
+from components.core.storage.json_file import JsonFile
+
+# The features of a record. The label is text, so that a new class changes no record.
+IMAGE = "image/encoded"
+HEIGHT = "image/height"
+WIDTH = "image/width"
+LABEL = "image/class/text"
+PATH = "image/filename"
+TARGETS = "image/targets"  # A `tf.Example` of the columns that the recipe's outputs learn from.
+
+
+class Shard(BaseModel):
+    path: str  # Relative to the artifact.
+    examples: int
+    bytes: int
+    pixels: int = 0
+
+
+class Transformed(JsonFile):
+    FILE = "summary.json"
+
+    kind: Kind = "images"
+    digest: str  # Of all records, in their order.
+    source: str  # The digest of ExampleGen's manifest.
+    shards: dict[str, list[Shard]]  # By split.
+    features: dict[str, Profile] = {}  # Of records, or of the columns beside images.
+    ranges: Ranges = {}  # Of the numeric ones, in train.
+    reading: Reading = Reading()
+
+    # Of images.
+    classes: list[str] = []
+    class_names: dict[str, str] = {}
+    cuts_boxes: bool = False
+    short_side: int | None = None
+    class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
+    statistics: ChannelStatistics = ChannelStatistics(min=[], max=[], mean=[], std=[])
+
+    @property
+    def examples(self) -> dict[str, int]:
+        return {
+            split: sum(shard.examples for shard in shards) for split, shards in self.shards.items()
+        }
+
+    @property
+    def labels(self) -> dict[str, Profile]:
+        """Everything that an output can learn from: the plain label, and each feature."""
+        return {PLAIN: Profile.of_classes(self.class_counts), **self.features}
+
+    def heads(self, settings: Training) -> list[Head]:
+        return [head_of(name, settings.all_outputs, self.labels) for name in settings.all_outputs]

@@ -1,0 +1,9 @@
+"""The types of artifact that TFX doesn't have."""
+
+from tfx import types
+
+
+class DataAudit(types.Artifact):
+    """Not ExampleAnomalies, whose readers expect TFDV's files."""
+
+    TYPE_NAME = "DataAudit"

@@ -1,0 +1,38 @@
+"""The errors that the user sees as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CroplineError(Exception):
+    """A failure of the environment whose cause is known."""
+
+    exit_status = 1
+
+
+class InputError(CroplineError):
+    """Bad settings or data. The message names the file or key, and says how to fix it."""
+
+    exit_status = 2
+
+
+class UnusableFileError(InputError):
+    """One source file can't be used. The message is printed after the file's path."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence that suggests the closest known name, or lists them all."""
+    names = sorted(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from {some(names, 25)}."
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """Lists the first few names, and says how many more there are."""
+    names = list(names)
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

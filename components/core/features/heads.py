@@ -1,0 +1,93 @@
+"""The model's outputs, with the classes and shapes that their labels have in the data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from components.core.features.profiles import Profile, name_of
+from components.core.features.values import Feature, items_of
+from components.core.recipe.outputs import Output, TaskName, key_of
+
+
+class Head(BaseModel):
+    name: str
+    key: str  # What its metrics and its signature's outputs start with. Empty for an only output.
+    task: TaskName
+    loss: str
+    weight: float = 1.0
+    label: str
+    feature: Feature
+    classes: list[str] = []  # Or tags.
+    by_name: bool = False  # Whether the label names its classes, or has a number for each.
+
+    @property
+    def width(self) -> int:
+        """How many numbers the model gives for each item."""
+        return len(self.classes) or math.prod(self.feature.item_shape)
+
+    @property
+    def per_item(self) -> bool:
+        """Whether a record has a varying number of things to predict, such as a graph's nodes."""
+        return bool(self.feature.varying) and not (self.task == "multi_label" and self.by_name)
+
+    def named(self, what: str) -> str:
+        return f"{self.key}_{what}" if self.key else what
+
+    @property
+    def prediction(self) -> str:
+        """The name of this head's probabilities or values among a signature's outputs."""
+        return self.named("value" if self.task == "regression" else "probabilities")
+
+    def truths(self, parsed: Mapping[str, list[Any]]) -> list[Any]:
+        """Returns the label of each item of a record: a class, a set of tags, or numbers."""
+        items = items_of(parsed, self.label, self.feature)
+        if self.by_name:
+            names = [name_of(value) for value in items.flat]
+            return [set(names)] if self.task == "multi_label" else list(names)
+        rows = items.reshape(-1, self.width)
+        if self.task == "classification":
+            return [self.classes[number] for number in rows.argmax(axis=1)]
+        if self.task == "multi_label":
+            return [{self.classes[number] for number in np.flatnonzero(r >= 0.5)} for r in rows]
+        return list(rows)
+
+
+def head_of(name: str, outputs: Mapping[str, Output], profiles: Mapping[str, Profile]) -> Head:
+    output = outputs[name]
+    profile = profiles[output.label or name]
+    feature, task = profile.feature, output.kind
+    size = math.prod(feature.item_shape)
+    if task == "multi_label":
+        # A list of whole numbers is a list of tags, unless all are 0 or 1.
+        numbered = feature.shape == (None,) and "beyond_unit" in profile.firsts
+        by_name = feature.dtype == "string" or (numbered and feature.dtype == "int64")
+        feature = Feature(dtype=feature.dtype, shape=(None,)) if by_name else feature
+    else:
+        by_name = task == "classification" and (size == 1 or feature.dtype == "string")
+    numbers = [output.label or name] if size == 1 else list(map(str, range(size)))
+    return Head(
+        name=name,
+        key=key_of(name, outputs),
+        task=task,
+        loss=output.loss_function.name,
+        weight=output.weight,
+        label=output.label or name,
+        feature=feature,
+        classes=[] if task == "regression" else profile.names() if by_name else numbers,
+        by_name=by_name,
+    )
+
+
+def inputs_of(
+    wanted: Sequence[str], outputs: Mapping[str, Output], profiles: Mapping[str, Profile]
+) -> list[str]:
+    labels = {output.label or name for name, output in outputs.items()}
+    return list(wanted) or sorted(profiles.keys() - labels)
+
+
+def by_key(values: Mapping[str, Any]) -> Any:
+    """Returns the values as the loop takes them: a dict, or the bare value for a single output."""
+    return values[""] if "" in values else dict(values)

@@ -1,0 +1,1 @@
+"""Decoding of images, and the geometry that every reader of images shares."""

@@ -1,0 +1,1 @@
+"""Loads an exported model, predicts with it, and scores the predictions."""

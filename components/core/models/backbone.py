@@ -1,0 +1,20 @@
+"""The arguments and the result of each source of backbones."""
+
+from typing import Any, NamedTuple
+
+import keras
+
+from components.core.models.normalization import Normalization
+
+
+class Request(NamedTuple):
+    name: str
+    shape: tuple[int, int, int]
+    pretrained: bool
+    args: dict[str, Any]
+    code_folder: str
+
+
+class Backbone(NamedTuple):
+    network: keras.Model
+    normalization: Normalization | None  # None where it has no wish of its own.

@@ -1,0 +1,116 @@
+"""Normalisation, a backbone, global average pooling, and a dense layer for each output."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+import keras
+
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError, nearest
+from components.core.models import applications, normalization, presets, small_cnn, users
+from components.core.models.backbone import Backbone, Request
+from components.core.models.heads import OutputLayers, label_spans
+from components.core.recipe.schema import Training
+from components.core.storage import files
+from components.core.user_code import as_input_error
+
+
+class Source(Protocol):
+    def offers(self, request: Request) -> bool: ...
+    def build(self, request: Request) -> Backbone: ...
+
+
+SOURCES: tuple[Source, ...] = (small_cnn, users, applications, presets)
+
+
+class Classifier(NamedTuple):
+    """`model` is `head` after `features`, and shares their weights."""
+
+    model: keras.Model
+    features: keras.Model
+    head: keras.Model
+    backbone: keras.Layer
+    dense: dict[str, keras.Layer]  # Each output's last.
+
+
+@contextmanager
+def seeded_policy(seed: int, precision: str) -> Iterator[None]:
+    """Sets Keras's global seed and precision, which new layers take theirs from."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    keras.utils.set_random_seed(seed)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build(settings: Training, data: Transformed, code_folder: str = ".") -> Classifier:
+    with seeded_policy(settings.seed, settings.train.precision):
+        return _build(settings, data, code_folder)
+
+
+def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
+    chosen = settings.model
+    shape = (*settings.image.size, 3)
+    network, preferred = backbone(settings, code_folder)
+    if preferred is None or chosen.normalize != "auto":
+        preferred = normalization.named(
+            "mean_std" if chosen.normalize == "auto" else chosen.normalize, data.statistics
+        )
+
+    images = keras.Input(shape, name="images")
+    x = keras.ops.flip(images, axis=-1) if preferred.bgr else images
+    x = keras.layers.Rescaling(
+        preferred.scale, preferred.offset, dtype="float32", name="normalize"
+    )(x)
+    with as_input_error(f"model.backbone {chosen.backbone}"):
+        # Some keras-hub backbones take their one input in a dict.
+        named = network.input if isinstance(network, keras.Function) else None
+        x = network(dict.fromkeys(named, x) if isinstance(named, dict) else x)
+    if not isinstance(x, keras.KerasTensor) or len(x.shape) not in (2, 3, 4):
+        raise InputError(
+            f"model.backbone: {chosen.backbone} must give one tensor of features, but gives {x}."
+        )
+    if len(x.shape) > 2:
+        pooling = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
+        x = pooling[len(x.shape)](name="pool")(x)
+    if chosen.weights not in ("pretrained", "random"):
+        path = files.join(code_folder, chosen.weights)
+        if not files.info(path):
+            raise InputError(
+                f"model.weights is pretrained, random or a file, but {path} doesn't exist."
+            )
+        with as_input_error(f"model.weights {path}"):
+            network.load_weights(path)
+    if chosen.frozen:
+        network.trainable = False
+
+    # From zero: a random head would first send noise into a pretrained backbone.
+    start = "zeros" if chosen.frozen or chosen.head_epochs else "glorot_uniform"
+    top = OutputLayers(
+        data.heads(settings), label_spans(settings, data, True), chosen.dropout, start
+    )
+    pooled = keras.Input(x.shape[1:], name="features")
+    return Classifier(
+        keras.Model(images, top(x), name="classifier"),
+        keras.Model(images, x, name="features"),
+        keras.Model(pooled, top(pooled), name="head"),
+        network,
+        top.dense,
+    )
+
+
+def backbone(settings: Training, code_folder: str) -> Backbone:
+    chosen, shape = settings.model, (*settings.image.size, 3)
+    pretrained = chosen.weights == "pretrained"
+    request = Request(chosen.backbone, shape, pretrained, chosen.args, code_folder)
+    for source in SOURCES:
+        if source.offers(request):
+            return source.build(request)
+    raise InputError(
+        f"model.backbone can't be {request.name}. It is hf://OWNER/MODEL, a preset folder, "
+        "module:function, file.py:function, small_cnn or a keras.applications name. "
+        + nearest(request.name, ["small_cnn", *applications.NAMES.values()])
+    )

@@ -1,0 +1,21 @@
+"""Every use of the private interfaces of Keras, keras-hub and TensorFlow."""
+
+from typing import Any
+
+from tensorflow.python.framework import convert_to_constants
+
+
+def last_output_shape(layer: Any) -> tuple[int | None, ...]:
+    """Returns the shape from its newest call. A nested model's `output` may have no fixed size."""
+    return tuple(layer._inbound_nodes[-1].output_tensors[0].shape)
+
+
+def backbone_class(preset: str) -> Any:
+    from keras_hub.src.utils.preset_utils import get_preset_loader
+
+    return get_preset_loader(preset).check_backbone_class()
+
+
+def frozen(concrete_function: Any) -> Any:
+    """Returns the same function with constants in place of its variables."""
+    return convert_to_constants.convert_variables_to_constants_v2(concrete_function)

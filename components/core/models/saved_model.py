@@ -1,0 +1,84 @@
+"""Writes the SavedModel, and reads its weights back."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from components.core import digests
+from components.core.artifacts.card import KERAS_CONFIG, ModelCard
+from components.core.features.heads import Head
+from components.core.recipe.section import for_cache_key
+from components.core.storage import files
+
+Prediction = dict[str, tf.Tensor]
+
+
+def prediction(logits: Any, heads: Sequence[Head]) -> Prediction:
+    """Turns logits into a signature's outputs. Ragged ones are flat, with row lengths."""
+    outputs = {}
+    for head in heads:
+        values = logits[head.key] if head.key else logits
+        if head.per_item:
+            outputs[head.named("row_lengths")], values = values.row_lengths(), values.flat_values
+        if head.task == "regression":
+            outputs[head.named("value")] = tf.reshape(values, [-1, *head.feature.item_shape])
+        elif head.task == "multi_label":
+            outputs[head.named("probabilities")] = tf.sigmoid(values)
+        else:
+            probabilities = outputs[head.named("probabilities")] = tf.nn.softmax(values)
+            outputs[head.named("label")] = tf.gather(head.classes, tf.argmax(probabilities, axis=1))
+            outputs[head.named("score")] = tf.reduce_max(probabilities, axis=1)
+    return outputs
+
+
+def save(
+    model: keras.Model,
+    card: ModelCard,
+    signatures: Mapping[str, Any],
+    folder: str,
+    functions: Mapping[str, Any] | None = None,
+) -> ModelCard:
+    """Writes the model and its card. `functions` become attributes of the loaded model."""
+    weights = hashlib.sha256()
+    for value in model.get_weights():
+        weights.update(value.tobytes())
+    origin = {"data", "examples", "settings", "warm_start"}
+    facts = for_cache_key(card, exclude=origin)
+    card = card.model_copy(update={"id": digests.of_values(weights.hexdigest(), facts)})
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.weights]
+    known = set(map(id, model.weights))
+    module.seeds = [variable.value for variable in model.variables if id(variable) not in known]
+    for name, function in (functions or {}).items():
+        setattr(module, name, function)
+    signatures = dict(signatures)
+    if named := {head.named("classes"): head.classes for head in card.heads if head.classes}:
+        signatures["classes"] = tf.function(
+            lambda: {key: tf.constant(names) for key, names in named.items()}, input_signature=[]
+        )
+    with files.made_on_disk(folder) as local:
+        tf.saved_model.save(module, local, signatures)
+    card.save(folder)
+    return card
+
+
+def save_layers(network: keras.Model, folder: str) -> None:
+    """Saves the Keras config for `cropline export`, unless a user's layer has none."""
+    try:
+        config = json.dumps(keras.saving.serialize_keras_object(network))
+    except (NotImplementedError, TypeError, ValueError):
+        return
+    files.write(files.join(folder, KERAS_CONFIG), config.encode())
+
+
+def load_weights(folder: str) -> list[NDArray[Any]]:
+    """Returns the saved weights, in the order of `keras.Model.weights`."""
+    with files.on_disk(files.join(folder, "variables")) as local:
+        reader = tf.train.load_checkpoint(files.join(local, "variables"))
+        number = sum(key.startswith("weights/") for key in reader.get_variable_to_shape_map())
+        return [reader.get_tensor(f"weights/{n}/.ATTRIBUTES/VARIABLE_VALUE") for n in range(number)]

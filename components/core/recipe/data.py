@@ -1,0 +1,256 @@
+"""The settings of ExampleGen, the Validator and Transform."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+
+from components.core.errors import InputError, nearest
+from components.core.recipe.section import Fraction, Section
+
+SplitName = Literal["train", "val", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+# ExampleGen has a reader for each.
+FORMATS = "folders filenames filelist csv ilsvrc voc tfds tf_dataset tfrecord".split()
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}.") from error
+    return pattern
+
+
+class Split(Section):
+    train: Fraction | None = None
+    """Share of the images to train on. By default, what val and test leave."""
+    val: Fraction | None = None
+    """Share that steers training. By default 0.2, or what train and test leave."""
+    test: Fraction = 0.0
+    """Share that only the gate sees."""
+
+    @property
+    def shares(self) -> dict[str, float]:
+        val = self.val
+        if val is None:
+            val = 0.2 if self.train is None else max(0.0, round(1 - self.train - self.test, 9))
+        train = round(1 - val - self.test, 9) if self.train is None else self.train
+        return {"train": train, "val": val, "test": self.test}
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        shares = self.shares
+        if shares["train"] <= 0 or not math.isclose(sum(shares.values()), 1, abs_tol=0.011):
+            raise ValueError(f"must add up to 1 and leave some for train, but is {shares}.")
+        return self
+
+
+class Columns(Section):
+    path: str | None = None
+    """The column of image paths. By default found by its name, such as `path` or `filename`."""
+    label: str | None = None
+    """The column of labels. By default `label` or `class`, or the only other column."""
+    split: str | None = None
+    """The column of splits. By default `split`, `set` or `subset`, if there is one."""
+
+
+class Limits(Section):
+    pixels: PositiveInt = 250_000_000
+    """Pixels of one image."""
+    image_bytes: PositiveInt = 512 << 20
+    """Bytes of one image file."""
+    xml_bytes: PositiveInt = 16 << 20
+    """Bytes of one annotation file."""
+    boxes: PositiveInt = 20_000
+    """Boxes of one image."""
+
+
+class FeatureSpec(Section):
+    """By name, what can't be inferred."""
+
+    shape: tuple[PositiveInt | None, ...] | None = None
+    """Of one record's value. A null in front is a length that varies."""
+    dtype: Literal["float32", "int64", "string"] | None = None
+    """Whole numbers can be made `float32`."""
+    raw: Annotated[str, Field(pattern=r"^(u?int(8|16|32|64)|float(16|32|64))$")] | None = None
+    """Decodes bytes as little-endian numbers of this type, such as `uint8` or `float32`."""
+    default: int | float | str | None = None
+    """Stands in where the feature is missing, and pads a list that is short of its shape."""
+    indices: str | None = None
+    """For a sparse feature: the feature that holds each value's flat place in `shape`."""
+    row_lengths: str | None = None
+    """For a ragged feature, whose shape starts with two nulls: the feature of its rows' lengths."""
+
+    @property
+    def fixed(self) -> tuple[int, ...]:
+        return tuple(size for size in self.shape or () if size is not None)
+
+    @model_validator(mode="after")
+    def _shape_fits(self) -> Self:
+        shape = self.shape or ()
+        varying = shape.count(None)
+        if shape[varying:] != self.fixed or (varying > 1) != bool(self.row_lengths) or varying > 2:
+            raise ValueError("takes one null in front of its shape, or two with row_lengths.")
+        if self.indices and (varying or not shape):
+            raise ValueError("needs a fixed shape for its indices.")
+        if self.default is not None and varying:
+            raise ValueError("needs no default: where a list of varying length lacks, it is empty.")
+        return self
+
+
+class Reading(Section):
+    """The settings that turn a source's feature records into stored ones."""
+
+    features: dict[str, FeatureSpec] = Field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    filter: str | None = None
+    map: str | None = None
+
+    @property
+    def hooks(self) -> list[str]:
+        return [name for name in (self.filter, self.map) if name]
+
+
+class Target(Section):
+    """A table's column that one of the recipe's outputs learns from."""
+
+    label: str
+    task: str
+    separator: str | None = None
+
+
+Side = Annotated[int, Field(ge=8, le=4096)]
+Hook = Annotated[str, Field(pattern=r"^.+:\w+$")]
+
+
+class Data(Section):
+    path: Annotated[str, Field(min_length=1)]
+    """A folder, table or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
+    format: str = "auto"
+    """folders, filenames, filelist, csv, ilsvrc, voc, tfds, tfrecord or tf_dataset."""
+    split: Split = Split()
+    split_version: PositiveInt = 1
+    """Images keep their split for good. A new number here deals all of them afresh."""
+    holdout: PositiveInt | None = None
+    """Takes this many training images, or the first records, as val. Its own val becomes test."""
+    merge_val: bool = False
+    """Trains on train and val together, for a final fit. Needs a test split."""
+    group: str | None = None
+    """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
+    source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
+    """Each split's list file (filelist, voc), expression (tfds), or globs or folders (records)."""
+    labels: str | None = None
+    """The table of labels, relative to the data folder (csv, and flat split folders)."""
+    columns: Columns = Columns()
+    pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
+    """For filenames: a regular expression whose first group, in the file's stem, is the label."""
+    background: str | None = None
+    """For voc: the class of images with no object. By default they are left out."""
+    box_frame: Literal["auto", "stored", "upright"] = "auto"
+    """The frame on which the boxes of an EXIF-rotated image were drawn."""
+    limits: Limits = Limits()
+    features: dict[str, FeatureSpec] = Field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    """Features that are left out."""
+    filter: Hook | None = None
+    """`module:function` that takes a record's dict of NumPy arrays, and says whether to keep it."""
+    map: Hook | None = None
+    """`module:function` that takes the same, after the filter, and returns the dict to store."""
+    targets: tuple[Target, ...] = Field((), exclude=True)  # The recipe fills it from its outputs.
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+
+    @property
+    def named_splits(self) -> dict[str, str]:
+        names = {}
+        for split, name in self.source_splits.items():
+            if not isinstance(name, str):
+                raise InputError(f"data.source_splits.{split} takes one name for images.")
+            names[str(split)] = name
+        return names
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, name: str) -> str:
+        if name != "auto" and name not in FORMATS:
+            raise ValueError(f"can't be {name}. {nearest(name, ['auto', *FORMATS])}")
+        return name
+
+
+class Audit(Section):
+    """Past a `max_` limit the run stops. With no limit, the finding is only a warning."""
+
+    max_quarantined: Fraction | None = 0.05
+    """Share of the files that can't be used."""
+    max_duplicates: Fraction | None = None
+    """Share of the images that have an identical copy."""
+    max_near_duplicates: Fraction | None = None
+    """Share of the images that look nearly like another."""
+    max_leaks: Fraction | None = None
+    """Share of the images whose copy, near copy or group is in another split."""
+    max_label_conflicts: Fraction | None = None
+    """Share of the images whose picture also stands under another label."""
+    max_tiny_images: Fraction | None = None
+    """Share of the images with a side below `tiny_side`."""
+    max_blank_images: Fraction | None = None
+    """Share of the images of one flat tone."""
+    max_odd_shapes: Fraction | None = None
+    """Share of the images more stretched than `odd_aspect`."""
+    max_tiny_classes: Fraction | None = None
+    """Share of the classes with fewer than five images."""
+    max_missing_classes: Fraction | None = None
+    """Share of the classes that some split lacks."""
+    max_imbalance: Annotated[float, Field(ge=1)] | None = None
+    """The largest class's size over the smallest one's."""
+    max_vanished: Fraction | None = 0.2
+    """Share of the data of the model in service that is gone."""
+    max_vanished_classes: Fraction | None = 0.0
+    """Share of its classes that are gone."""
+    max_relabelled: Fraction | None = 0.25
+    """Share of any one class's known images that now have another label, from five images on."""
+    max_class_shift: Fraction | None = None
+    """Share of the images that would have to change class to give the earlier class shares."""
+    max_size_shift: Annotated[float, Field(ge=1)] | None = None
+    """The factor by which the median short side has grown or shrunk."""
+    max_brightness_shift: Fraction | None = None
+    """The change of the mean brightness, as a share of white."""
+    tiny_side: PositiveInt = 16
+    """Pixels below which an image's side is tiny."""
+    odd_aspect: Annotated[float, Field(gt=1)] = 5.0
+    """Long side over short side above which a shape is odd."""
+    near_distance: Annotated[int, Field(ge=0, le=8)] = 6
+    """Bits, of 64, in which the perceptual hashes of near-duplicates may differ."""
+
+
+class Crop(Section):
+    mode: Literal["auto", "boxes", "whole"] = "auto"
+    """One example per box, or per image. `auto` cuts boxes for ilsvrc, voc and annotated lists."""
+    stored_size: Annotated[int, Field(ge=8, le=8000)] | Literal["auto", "full"] = "auto"
+    """Cap on a stored example's short side. `auto` is 8/7 of `image.size`; `full` is no cap."""
+
+
+class Image(Section):
+    size: tuple[Side, Side] = (224, 224)
+    """What the model sees: one number, or `[height, width]`."""
+    eval_crop: str = "resize_crop_1"
+    """`crop_resize`, or `resize_crop_P`. The default shows the model the whole frame."""
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _square(cls, size: Any) -> Any:
+        return size if isinstance(size, list | tuple) else (size, size)
+
+    @field_validator("eval_crop")
+    @classmethod
+    def _known_crop(cls, name: str) -> str:
+        match = re.fullmatch(r"resize_crop_([0-9]*\.?[0-9]+)", name)
+        if name != "crop_resize" and not (match and 0.1 <= float(match[1]) <= 4096):
+            raise ValueError(
+                f"can't be {name}. Use crop_resize, or resize_crop_P with a fraction "
+                "(resize_crop_0.875) or a margin in pixels (resize_crop_32)."
+            )
+        return name

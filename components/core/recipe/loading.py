@@ -1,0 +1,215 @@
+"""From a target and `--set` overrides to a checked recipe."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from components.core.errors import InputError
+from components.core.recipe.augment import Augment, RandomCrop
+from components.core.recipe.outputs import Output
+from components.core.recipe.schema import Recipe
+from components.core.recipe.section import KeyedError, Section
+from components.core.recipe.training import EarlyStopping, Named, is_users_code
+from components.core.storage import files, text
+
+Settings = TypeVar("Settings", bound=Section)
+
+# The keys that have a short form, which is spelled out before an override changes a part of it.
+_SHORT_FORMS: dict[str, type[Section]] = {
+    "augment": Augment,
+    "augment.crop": RandomCrop,
+    "train.optimizer": Named,
+    "train.loss": Named,
+    "train.early_stopping": EarlyStopping,
+    "outputs.*": Output,
+    "outputs.*.loss": Named,
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that stands twice, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} stands twice", key.start_mark)
+            seen.add(str(key.value))
+            if key.tag != "tag:yaml.org,2002:merge":
+                key.tag = "tag:yaml.org,2002:str"  # A class named 0 or no is still a name.
+        return super().construct_mapping(node, deep)
+
+
+# A folder named 2024-05-01 is a path, not a date.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def load_recipe(
+    target: str | os.PathLike[str], overrides: Iterable[str] = (), home: str | None = None
+) -> Recipe:
+    """Loads the recipe for a data folder or a recipe file, with `key=value` overrides.
+
+    Paths in a file are relative to `home`, by default its folder, and paths in overrides to the
+    working directory.
+    """
+    target, overrides = os.fspath(target), list(overrides)
+    is_file = _is_file(target)
+    home = home or (os.path.dirname(files.absolute(target)) if is_file else os.getcwd())
+    recipe = checked(Recipe, values_of(target, overrides), f"{target}: " if is_file else "")
+    given = set(map(key_of, overrides))
+    return placed(
+        recipe,
+        os.getcwd() if given & {"data", "data.path"} else home,
+        os.getcwd() if "code_folder" in given else home,
+    )
+
+
+def _is_file(target: str) -> bool:
+    return target.lower().endswith((".yaml", ".yml")) and not files.is_folder(target)
+
+
+def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """Returns the recipe's keys as they were written, unchecked."""
+    return overridden(_read(target) if _is_file(target) else {"data": {"path": target}}, overrides)
+
+
+def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    values = dict(values)
+    for key, value in map(_parse_override, overrides):
+        _assign(values, key.split("."), value)
+    return values | {"data": values.get("data") or {}}
+
+
+def key_of(override: str) -> str:
+    return _parse_override(override)[0]
+
+
+def placed(recipe: Recipe, data_home: str, code_home: str) -> Recipe:
+    """Returns the recipe with absolute paths."""
+    path = _resolved(recipe.data.path, data_home)
+    if recipe.data.format == "tfds" and not files.is_url(path) and not files.is_folder(path):
+        path = f"tfds://{recipe.data.path}"
+    return recipe.model_copy(
+        update={
+            "data": recipe.data.model_copy(update={"path": path}),
+            "code_folder": _resolved(recipe.code_folder, code_home),
+        }
+    )
+
+
+def checked(kind: type[Settings], values: dict[str, Any], where: str = "") -> Settings:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError("\n".join(where + line for line in _sentences(error, values))) from None
+
+
+def _resolved(path: str, home: str) -> str:
+    if files.is_url(path):
+        return path.rstrip("/")
+    as_written = files.join(home, os.path.expanduser(path))
+    return files.absolute(
+        as_written if os.path.exists(as_written) else as_written.replace("\\", "/")
+    )
+
+
+def _read(path: str) -> dict[str, Any]:
+    if not files.info(path):
+        raise InputError(f"The recipe {path} doesn't exist.")
+    values = _parse(text.decode(files.read(path)), path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold keys and values, starting with data.path.")
+    return values
+
+
+def _parse(source: str, where: str) -> Any:
+    # Text pasted from a web page indents with no-break spaces, and editors leave tabs at line ends.
+    source = "\n".join(line.rstrip() for line in source.replace("\xa0", " ").split("\n"))
+    try:
+        return yaml.load(source, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "escape" in str(error.problem):
+            hint = " Put text with backslashes in single quotes."
+        raise InputError(
+            f"{where}, line {line}, is not valid YAML: {error.problem}.{hint}"
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where} is not valid YAML: {error}") from None
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, value = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set takes key=value, as in --set train.epochs=5, not {override!r}.")
+    return key.strip(), _parse(value, f"--set {key}")
+
+
+def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
+    for depth, key in enumerate(keys[:-1], 1):
+        path, below = ".".join(keys[:depth]), values.get(key)
+        if short_form := _SHORT_FORMS.get(re.sub(r"^outputs\.\w+", "outputs.*", path)):
+            try:
+                below = short_form.expand(below)
+            except ValueError as error:
+                raise InputError(f"{path} {error}") from None
+        values[key] = dict(below) if isinstance(below, dict) else {}
+        values = values[key]
+    values[keys[-1]] = value
+
+
+def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
+    by_key: dict[str, list[str]] = {}
+    given: dict[str, str] = {}
+    for problem in error.errors():
+        cause = problem.get("ctx", {}).get("error")
+        key = _key(problem["loc"], values, missing=problem["type"] == "missing")
+        if isinstance(cause, KeyedError):
+            key = f"{key}.{cause.key}".lstrip(".")
+        if cause is not None:
+            problem_text = str(cause)
+        elif problem["type"] == "string_pattern_mismatch" and "secrets" in problem["loc"]:
+            problem_text = (
+                "should be as in `VARIABLE: SECRET/KEY`."  # What was given may be the secret.
+            )
+        elif problem["type"] == "missing":
+            problem_text = "is missing."
+        else:
+            problem_text = (
+                problem["msg"].split(" or instance of")[0].replace("valid dictionary", "mapping")
+            )
+            problem_text = (
+                problem_text.partition(" ")[2]
+                if problem_text.startswith(("Input ", "String ", "Tuple "))
+                else problem_text
+            )
+            given[key] = f", but is {problem['input']!r}."
+        if problem_text not in by_key.setdefault(key, []):
+            by_key[key].append(problem_text)
+    return [f"{key} {' or '.join(texts)}{given.get(key, '')}" for key, texts in by_key.items()]
+
+
+def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
+    """Returns the recipe key of a pydantic error, without the names of union members."""
+    parts = []
+    for part in location:
+        below: dict[Any, Any] = dict(enumerate(values)) if isinstance(values, list) else values
+        if isinstance(below, dict) and part in below:
+            values = below[part]
+        elif not missing:
+            continue
+        parts.append(str(part))
+    return ".".join(parts)
+
+
+def as_yaml(recipe: Recipe) -> str:
+    """Returns the keys that differ from the defaults, without `kubeflow` and `metadata`."""
+    values = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"kubeflow", "metadata"})
+    if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
+        values.pop("code_folder", None)
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)

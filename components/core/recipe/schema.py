@@ -1,0 +1,192 @@
+"""The whole recipe, and the part of it that each stage receives."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from components.core.errors import nearest
+from components.core.recipe.augment import NO_AUGMENT, Augment
+from components.core.recipe.cluster import Kubeflow, Metadata
+from components.core.recipe.data import Audit, Crop, Data, Image, Target
+from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names, or_plain
+from components.core.recipe.section import Fraction, KeyedError, Section
+from components.core.recipe.training import Checkpoints, Model, Resources, Tracking, Train
+
+
+class Gate(Section):
+    min: dict[str, float] = Field(default_factory=dict)
+    """Floors, by metric."""
+    max: dict[str, float] = Field(default_factory=dict)
+    """Ceilings, by metric."""
+    min_class_recall: Fraction | None = None
+    """A floor on the recall of each class, new ones too."""
+    max_drop: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """By metric, how much worse it may be than in the model in service, or the best earlier one."""
+    max_class_drop: Fraction | None = None
+    """The same for the recall of each class."""
+    min_class_examples: PositiveInt = 10
+    """A class with fewer held-out examples is too few to judge."""
+    significance: Annotated[float, Field(gt=0, lt=1)] | None = 0.05
+    """A model is refused where chance would make it look so much worse less often. Or null."""
+    allow_untested: bool = False
+    """Blesses a model although nothing is held out."""
+
+    @field_validator("min", "max", "max_drop", mode="before")
+    @classmethod
+    def _none_is_empty(cls, bounds: object) -> object:
+        return {} if bounds is None else bounds
+
+
+class Retrain(Section):
+    """Neither is a reason to train: they apply once the data or the settings have changed."""
+
+    warm_start: bool = False
+    """Starts from the weights of the model in service, keeping each class's by its name."""
+    min_new_examples: NonNegativeInt = 0
+    """New training images or records to wait for, while the settings stay the same."""
+
+
+class Beam(Section):
+    workers: PositiveInt | None = None
+    """Workers of ExampleGen, Transform and the Evaluator. By default one for each core."""
+    mode: Literal["auto", "multi_threading", "multi_processing", "in_memory"] = "auto"
+    """`auto` uses threads, and processes for large jobs on more than four cores."""
+    options: tuple[str, ...] = ()
+    """Beam's own options, which override the above."""
+
+
+class TransformSettings(Section):
+    """The settings that affect Transform's output."""
+
+    mode: Literal["auto", "boxes", "whole"] = "auto"
+    short_side: PositiveInt | None = 256
+
+
+Cutting = TransformSettings  # Its released name.
+
+
+class Training(Section):
+    """The settings that affect the trained model."""
+
+    image: Image = Image()
+    augment: Augment = Augment()
+    inputs: tuple[str, ...] = ()
+    outputs: Outputs = Field(default_factory=dict)
+    model: Model = Model()
+    train: Train = Train()
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
+
+    @property
+    def all_outputs(self) -> Mapping[str, Output]:
+        return or_plain(self.outputs, self.train)
+
+    @property
+    def code(self) -> list[str]:
+        """Every name that may stand for the user's own code."""
+        train = self.train
+        named = [train.optimizer, *train.callbacks]
+        for output in self.all_outputs.values():
+            named += [output.loss_function, *output.metrics]
+        return [self.model.backbone, *(entry.name for entry in named)]
+
+    @property
+    def has_fixed_features(self) -> bool:
+        """Whether the backbone gives each example the same features in every epoch."""
+        return self.model.frozen and self.augment == NO_AUGMENT
+
+    @property
+    def epochs(self) -> int:
+        return self.train.epochs or (60 if self.has_fixed_features else 20)
+
+
+class Running(Section):
+    """How the Trainer runs. None of it affects the model, so none of it is in a cache key."""
+
+    checkpoints: Checkpoints = Checkpoints()
+    tracking: Tracking = Tracking()
+    resources: Resources = Resources()
+    code_folder: str = "."
+    fresh: bool = False
+    warm_start: bool = False
+
+
+class Recipe(Section):
+    data: Data
+    audit: Audit = Audit()
+    crop: Crop = Crop()
+    image: Image = Image()
+    augment: Augment | None = None
+    inputs: tuple[str, ...] = ()
+    """For feature records: what the model takes. By default every feature but the labels."""
+    outputs: Outputs = Field(default_factory=dict)
+    model: Model = Model()
+    train: Train = Train()
+    gate: Gate = Gate()
+    retrain: Retrain = Retrain()
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
+    """Governs the initial weights, the order of examples and every augmentation."""
+    checkpoints: Checkpoints = Checkpoints()
+    tracking: Tracking = Tracking()
+    resources: Resources = Resources()
+    beam: Beam = Beam()
+    metadata: Metadata = Metadata()
+    kubeflow: Kubeflow = Kubeflow()
+    code_folder: str = "."
+    """Where your own modules and weights are found. By default the recipe's folder."""
+
+    @model_validator(mode="after")
+    def _fits_its_outputs(self) -> Self:
+        known = metric_names(self.outputs)
+        for key, bounds in self.gate:
+            for name in bounds if isinstance(bounds, dict) else ():
+                if name not in known:
+                    raise KeyedError(f"gate.{key}", f"has no metric {name}. {nearest(name, known)}")
+        for key in ("loss", "metrics") if self.outputs else ():
+            if getattr(self.train, key) != getattr(Train(), key):
+                raise KeyedError(f"train.{key}", f"has no effect: give each output its own {key}.")
+        targets = {
+            Target(label=output.label or name, task=output.kind, separator=output.separator): None
+            for name, output in self.outputs.items()
+        }
+        # The one way to finish a frozen model.
+        object.__setattr__(self, "data", self.data.model_copy(update={"targets": tuple(targets)}))
+        return self
+
+    @property
+    def tasks(self) -> Tasks:
+        default_model = bool(self.outputs) and not self.model.is_users
+        return Tasks(inputs=self.inputs, outputs=self.outputs, default_model=default_model)
+
+    @property
+    def cutting(self) -> TransformSettings:
+        stored = self.crop.stored_size
+        if stored == "auto":
+            stored = math.ceil(max(self.image.size) * 8 / 7)
+        return TransformSettings(
+            mode=self.crop.mode, short_side=None if stored == "full" else stored
+        )
+
+    @property
+    def training(self) -> Training:
+        augment = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
+        own = {name: getattr(self, name) for name in Training.model_fields if name != "augment"}
+        return Training(augment=augment, **own)
+
+    def running(self, fresh: bool = False) -> Running:
+        return Running(
+            checkpoints=self.checkpoints,
+            tracking=self.tracking,
+            resources=self.resources,
+            code_folder=self.code_folder,
+            fresh=fresh,
+            warm_start=self.retrain.warm_start,
+        )

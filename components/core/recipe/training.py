@@ -1,0 +1,227 @@
+"""The settings of the Trainer."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from components.core.recipe.section import Section
+
+
+class Named(Section):
+    """A name, or these keys."""
+
+    name: str
+    """A built-in name, `module:function` or `file.py:function`."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(":")[2]
+
+
+class Optimizer(Named):
+    """A name, or these keys."""
+
+    name: str = "adam"
+    """Any Keras optimizer, or your own."""
+
+
+class Loss(Named):
+    """A name, or these keys."""
+
+    name: str = "cross_entropy"
+    """`cross_entropy`, `binary_cross_entropy`, `mae`, `mse`, `mape`, or your own."""
+
+
+class Model(Section):
+    backbone: str = "hf://timm/resnet18.a1_in1k"
+    """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
+    weights: str = "pretrained"
+    """`pretrained`, `random`, or a weights file for the backbone."""
+    freeze: bool | None = None
+    """Trains only the head. By default yes for a ready-made backbone with trained weights."""
+    head_epochs: NonNegativeInt = 0
+    """Trains the head alone for this many epochs, and then all of the model."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Dropout before the head."""
+    normalize: Literal["auto", "imagenet", "mean_std", "min_max", "none"] = "auto"
+    """`auto` is the backbone's own, or the data's mean and deviation where it has none."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the backbone."""
+    per_record: bool = False
+    """Calls your model of feature records on one at a time, with no batch dimension."""
+
+    @property
+    def is_users(self) -> bool:
+        return is_users_code(self.backbone)
+
+    @property
+    def frozen(self) -> bool:
+        if self.freeze is not None:
+            return self.freeze
+        trained = self.weights != "random" and self.backbone != "small_cnn" and not self.is_users
+        return trained and not self.head_epochs
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.freeze and self.head_epochs:
+            raise ValueError("takes freeze: true or head_epochs, not both.")
+        return self
+
+
+def is_users_code(name: str) -> bool:
+    return ":" in name and "://" not in name
+
+
+class EarlyStopping(Section):
+    """`false`, or these keys."""
+
+    enabled: bool = True
+    """Whether training may end before `train.epochs`."""
+    patience: PositiveInt = 10
+    """Epochs without improvement after which it ends."""
+    delta: NonNegativeFloat = 0.0001
+    """The least change that counts as an improvement."""
+    from_epoch: PositiveInt = 4
+    """The first epoch that counts."""
+    baseline: float | None = None
+    """An improvement must also beat this value."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"enabled": value} if isinstance(value, bool) else value
+
+
+class Plateau(Section):
+    patience: PositiveInt = 5
+    """Epochs without improvement after which the rate is lowered."""
+    delta: NonNegativeFloat = 0.001
+    """The least change that counts as an improvement."""
+    factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """What the rate is multiplied by."""
+
+
+class Train(Section):
+    epochs: PositiveInt | None = None
+    """By default 60 for feature records or a head on features that are computed once, else 20."""
+    batch_size: PositiveInt = 32
+    """Examples in one step, over all devices and workers."""
+    learning_rate: PositiveFloat = 0.001
+    """The rate after warm-up, before any decay."""
+    optimizer: Optimizer = Optimizer()
+    schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    """How the rate falls."""
+    warmup_epochs: NonNegativeFloat = 0.0
+    """Epochs over which the rate first rises from zero."""
+    plateau: Plateau = Plateau()
+    early_stopping: EarlyStopping = EarlyStopping()
+    monitor: str | None = None
+    """Picks the best epoch. By default accuracy, balanced if classes are skewed, or the loss."""
+    direction: Literal["min", "max"] | None = None
+    """Which way the monitor is better. Needed only for your own metrics."""
+    loss: Loss = Loss()
+    metrics: tuple[Named, ...] = ()
+    """More metrics to log, each a name or `{name, args}`."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Share of each training label that is spread over all classes, after mixing."""
+    class_weights: Literal["auto", "balanced", "none"] | dict[str, NonNegativeFloat] = "auto"
+    """Weights in the loss, by class name. `auto` balances skewed classes."""
+    weight_decay: PositiveFloat | None = None
+    """Decoupled decay of kernels; biases and normalisation are left alone."""
+    clip_norm: PositiveFloat | None = None
+    """Cap on the norm of all gradients together."""
+    accumulate: PositiveInt = 1
+    """Steps whose gradients make one update."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Momentum of a moving average of the weights, which is then validated and exported."""
+    steps_per_epoch: PositiveInt | None = None
+    """By default an epoch is the data once."""
+    validation_steps: PositiveInt | None = None
+    """By default validation is all of val."""
+    shuffle_buffer: PositiveInt = 16384
+    """Records among which the next one is drawn."""
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    """The logits and the exported model are float32 in any case."""
+    xla: bool = False
+    """Compiles the training step."""
+    steps_per_execution: PositiveInt = 1
+    """Steps between two returns to Python."""
+    callbacks: tuple[Named, ...] = ()
+    """Keras callbacks, each a name in `keras.callbacks`, your own, or `{name, args}`."""
+    eager: bool = False
+    """Runs the step without a graph, for debugging."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _distinct(cls, metrics: tuple[Named, ...]) -> tuple[Named, ...]:
+        if len({metric.short_name for metric in metrics}) < len(metrics):
+            raise ValueError("has two metrics of one name, which the log couldn't tell apart.")
+        return metrics
+
+    @property
+    def shaping(self) -> Self:
+        """The settings that decide which checkpoints fit: without logging, debugging and epochs."""
+        monitor = (self.monitor or "").removeprefix("val_")
+        monitored = tuple(metric for metric in self.metrics if metric.short_name == monitor)
+        return self.model_copy(update={"epochs": None, "eager": False, "metrics": monitored})
+
+
+class Checkpoints(Section):
+    keep: Annotated[int, Field(ge=2)] = 3
+    """How many of the newest are kept, beside the initial and the best one."""
+    minutes: NonNegativeFloat = 10.0
+    """Time after which a checkpoint is written within an epoch."""
+
+
+class Wandb(Section):
+    project: str = "cropline"
+    """The Weights & Biases project."""
+    entity: str | None = None
+    """Its user or team."""
+    group: str | None = None
+    """The group of runs."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {} if value is True else value
+
+
+class Tracking(Section):
+    tensorboard: bool = True
+    """Writes TensorBoard events beside the checkpoints."""
+    histograms: bool = False
+    """Adds histograms of the weights after each epoch."""
+    profile: bool = False
+    """Adds a profiler trace of a few steps."""
+    wandb: Wandb | None = None
+    """Logs to Weights & Biases: `true`, or these keys."""
+
+
+class Resources(Section):
+    gpus: NonNegativeInt | None = None
+    """GPUs to train on; with fewer, the Trainer stops. By default all that it finds."""
+    inter_op_threads: PositiveInt | None = None
+    """Operations that run side by side."""
+    intra_op_threads: PositiveInt | None = None
+    """Threads within one operation."""
+    input_threads: PositiveInt | None = None
+    """Threads that decode and augment."""
+    parallel_reads: PositiveInt | None = None
+    """Shards that are read ahead at once."""
+    prefetch: PositiveInt | None = None
+    """Batches that are made ahead."""
+    cache: Literal["auto", "pixels", "records", "none"] = "auto"
+    """What stays in memory. `auto` takes the first that fits in a quarter of what is free."""

@@ -1,0 +1,1 @@
+"""The published versions of a model, and the data that each has seen."""

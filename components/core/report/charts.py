@@ -1,0 +1,93 @@
+"""The report's charts, as data URLs. They hold none of the user's names, which stay text."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from components.core.artifacts.evaluation import Confusion
+
+_BLUE, _GREY, _GREEN = "#1f66c1", "#8a94a3", "#18794e"
+_MOST_POINTS = 4000
+_BINS = 10
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _axes(x: str, y: str) -> Any:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4.4, 3.0))
+    figure.subplots_adjust(left=0.17, right=0.97, bottom=0.16, top=0.96)
+    axes = figure.subplots()
+    axes.set(xlabel=x, ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _finished(axes: Any) -> str:
+    buffer = io.BytesIO()
+    axes.figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
+    return data_url("svg+xml", buffer.getvalue())
+
+
+def curve(history: Sequence[dict[str, float]], metric: str, best_epoch: int) -> str:
+    axes = _axes("epoch", "")
+    epochs = [logs["epoch"] for logs in history]
+    for key, label, colour in ((metric, "train", _GREY), (f"val_{metric}", "val", _BLUE)):
+        if key in history[-1]:
+            values = [logs.get(key, np.nan) for logs in history]
+            axes.plot(epochs, values, color=colour, label=label, marker="o" * (len(epochs) < 10))
+    axes.axvline(best_epoch, color=_GREEN, linestyle=":", label="exported")
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(frameon=False)
+    return _finished(axes)
+
+
+def calibration(rows: pd.DataFrame) -> tuple[str, float]:
+    """Returns the calibration chart, and the expected calibration error."""
+    right = (rows.label == rows.predicted).astype(float)
+    bins = (rows.score * _BINS).clip(upper=_BINS - 1).fillna(0).astype(int)
+    scores, shares = rows.score.groupby(bins).mean(), right.groupby(bins).mean()
+    sizes = bins.value_counts().sort_index()
+    axes = _axes("score", "share that is right")
+    axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")
+    axes.scatter(
+        scores, shares, s=14 + 260 * (sizes / sizes.max()), color=_BLUE, alpha=0.75, clip_on=False
+    )
+    axes.set(xlim=(0, 1.04), ylim=(0, 1.06))
+    return _finished(axes), float(((scores - shares).abs() * sizes).sum() / len(rows))
+
+
+def predicted_against_actual(rows: pd.DataFrame) -> str:
+    shown = rows.sample(min(len(rows), _MOST_POINTS), random_state=0)
+    axes = _axes("actual", "predicted")
+    ends = shown.actual.min(), shown.actual.max()
+    axes.plot(ends, ends, color=_GREY, linestyle=":")
+    opacity = max(0.15, min(0.8, 200 / len(shown)))
+    style = {"s": 9, "color": _BLUE, "alpha": opacity, "linewidths": 0, "rasterized": True}
+    axes.scatter(shown.actual, shown.predicted, **style)
+    if 0 < 100 * ends[0] < ends[1] and shown.predicted.min() > 0:
+        axes.set(xscale="log", yscale="log")
+    return _finished(axes)
+
+
+def confusion_map(confusion: Sequence[Confusion], classes: Sequence[str]) -> str:
+    """Draws a large confusion matrix with a pixel for each cell."""
+    place = {name: number for number, name in enumerate(classes)}
+    side = min(len(classes), 2000)
+    counts = np.zeros((side, side))
+    for label, predicted, number in confusion:
+        counts[place[label] * side // len(classes), place[predicted] * side // len(classes)] += (
+            number
+        )
+    depth = np.sqrt(counts / counts.sum(axis=1, keepdims=True).clip(1))[..., np.newaxis]
+    buffer = io.BytesIO()
+    Image.fromarray((255 - depth * (224, 153, 62)).astype(np.uint8)).save(buffer, "PNG")
+    return data_url("png", buffer.getvalue())

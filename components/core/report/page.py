@@ -1,0 +1,199 @@
+"""Fills the report's template. The page is one file, and asks nothing of the network."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from html import escape
+from importlib import metadata
+from typing import Any, cast
+
+import jinja2
+import pandas as pd
+
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.evaluation import Evaluation, OutputScore
+from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.summary import TrainingSummary
+from components.core.features.heads import Head
+from components.core.images.geometry import Box
+from components.core.inference.scoring import Scored
+from components.core.progress import duration, log
+from components.core.recipe.metrics import direction_of
+from components.core.report import charts
+from components.core.report.pictures import Pictures, thumbnail
+from components.core.storage import files
+
+_MISTAKES = 18
+_PAIRS = 10
+_CLASSES_IN_A_TABLE = 20
+_CASES_WITH_PICTURES = 8
+_PICTURES_OF_A_CASE = 3
+_CROPPED_IMAGES = 4
+_CROPS_OF_AN_IMAGE = 6
+_LIBRARIES = "cropline tfx tensorflow keras keras-hub apache-beam ml-metadata numpy pillow".split()
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("components.core.report", "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "figure": lambda value: (
+        f"{value:.3f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:,.4g}"
+    ),
+    "number": "{:,}".format,
+    "duration": duration,
+    "direction": direction_of,
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that a report shows. A run that the Validator stopped has no evaluation."""
+
+    examples: str
+    manifest: Manifest
+    audit: AuditResult | None
+    evaluation: Evaluation | None = None
+    scored: Scored | None = None
+    training: TrainingSummary | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    recipe: str = ""
+
+    @classmethod
+    def load(cls, artifacts: Mapping[str, str], **details: Any) -> "Run":
+        """Reads the run from its artifacts' folders, by name. Only `examples` is required."""
+        readers = {"audit": AuditResult, "evaluation": Evaluation, "model_run": TrainingSummary}
+        audit, evaluation, training = (
+            cast(Any, kind).load(artifacts[name]) if name in artifacts else None
+            for name, kind in readers.items()
+        )
+        scored = None
+        if evaluation and evaluation.split:
+            scored = Scored.load(artifacts["evaluation"], ModelCard.load(artifacts["model"]))
+        examples = artifacts["examples"]
+        return cls(
+            examples, Manifest.load(examples), audit, evaluation, scored, training, **details
+        )
+
+
+def write(path: str, artifacts: Mapping[str, str], **details: Any) -> None:
+    """Writes the report. A failure to draw it is only a warning, since the verdict is stored."""
+    try:
+        html = render(Run.load(artifacts, **details))
+    except Exception as error:
+        message = f"The report can't be drawn: {type(error).__name__}: {error}"
+        log.warning("%s", message)
+        html = f"<!doctype html><meta charset=utf-8><title>cropline</title><p>{escape(message)}"
+    files.write(path, html.encode())
+
+
+def render(run: Run) -> str:
+    pictures = Pictures(run.examples, run.manifest)
+    cuts_boxes = run.scored.card.cuts_boxes if run.scored else run.manifest.overview.cuts_boxes
+    return _TEMPLATES.get_template("report.html").render(
+        **vars(run),
+        outputs=list(_outputs(run, pictures)),
+        curves=_curves(run),
+        thumbnails=_audit_thumbnails(run.audit, pictures) if run.audit else {},
+        cases_with_pictures=_CASES_WITH_PICTURES,
+        crops=list(_crops(pictures)) if cuts_boxes else [],
+        shown=run.audit.shown if run.audit else str,
+        versions={"Python": platform.python_version(), **dict(_versions())},
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    )
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in _LIBRARIES:
+        for package in metadata.distributions(name=name):
+            yield name, package.version
+
+
+def _curves(run: Run) -> dict[str, str]:
+    if (training := run.training) is None:
+        return {}
+    names = [training.monitor.removeprefix("val_"), "loss"]
+    for head in run.scored.card.heads if run.scored and run.evaluation else ():
+        if run.evaluation and head.name in run.evaluation.outputs:
+            names.append(head.named(run.evaluation.outputs[head.name].main_metric))
+    logged = (name for name in dict.fromkeys(names) if name in training.history[-1])
+    return {name: charts.curve(training.history, name, training.best_epoch) for name in logged}
+
+
+def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
+    if run.evaluation is None or run.scored is None:
+        return
+    for name, score in run.evaluation.outputs.items():
+        head, rows = run.scored.head(name), run.scored.tables[name]
+        details, wrong = _DETAILS[head.task](head, score, rows[~rows.trained_on])
+        worst = wrong.head(_MISTAKES).to_dict("records")
+        sources = pictures.records(row["path"] for row in worst)
+        for row in worst:
+            source = sources.get(row["path"])
+            box = Box("", *(row[corner] for corner in Box._fields[1:])) if source else None
+            row["picture"] = source and thumbnail(source.image, box)
+        yield {"head": head, "score": score, "mistakes": worst, **details}
+
+
+Details = tuple[dict[str, Any], pd.DataFrame]  # For the template; and the mistakes, worst first.
+
+
+def _classification(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    classes = sorted({name for pair in score.confusion for name in pair[:2]})
+    confused = (pair for pair in score.confusion if pair.label != pair.predicted)
+    chart, gap = charts.calibration(rows)
+    is_large = len(classes) > _CLASSES_IN_A_TABLE
+    details = {
+        "classes": classes,
+        "matrix": {(label, predicted): number for label, predicted, number in score.confusion},
+        "map": charts.confusion_map(score.confusion, classes) if is_large else None,
+        "pairs": sorted(confused, key=lambda pair: -pair.number)[:_PAIRS],
+        "calibration": chart,
+        "calibration_gap": gap,
+    }
+    return details, rows[rows.label != rows.predicted].nsmallest(_MISTAKES, "label_probability")
+
+
+def _multi_label(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    rows = rows.assign(gap=(rows.actual - rows.probability).abs())
+    return {}, rows[rows.gap > 0.5].nlargest(_MISTAKES, "gap")
+
+
+def _regression(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+    gap = (rows.actual - rows.predicted).abs() / (rows.actual.abs() if head.loss == "mape" else 1)
+    worst = rows.assign(gap=gap).nlargest(_MISTAKES, "gap")
+    return {"scatter": charts.predicted_against_actual(rows)}, worst
+
+
+_DETAILS = {
+    "classification": _classification,
+    "multi_label": _multi_label,
+    "regression": _regression,
+}
+
+
+def _audit_thumbnails(audit: AuditResult, pictures: Pictures) -> dict[str, str]:
+    paths = (
+        path
+        for finding in audit.findings
+        for case in finding.files[:_CASES_WITH_PICTURES]
+        for path in case[:_PICTURES_OF_A_CASE]
+    )
+    return {
+        path: thumbnail(record.image, side=128) for path, record in pictures.records(paths).items()
+    }
+
+
+def _crops(pictures: Pictures) -> Iterator[dict[str, Any]]:
+    for source in pictures.first_with_boxes(_CROPPED_IMAGES):
+        boxes = source.boxes[:_CROPS_OF_AN_IMAGE]
+        yield {
+            "path": source.path,
+            "picture": thumbnail(source.image, marked=source.boxes, side=360),
+            "crops": [(box.label, thumbnail(source.image, box, side=96)) for box in boxes],
+        }

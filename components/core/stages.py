@@ -1,0 +1,32 @@
+"""The table of stages. A stage is the folder `components/<name>/` and one row here."""
+
+from typing import NamedTuple
+
+from components.core.errors import InputError, nearest
+
+
+class Stage(NamedTuple):
+    name: str
+    reads_source: bool = False  # On Kubeflow, only such a stage mounts the user's data.
+    # For a stage that takes GPUs: the Kubeflow output that says whether it has work to do.
+    gpu_condition: str = ""
+
+
+TABLE = (
+    Stage("example_gen", reads_source=True),
+    Stage("validator"),
+    Stage("transform"),
+    Stage("trainer", gpu_condition="train"),
+    Stage("evaluator"),
+    Stage("pusher"),
+)
+STAGES = tuple(stage.name for stage in TABLE)
+GPU_STAGES = {stage.name: stage.gpu_condition for stage in TABLE if stage.gpu_condition}
+# The stages that only prepare the data. The last of them decides whether the GPU stages run.
+DATA_STAGES = STAGES[: min(map(STAGES.index, GPU_STAGES))]
+
+
+def up_to(last: str) -> tuple[str, ...]:
+    if last not in STAGES:
+        raise InputError(f"--until can't be {last}. {nearest(last, STAGES)}")
+    return STAGES[: STAGES.index(last) + 1]

@@ -1,0 +1,153 @@
+"""Files on a disk or in `gs://`, behind one set of functions. No path is ever read as a glob."""
+
+import json
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO, Any
+
+from components.core.errors import InputError
+from components.core.storage.local import LocalStore
+from components.core.storage.store import FileInfo, Skip, Store
+
+__all__ = ["FileInfo"]
+
+_LOCAL = LocalStore()
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def _store(path: str) -> Store:
+    if not is_url(path):
+        return _LOCAL
+    if not path.startswith("gs://"):
+        raise InputError(f"{path} is neither a local path nor a gs:// address.")
+    from components.core.storage.gcs import GcsStore
+
+    return GcsStore()
+
+
+def join(folder: str, *parts: str) -> str:
+    return parts[-1] if is_url(parts[-1]) else posixpath.join(folder, *parts)
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def info(path: str) -> FileInfo | None:
+    """Returns the size and time of a file, or None where there is no such file."""
+    return _store(path).info(path)
+
+
+def is_folder(path: str) -> bool:
+    return _store(path).is_folder(path)
+
+
+def names(folder: str) -> list[str]:
+    """Returns the sorted names in a folder. A missing folder has none."""
+    return sorted(_store(folder).names(folder))
+
+
+def walk(folder: str, skip: Skip = lambda _name: False, fence: str = "") -> dict[str, FileInfo]:
+    """Returns every file below a folder, by its relative path, sorted.
+
+    Files and folders whose name `skip` accepts are left out, and so is any folder below that holds
+    a file named `fence`.
+    """
+    return dict(sorted(_store(folder).walk(folder, skip, fence)))
+
+
+def reading(path: str) -> AbstractContextManager[IO[bytes]]:
+    return _store(path).reading(path)
+
+
+def writing(path: str) -> AbstractContextManager[IO[bytes]]:
+    """Opens a file that appears, with its folders, only once it is whole."""
+    return _store(path).writing(path)
+
+
+def read(path: str) -> bytes:
+    return _store(path).read(path)
+
+
+def write(path: str, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read(path))
+
+
+def write_json(path: str, value: object) -> None:
+    write(path, json.dumps(value, indent=1).encode())
+
+
+def remove(path: str) -> None:
+    """Removes a file, or a folder with all in it, if it is there."""
+    _store(path).remove(path)
+
+
+def rename_folder(source: str, target: str, last: str = "") -> None:
+    """Moves a folder: atomically on a disk, and in a bucket with the file `last` last."""
+    if not is_url(source):
+        os.rename(source, target)
+        return
+    remove(target)
+    for name in sorted(walk(source), key=lambda name: name == last):
+        link(join(source, name), join(target, name))
+    remove(source)
+
+
+def create(path: str, data: bytes) -> bool:
+    """Writes a file unless it exists. Of several that try at once, exactly one succeeds."""
+    return _store(path).create(path, data)
+
+
+def copy(source: str, target: str) -> None:
+    with writing(target) as file:
+        file.writelines(_blocks(source))
+
+
+def link(source: str, target: str) -> None:
+    """Makes a hard link where the store has them, and a copy elsewhere."""
+    if is_url(source) != is_url(target) or not _store(source).link(source, target):
+        copy(source, target)
+
+
+def copy_folder(source: str, target: str) -> None:
+    for name in walk(source):
+        copy(join(source, name), join(target, name))
+
+
+@contextmanager
+def on_disk(folder: str) -> Iterator[str]:
+    """Gives a local folder with these files: the folder itself, or a temporary copy."""
+    if not is_url(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        copy_folder(folder, temporary)
+        yield temporary
+
+
+@contextmanager
+def made_on_disk(folder: str) -> Iterator[str]:
+    """Gives a local folder to write in, and uploads it afterwards if need be."""
+    if not is_url(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        yield temporary
+        copy_folder(temporary, folder)
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    with reading(path) as file:
+        while block := file.read(1 << 22):
+            yield block

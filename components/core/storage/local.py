@@ -1,0 +1,98 @@
+"""Files on a local or mounted disk."""
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from components.core.storage.store import MISSING, FileInfo, Skip
+
+
+class LocalStore:
+    def info(self, path: str) -> FileInfo | None:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return FileInfo(status.st_size, status.st_mtime_ns)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(folder) if os.path.isdir(folder) else []
+
+    def walk(self, folder: str, skip: Skip, fence: str) -> Iterator[tuple[str, FileInfo]]:
+        pending = [("", [Path(folder).resolve()])] if os.path.isdir(folder) else []
+        while pending:
+            prefix, trail = pending.pop()
+            with os.scandir(trail[-1]) as scan:
+                entries = [entry for entry in scan if not skip(entry.name)]
+            if prefix and any(entry.name == fence for entry in entries):
+                continue
+            for entry in entries:
+                if info := self.info(entry.path):
+                    # So that mending its permissions counts as a change.
+                    info = info if os.access(entry.path, os.R_OK) else FileInfo(info.size, 0)
+                    yield prefix + entry.name, info
+                elif not os.path.isdir(entry.path):
+                    yield prefix + entry.name, MISSING
+                else:
+                    real = Path(entry.path).resolve()
+                    # A link to a folder that we came through, or to one above it, is a loop.
+                    if not any(passed.is_relative_to(real) for passed in trail):
+                        pending.append((f"{prefix}{entry.name}/", [*trail, real]))
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+
+    def reading(self, path: str) -> IO[bytes]:
+        return open(path, "rb", buffering=1 << 20)
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[IO[bytes]]:
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The name is unique because Beam may run one task twice at the same time.
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb", buffering=1 << 20) as file:
+                yield file
+            partial.replace(target)
+        except OSError as error:
+            if error.filename in (None, str(partial)):
+                error.filename = path
+            raise
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self, path: str) -> None:
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            Path(path).unlink(missing_ok=True)
+
+    def link(self, source: str, target: str) -> bool:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.link(source, target)
+        except OSError:
+            # A task that runs twice finds its link made.
+            return os.path.exists(target) and os.path.samefile(source, target)
+        return True
+
+    def create(self, path: str, data: bytes) -> bool:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            with open(path, "xb") as file:
+                file.write(data)
+        except FileExistsError:
+            return False
+        return True

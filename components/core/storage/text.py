@@ -1,0 +1,26 @@
+"""Decodes users' text files, and normalises names."""
+
+import unicodedata
+
+from bs4.dammit import EncodingDetector, UnicodeDammit
+
+
+def decode(data: bytes) -> str:
+    """Decodes a text or XML file, and turns its line ends into newlines."""
+    # UTF-8 comes first, since an editor that saves XML as UTF-8 leaves its declaration as it was.
+    encodings = ["utf-8", EncodingDetector.find_declared_encoding(data) or "cp1252", "cp1252"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    # 0x1A is the end-of-file mark that `copy` leaves on Windows.
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+
+
+def storable(path: str) -> str:
+    """Returns a path as valid Unicode, with the bytes that aren't UTF-8 as escapes."""
+    if path.isascii():
+        return path
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def name(text: str) -> str:
+    """Normalises a class or group name, so that two spellings of it compare equal."""
+    return unicodedata.normalize("NFC", storable(text).strip())

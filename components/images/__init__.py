@@ -1,1 +1,0 @@
-"""What an image file shows, and the geometry that every reader of images shares."""

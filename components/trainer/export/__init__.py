@@ -1,1 +1,0 @@
-"""The SavedModel that holds its own preprocessing."""

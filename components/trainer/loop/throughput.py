@@ -1,0 +1,45 @@
+"""How fast the loop runs, and how much of that is waiting for input."""
+
+from dataclasses import dataclass
+
+from components.trainer.loop.devices import peak_memory
+
+# These trace and compile the step, and fill the input's buffers.
+_WARM_UP_EXECUTIONS = 2
+
+
+@dataclass
+class Throughput:
+    batch_size: int
+    executions: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    waited: float = 0.0
+
+    def add(self, steps: int, seconds: float, waited: float) -> None:
+        self.executions += 1
+        if self.executions > _WARM_UP_EXECUTIONS:
+            self.steps += steps
+            self.seconds += seconds
+            self.waited += waited
+
+    def take_figures(self) -> dict[str, float]:
+        figures = {"peak_memory_mb": round(peak_memory() / 1e6, 1)}
+        if self.steps:
+            figures |= {
+                "step_seconds": self.seconds / self.steps,
+                "images_per_second": self.steps * self.batch_size / self.seconds,
+                "input_wait": self.waited / self.seconds,
+            }
+        self.steps, self.seconds, self.waited = 0, 0.0, 0.0
+        return figures
+
+
+def in_words(logs: dict[str, float], unit: str) -> str:
+    memory = f"peak memory {logs['peak_memory_mb'] / 1000:.1f} GB"
+    if "step_seconds" not in logs:
+        return memory
+    return (
+        f"{logs['step_seconds'] * 1000:,.0f} ms a step, {logs['images_per_second']:,.0f} {unit}/s, "
+        f"{logs['input_wait']:.0%} waiting for input, {memory}"
+    )
