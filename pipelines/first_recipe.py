@@ -10,6 +10,7 @@ import yaml
 from components.core.errors import count, some
 from components.core.features.balance import is_skewed
 from components.core.recipe import Recipe
+from components.core.recipe.loading import changed_values
 from pipelines.inspection import Inspection
 
 _SIZES = (64, 96, 128, 160, 224)
@@ -28,10 +29,11 @@ def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     for path, line in suggest(facts, recipe):
         section, _, key = path.partition(".")
         sections.setdefault(section, {})[key] = line
-    given = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"code_folder"})
+    given = changed_values(recipe)
+    given.pop("code_folder", None)
     given["data"]["path"] = data_path
     lines = [f"# {line}" for line in textwrap.wrap(_about(facts), 96)]
-    for section in {**sections, **given}:
+    for section in {"defaults": None, **sections, **given}:
         values, keys = given.get(section, {}), sections.get(section, {})
         if not isinstance(values, dict):
             lines += ["", f"{section}: {_inline(values)}"]

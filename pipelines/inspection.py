@@ -42,6 +42,7 @@ class Inspection:
 
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
+    recipe = workspace.settled(recipe)
     source = open_source(recipe.data, recipe.code_folder)
     manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)

@@ -32,7 +32,7 @@ class Launcher:
     ) -> None:
         self._result, self._observer, workspace = result, observer, result.workspace
         folders = workspace.from_inside("."), workspace.from_inside(serving.FOLDER)
-        self._run = RunSettings(recipe, *folders, **options)
+        self._run = RunSettings(workspace.settled(recipe), *folders, **options)
         self._history = history.History(workspace)
         self.pipeline = dag.compiled(self._run, workspace)
         runtime_parameter_utils.substitute_runtime_parameter(

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from components.core.errors import CroplineError, InputError
-from components.core.recipe import Recipe
+from components.core.recipe import Recipe, editions
 from components.core.registry import serving
 from components.core.storage import files
 from components.example_gen.sources.tree import WORKSPACE_MARK
@@ -27,6 +27,7 @@ OUTCOMES = "outcomes"
 
 class WorkspaceInfo(BaseModel):
     format: int
+    defaults: editions.Edition = 1
     pipeline: str = "cropline"  # Its name in ML Metadata. Workspaces may share a server.
     metadata: dict[str, dict[str, Any]] = {}  # That server, or nothing for SQLite.
 
@@ -38,10 +39,13 @@ class WorkspaceInfo(BaseModel):
         return METADATA
 
 
+_NEW = WorkspaceInfo(format=FORMAT, defaults=editions.NEWEST)
+
+
 class Workspace:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = files.absolute(os.path.expanduser(folder))
-        self.mark = self._read_mark() if self.exists else WorkspaceInfo(format=FORMAT)
+        self.mark = self._read_mark() if self.exists else _NEW
 
     @classmethod
     def existing(cls, folder: str | os.PathLike[str]) -> "Workspace":
@@ -90,6 +94,10 @@ class Workspace:
     def from_inside(self, name: str) -> str:
         return self.path(name).removesuffix("/.") if files.is_url(self.folder) else name
 
+    def settled(self, recipe: Recipe) -> Recipe:
+        """Returns the recipe in this workspace's edition of defaults, unless it names its own."""
+        return recipe.in_edition(self.mark.defaults)
+
     def prepare(self, recipe: Recipe | None = None) -> None:
         """Makes the workspace if need be, and checks that it can be written."""
         if recipe and self._holds(recipe.data.path):
@@ -98,6 +106,7 @@ class Workspace:
                 "Give --workspace a new or empty folder."
             )
         mark = self._with_store(recipe.metadata.server if recipe else {})
+        mark.defaults = (recipe and recipe.defaults) or mark.defaults
         probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
             if not self.exists or mark != self.mark:

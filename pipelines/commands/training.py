@@ -19,6 +19,7 @@ def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[
     from components.trainer.jobs import open_job
     from pipelines.history import transformed_examples
 
+    recipe = workspace.settled(recipe)
     job = open_job(
         transformed_examples(workspace),
         recipe.training,

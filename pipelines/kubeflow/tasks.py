@@ -57,7 +57,8 @@ class Task:
     def _recipe(self) -> Recipe:
         given = self._parameters
         overrides = [str(override) for override in given.get("overrides", ())]
-        return self.compiled.with_parameters(given.get("data_path", ""), overrides).recipe
+        plan = self.compiled.with_parameters(given.get("data_path", ""), overrides)
+        return self._workspace.settled(plan.recipe)
 
     @cached_property
     def _workspace(self) -> Workspace:

@@ -207,9 +207,23 @@ def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
     return ".".join(parts)
 
 
+def changed_values(recipe: Recipe) -> dict[str, Any]:
+    """Returns the keys that differ from the defaults of the recipe's edition."""
+    values = recipe.model_dump(mode="json", exclude_defaults=True)
+    for path, default in recipe.edition_table.items():
+        section, key = path.split(".")
+        given = values.setdefault(section, {})
+        given[key] = getattr(getattr(recipe, section), key)
+        if given[key] == default:
+            del given[key]
+    return {key: value for key, value in values.items() if value != {} or key == "augment"}
+
+
 def as_yaml(recipe: Recipe) -> str:
     """Returns the keys that differ from the defaults, without `kubeflow` and `metadata`."""
-    values = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"kubeflow", "metadata"})
+    values = changed_values(recipe)
+    for key in ("kubeflow", "metadata"):
+        values.pop(key, None)
     if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
         values.pop("code_folder", None)
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)

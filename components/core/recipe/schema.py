@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from components.core.errors import nearest
+from components.core.recipe import editions
 from components.core.recipe.augment import NO_AUGMENT, Augment
 from components.core.recipe.cluster import Kubeflow, Metadata
 from components.core.recipe.data import Audit, Crop, Data, Image, Target
@@ -104,6 +105,11 @@ class Training(Section):
         return self.model.frozen and self.augment == NO_AUGMENT
 
     @property
+    def uses_embeddings(self) -> bool:
+        """Whether, for images, the Embedder runs and the head is trained on what it stores."""
+        return self.has_fixed_features and self.model.embeddings != "none"
+
+    @property
     def epochs(self) -> int:
         return self.train.epochs or (60 if self.has_fixed_features else 20)
 
@@ -120,6 +126,8 @@ class Running(Section):
 
 
 class Recipe(Section):
+    defaults: editions.Edition | None = None
+    """The edition of defaults. By default the workspace's, which in a new one is 2."""
     data: Data
     audit: Audit = Audit()
     crop: Crop = Crop()
@@ -159,7 +167,20 @@ class Recipe(Section):
         }
         # The one way to finish a frozen model.
         object.__setattr__(self, "data", self.data.model_copy(update={"targets": tuple(targets)}))
+        vars(self).update(vars(editions.filled(self, self.edition_table)))
         return self
+
+    @property
+    def edition_table(self) -> dict[str, Any]:
+        """The defaults that its edition changes."""
+        table = editions.EDITIONS[self.defaults or 1]
+        kept = {"model.backbone": editions.RESNET} if self.model.needs_named_backbone else {}
+        return table | kept if table else table
+
+    def in_edition(self, edition: editions.Edition) -> Self:
+        """Returns the recipe with this edition's defaults, unless it names its own edition."""
+        recipe = self.model_copy(update={"defaults": self.defaults or edition})
+        return editions.filled(recipe, recipe.edition_table)
 
     @property
     def tasks(self) -> Tasks:

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from components.core.recipe.editions import RESNET
 from components.core.recipe.section import Section
 
 
@@ -47,8 +48,16 @@ class Loss(Named):
 
 
 class Model(Section):
-    backbone: str = "hf://timm/resnet18.a1_in1k"
+    backbone: str = RESNET
     """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
+    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
+    """The commit of an `hf://` backbone. With `as_trained`, by default a pinned one."""
+    as_trained: bool = False
+    """Takes normalisation and pooling from the backbone, and fits `image.size` to its patches."""
+    embeddings: Literal["none", "auto", "float32"] = "none"
+    """Keeps a frozen backbone's embeddings, and solves the head. `auto` uses int8 on a CPU."""
+    regularization: PositiveFloat | None = None
+    """The L2 penalty of a head on embeddings: scikit-learn's 1 / C. By default cross-validated."""
     weights: str = "pretrained"
     """`pretrained`, `random`, or a weights file for the backbone."""
     freeze: bool | None = None
@@ -67,6 +76,11 @@ class Model(Section):
     @property
     def is_users(self) -> bool:
         return is_users_code(self.backbone)
+
+    @property
+    def needs_named_backbone(self) -> bool:
+        """Whether the other keys fit only one backbone, so that a new default can't replace it."""
+        return self.weights != "pretrained" or bool(self.args)
 
     @property
     def frozen(self) -> bool:
@@ -121,6 +135,8 @@ class Train(Section):
     """Examples in one step, over all devices and workers."""
     learning_rate: PositiveFloat = 0.001
     """The rate after warm-up, before any decay."""
+    transformer_learning_rate: PositiveFloat | None = None
+    """The rate for fine-tuning a pretrained transformer, while `learning_rate` is its default."""
     optimizer: Optimizer = Optimizer()
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
     """How the rate falls."""
