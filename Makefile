@@ -53,6 +53,7 @@ push:
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
 bench: install
 	@test -n "$(PHOTOS)" || { echo "Give a folder of photos: make bench PHOTOS=flower_photos"; exit 2; }
+	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"

@@ -13,7 +13,7 @@ from components.core.storage import files
 from pipelines import buckets, history
 from pipelines.workspace import PIPELINE_ROOT, Workspace
 
-_MODULES = {name: importlib.import_module(f"components.{name}.component") for name in STAGES}
+MODULES = {name: importlib.import_module(f"components.{name}.component") for name in STAGES}
 
 
 def compiled(run: RunSettings, workspace: Workspace) -> pipeline_pb2.Pipeline:
@@ -21,12 +21,13 @@ def compiled(run: RunSettings, workspace: Workspace) -> pipeline_pb2.Pipeline:
     if files.is_url(workspace.folder):
         buckets.register()
     nodes: list[Any] = []
-    for name, module in _MODULES.items():
+    for name, module in MODULES.items():
         channels = {key: channel for node in nodes for key, channel in node.outputs.items()}
-        node = module.node(run, channels).with_id(name)
+        if (node := module.node(run, channels)) is None:  # This run has no use for the stage.
+            continue
         # This sets only the order. A new audit limit then reruns neither Transform nor the Trainer.
         node.add_upstream_nodes(nodes[-1:])
-        nodes.append(node)
+        nodes.append(node.with_id(name))
     pipeline = Pipeline(
         pipeline_name=workspace.mark.pipeline,
         pipeline_root=workspace.from_inside(PIPELINE_ROOT),

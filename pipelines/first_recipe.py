@@ -13,8 +13,6 @@ from components.core.recipe import Recipe
 from components.core.recipe.loading import changed_values
 from pipelines.inspection import Inspection
 
-_SIZES = (64, 96, 128, 160, 224)
-
 
 class _Line(NamedTuple):
     value: Any
@@ -84,18 +82,18 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "audit.max_quarantined", _Line(0.05, "A run stops when more of the files can't be used.")
     mode = "boxes" if cuts_boxes else "whole"
     yield "crop.mode", _Line(mode, "One example per box (boxes) or per image (whole).")
-    side = _typical_side(facts)
-    size = next((size for size in _SIZES if size >= side), _SIZES[-1])
-    yield "image.size", _Line(size, f"The typical example has a short side of {side} pixels.")
-    others = "Or hf://timm/resnet50.a1_in1k, or small_cnn."
+    side, advice = _typical_side(facts), "154 is twice as fast, and a little less accurate."
+    yield "image.size", _Line(224, f"{advice} The typical short side is {side} pixels.")
+    others = "hf://facebook/dinov2-base is more accurate, and over three times slower."
     yield "model.backbone", _Line(recipe.model.backbone, others)
     advice = "Fine-tunes all of it, and not only the head: better, and slow on a CPU."
     yield "model.freeze", _Line(False, advice, is_example=True)
     advice = "For digits and text. Any augment key turns random crops on."
     yield "augment.flip", _Line(False, advice, is_example=True)
-    yield "train.batch_size", _Line(recipe.train.batch_size)
-    yield "train.learning_rate", _Line(recipe.train.learning_rate)
-    yield "train.epochs", _Line(20, is_example=True)
+    yield (
+        "train.epochs",
+        _Line(20, "For fine-tuning. A frozen backbone needs none.", is_example=True),
+    )
     images = (sum(counts.values()) for counts in audit.class_counts.values())
     skewed = is_skewed(audit.box_counts.values() if cuts_boxes else images)
     floor = {"balanced_accuracy" if skewed else "accuracy": 0.8}

@@ -11,10 +11,11 @@ from tfx.orchestration import metadata
 from tfx.orchestration.local import runner_utils
 from tfx.orchestration.portable import launcher, runtime_parameter_utils
 
+from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.component import RunSettings
-from components.core.stages import DATA_STAGES
+from components.core.stages import DATA_STAGES, GPU_STAGES
 from components.trainer import waiting
 from pipelines import dag, history, tfx_internals
 from pipelines.result import Observer, RunResult
@@ -34,33 +35,65 @@ class Launcher:
         folders = workspace.from_inside("."), workspace.from_inside(serving.FOLDER)
         self._run = RunSettings(workspace.settled(recipe), *folders, **options)
         self._history = history.History(workspace)
-        self.pipeline = dag.compiled(self._run, workspace)
-        runtime_parameter_utils.substitute_runtime_parameter(
-            self.pipeline, {PIPELINE_RUN_ID_PARAMETER_NAME: result.id}
-        )
+        self.pipeline = self._compiled()
         for stage, step in self._history.steps(result.id).items():
             if step.is_done:
                 result.add(stage, step)
 
     def launch(self, stage: str, before: Callable[[], None] = lambda: None) -> None:
-        """Runs a stage, unless the run waits for more data. It calls `before` first."""
-        if self._waits_before(stage):
+        """Runs a stage, unless the run has no use for it or waits. It calls `before` first."""
+        if not self._is_due(stage):
             return
-        self._observer.started(stage)
+        self._observer.started(stage, list(self._nodes))
         started = time.perf_counter()
         before()
         with self._result.workspace.entered():
             self._tfx_launcher(stage).launch()
-        step = self._history.steps(self._result.id).get(stage)
-        self._result.add(stage, step, time.perf_counter() - started)
+        self._add_to_result(stage, time.perf_counter() - started)
         self._observer.finished(stage, self._result)
+        if stage == DATA_STAGES[-1] and self._run.kind == "images":
+            for note in self._result.workspace.notes_on_defaults(self._run.recipe):
+                log.info("%s", note)
 
-    def has_work(self, stage: str) -> bool:
-        """Says whether `launch` would run the stage, and not just take it from the cache."""
-        if self._waits_before(stage):
-            return False
-        with self._result.workspace.entered():
-            return tfx_internals.needs_execution(self._tfx_launcher(stage))
+    def gpu_stages_with_work(self) -> list[str]:
+        """Returns those that need a pod. One that has work, but none for a GPU, is run at once."""
+        due = [stage for stage in GPU_STAGES if self._is_due(stage)]
+        for place, stage in enumerate(due):
+            with self._result.workspace.entered():
+                if not tfx_internals.needs_execution(self._tfx_launcher(stage)):
+                    self._add_to_result(stage)
+                    continue
+                artifacts = {
+                    n: f for s in self._result.stages.values() for n, f in s.outputs.items()
+                }
+                needs_gpu = getattr(dag.MODULES[stage], "needs_gpu", None)
+                if needs_gpu is None or needs_gpu(self._run, artifacts):
+                    return due[place:]  # The later ones will have a new input.
+            self.launch(stage)
+        return []
+
+    def _add_to_result(self, stage: str, seconds: float | None = None) -> None:
+        self._result.add(stage, self._history.steps(self._result.id).get(stage), seconds)
+
+    def _compiled(self) -> Any:
+        pipeline = dag.compiled(self._run, self._result.workspace)
+        run_id = {PIPELINE_RUN_ID_PARAMETER_NAME: self._result.id}
+        runtime_parameter_utils.substitute_runtime_parameter(pipeline, run_id)
+        return pipeline
+
+    @property
+    def _nodes(self) -> dict[str, Any]:
+        return {n.pipeline_node.node_info.id: n.pipeline_node for n in self.pipeline.nodes}
+
+    def _is_due(self, stage: str) -> bool:
+        """Also brings the pipeline up to date with what is known only once the run has begun."""
+        run = self._run._replace(kind=self._result.kind or self._run.kind)
+        if stage not in DATA_STAGES:
+            run = run._replace(recipe=self._result.workspace.pinned(run.recipe))
+        if run != self._run:
+            self._run = run
+            self.pipeline = self._compiled()
+        return stage in self._nodes and not self._waits_before(stage)
 
     def _waits_before(self, stage: str) -> bool:
         run, result = self._run, self._result
@@ -74,10 +107,9 @@ class Launcher:
         return bool(result.waiting)
 
     def _tfx_launcher(self, stage: str) -> Any:
-        nodes = {entry.pipeline_node.node_info.id: entry for entry in self.pipeline.nodes}
         deployment = runner_utils.extract_local_deployment_config(self.pipeline)
         return launcher.Launcher(
-            pipeline_node=nodes[stage].pipeline_node,
+            pipeline_node=self._nodes[stage],
             mlmd_connection=metadata.Metadata(history.connection(self._result.workspace)),
             pipeline_info=self.pipeline.pipeline_info,
             pipeline_runtime_spec=self.pipeline.runtime_spec,

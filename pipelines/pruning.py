@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from components.core.artifacts import summary
+from components.core.artifacts import embeddings, summary
+from components.core.artifacts.embeddings import Embeddings
 from components.core.artifacts.findings import REPORTS
 from components.core.registry import serving
 from components.core.stages import STAGES
@@ -30,6 +31,7 @@ def prune(
         removed = {
             "versions": [v.folder for v in serving.history(workspace.serving) if v not in versions],
             "artifacts": [folder for folder in _artifacts(workspace) if folder not in needed],
+            "embeddings": list(_spare_embeddings(history, workspace, steps, unfinished)),
             "checkpoints": list(_spare_checkpoints(workspace, steps, unfinished)),
             "logs": list(_old_notes(workspace)),
         }
@@ -97,6 +99,21 @@ def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool
         is_spare = unfinished or files.info(files.join(folder, summary.EXPORTED))
         if is_spare and folder.rpartition("/")[2] not in needed:
             yield folder
+
+
+def _spare_embeddings(
+    history: History, workspace: Workspace, steps: list[Step], unfinished: bool
+) -> Iterator[str]:
+    """Yields the stores of the backbones that no kept run uses, unless one is half filled."""
+    if not unfinished and history.newest("embedder", finished=False) != history.newest("embedder"):
+        return
+    folders = (step.outputs.get("embeddings", "") for step in steps)
+    whole = (
+        folder for folder in folders if folder and files.info(files.join(folder, Embeddings.FILE))
+    )
+    needed = {Embeddings.load(folder).backbone for folder in whole}
+    stores = filter(files.is_folder, _below(workspace.path(embeddings.STORE)))
+    yield from (folder for folder in stores if folder.rpartition("/")[2] not in needed)
 
 
 def _old_notes(workspace: Workspace) -> Iterator[str]:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from components.core.artifacts.embeddings import EMBEDDED
 from components.core.artifacts.evaluation import REPORT, Evaluation
 from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import CroplineError
 from components.core.registry import serving
@@ -30,7 +32,9 @@ class RunResult:
     id: str = ""
     stages: dict[str, StageResult] = field(default_factory=dict)
     waiting: str | None = None  # Why `retrain.min_new_examples` ended the run before training.
+    kind: str | None = None  # Of the examples: images or records.
     _accepted_now: str | None = None
+    _embedded: dict[str, int] = field(default_factory=dict)
 
     def add(self, stage: str, step: Step | None, seconds: float | None = None) -> None:
         # TFX's launcher returns as usual when an input is missing.
@@ -38,6 +42,15 @@ class RunResult:
             raise CroplineError(f"The {stage} stage couldn't start: one of its inputs is missing.")
         self.stages[stage] = StageResult(step.state, seconds or step.seconds, step.outputs)
         self._accepted_now = metadata_json.loads(step.fact("pushed_model", "accepted"))
+        counts = (step.fact(output, EMBEDDED) or 0 for output in step.outputs)
+        self._embedded[stage] = sum(counts) if step.state == "ran" else 0
+        if stage == "example_gen":
+            self.kind = Manifest.overview_of(step.outputs["examples"]).kind
+
+    @property
+    def embedded(self) -> int:
+        """How many examples went through the Embedder's backbone in this run."""
+        return sum(self._embedded.values())
 
     def output(self, stage: str, name: str) -> str | None:
         return self.stages[stage].outputs[name] if stage in self.stages else None
@@ -106,6 +119,7 @@ class RunResult:
             },
             "classes": list(audit.class_counts) if audit else [],
             "examples": transformed.examples if transformed else {},
+            "embedded": self.embedded,
             "metrics": self.metrics,
             "evaluation": evaluation and evaluation.model_dump(exclude={"metrics", "best"}),
             "blessed": self.blessed,
@@ -120,6 +134,7 @@ class RunResult:
 class Observer:
     """Is told of each stage as a run goes."""
 
-    def started(self, stage: str) -> None: ...
+    def started(self, stage: str, stages: list[str]) -> None:
+        """`stages` are all that this run has a use for."""
 
     def finished(self, stage: str, result: RunResult) -> None: ...

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from components.core.errors import CroplineError, InputError
+from components.core.models import hub
 from components.core.recipe import Recipe, editions
 from components.core.registry import serving
 from components.core.storage import files
@@ -28,6 +29,8 @@ OUTCOMES = "outcomes"
 class WorkspaceInfo(BaseModel):
     format: int
     defaults: editions.Edition = 1
+    told_of: int = 1  # The newest edition that a run has told the user about.
+    revisions: dict[str, str] = {}  # The commit of each hub backbone that it has used.
     pipeline: str = "cropline"  # Its name in ML Metadata. Workspaces may share a server.
     metadata: dict[str, dict[str, Any]] = {}  # That server, or nothing for SQLite.
 
@@ -98,6 +101,29 @@ class Workspace:
         """Returns the recipe in this workspace's edition of defaults, unless it names its own."""
         return recipe.in_edition(self.mark.defaults)
 
+    def pinned(self, recipe: Recipe) -> Recipe:
+        """Returns the recipe with its hub backbone's revision, which is kept from the first use."""
+        model = recipe.model
+        if model.revision or not model.as_trained or not model.backbone.startswith(hub.PREFIX):
+            return recipe
+        if not (revision := self.mark.revisions.get(model.backbone)):
+            revision = hub.revision_of(model) or hub.newest_revision(model.backbone)
+            self._update_mark(revisions=self.mark.revisions | {model.backbone: revision})
+        return recipe.model_copy(update={"model": model.model_copy(update={"revision": revision})})
+
+    def notes_on_defaults(self, recipe: Recipe) -> list[str]:
+        """Returns what the user should know about the defaults of a run on images."""
+        model, notes = recipe.model, []
+        if recipe.defaults != editions.NEWEST and self.mark.told_of < editions.NEWEST:
+            self._update_mark(told_of=editions.NEWEST)
+            notes.append(editions.UPGRADE_NOTE)
+        is_kept = model.needs_named_backbone and "backbone" not in model.model_fields_set
+        return notes + [editions.KEPT_BACKBONE_NOTE] * (is_kept and recipe.defaults != 1)
+
+    def _update_mark(self, **changes: Any) -> None:
+        self.mark = self.mark.model_copy(update=changes)
+        files.write_json(self.path(WORKSPACE_MARK), self.mark.model_dump(exclude_defaults=True))
+
     def prepare(self, recipe: Recipe | None = None) -> None:
         """Makes the workspace if need be, and checks that it can be written."""
         if recipe and self._holds(recipe.data.path):
@@ -110,7 +136,7 @@ class Workspace:
         probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
             if not self.exists or mark != self.mark:
-                files.write_json(self.path(WORKSPACE_MARK), mark.model_dump(exclude_defaults=True))
+                self._update_mark(**dict(mark))
             files.write(probe, b"")
             files.remove(probe)
         except OSError as error:
@@ -118,7 +144,6 @@ class Workspace:
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
                 "with --workspace."
             ) from error
-        self.mark = mark
 
     def _holds(self, data_path: str) -> bool:
         here, data = Path(self.folder).resolve(), Path(data_path).resolve()

@@ -12,6 +12,7 @@ from components.core.features.profiles import Profile
 from components.core.recipe import load_recipe
 from components.core.recipe.outputs import or_plain
 from components.core.stage.workers import Workers
+from components.core.stages import STAGES
 from components.core.storage import records
 from components.example_gen import ingestion, sources
 from components.example_gen.assignments import Assignments
@@ -22,6 +23,8 @@ from pipelines.workspace import Workspace
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 TINY = ["model.backbone=small_cnn", "model.args.width=4", "image.size=32", "train.batch_size=8"]
 QUICK = [*TINY, "train.epochs=3", "train.learning_rate=0.02", "augment=none"]
+QUICK_STAGES = tuple(stage for stage in STAGES if stage != "embedder")  # It trains a whole network.
+FROZEN = [*TINY[:3], "model.freeze=true"]
 
 
 def texture(seed, size=(64, 48)):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from components.core.stages import STAGES
+from components.core.stages import GPU_STAGES, STAGES
 from pipelines.kubeflow.compiler import compile_to
 from pipelines.kubeflow.plan import Plan
 from tests.command import Started
@@ -62,9 +62,12 @@ class Run:
         return json.loads((self.folder(name) / "output.json").read_text())
 
     def until(self, last):
-        """Gives the tasks that ran. As on Kubeflow, Transform decides on the Trainer's."""
+        """Gives the tasks that ran. As on Kubeflow, Transform decides on those that take GPUs."""
         done = {"check": self.task("check")}
         for name in STAGES[: STAGES.index(last) + 1]:
-            if name != "trainer" or self.outputs("transform")["parameterValues"]["train"]:
+            if (
+                name not in GPU_STAGES
+                or self.outputs("transform")["parameterValues"][GPU_STAGES[name]]
+            ):
                 done[name] = self.task(name)
         return done

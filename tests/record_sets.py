@@ -9,6 +9,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.stage.workers import Workers
 from components.core.storage import records
 from components.evaluator.assessment import assess
+from components.evaluator.scorer import Scorer
 from components.example_gen.source import open_source
 from components.transform.kinds import transform
 from components.validator.audit import audit
@@ -57,8 +58,8 @@ def trained(recipe, work):
     job = open_job(f"{work}/cut", recipe.training, recipe.running(), str(work))
     job.publish(job.train(), f"{work}/model", f"{work}/run")
     manifest = Manifest.load(f"{work}/source")
-    places = f"{work}/source", manifest, f"{work}/model", f"{work}/serving"
-    return job, assess(*places, recipe.gate, Workers())[0]
+    scorer = Scorer(f"{work}/source", manifest, f"{work}/model", Workers())
+    return job, assess(scorer, f"{work}/serving", recipe.gate)[0]
 
 
 def stored_records(work, split="*"):

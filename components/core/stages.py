@@ -16,6 +16,7 @@ TABLE = (
     Stage("example_gen", reads_source=True),
     Stage("validator"),
     Stage("transform"),
+    Stage("embedder", gpu_condition="embed"),
     Stage("trainer", gpu_condition="train"),
     Stage("evaluator"),
     Stage("pusher"),

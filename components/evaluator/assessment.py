@@ -2,25 +2,22 @@
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation
-from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
 from components.core.inference import scoring
 from components.core.inference.scoring import Scored
 from components.core.recipe.schema import Gate
 from components.core.registry import serving
-from components.core.stage.workers import Workers
 from components.evaluator import gate
 from components.evaluator.comparison import Baseline
+from components.evaluator.scorer import Scorer
 
 
-def assess(
-    examples: str, manifest: Manifest, model: str, folder: str, limits: Gate, workers: Workers
-) -> tuple[Evaluation, Scored | None]:
+def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Scored | None]:
     """Returns the evaluation and the predictions. `folder` holds the pushed versions."""
-    card, split = ModelCard.load(model), manifest.held_out
+    card, split = ModelCard.load(scorer.candidate), scorer.manifest.held_out
     if split is None:
         return gate.untested(card, limits), None
-    candidate = scoring.score(examples, manifest, split, model, card, workers)
+    candidate = scorer.score(scorer.candidate)
     versions, earlier, remarks = serving.baselines(folder), [], []
     is_in_service = bool(versions) and versions[0].card.id == card.id
     for version in [] if is_in_service else versions:
@@ -29,7 +26,7 @@ def assess(
         try:
             scored = Scored(version.card, {})
             if scoring.shared_outputs(card, version.card):
-                scored = scoring.score(examples, manifest, split, version.folder, card, workers)
+                scored = scorer.score(version.folder)
             earlier.append(Baseline(version.number, version is versions[0], scored))
         except InputError as error:
             remarks.append(f"Version {version.number} can't be scored on these examples: {error}")

@@ -7,7 +7,7 @@ from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEv
 from tfx.utils import path_utils
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.types import DataAudit
+from components.core.artifacts.types import DataAudit, ExampleEmbeddings
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.schema import Beam, Gate
 from components.core.registry import serving
@@ -33,11 +33,12 @@ class Driver(StageDriver):
 class Evaluator(StageComponent):
     """Scores `model` on ExampleGen's `examples`. It compares it with the models in `serving`.
 
-    `model_run`, `audit` and the text of the `recipe` only add to the report.
+    `model_run`, `audit` and the text of the `recipe` only add to the report. With the Embedder's
+    `embeddings`, only a sample goes through a model that was trained on them.
     """
 
     INPUTS = {"examples": Examples, "model": Model}
-    OPTIONAL_INPUTS = {"model_run": ModelRun, "audit": DataAudit}
+    OPTIONAL_INPUTS = {"model_run": ModelRun, "audit": DataAudit, "embeddings": ExampleEmbeddings}
     OUTPUTS = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
@@ -53,13 +54,14 @@ class Evaluator(StageComponent):
         serving: str = "serving",
         beam: Beam | None = None,
         recipe: str = "",
+        embeddings: types.BaseChannel | None = None,
     ) -> None:
         runtime = as_json(serving=serving, beam=beam, recipe=recipe)
         inputs = {"examples": examples, "model": model, "model_run": model_run, "audit": audit}
-        super().__init__(as_json(gate=gate), runtime, **inputs)
+        super().__init__(as_json(gate=gate), runtime, **inputs, embeddings=embeddings)
 
 
 def node(run: RunSettings, channels: Channels) -> Evaluator:
-    inputs = {name: channels[name] for name in Evaluator.SPEC_CLASS.INPUTS}
+    inputs = {name: channels[name] for name in Evaluator.SPEC_CLASS.INPUTS if name in channels}
     gate, beam, text = run.recipe.gate, run.recipe.beam, as_yaml(run.recipe)
     return Evaluator(**inputs, gate=gate, serving=run.serving, beam=beam, recipe=text)

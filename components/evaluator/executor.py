@@ -4,7 +4,9 @@ import time
 
 from tfx.utils import path_utils
 
+from components.core.artifacts import embeddings
 from components.core.artifacts import evaluation as stored
+from components.core.artifacts.embeddings import EMBEDDED, Embeddings
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.manifest import Manifest
 from components.core.recipe.schema import Gate
@@ -13,12 +15,14 @@ from components.core.stage import metadata_json
 from components.core.stage.executor import SECONDS, Execution, StageExecutor
 from components.core.storage import files
 from components.evaluator.assessment import assess
+from components.evaluator.scorer import Scorer
 
 # For each stage before this one, the input and the property that tell how long it took.
 _TIMES = {
     "example_gen": ("examples", SECONDS),
     "validator": ("audit", SECONDS),
     "transform": ("model", "transform_seconds"),
+    "embedder": ("embeddings", SECONDS),
     "trainer": ("model", SECONDS),
 }
 
@@ -29,13 +33,14 @@ class Executor(StageExecutor):
         artifacts = {name: execution.input(name) for name in inputs}
         artifacts["model"] = path_utils.serving_model_dir(artifacts["model"])
         folder = artifacts["evaluation"] = execution.output("evaluation")
+        examples, embedded = artifacts["examples"], artifacts.get("embeddings")
+        workers = execution.workers().threaded()
+        scorer = Scorer(
+            examples, Manifest.load(examples), artifacts["model"], workers, embedded, folder
+        )
+        serving = files.absolute(execution.runtime["serving"])
         evaluation, scored = assess(
-            artifacts["examples"],
-            Manifest.load(artifacts["examples"]),
-            artifacts["model"],
-            files.absolute(execution.runtime["serving"]),
-            Gate.model_validate(execution.settings["gate"]),
-            execution.workers().threaded(),
+            scorer, serving, Gate.model_validate(execution.settings["gate"])
         )
         evaluation.save(folder)
         if scored:
@@ -50,6 +55,13 @@ class Executor(StageExecutor):
         blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
         # For `cropline runs`, which outlasts the artifact's files.
         blessing.set_string_custom_property("summary", metadata_json.dumps(evaluation.summary()))
+        if embedded:
+            index, is_now = (
+                embeddings.read_index(embedded),
+                Embeddings.load(embedded).run == execution.run_id,
+            )
+            again = scorer.through_backbone - set(index.key[index.is_new & is_now])
+            execution.outputs["evaluation"].set_int_custom_property(EMBEDDED, len(again))
 
         seconds = {
             stage: inputs[name].get_float_custom_property(key)

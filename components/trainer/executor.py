@@ -1,7 +1,5 @@
 """The Trainer's artifacts."""
 
-from tfx.utils import path_utils
-
 from components.core.errors import InputError
 from components.core.recipe.schema import Running, Training
 from components.core.stage.executor import SECONDS, Execution, StageExecutor
@@ -21,9 +19,9 @@ class Executor(StageExecutor):
             Training.model_validate(execution.settings["training"]),
             Running.model_validate(execution.runtime["running"]),
             execution.workspace,
+            execution.input("embeddings") if "embeddings" in execution.inputs else None,
         )
-        saved_model = path_utils.serving_model_dir(execution.output("model"))
-        job.publish(job.train(), saved_model, execution.output("model_run"))
+        job.run(execution.output("model"), execution.output("model_run"))
         # For the report, whose stage has no input from Transform.
         seconds = execution.inputs["examples"].get_float_custom_property(SECONDS)
         execution.outputs["model"].set_float_custom_property("transform_seconds", seconds)

@@ -1,6 +1,7 @@
 """Feeds the loop with images, or with their features where those never change."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -55,11 +56,10 @@ def features_fit(source: ImageInput, extractor: keras.Model) -> bool:
 
 def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
     """Runs the backbone over each image once, when the loop first asks."""
-    batch_size, seed = source.settings.train.batch_size, source.settings.seed
+    batch_size = source.settings.train.batch_size
     extract = tf.function(lambda images: tf.cast(extractor(images, training=False), tf.float32))
 
-    @functools.cache
-    def computed(split: str) -> Batch:
+    def rows_of(split: str) -> Callable[[tf.Tensor], Batch]:
         size, parts = source.data.examples[split], []
         with progress.track(f"Computing features of {split}", size) as advance:
             for batch in source.evaluation(split):
@@ -67,29 +67,35 @@ def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
                 parts.append({name: value.numpy() for name, value in row.items()})
                 advance(min(len(parts) * batch_size, size))
         with tf.device("CPU"):
-            return {
+            kept = {
                 name: tf.constant(np.concatenate([part[name] for part in parts])[:size])
                 for name in parts[0]
             }
+        return lambda rows: {name: tf.gather(values, rows) for name, values in kept.items()}
+
+    return of_rows(source, rows_of)
+
+
+def of_rows(source: ImageInput, rows_of: Callable[[str], Callable[[tf.Tensor], Batch]]) -> Feed:
+    """Shuffles examples that can be read in any order. `rows_of` opens a split, once."""
+    batch_size, seed, opened = (
+        source.settings.train.batch_size,
+        source.settings.seed,
+        functools.cache(rows_of),
+    )
 
     def batches(split: str, start: int, share: WorkerShard) -> tf.data.Dataset:
-        kept = computed(split)
-        size, steps, mine = len(kept["labels"]), source.steps(split), share.of(batch_size)
+        read, size, steps = opened(split), source.data.examples[split], source.steps(split)
+        shape = [steps, share.count, share.of(batch_size)]
 
         def one_pass(number: tf.Tensor) -> tf.data.Dataset:
-            order = tf.argsort(
-                tf.random.stateless_uniform([size], tf.stack([seed, number]), dtype=tf.float64)
-            )
-            places = tf.reshape(tf.range(steps * batch_size), [steps, share.count, mine])[
-                :, share.index
-            ]
-            return tf.data.Dataset.from_tensor_slices(
-                (tf.gather(order, places % size), places < size)
-            )
+            draws = tf.random.stateless_uniform([size], tf.stack([seed, number]), dtype=tf.float64)
+            places = tf.reshape(tf.range(steps * batch_size), shape)[:, share.index]
+            rows = tf.gather(tf.argsort(draws), places % size)
+            return tf.data.Dataset.from_tensor_slices((rows, places < size))
 
         def gather(rows: tf.Tensor, real: tf.Tensor) -> Batch:
-            row = {name: tf.gather(values, rows) for name, values in kept.items()}
-            return {**row, "weights": tf.cast(real, tf.float32)}
+            return {**read(rows), "weights": tf.cast(real, tf.float32)}
 
         rows = tf.data.Dataset.counter(start // steps).flat_map(one_pass).skip(start % steps)
         return for_loop(rows.map(gather), source, training=split == "train")

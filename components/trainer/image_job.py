@@ -7,10 +7,17 @@ import keras
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.summary import Sample
-from components.core.models import classifier, image_signatures, internals, saved_model
-from components.core.models.classifier import Classifier
+from components.core.models import (
+    classifier,
+    image_signatures,
+    internals,
+    saved_model,
+    transformers,
+)
+from components.core.models.classifier import Classifier, FrozenBackboneModel
 from components.core.progress import aligned, log
 from components.core.recipe.schema import Training
+from components.core.recipe.training import Train
 from components.core.storage import files
 from components.trainer import feeds
 from components.trainer.input import preview
@@ -35,15 +42,35 @@ class ImageJob(Job[Classifier]):
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
         built, chosen = self.built, self.settings.model
-        plan = replace(self.base_plan(), backbone=built.backbone, head_epochs=chosen.head_epochs)
+        plan = self.base_plan(built.model)
+        plan = replace(plan, backbone=built.backbone, head_epochs=chosen.head_epochs)
         log.info("%s", _layer_table(built.model))
         part = "the head of " if chosen.frozen else ""
         log.info("Training %s%s on %s.", part, chosen.backbone, self.devices.name)
-        if not self._keeps_features():
-            return plan, self.feed()
-        checkpoints = files.join(self.checkpoints, _HEAD)
-        plan = replace(plan, model=built.head, whole_model=built.model, checkpoints=checkpoints)
-        return plan, feeds.of_features(self.source, built.features)
+        if self._keeps_features():
+            checkpoints = files.join(self.checkpoints, _HEAD)
+            plan = replace(plan, model=built.head, whole_model=built.model, is_brief=True)
+            return replace(plan, checkpoints=checkpoints), feeds.of_features(
+                self.source, built.features
+            )
+        if not chosen.frozen:
+            return self._with_safe_rate(plan), self.feed()
+        if chosen.as_trained:
+            with self.devices.strategy.scope():
+                plan = replace(plan, model=FrozenBackboneModel(built), whole_model=built.model)
+        return plan, self.feed()
+
+    def _with_safe_rate(self, plan: TrainingPlan) -> TrainingPlan:
+        """Lowers the default learning rate, which would wreck a pretrained transformer."""
+        train, rate = plan.train, plan.train.transformer_learning_rate
+        is_transformer = transformers.is_pretrained_transformer(
+            self.settings.model, self.built.backbone
+        )
+        if not (rate and is_transformer and train.learning_rate == Train().learning_rate):
+            return plan
+        log.info("The learning rate is %g, as train.transformer_learning_rate says.", rate)
+        lowered = train.model_copy(update={"learning_rate": rate})
+        return replace(plan, train=lowered, head_learning_rate=train.learning_rate)
 
     def _keeps_features(self) -> bool:
         """Says whether features are computed once. A resumed training keeps its choice."""
@@ -56,9 +83,15 @@ class ImageJob(Job[Classifier]):
     def samples(self) -> list[Sample]:
         return preview.samples(self.source)
 
+    def card(self) -> ModelCard:
+        reading = self.data.model_card(self.settings.image)
+        return (
+            super()
+            .card()
+            .model_copy(update={k: getattr(reading, k) for k in reading.model_fields_set})
+        )
+
     def export(self, built: Classifier, card: ModelCard, folder: str) -> ModelCard:
-        facts = self.data.model_dump(include={"class_names", "short_side", "cuts_boxes"})
-        card = card.model_copy(update={"image": self.settings.image, **facts})
         signatures = image_signatures.signatures(built.model, card)
         card = saved_model.save(built.model, card, signatures, folder)
         saved_model.save_layers(built.model, folder)

@@ -4,11 +4,20 @@ from typing import Any
 
 from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Running, Training
+from components.trainer.embedding_job import EmbeddingJob
 from components.trainer.image_job import ImageJob
 from components.trainer.record_job import RecordJob
 from components.trainer.training import Job
 
 
-def open_job(examples: str, settings: Training, running: Running, workspace: str) -> Job[Any]:
+def open_job(
+    examples: str,
+    settings: Training,
+    running: Running,
+    workspace: str,
+    embeddings: str | None = None,
+) -> Job[Any]:
+    if embeddings and settings.has_fixed_features:
+        return EmbeddingJob(examples, settings, running, workspace, embeddings)
     kind = ImageJob if Transformed.load(examples).kind == "images" else RecordJob
     return kind(examples, settings, running, workspace)

@@ -101,7 +101,7 @@ class RecordJob(Job[Built]):
             some(self.inputs, 12),
         )
         epochs = self.settings.train.epochs or _EPOCHS
-        return replace(self.base_plan(), epochs=epochs, unit="records"), self.feed()
+        return replace(self.base_plan(self.built.model), epochs=epochs, unit="records"), self.feed()
 
     def _check_predictions(self) -> None:
         with self.devices.strategy.scope():

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
+import keras
+from tfx.utils import path_utils
+
 from components.core import digests
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
@@ -49,7 +52,7 @@ class Job(ABC, Generic[Built]):
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
         """Returns what the loop trains and its data, and tells the user."""
-        return self.base_plan(), self.feed()
+        return self.base_plan(self.built.model), self.feed()
 
     def samples(self) -> list[Sample]:
         return []
@@ -83,7 +86,9 @@ class Job(ABC, Generic[Built]):
         shapes = [list(weight.shape) for weight in warm_start.trunk(built.model, built.dense)]
         # Where the last layers aren't ours, their columns can't be matched to classes.
         classes = [(head.name, head.classes) for head in self.heads if head.name not in built.dense]
-        named = chosen.backbone, chosen.args, chosen.normalize
+        # A ready-made backbone may pool and normalise in another way with `as_trained`.
+        is_other = chosen.as_trained and chosen.is_ready_made and self.data.kind == "images"
+        named = [chosen.backbone, chosen.args, chosen.normalize, *["as trained"] * is_other]
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property
@@ -129,16 +134,13 @@ class Job(ABC, Generic[Built]):
         )
         return files.join(self.workspace, CHECKPOINTS, key[:16])
 
-    def base_plan(self) -> TrainingPlan:
+    def base_plan(self, model: keras.Model) -> TrainingPlan:
         train, [first, *others] = self.settings.train, self.heads
-        for name in train.class_weights if isinstance(train.class_weights, dict) else ():
-            if text.name(name) not in (known := [c for h in self.heads for c in h.classes]):
-                raise InputError(f"train.class_weights has no class {name}. {nearest(name, known)}")
         monitor = "loss"
         if not others and first.task == "classification":
             monitor = "balanced_accuracy" if is_skewed(self._sizes(first).values()) else "accuracy"
         return TrainingPlan(
-            model=self.built.model,
+            model=model,
             outputs={head.key: self._output(head) for head in self.heads},
             train=train,
             epochs=self.settings.epochs,
@@ -151,10 +153,11 @@ class Job(ABC, Generic[Built]):
     def _output(self, head: Head) -> Output:
         given = self.settings.all_outputs[head.name]
         output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
+        output = replace(output, class_weights=self._class_weights(head))
         if head.task != "classification":
             return output
         metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *output.metrics)
-        return replace(output, metrics=metrics, class_weights=self._class_weights(head))
+        return replace(output, metrics=metrics)
 
     def _sizes(self, head: Head) -> dict[str, int]:
         counts = self.data.labels[head.label].counts
@@ -164,8 +167,17 @@ class Job(ABC, Generic[Built]):
         wanted, sizes = self.settings.train.class_weights, self._sizes(head)
         if isinstance(wanted, dict):
             given = {text.name(name): weight for name, weight in wanted.items()}
-            return [given.get(name, 1.0) for name in head.classes]
-        if not sizes or wanted == "none" or (wanted == "auto" and not is_skewed(sizes.values())):
+            known = [name for other in self.heads for name in other.classes]
+            for name in (name for name in wanted if text.name(name) not in known):
+                raise InputError(f"train.class_weights has no class {name}. {nearest(name, known)}")
+            weights = [given.get(name, 1.0) for name in head.classes]
+            return weights if head.task == "classification" else None
+        if (
+            head.task != "classification"
+            or not sizes
+            or wanted == "none"
+            or (wanted == "auto" and not is_skewed(sizes.values()))
+        ):
             return None
         mean = sum(sizes.values()) / len(sizes)
         return [mean / sizes[name] if name in sizes else 1.0 for name in head.classes]
@@ -182,35 +194,52 @@ class Job(ABC, Generic[Built]):
         loop.run()
         return loop
 
+    def run(self, model: str, model_run: str) -> ModelCard:
+        """Trains, and fills the folders of the Trainer's two artifacts."""
+        return self.publish(self.train(), path_utils.serving_model_dir(model), model_run)
+
     def publish(self, loop: Loop, saved_model: str, model_run: str) -> ModelCard:
-        state, parent = loop.state, self.parent
-        tracking.write_csv(model_run, state.history)
-        TrainingSummary(
-            history=state.history,
+        summary = self.summary(loop, model_run)
+        summary.samples = self.samples()
+        summary.save(model_run)
+        card = self.export(self._plain(), self.with_layout(self.card()), saved_model)
+        self.record_origin(saved_model)
+        files.write(files.join(self.checkpoints, EXPORTED), b"")
+        return card
+
+    def summary(self, loop: Loop, model_run: str) -> TrainingSummary:
+        """Writes the loop's log into `model_run`, and returns its summary."""
+        tracking.write_csv(model_run, loop.state.history)
+        return TrainingSummary(
+            history=loop.state.history,
             monitor=loop.monitor.name,
-            best_epoch=state.best_epoch,
-            stopped_early=state.stopped,
+            best_epoch=loop.state.best_epoch,
+            stopped_early=loop.state.stopped,
             checkpoints=self.checkpoints.rpartition("/")[2],
-            warm_start=parent.number if parent else None,
-            samples=self.samples(),
-        ).save(model_run)
-        card = ModelCard(
+            warm_start=self.parent.number if self.parent else None,
+        )
+
+    def card(self) -> ModelCard:
+        """Returns all of the model's card that is known without building the model."""
+        return ModelCard(
             kind=self.data.kind,
             heads=self.heads,
             data=self.data.source,
             examples=self.data.examples,
             settings=self._settings_digest,
-            architecture=self.architecture,
-            head_weights=warm_start.places(self.built.model, self.built.dense),
             warm_start=self._parent_id,
         )
-        card = self.export(self._plain(), card, saved_model)
-        ancestors = [extra(parent.folder)] if parent else []
+
+    def with_layout(self, card: ModelCard) -> ModelCard:
+        places = warm_start.places(self.built.model, self.built.dense)
+        return card.model_copy(update={"architecture": self.architecture, "head_weights": places})
+
+    def record_origin(self, saved_model: str) -> None:
+        """Lists in the exported model the files that it saw, and what it was trained on."""
+        ancestors = [extra(self.parent.folder)] if self.parent else []
         seen.save_trained_on(extra(saved_model), seen.load_trained_on(self.examples, *ancestors))
         if files.info(listed := files.join(self.examples, seen.FILES)):
             files.link(listed, files.join(extra(saved_model), seen.FILES))
-        files.write(files.join(self.checkpoints, EXPORTED), b"")
-        return card
 
     def _plain(self) -> Built:
         """Returns the trained model in float32 on one device, which any CPU can serve."""

@@ -19,7 +19,7 @@ def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[
     from components.trainer.jobs import open_job
     from pipelines.history import transformed_examples
 
-    recipe = workspace.settled(recipe)
+    recipe = workspace.pinned(workspace.settled(recipe))
     job = open_job(
         transformed_examples(workspace),
         recipe.training,
@@ -93,7 +93,11 @@ def train(
     """
     with terminal.opened() as screen:
         recipe = recipes.load(target, overrides)
-        _job(recipe, enter(screen, recipe, workspace, "train"), fresh).train()
+        job = _job(recipe, enter(screen, recipe, workspace, "train"), fresh)
+        if job.data.kind == "images" and job.settings.uses_embeddings:
+            screen.say("A frozen backbone's head needs no workers. `cropline run` trains it.")
+            return
+        job.train()
         screen.say(
             "Trained. `cropline run` with the same settings now exports, judges and pushes it."
         )

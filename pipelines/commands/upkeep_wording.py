@@ -100,7 +100,9 @@ def of_rollback(row: Row) -> str:
 
 def of_pruning(row: Row) -> str:
     removed, is_dry = row["removed"], row["dry_run"]
-    nouns = {"checkpoints": ("folder of checkpoints", "folders of checkpoints")}
+    nouns = {
+        kind: (f"folder of {kind}", f"folders of {kind}") for kind in ("checkpoints", "embeddings")
+    }
     parts = [count(len(v), *nouns.get(kind, [kind[:-1]])) for kind, v in removed.items() if v]
     kept = f"Versions kept: {', '.join(map(str, row['kept_versions'])) or 'none'}."
     if not parts:

@@ -7,7 +7,6 @@ from components.core.artifacts.evaluation import Evaluation
 from components.core.artifacts.findings import AuditResult
 from components.core.errors import count
 from components.core.progress import aligned, duration
-from components.core.stages import STAGES
 from components.core.storage import files
 from pipelines.result import Observer, RunResult
 from pipelines.terminal import Terminal
@@ -50,8 +49,8 @@ class StagePrinter(Observer):
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
 
-    def started(self, stage: str) -> None:
-        self._terminal.say(f"[{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}", "bold")
+    def started(self, stage: str, stages: list[str]) -> None:
+        self._terminal.say(f"[{stages.index(stage) + 1}/{len(stages)}] {stage}", "bold")
         self._terminal.indent = "      "
 
     def finished(self, stage: str, result: RunResult) -> None:

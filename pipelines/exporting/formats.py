@@ -1,17 +1,19 @@
 """Each function writes one format, and gives the written file, loaded again."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard, extra
 from components.core.errors import CroplineError, InputError
-from components.core.inference.served import ServedModel
-from components.core.models import image_signatures, internals, saved_model
+from components.core.images.geometry import Box
+from components.core.inference.predictions import Predictions
+from components.core.inference.served import Preprocessing, ServedModel, predictions_of
+from components.core.models import internals, saved_model
 from components.core.registry import seen
 from components.core.stage import sealing
 from components.core.storage import files
@@ -25,15 +27,12 @@ class _OnPixels(ServedModel):
 
     def __init__(self, card: ModelCard, network: Network) -> None:
         self.card, self._network, self._turn = card, network, threading.Lock()
-        self._views = tf.function(
-            lambda image_bytes, boxes: image_signatures.views(image_bytes, boxes, card),
-            input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])],
-        )
+        self._preprocess = Preprocessing(card)
 
-    def outputs(self, signature: str, inputs: Mapping[str, tf.Tensor]) -> Mapping[str, Any]:
-        pixels = self._views(**inputs).numpy().astype(np.float32)
+    def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
+        pixels = self._preprocess(images, boxes)
         with self._turn:
-            return self._network(pixels)
+            return predictions_of(self._network(pixels), self.card)
 
 
 def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
@@ -96,7 +95,7 @@ def _as_tflite(model: str, path: str, quantize: bool) -> ServedModel:
             f"TFLite can't convert this network: {str(error).strip()[-400:]}"
         ) from error
     files.write(path, content)
-    runner = tf.lite.Interpreter(model_path=path).get_signature_runner()
+    runner = Interpreter(model_path=path).get_signature_runner()
     return _OnPixels(card, lambda batch: runner(pixels=batch))
 
 

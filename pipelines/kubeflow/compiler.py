@@ -65,7 +65,7 @@ def _if_it_has_work(stage: str, make_task: Callable[..., Any]) -> Any:
         with dsl.If(has_work == True, name="changed"):  # noqa: E712
             make_task(run=run, data_path=data_path, overrides=overrides, accept=accept)
 
-    return dsl.pipeline(optional, name=f"{GPU_STAGES[stage]}ing")
+    return dsl.pipeline(optional, name=stage.removesuffix("er") + "ing")
 
 
 def _keep_retrying(spec: Any) -> None:

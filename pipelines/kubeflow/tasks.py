@@ -109,6 +109,7 @@ class Task:
         if not files.is_url(self._workspace.folder):
             os.environ.setdefault("HF_HOME", self._workspace.path("downloads", "huggingface"))
             os.environ.setdefault("KERAS_HOME", self._workspace.path("downloads", "keras"))
+            os.environ.setdefault("XDG_CACHE_HOME", self._workspace.path("downloads"))
 
     def _repeat_a_failure(self) -> None:
         outcome = outcomes.load(self._workspace, self._run)
@@ -119,7 +120,7 @@ class Task:
         from pipelines.kubeflow import readiness, ui
 
         History(self._workspace)
-        readiness.check(self._recipe, self._run)
+        readiness.check(self._workspace.pinned(self._recipe), self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
         ui.write_outputs(self.given, {"id": self._run})
 
@@ -127,17 +128,23 @@ class Task:
         resources = self._recipe.resources.model_copy(update={"gpus": gpus})
         return self._recipe.model_copy(update={"resources": resources})
 
+    @property
+    def _is_launcher(self) -> bool:
+        return self.name == "trainer" and self.compiled.settings.workers > 1
+
     def _stage(self) -> None:
         from pipelines.kubeflow import ui
         from pipelines.launcher import Launcher
 
         stage, settings, accept = self.name, self.compiled.settings, self._parameters["accept"]
-        recipe = self._with_gpus(settings.pod("trainer").gpus if settings.workers == 1 else 0)
+        recipe = self._with_gpus(0 if self._is_launcher else settings.pod(stage).gpus)
         result = RunResult(self._workspace, self._run)
         launcher = Launcher(recipe, result, self.observer, accept=accept)
         launcher.launch(stage, before=lambda: self._train_on_workers(result))
-        decided = GPU_STAGES if stage == DATA_STAGES[-1] else {}
-        conditions = {condition: launcher.has_work(name) for name, condition in decided.items()}
+        conditions = {}
+        if stage == DATA_STAGES[-1]:
+            due = launcher.gpu_stages_with_work()
+            conditions = {condition: name in due for name, condition in GPU_STAGES.items()}
         ui.write_outputs(self.given, conditions, result.evaluation, result.report)
         if stage == STAGES[-1]:
             self._conclude(result)
@@ -153,11 +160,8 @@ class Task:
         """Trains on several pods, if asked. The Trainer then exports their checkpoint."""
         from pipelines.kubeflow import workers
 
-        if (
-            self.name != "trainer"
-            or self.name in result.stages
-            or self.compiled.settings.workers == 1
-        ):
+        # A head on embeddings is quicker to fit here than a Job is to start.
+        if not self._is_launcher or self.name in result.stages or "embedder" in result.stages:
             return
         examples = result.output("transform", "transformed_examples")
         given = {"inputs": {"parameterValues": self._parameters | {"examples": examples}}}
@@ -167,6 +171,6 @@ class Task:
     def _work(self) -> None:
         from components.trainer.jobs import open_job
 
-        recipe = self._with_gpus(self.compiled.settings.pod("trainer").gpus)
+        recipe = self._workspace.pinned(self._with_gpus(self.compiled.settings.pod("trainer").gpus))
         examples = self._parameters["examples"]
         open_job(examples, recipe.training, recipe.running(), self._workspace.folder).train()

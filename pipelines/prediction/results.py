@@ -10,7 +10,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
 
 if TYPE_CHECKING:
-    from components.core.inference.served import Predictions
+    from components.core.inference.predictions import Predictions
 
 _FIELDS = {
     "classification": ("label", "score"),

@@ -79,10 +79,11 @@ def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one
     (folder / "volume").mkdir()
     cluster = f"kubeflow={{image: '{image}', gpus: 0, data_volume: digits, pods: {{retries: 0}}}}"
     cropline("compile", recipe, *sets(cluster), cwd=folder)
-    # DockerRunner can't evaluate a condition on a task's output, so the Trainer's task always runs.
+    # DockerRunner can't evaluate a condition on a task's output, so every task always runs.
     spec, _ = yaml.safe_load_all((folder / "pipeline.yaml").read_text())
-    for task in spec["components"]["comp-training"]["dag"]["tasks"].values():
-        del task["triggerPolicy"]
+    for name in ("comp-embedding", "comp-training"):
+        for task in spec["components"][name]["dag"]["tasks"].values():
+            del task["triggerPolicy"]
     (folder / "pipeline.yaml").write_text(yaml.safe_dump(spec))
     socket = f"unix://{folder}/podman.sock"
 

@@ -202,6 +202,8 @@ def test_a_backbone_that_cannot_be_fetched_is_named(shape_photos, tmp_path):
         def do_HEAD(self):
             self.send_error(403)
 
+        do_GET = do_HEAD  # noqa: N815
+
     with http.server.HTTPServer(("127.0.0.1", 0), Unavailable) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         environment = {
@@ -210,9 +212,8 @@ def test_a_backbone_that_cannot_be_fetched_is_named(shape_photos, tmp_path):
         }
         done = installed("run", shape_photos, cwd=tmp_path, status=1, **environment)
         hub.shutdown()
-    assert (
-        "hf://timm/resnet18.a1_in1k can't be fetched from the Hugging Face hub: 403" in done.stderr
-    )
+    assert "hf://facebook/dinov2-small can't be fetched from the Hugging Face hub: " in done.stderr
+    assert "403" in done.stderr
     assert "model.backbone=small_cnn" in done.stderr
 
 
@@ -233,7 +234,8 @@ def test_init_writes_a_recipe_that_fits_and_loads_from_anywhere(tmp_path):
     recipe = load_recipe(tmp_path / "recipes/r.yaml")
     assert (recipe.data.path, recipe.data.format) == (str(root), "folders")
     assert recipe.data.split.shares == {"train": 0.7, "val": 0.15, "test": 0.15}
-    assert (recipe.image.size, recipe.train.epochs, recipe.seed) == ((64, 64), 7, 3)
+    assert (recipe.image.size, recipe.train.epochs, recipe.seed) == ((224, 224), 7, 3)
+    assert (recipe.defaults, recipe.model.backbone) == (2, "hf://facebook/dinov2-small")
     assert (
         (tmp_path / "recipes/r.yaml")
         .read_text()

@@ -13,9 +13,8 @@ from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
 from components.core.inference.served import ServedModel
 from components.core.registry import serving
-from components.core.stages import STAGES
 from tests.command import Started, cropline, sets
-from tests.data_sets import QUICK, shapes
+from tests.data_sets import QUICK, QUICK_STAGES, shapes
 
 pytestmark = pytest.mark.slow
 
@@ -31,8 +30,8 @@ def strike():
     if once.acquire(False):
         fault()
 started, finished = StagePrinter.started, StagePrinter.finished
-def on_start(self, stage):
-    started(self, stage)
+def on_start(self, stage, stages):
+    started(self, stage, stages)
     if stage == {stage!r}:
         threading.Timer({seconds}, strike).start() if {seconds} else strike()
 def on_finish(self, stage, result):
@@ -45,7 +44,7 @@ KILL = "def fault(): os.kill(os.getpid(), 9)"
 FILL = """
 def fault():
     free = os.statvfs(".")
-    with open("../filler", "wb") as file:
+    with open("filler", "wb") as file:
         os.posix_fallocate(file.fileno(), 0, free.f_bavail * free.f_frsize - {left})
 """
 
@@ -90,7 +89,7 @@ def assert_recovers(root, before, same_order=True):
 
 @pytest.mark.parametrize("seed", some(range(30), [3, 5]))
 def test_a_kill(root, before, seed):
-    stage = STAGES[seed % 6]
+    stage = QUICK_STAGES[seed % 6]
     seconds = random.Random(seed).random() * before[1]["stages"][stage]["seconds"]
     cropline(
         *RUN,
@@ -110,7 +109,9 @@ def small_disk(tmp_path):
 
 
 FULL = [
-    (stage, left) for stage in STAGES for left in (0, 90_000 if stage != "validator" else 20_000)
+    (stage, left)
+    for stage in QUICK_STAGES
+    for left in (0, 90_000 if stage != "validator" else 20_000)
 ]
 
 

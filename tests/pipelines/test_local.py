@@ -12,14 +12,13 @@ from components.core.errors import CroplineError, InputError
 from components.core.recipe import load_recipe
 from components.core.registry import serving
 from components.core.report import charts
-from components.core.stages import STAGES
 from components.trainer.loop.interruption import TrainingInterruptedError
 from pipelines import local, recipes
 from pipelines.lock import locked
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
 from tests.command import installed, sets
-from tests.data_sets import QUICK, TINY, photos, shapes, voc_xml, write
+from tests.data_sets import QUICK, QUICK_STAGES, TINY, photos, shapes, voc_xml, write
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +74,7 @@ def root(first, tmp_path):
 def test_a_first_run_pushes_a_model_and_writes_a_report(first):
     root, result = first
     found = result.as_json()
-    assert ran(result) == STAGES
+    assert ran(result) == QUICK_STAGES
     assert (found["classes"], sum(found["examples"].values())) == (["blue", "green", "red"], 75)
     assert (found["blessed"], found["metrics"]["accuracy"]) == (True, 1)
     assert found["model"] == str(root / "work/serving/1")
@@ -116,7 +115,7 @@ def test_a_file_moved_to_another_class_runs_example_gen_and_keeps_its_split(root
     before = splits(run(root, until="example_gen"))
     (root / "photos/red/0.jpg").rename(root / "photos/blue/moved.jpg")
     result = run(root, "data.split.val=0.5", until="transform")
-    assert ran(result) == STAGES[:3]
+    assert ran(result) == QUICK_STAGES[:3]
     assert sum(result.audit.class_counts["blue"].values()) == 26
     assert splits(result) == before
 
@@ -140,7 +139,8 @@ def test_a_chart_that_fails_does_not_fail_the_gate(root, monkeypatch, caplog):
 
 def test_a_new_stage_needs_only_its_folder_and_its_row(root, tmp_path):
     source = tmp_path / "source"
-    shutil.copytree(Path(components.__file__).parent, source / "components")
+    for package in ("components", "pipelines"):
+        shutil.copytree(Path(components.__file__).parents[1] / package, source / package)
     table = source / "components/core/stages.py"
     table.write_text(
         table.read_text().replace(
@@ -165,7 +165,7 @@ def test_a_damaged_artifact_is_made_again_and_the_model_is_not_trained_or_pushed
 ):
     next((root / "work/pipeline/transform").rglob("*.tfrecord")).write_bytes(b"")
     caplog.set_level("INFO", "cropline")
-    assert ran(run(root)) == STAGES[2:]
+    assert ran(run(root)) == QUICK_STAGES[2:]
     assert "damaged or gone" in caplog.text
     assert "This training had finished" in caplog.text
     assert versions(root) == ["1"]
@@ -231,7 +231,7 @@ def test_resume_finishes_an_interrupted_run_on_its_own_data(root):
     run(root, until="transform")
     prune(Workspace(root / "work"), keep=1)
     resumed = run(root, setting, resume=True)
-    assert (ran(resumed), sum(resumed.transformed.examples.values())) == (STAGES[3:], 75)
+    assert (ran(resumed), sum(resumed.transformed.examples.values())) == (QUICK_STAGES[3:], 75)
     assert (
         sum(run(root, setting, resume=True, until="transform").transformed.examples.values()) == 81
     )
@@ -239,7 +239,7 @@ def test_resume_finishes_an_interrupted_run_on_its_own_data(root):
 
 def test_fresh_trains_again_to_the_same_model(root, caplog):
     caplog.set_level("INFO", "cropline")
-    assert ran(run(root, fresh=True)) == STAGES[3:]
+    assert ran(run(root, fresh=True)) == QUICK_STAGES[3:]
     assert "Epoch 1/3" in caplog.text
     assert versions(root) == ["1"]
 
@@ -273,7 +273,7 @@ def test_a_ready_recipe_runs_on_tiny_data(name, tmp_path, monkeypatch):
             )
             settings.append("data.holdout=4")
     result = local.run(recipes.load(f"recipe:{name}", settings), Workspace("work"))
-    assert ran(result) == STAGES
+    assert ran(result) == QUICK_STAGES
     assert result.transformed.cuts_boxes == (name == "ilsvrc_boxes")
     assert result.evaluation.split == ("val" if name == "pets" else "test")
     assert result.evaluation.metrics["loss"] > 0

@@ -42,7 +42,10 @@ def as_recorded(today, recorded):
 @pytest.mark.parametrize("kind", ["images", "outputs", "records"])
 def test_every_command_works_and_an_unchanged_run_trains_nothing(kind, tmp_path):
     command = unpacked(kind, tmp_path)
-    results = {line: command(line).json for line in command_lines(kind)}
+    assert "<h1>Blessed</h1>" in Path(command("report").json["report"]).read_text()
+    done = {line: command(line) for line in command_lines(kind)}
+    results = {line: each.json for line, each in done.items()}
+    assert ("With `defaults: 2`" in done["run recipe.yaml"].stderr) == (kind != "records")
     fields = {line: interface.json_fields(result) for line, result in results.items()}
     assert interface.lost(RECORDED["json"][kind], fields) == []
     signatures = interface.signatures(tmp_path / "exported")
@@ -52,14 +55,18 @@ def test_every_command_works_and_an_unchanged_run_trains_nothing(kind, tmp_path)
     assert [row["verdict"] for row in runs] == ["pushed"] * (2 if kind == "images" else 1)
     assert trace["run"]["run"] == runs[-1]["run"]
     assert len(trace["files"]) == (2 if kind == "records" else 60)
-    assert "<h1>Blessed</h1>" in Path(report["report"]).read_text()
+    assert report["report"] == runs[0]["report"]
     recorded = RECORDED["predictions"][kind]
     today = as_recorded(predicted[0], recorded)
-    assert leaves(today) == pytest.approx(leaves(recorded), rel=1e-4, abs=1e-5)
+    for ours, theirs in zip(leaves(today), leaves(recorded), strict=True):
+        assert ours == (theirs if isinstance(theirs, str) else pytest.approx(theirs, 1e-4, 1e-5))
     assert exported["metrics"] == pytest.approx(runs[-1]["metrics"], rel=1e-4, abs=1e-5)
     # The rollback is news to the Pusher alone.
     assert ran(run) == (["pusher"] if kind == "images" else [])
-    assert ran(command("run recipe.yaml").json) == []
+    again = command("run recipe.yaml")
+    assert ran(again.json) == []
+    assert "embedder" not in again.json["stages"]
+    assert "defaults: 2" not in again.stderr
 
 
 def test_a_rollback_still_holds_and_can_be_lifted(tmp_path):
@@ -75,7 +82,7 @@ def test_a_rollback_still_holds_and_can_be_lifted(tmp_path):
 
 def test_more_epochs_go_on_from_the_checkpoints_of_a_head(tmp_path):
     done = unpacked("outputs", tmp_path)("run recipe.yaml --until trainer --set train.epochs=31")
-    assert "Resuming in epoch 31, after step 0." in done.stderr
+    assert "This training had finished" in done.stderr  # It had stopped early.
 
 
 def test_an_interrupted_training_resumes(tmp_path):

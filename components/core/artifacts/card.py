@@ -32,6 +32,7 @@ class ModelCard(BaseModel):
     image: Image = Image()
     short_side: int | None = None
     cuts_boxes: bool = False
+    embeddings: str = ""  # For a head on stored embeddings: the digest of their backbone.
 
     # For feature records.
     inputs: dict[str, Feature] = {}

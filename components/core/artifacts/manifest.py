@@ -81,6 +81,12 @@ class Manifest:
         table = parquet.read(files.join(folder, FILE))
         return cls(Overview.model_validate_json(table.schema.metadata[b"cropline"]), table)
 
+    @staticmethod
+    def overview_of(folder: str) -> Overview:
+        """Reads the overview without the rows."""
+        stored = parquet.read_metadata(files.join(folder, FILE))
+        return Overview.model_validate_json(stored[b"cropline"])
+
     def save(self, folder: str) -> None:
         table = self.table.replace_schema_metadata({"cropline": self.overview.model_dump_json()})
         parquet.write(files.join(folder, FILE), table)

@@ -16,10 +16,11 @@ class Sample(BaseModel):
 class TrainingSummary(JsonFile):
     FILE = "training.json"
 
-    history: list[dict[str, float]]
-    monitor: str
-    best_epoch: int
-    stopped_early: bool
+    history: list[dict[str, float]] = []  # Empty for a head that was solved.
+    monitor: str = ""
+    best_epoch: int = 0
+    stopped_early: bool = False
+    regularization: dict[str, float] = {}  # Of a head on embeddings, by output.
     checkpoints: str = ""  # The name of their folder.
     warm_start: int | None = None  # The version that it started from.
-    samples: list[Sample]
+    samples: list[Sample] = []

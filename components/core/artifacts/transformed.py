@@ -2,12 +2,13 @@
 
 from pydantic import BaseModel
 
+from components.core.artifacts.card import ModelCard
 from components.core.artifacts.manifest import Kind
 from components.core.artifacts.ranges import Ranges
 from components.core.artifacts.statistics import ChannelStatistics
 from components.core.features.heads import Head, head_of
 from components.core.features.profiles import Profile
-from components.core.recipe.data import Reading
+from components.core.recipe.data import Image, Reading
 from components.core.recipe.outputs import PLAIN
 from components.core.recipe.schema import Training
 from components.core.storage.json_file import JsonFile
@@ -19,6 +20,7 @@ WIDTH = "image/width"
 LABEL = "image/class/text"
 PATH = "image/filename"
 TARGETS = "image/targets"  # A `tf.Example` of the columns that the recipe's outputs learn from.
+NO_STATISTICS = ChannelStatistics(min=[], max=[], mean=[], std=[])
 
 
 class Shard(BaseModel):
@@ -45,7 +47,7 @@ class Transformed(JsonFile):
     cuts_boxes: bool = False
     short_side: int | None = None
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
-    statistics: ChannelStatistics = ChannelStatistics(min=[], max=[], mean=[], std=[])
+    statistics: ChannelStatistics = NO_STATISTICS
 
     @property
     def examples(self) -> dict[str, int]:
@@ -60,3 +62,8 @@ class Transformed(JsonFile):
 
     def heads(self, settings: Training) -> list[Head]:
         return [head_of(name, settings.all_outputs, self.labels) for name in settings.all_outputs]
+
+    def model_card(self, image: Image) -> ModelCard:
+        """Returns the part of a model's card that says how images are read and prepared."""
+        facts = self.model_dump(include={"class_names", "short_side", "cuts_boxes"})
+        return ModelCard(image=image, **facts)

@@ -7,3 +7,9 @@ class DataAudit(types.Artifact):
     """Not ExampleAnomalies, whose readers expect TFDV's files."""
 
     TYPE_NAME = "DataAudit"
+
+
+class ExampleEmbeddings(types.Artifact):
+    """The Embedder's output. `artifacts/embeddings.py` has its format."""
+
+    TYPE_NAME = "ExampleEmbeddings"

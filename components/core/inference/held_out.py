@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import example_key
 from components.core.artifacts.source_record import SourceRecord
 from components.core.features import values
 from components.core.images.geometry import Box
@@ -11,7 +12,8 @@ from components.core.recipe.outputs import PLAIN
 from components.core.storage import records
 
 if TYPE_CHECKING:
-    from components.core.inference.served import Predictions, ServedModel
+    from components.core.inference.predictions import Predictions
+    from components.core.inference.served import ServedModel
 
 
 class Example(NamedTuple):
@@ -19,6 +21,10 @@ class Example(NamedTuple):
     box: Box | None
     labels: dict[str, list[Any]]
     about: dict[str, Any]  # Its path and digest, and an image's box.
+
+    @property
+    def key(self) -> str:
+        return example_key(self.about["digest"], self.box)
 
 
 class Kind(Protocol):

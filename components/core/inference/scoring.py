@@ -1,7 +1,7 @@
 """A model's predictions for each held-out example."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.inference.held_out import KINDS
+from components.core.inference.predictions import ByExample, as_batch, by_example
 from components.core.inference.tasks import TASKS
 from components.core.registry import seen
 from components.core.stage.workers import Workers
@@ -29,6 +30,8 @@ class Scored:
 
     card: ModelCard
     tables: dict[str, pd.DataFrame]
+    raw: ByExample = field(default_factory=dict)
+    computed: int = 0  # How many examples went through the model for it.
 
     def save(self, folder: str) -> None:
         for head in self.card.heads:
@@ -66,38 +69,49 @@ def score(
     candidate: ModelCard,
     workers: Workers,
     loaded: "ServedModel | None" = None,
+    known: ByExample | None = None,
 ) -> Scored:
     """Predicts every example of a split with the SavedModel in the folder `model`.
 
     The `candidate` card decides what an example is, so that every model gets the same ones.
-    `loaded` is a model to use in place of the SavedModel, with workers in this process.
+    `loaded` is a model to use in place of the SavedModel, with workers in this process. The
+    examples in `known` don't go through the model, which isn't even loaded if that is all of them.
     """
     shards, sizes, card = manifest.shards(split), manifest.shard_sizes, ModelCard.load(model)
-    work = partial(_score_shard, loaded or model, candidate)
-    paths = [files.join(examples, shard) for shard in shards]
-    parts = workers.map(f"Scoring {split}", work, paths, [sizes[shard] for shard in shards])
+    tasks = [
+        (path, _part_of(known, path, candidate))
+        for path in (files.join(examples, s) for s in shards)
+    ]
+    work = partial(_score_shard, loaded or model, card, candidate)
+    parts = workers.map(f"Scoring {split}", work, tasks, [sizes[shard] for shard in shards])
     trained_on, tables = seen.load_trained_on(extra(model)), {}
     starts = np.cumsum([0, *(number for number, _ in parts)])
-    for name in parts[0][1]:
-        numbered = zip(starts, (part[name] for _, part in parts), strict=False)
+    for name in parts[0][1].tables:
+        numbered = zip(starts, (part.tables[name] for _, part in parts), strict=False)
         table = pd.concat([t.assign(example=t.example + n) for n, t in numbered], ignore_index=True)
         tables[name] = table.assign(trained_on=np.isin(seen.hashes(table.digest), trained_on))
-    return Scored(card, tables)
+    raw = {key: rows for _, part in parts for key, rows in part.raw.items()}
+    return Scored(card, tables, raw, sum(part.computed for _, part in parts))
+
+
+def _part_of(known: ByExample | None, shard: str, candidate: ModelCard) -> ByExample:
+    """Returns the known predictions for one shard, since each task is stored with its own."""
+    keys = (example.key for example in KINDS[candidate.kind].examples(shard, candidate))
+    return {key: known[key] for key in keys if key in known} if known else {}
 
 
 def _score_shard(
-    source: "str | ServedModel", candidate: ModelCard, shard: str
-) -> tuple[int, dict[str, pd.DataFrame]]:
+    source: "str | ServedModel", card: ModelCard, candidate: ModelCard, task: tuple[str, ByExample]
+) -> tuple[int, Scored]:
     """Returns the number of examples in a shard, and their predictions."""
-    from components.core.inference import served
-
-    model = served.shared(source) if isinstance(source, str) else source
-    kind = KINDS[candidate.kind]
-    pairs = shared_outputs(candidate, model.card)
+    (shard, known), kind, pairs = task, KINDS[candidate.kind], shared_outputs(candidate, card)
     tables: dict[str, list[pd.DataFrame]] = {own.name: [] for own, _ in pairs}
-    stream, number = kind.examples(shard, candidate), 0
+    raw, stream, number = dict(known), kind.examples(shard, candidate), 0
     while batch := list(islice(stream, kind.batch)):
-        answers = kind.predict(model, batch)
+        keys = [example.key for example in batch]
+        if new := {key: e for key, e in zip(keys, batch, strict=True) if key not in raw}:
+            raw |= by_example(list(new), kind.predict(_loaded(source), list(new.values())))
+        answers = as_batch([raw[key] for key in keys])
         about = pd.DataFrame([example.about for example in batch])
         about.insert(0, "example", about.index + number)
         number += len(batch)
@@ -109,7 +123,14 @@ def _score_shard(
             owners = np.arange(len(batch)).repeat(lengths)[table.item]
             table["item"] -= (np.cumsum(lengths) - lengths)[owners]
             tables[own.name].append(about.iloc[owners].reset_index(drop=True).join(table))
-    return number, {name: pd.concat(parts) for name, parts in tables.items()}
+    joined = {name: pd.concat(parts) for name, parts in tables.items()}
+    return number, Scored(card, joined, raw, len(raw) - len(known))
+
+
+def _loaded(source: "str | ServedModel") -> "ServedModel":
+    from components.core.inference import served
+
+    return served.shared(source) if isinstance(source, str) else source
 
 
 def _check_lengths(

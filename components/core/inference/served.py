@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,25 +12,47 @@ from numpy.typing import NDArray
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.features.heads import Head
-from components.core.images.geometry import Box
+from components.core.images.geometry import Box, whole
 from components.core.images.picture import Picture
+from components.core.inference.predictions import Prediction, Predictions
+from components.core.models import image_signatures
 from components.core.storage import files
 
+Result = TypeVar("Result")
 _loading = threading.Lock()
-
-
-class Prediction(NamedTuple):
-    """One output's probabilities or values for each item, and each example's item count."""
-
-    rows: NDArray[np.float32]
-    lengths: NDArray[np.int64]
-
-
-Predictions = dict[str, Prediction]  # By the output's name.
 
 
 class InvalidInputError(InputError):
     """The model can't take these records."""
+
+
+def corners_of(boxes: Sequence[Box]) -> tf.Tensor:
+    return tf.constant([box.corners for box in boxes], tf.float32)
+
+
+def with_decodable(function: Callable[[tf.Tensor], Result], images: Sequence[bytes]) -> Result:
+    """Calls a function that decodes a batch of images in TensorFlow."""
+    try:
+        return function(tf.constant(list(images)))
+    except tf.errors.InvalidArgumentError:
+        # TensorFlow refuses some slightly broken files that Pillow, like a viewer, reads.
+        redone = {data: Picture(data, max_pixels=None).as_png() for data in set(images)}
+        return function(tf.constant([redone[data] for data in images]))
+
+
+class Preprocessing:
+    """The exported model's decoding, cropping and resizing, without its network."""
+
+    def __init__(self, card: ModelCard) -> None:
+        views = tf.function(lambda images, boxes: image_signatures.views(images, boxes, card))
+        self._views = views.get_concrete_function(
+            tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])
+        )
+
+    def __call__(self, images: Sequence[bytes], boxes: Sequence[Box]) -> NDArray[np.float32]:
+        with tf.device("CPU"):
+            views = with_decodable(lambda data: self._views(data, corners_of(boxes)), images)
+        return np.asarray(views, np.float32)
 
 
 class ServedModel:
@@ -41,14 +63,15 @@ class ServedModel:
 
     def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
         """Predicts for each image and its box. The bytes must be `picture.servable`."""
-        corners = tf.constant([box.corners for box in boxes], tf.float32)
-        try:
-            return self._call("boxes", image_bytes=tf.constant(list(images)), boxes=corners)
-        except tf.errors.InvalidArgumentError:
-            # TensorFlow refuses some slightly broken files that Pillow, like a viewer, reads.
-            redone = {data: Picture(data, max_pixels=None).as_png() for data in set(images)}
-            again = tf.constant([redone[data] for data in images])
-            return self._call("boxes", image_bytes=again, boxes=corners)
+        is_whole = all(box.corners == whole("").corners for box in boxes)
+        if is_whole:
+            return with_decodable(
+                lambda data: self._call("serving_default", image_bytes=data), images
+            )
+        corners = corners_of(boxes)
+        return with_decodable(
+            lambda data: self._call("boxes", image_bytes=data, boxes=corners), images
+        )
 
     def on_records(self, serialized: Sequence[bytes]) -> Predictions:
         try:
@@ -60,14 +83,15 @@ class ServedModel:
             ) from error
 
     def _call(self, signature: str, **inputs: tf.Tensor) -> Predictions:
-        outputs = self.outputs(signature, inputs)
-        return {head.name: _answer(outputs, head) for head in self.card.heads}
-
-    def outputs(self, signature: str, inputs: Mapping[str, tf.Tensor]) -> Mapping[str, Any]:
-        return dict(self._model.signatures[signature](**inputs))
+        return predictions_of(self._model.signatures[signature](**inputs), self.card)
 
 
-def _answer(outputs: Mapping[str, Any], head: Head) -> Prediction:
+def predictions_of(outputs: Mapping[str, Any], card: ModelCard) -> Predictions:
+    """Picks each head's numbers out of a signature's outputs."""
+    return {head.name: _prediction(outputs, head) for head in card.heads}
+
+
+def _prediction(outputs: Mapping[str, Any], head: Head) -> Prediction:
     rows = np.asarray(outputs[head.prediction]).reshape(-1, head.width)
     lengths = outputs[head.named("row_lengths")] if head.per_item else np.ones(len(rows), np.int64)
     return Prediction(rows, np.asarray(lengths))

@@ -35,10 +35,15 @@ def normalization(name: str) -> Normalization:
 def build(request: Request) -> Backbone:
     name = NAMES[request.name.lower()]
     weights = "imagenet" if request.pretrained else None
+    # ConvNeXt was trained to pool before its last normalisation, and does so only if it is asked.
+    pooling = {"pooling": "avg"} if request.as_trained and name.startswith("ConvNeXt") else {}
     with as_input_error(f"model.backbone {name}"):
         try:
             network = getattr(keras.applications, name)(
-                include_top=False, weights=weights, input_shape=request.shape, **request.args
+                include_top=False,
+                weights=weights,
+                input_shape=request.shape,
+                **pooling | request.args,
             )
         except Exception as error:  # Keras raises a bare Exception when a download fails.
             if "URL fetch failure" not in str(error):

@@ -1,5 +1,6 @@
 """The arguments and the result of each source of backbones."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -13,8 +14,13 @@ class Request(NamedTuple):
     pretrained: bool
     args: dict[str, Any]
     code_folder: str
+    as_trained: bool = False
+    revision: str | None = None
 
 
 class Backbone(NamedTuple):
     network: keras.Model
-    normalization: Normalization | None  # None where it has no wish of its own.
+    normalization: Normalization | None  # None where it has none of its own.
+    size: tuple[int, int] | None = None  # The size that it takes, where that isn't the request's.
+    # How a transformer's tokens become one embedding. By default all positions are averaged.
+    pool: Callable[[keras.KerasTensor], keras.KerasTensor] | None = None

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import keras
 
+from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest
-from components.core.models import applications, normalization, presets, small_cnn, users
+from components.core.models import (
+    applications,
+    hub,
+    normalization,
+    presets,
+    small_cnn,
+    transformers,
+    users,
+)
 from components.core.models.backbone import Backbone, Request
 from components.core.models.heads import OutputLayers, label_spans
 from components.core.recipe.schema import Training
@@ -53,18 +62,35 @@ def build(settings: Training, data: Transformed, code_folder: str = ".") -> Clas
 
 def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
     chosen = settings.model
-    shape = (*settings.image.size, 3)
-    network, preferred = backbone(settings, code_folder)
-    if preferred is None or chosen.normalize != "auto":
-        preferred = normalization.named(
-            "mean_std" if chosen.normalize == "auto" else chosen.normalize, data.statistics
-        )
+    features, network = feature_extractor(settings, data.statistics, code_folder)
+    # From zero: a random head would first send noise into a pretrained backbone.
+    is_tuned = chosen.as_trained and transformers.is_pretrained_transformer(chosen, network)
+    start = "zeros" if chosen.frozen or chosen.head_epochs or is_tuned else "glorot_uniform"
+    top = OutputLayers(
+        data.heads(settings), label_spans(settings, data, True), chosen.dropout, start
+    )
+    pooled = keras.Input(features.output.shape[1:], name="features")
+    model = keras.Model(features.input, top(features.output), name="classifier")
+    return Classifier(
+        model, features, keras.Model(pooled, top(pooled), name="head"), network, top.dense
+    )
 
-    images = keras.Input(shape, name="images")
-    x = keras.ops.flip(images, axis=-1) if preferred.bgr else images
-    x = keras.layers.Rescaling(
-        preferred.scale, preferred.offset, dtype="float32", name="normalize"
-    )(x)
+
+def feature_extractor(
+    settings: Training, statistics: ChannelStatistics, code_folder: str
+) -> tuple[keras.Model, keras.Layer]:
+    """Returns the model from pixels to embeddings, and the backbone inside it."""
+    chosen = settings.model
+    network, scaling, size, pool = backbone(settings, code_folder)
+    if scaling is None or chosen.normalize != "auto":
+        name = "mean_std" if chosen.normalize == "auto" else chosen.normalize
+        scaling = normalization.named(name, statistics)
+
+    x = images = keras.Input((*settings.image.size, 3), name="images")
+    if size and size != settings.image.size:
+        x = keras.layers.Resizing(*size, dtype="float32", name="fit_to_patches")(x)
+    x = keras.ops.flip(x, axis=-1) if scaling.bgr else x
+    x = keras.layers.Rescaling(scaling.scale, scaling.offset, dtype="float32", name="normalize")(x)
     with as_input_error(f"model.backbone {chosen.backbone}"):
         # Some keras-hub backbones take their one input in a dict.
         named = network.input if isinstance(network, keras.Function) else None
@@ -74,8 +100,8 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
             f"model.backbone: {chosen.backbone} must give one tensor of features, but gives {x}."
         )
     if len(x.shape) > 2:
-        pooling = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
-        x = pooling[len(x.shape)](name="pool")(x)
+        averages = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
+        x = (pool or averages[len(x.shape)](name="pool"))(x)
     if chosen.weights not in ("pretrained", "random"):
         path = files.join(code_folder, chosen.weights)
         if not files.info(path):
@@ -86,26 +112,21 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
             network.load_weights(path)
     if chosen.frozen:
         network.trainable = False
-
-    # From zero: a random head would first send noise into a pretrained backbone.
-    start = "zeros" if chosen.frozen or chosen.head_epochs else "glorot_uniform"
-    top = OutputLayers(
-        data.heads(settings), label_spans(settings, data, True), chosen.dropout, start
-    )
-    pooled = keras.Input(x.shape[1:], name="features")
-    return Classifier(
-        keras.Model(images, top(x), name="classifier"),
-        keras.Model(images, x, name="features"),
-        keras.Model(pooled, top(pooled), name="head"),
-        network,
-        top.dense,
-    )
+    return keras.Model(images, x, name="features"), network
 
 
 def backbone(settings: Training, code_folder: str) -> Backbone:
     chosen, shape = settings.model, (*settings.image.size, 3)
     pretrained = chosen.weights == "pretrained"
-    request = Request(chosen.backbone, shape, pretrained, chosen.args, code_folder)
+    request = Request(
+        chosen.backbone,
+        shape,
+        pretrained,
+        chosen.args,
+        code_folder,
+        chosen.as_trained,
+        hub.revision_of(chosen),
+    )
     for source in SOURCES:
         if source.offers(request):
             return source.build(request)
@@ -114,3 +135,14 @@ def backbone(settings: Training, code_folder: str) -> Backbone:
         "module:function, file.py:function, small_cnn or a keras.applications name. "
         + nearest(request.name, ["small_cnn", *applications.NAMES.values()])
     )
+
+
+class FrozenBackboneModel(keras.Model):
+    """Trains a classifier's head while its backbone runs as in inference, without drop-connect."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__(name="classifier")
+        self.features, self.head, self.built = classifier.features, classifier.head, True
+
+    def call(self, images: Any, training: bool = False) -> Any:
+        return self.head(self.features(images, training=False), training=training)

@@ -11,7 +11,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.features.heads import Head, by_key
 from components.core.recipe.schema import Training
 
-Span = tuple[NDArray[np.float64], NDArray[np.float64]]
+Span = tuple[NDArray[Any], NDArray[Any]]
 
 
 def label_spans(settings: Training, data: Transformed, by_default: bool) -> dict[str, Span]:

@@ -10,6 +10,11 @@ def last_output_shape(layer: Any) -> tuple[int | None, ...]:
     return tuple(layer._inbound_nodes[-1].output_tensors[0].shape)
 
 
+def all_layers(layer: Any) -> list[Any]:
+    """Returns a layer and the layers inside it, at any depth."""
+    return list(layer._flatten_layers())
+
+
 def backbone_class(preset: str) -> Any:
     from keras_hub.src.utils.preset_utils import get_preset_loader
 

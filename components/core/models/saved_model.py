@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
+from components.core.artifacts.linear_heads import LinearHead
 from components.core.features.heads import Head
 from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 
 Prediction = dict[str, tf.Tensor]
+_WEIGHT = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"  # Its key in the checkpoint.
 
 
 def prediction(logits: Any, heads: Sequence[Head]) -> Prediction:
@@ -36,6 +38,15 @@ def prediction(logits: Any, heads: Sequence[Head]) -> Prediction:
     return outputs
 
 
+def _identified(card: ModelCard, weights: Sequence[NDArray[Any]]) -> ModelCard:
+    digest = hashlib.sha256()
+    for value in weights:
+        digest.update(value.tobytes())
+    origin = {"data", "examples", "settings", "warm_start", "embeddings"}
+    facts = for_cache_key(card.model_copy(update={"id": ""}), exclude=origin)
+    return card.model_copy(update={"id": digests.of_values(digest.hexdigest(), facts)})
+
+
 def save(
     model: keras.Model,
     card: ModelCard,
@@ -44,12 +55,7 @@ def save(
     functions: Mapping[str, Any] | None = None,
 ) -> ModelCard:
     """Writes the model and its card. `functions` become attributes of the loaded model."""
-    weights = hashlib.sha256()
-    for value in model.get_weights():
-        weights.update(value.tobytes())
-    origin = {"data", "examples", "settings", "warm_start"}
-    facts = for_cache_key(card, exclude=origin)
-    card = card.model_copy(update={"id": digests.of_values(weights.hexdigest(), facts)})
+    card = _identified(card, model.get_weights())
     module = tf.Module()
     module.weights = [variable.value for variable in model.weights]
     known = set(map(id, model.weights))
@@ -63,6 +69,35 @@ def save(
         )
     with files.made_on_disk(folder) as local:
         tf.saved_model.save(module, local, signatures)
+    card.save(folder)
+    return card
+
+
+def save_with_new_heads(
+    template: str, heads: Mapping[str, LinearHead], card: ModelCard, folder: str
+) -> ModelCard:
+    """Writes the SavedModel in `template` again with other weights in its last layers.
+
+    It gives the same model as `save`, without building or tracing the network.
+    """
+    with files.on_disk(files.join(template, "variables")) as local:
+        reader = tf.train.load_checkpoint(files.join(local, "variables"))
+        values = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
+    for name, place in card.head_weights.items():
+        values[_WEIGHT.format(place)], values[_WEIGHT.format(place + 1)] = heads[name]
+    with files.made_on_disk(files.join(folder, "variables")) as local, tf.device("CPU"):
+        tensors, prefix = list(map(tf.constant, values.values())), files.join(local, "variables")
+        tf.raw_ops.SaveV2(
+            prefix=prefix,
+            tensor_names=list(values),
+            shape_and_slices=[""] * len(values),
+            tensors=tensors,
+        )
+    for name in ("saved_model.pb", KERAS_CONFIG):
+        if files.info(files.join(template, name)):
+            files.copy(files.join(template, name), files.join(folder, name))
+    number = sum(key.startswith("weights/") for key in values)
+    card = _identified(card, [values[_WEIGHT.format(n)] for n in range(number)])
     card.save(folder)
     return card
 
@@ -81,4 +116,4 @@ def load_weights(folder: str) -> list[NDArray[Any]]:
     with files.on_disk(files.join(folder, "variables")) as local:
         reader = tf.train.load_checkpoint(files.join(local, "variables"))
         number = sum(key.startswith("weights/") for key in reader.get_variable_to_shape_map())
-        return [reader.get_tensor(f"weights/{n}/.ATTRIBUTES/VARIABLE_VALUE") for n in range(number)]
+        return [reader.get_tensor(_WEIGHT.format(n)) for n in range(number)]

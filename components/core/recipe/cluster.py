@@ -107,7 +107,7 @@ class Kubeflow(Section):
     data_mount: Folder = "/data"
     """Where it is mounted."""
     gpus: NonNegativeInt = 1
-    """GPUs for each Trainer worker."""
+    """GPUs for the Embedder, and for each Trainer worker."""
     workers: PositiveInt = 1
     """Trainer pods. More than one run as a Job."""
     start_minutes: PositiveFloat = 30.0
@@ -129,7 +129,9 @@ class Kubeflow(Section):
         return self
 
     def pod(self, stage: str) -> Pod:
-        given = self.stages.get(stage, Pod())
+        given = self.stages.get(stage) or self.stages.get(
+            "trainer" if stage in GPU_STAGES else "", Pod()
+        )
         own = {key: getattr(given, key) for key in given.model_fields_set}
         for key in ("env", "secrets", "secret_files"):
             own[key] = getattr(self.pods, key) | getattr(given, key)

@@ -27,6 +27,10 @@ UPGRADE_NOTE = (
     "This workspace keeps the defaults of edition 1. With `defaults: 2` in the recipe, the default "
     "model is DINOv2, which is usually more accurate, and retraining reuses its embeddings."
 )
+KEPT_BACKBONE_NOTE = (
+    "The recipe has model.weights or model.args and no model.backbone, so the backbone stays "
+    "ResNet-18. Name model.backbone to use another."
+)
 
 
 def filled(settings: Settings, table: dict[str, Any]) -> Settings:

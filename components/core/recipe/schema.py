@@ -75,6 +75,14 @@ class TransformSettings(Section):
 Cutting = TransformSettings  # Its released name.
 
 
+class EmbedderSettings(Section):
+    """The settings that affect an embedding. Labels, splits and the head's settings don't."""
+
+    image: Image = Image()
+    model: Model = Model()
+    seed: int = 0  # For a backbone with random weights.
+
+
 class Training(Section):
     """The settings that affect the trained model."""
 
@@ -201,6 +209,14 @@ class Recipe(Section):
         augment = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
         own = {name: getattr(self, name) for name in Training.model_fields if name != "augment"}
         return Training(augment=augment, **own)
+
+    @property
+    def embedding(self) -> EmbedderSettings:
+        model = self.model.model_copy(
+            update={"freeze": True, "dropout": 0.0, "regularization": None}
+        )
+        seed = self.seed if model.weights == "random" or not model.is_ready_made else 0
+        return EmbedderSettings(image=self.image, model=model, seed=seed)
 
     def running(self, fresh: bool = False) -> Running:
         return Running(

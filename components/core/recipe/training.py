@@ -78,6 +78,11 @@ class Model(Section):
         return is_users_code(self.backbone)
 
     @property
+    def is_ready_made(self) -> bool:
+        """Whether the backbone comes with trained weights and a normalisation of its own."""
+        return self.backbone != "small_cnn" and not self.is_users
+
+    @property
     def needs_named_backbone(self) -> bool:
         """Whether the other keys fit only one backbone, so that a new default can't replace it."""
         return self.weights != "pretrained" or bool(self.args)
@@ -86,8 +91,7 @@ class Model(Section):
     def frozen(self) -> bool:
         if self.freeze is not None:
             return self.freeze
-        trained = self.weights != "random" and self.backbone != "small_cnn" and not self.is_users
-        return trained and not self.head_epochs
+        return self.is_ready_made and self.weights != "random" and not self.head_epochs
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

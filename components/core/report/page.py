@@ -115,7 +115,7 @@ def _versions() -> Iterator[tuple[str, str]]:
 
 
 def _curves(run: Run) -> dict[str, str]:
-    if (training := run.training) is None:
+    if (training := run.training) is None or not training.history:
         return {}
     names = [training.monitor.removeprefix("val_"), "loss"]
     for head in run.scored.card.heads if run.scored and run.evaluation else ():

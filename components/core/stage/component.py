@@ -32,6 +32,7 @@ class RunSettings(NamedTuple):
     fresh: bool = False
     accept: str = ""
     fingerprint: str = ""  # That of an interrupted run's data, which `--resume` goes back to.
+    kind: str = "images"  # Or "records", which is known once ExampleGen has run.
 
 
 Channels = Mapping[str, Any]  # The outputs of all earlier stages, by name.

@@ -40,7 +40,7 @@ class Execution:
         return files.absolute(self.outputs[name].uri)
 
     def previous(self, name: str) -> sealing.Previous | None:
-        return sealing.Previous.beside(self.output(name))
+        return next(sealing.Previous.beside(self.output(name)), None)
 
     @property
     def workspace(self) -> str:

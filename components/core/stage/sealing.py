@@ -6,7 +6,7 @@ checksums of their own, and reading them all would cost an unchanged run too muc
 
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from components.core import digests
@@ -52,14 +52,12 @@ class Previous:
             return None
 
     @classmethod
-    def beside(cls, folder: str) -> "Previous | None":
-        """Returns the newest other artifact of this output. TFX numbers them by execution."""
+    def beside(cls, folder: str) -> Iterator["Previous"]:
+        """Yields this output's other artifacts, newest first. TFX numbers them by execution."""
         parent, own = posixpath.split(folder)
         others = (name for name in files.names(parent) if name.isdigit() and name != own)
-        sealed = (
-            cls.at(files.join(parent, name)) for name in sorted(others, key=int, reverse=True)
-        )
-        return next(filter(None, sealed), None)
+        sealed = (cls.at(files.join(parent, n)) for n in sorted(others, key=int, reverse=True))
+        return filter(None, sealed)
 
     def path(self, name: str) -> str:
         return files.join(self.folder, name)

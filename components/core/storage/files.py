@@ -140,6 +140,7 @@ def on_disk(folder: str) -> Iterator[str]:
 def made_on_disk(folder: str) -> Iterator[str]:
     """Gives a local folder to write in, and uploads it afterwards if need be."""
     if not is_url(folder):
+        os.makedirs(folder, exist_ok=True)
         yield folder
         return
     with tempfile.TemporaryDirectory() as temporary:
@@ -151,3 +152,9 @@ def _blocks(path: str) -> Iterator[bytes]:
     with reading(path) as file:
         while block := file.read(1 << 22):
             yield block
+
+
+def machine_cache(*parts: str) -> str:
+    """Returns a path in the folder that all of this user's workspaces share."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return join(home, "cropline", *parts)

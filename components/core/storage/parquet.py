@@ -12,6 +12,11 @@ def read(path: str) -> pa.Table:
     return file.read(use_threads=False)
 
 
+def read_metadata(path: str) -> dict[bytes, bytes]:
+    with files.reading(path) as file:
+        return dict(pq.ParquetFile(file, pre_buffer=False).schema_arrow.metadata)
+
+
 def write(path: str, table: pa.Table, compression: str = "snappy") -> None:
     with files.writing(path) as file:
         pq.write_table(table, file, compression=compression)

@@ -18,6 +18,7 @@ from components.core.storage import files
 
 Values = Sequence[bytes] | Sequence[str] | Sequence[int] | Sequence[float]
 _HEADER = struct.Struct("<QI")
+FRAME_BYTES = _HEADER.size + 4  # What a file holds for each record, beside its bytes.
 
 
 def _example_class() -> Any:
@@ -146,7 +147,7 @@ def offsets(path: str) -> Iterator[int]:
         offset = 0
         while (length := _next_length(file, path)) is not None:
             yield offset
-            offset += _HEADER.size + length + 4
+            offset += length + FRAME_BYTES
             file.seek(offset)
 
 

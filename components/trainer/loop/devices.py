@@ -12,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from components.core.errors import CroplineError, InputError, count
+from components.core.errors import InputError
+from components.core.models import gpu_setup
 from components.core.progress import log
 from components.core.recipe.training import Resources
 from components.trainer.loop.feed import WorkerShard, part
@@ -72,15 +73,7 @@ def workers_in_cluster() -> int:
 @functools.cache
 def find(resources: Resources) -> Devices:
     """Sets up the devices. Call it before TensorFlow runs anything, which fixes them."""
-    gpus = tf.config.list_physical_devices("GPU")
-    if len(gpus) < (resources.gpus or 0):
-        raise CroplineError(
-            f"resources.gpus asks for {count(resources.gpus or 0, 'GPU')}, but TensorFlow finds "
-            f"{len(gpus) or 'none'}. Check the driver with nvidia-smi, and that "
-            "tensorflow[and-cuda] is installed."
-        )
-    gpus = gpus[: resources.gpus]
-    _configure(resources, gpus)
+    gpus = gpu_setup.configure(resources)
     details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {"device_name": "CPU"}
     kind = details.get("device_name", "GPU")
     if (workers := workers_in_cluster()) > 1:
@@ -101,19 +94,6 @@ def find(resources: Resources) -> Devices:
             tf.distribute.MirroredStrategy(local), WorkerShard(), f"{len(local)} x {kind}"
         )
     return Devices(tf.distribute.get_strategy(), WorkerShard(), kind)
-
-
-def _configure(resources: Resources, gpus: list[Any]) -> None:
-    try:
-        if resources.inter_op_threads:
-            tf.config.threading.set_inter_op_parallelism_threads(resources.inter_op_threads)
-        if resources.intra_op_threads:
-            tf.config.threading.set_intra_op_parallelism_threads(resources.intra_op_threads)
-        tf.config.set_visible_devices(gpus, "GPU")
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    except RuntimeError:
-        log.warning("TensorFlow already runs in this process, so it keeps its threads and GPUs.")
 
 
 def peak_memory() -> int:

@@ -39,7 +39,9 @@ class TrainingPlan:
     monitor: str = "loss"  # Unless the recipe names one.
     backbone: keras.Layer | None = None  # Stays frozen for the first `head_epochs`.
     head_epochs: int = 0
-    whole_model: keras.Model | None = None  # What callbacks see, where `model` is only its head.
+    head_learning_rate: float | None = None  # For those epochs. By default that of `train`.
+    whole_model: keras.Model | None = None  # What callbacks see, where that isn't `model`.
+    is_brief: bool = False  # An epoch takes a moment, so only every tenth is printed.
     description: dict[str, Any] = field(default_factory=dict)
     unit: str = "images"
 
@@ -64,7 +66,7 @@ class Loop:
             self._objective = Objective(plan.outputs, plan.widths, running.code_folder)
             self._all = self._steps()
             with _frozen(plan.backbone if plan.head_epochs else None):
-                self._head = self._steps() if plan.head_epochs else self._all
+                self._head = self._steps(plan.head_learning_rate) if plan.head_epochs else self._all
         self.monitor = Monitor.choose(
             train, list(self._objective.metrics), bool(feed.val), plan.monitor
         )
@@ -79,10 +81,11 @@ class Loop:
         self._best: Arrays = []
         self._saved_at = time.monotonic()
 
-    def _steps(self) -> Steps:
+    def _steps(self, rate: float | None = None) -> Steps:
         plan = self._plan
+        train = plan.train.model_copy(update={"learning_rate": rate}) if rate else plan.train
         variables = list(plan.model.trainable_variables)
-        optimizer = optimizers.build(plan.train, variables, plan.running.code_folder)
+        optimizer = optimizers.build(train, variables, plan.running.code_folder)
         return Steps(plan.model, variables, optimizer, self._objective, plan.train, self._devices)
 
     def run(self) -> State:
@@ -177,6 +180,9 @@ class Loop:
                         tracker.before_steps()
                         self._execute(steps, batches, scheduled=not head_only)
                         advance(self._position)
+                        self._throughput.say_time_left(
+                            plan.epochs * self._epoch_steps - self._position, head_only
+                        )
                         self._checkpoint_or_stop(signals)
                     self._finish_epoch(steps, val, watched=not head_only)
                 self._write_log()
@@ -284,13 +290,12 @@ class Loop:
     def _report_epoch(self) -> None:
         state, epochs = self.state, self._plan.epochs
         logs = state.history[-1]
-        # A head on fixed features runs through an epoch in a blink; the CSV has them all.
-        if self._plan.whole_model is None or state.epoch % 10 == 0 or self._is_finished:
+        if not self._plan.is_brief or state.epoch % 10 == 0 or self._is_finished:
             figures = ", ".join(
                 f"{name} {logs[name]:.4f}" for name in dict.fromkeys(["loss", self.monitor.name])
             )
             speed = (
-                "" if self._plan.whole_model else f" ({throughput.in_words(logs, self._plan.unit)})"
+                "" if self._plan.is_brief else f" ({throughput.in_words(logs, self._plan.unit)})"
             )
             log.info("Epoch %d/%d: %s%s", state.epoch, epochs, figures, speed)
         if self._is_finished:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from components.core.progress import duration, log
 from components.trainer.loop.devices import peak_memory
 
 # These trace and compile the step, and fill the input's buffers.
 _WARM_UP_EXECUTIONS = 2
+_SECONDS_TO_MEASURE = 2
+_LONG_SECONDS = 120
 
 
 @dataclass
@@ -15,6 +18,7 @@ class Throughput:
     steps: int = 0
     seconds: float = 0.0
     waited: float = 0.0
+    has_estimated: bool = False
 
     def add(self, steps: int, seconds: float, waited: float) -> None:
         self.executions += 1
@@ -22,6 +26,19 @@ class Throughput:
             self.steps += steps
             self.seconds += seconds
             self.waited += waited
+
+    def say_time_left(self, steps_left: int, will_slow_down: bool) -> None:
+        """Says once, after the first few steps, how long a long training is going to take."""
+        if self.has_estimated or self.seconds < _SECONDS_TO_MEASURE:
+            return
+        self.has_estimated = True
+        if (seconds := steps_left * self.seconds / self.steps) > _LONG_SECONDS:
+            log.info(
+                "At this speed, training takes %s %s, unless it stops early. After Ctrl-C, the "
+                "same command resumes it.",
+                "at least" if will_slow_down else "about",
+                duration(seconds),
+            )
 
     def take_figures(self) -> dict[str, float]:
         figures = {"peak_memory_mb": round(peak_memory() / 1e6, 1)}

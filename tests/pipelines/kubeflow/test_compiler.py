@@ -50,20 +50,30 @@ def tasks(spec):
 def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp_path):
     spec, _ = compiled(tmp_path / "p.yaml", recipe)
     found = tasks(spec)
-    order = ["check", "example-gen", "validator", "transform", "training", "evaluator", "pusher"]
+    order = [
+        "check",
+        "example-gen",
+        "validator",
+        "transform",
+        "embedding",
+        "training",
+        "evaluator",
+        "pusher",
+    ]
     assert {c["args"][0] for c in containers(spec).values()} == {"check", *STAGES}
     assert all(order[n] in found[name]["dependentTasks"] for n, name in enumerate(order[1:]))
     assert not any(task.get("cachingOptions") for task in found.values())
     assert not any("artifacts" in task["inputs"] for task in found.values())
-    [condition] = [t["triggerPolicy"]["condition"] for t in found.values() if "triggerPolicy" in t]
-    assert condition.endswith("train'] == true")
-    assert found["training"]["inputs"]["parameters"]["train"]["taskOutputParameter"] == {
-        "outputParameterKey": "train",
-        "producerTask": "transform",
-    }
+    conditions = [t["triggerPolicy"]["condition"] for t in found.values() if "triggerPolicy" in t]
+    assert [condition.endswith("has_work'] == true") for condition in conditions] == [True, True]
+    for name, output in (("embedding", "embed"), ("training", "train")):
+        assert found[name]["inputs"]["parameters"]["has_work"]["taskOutputParameter"] == {
+            "outputParameterKey": output,
+            "producerTask": "transform",
+        }
 
 
-def test_only_the_trainer_gets_gpus_and_only_readers_get_the_data(recipe, tmp_path):
+def test_only_the_embedder_and_the_trainer_get_gpus_and_only_readers_get_the_data(recipe, tmp_path):
     spec, pods = compiled(tmp_path / "p.yaml", recipe)
     found, trainer = containers(spec), pods["exec-trainer"]
     resources = found["exec-trainer"]["resources"]
@@ -72,7 +82,12 @@ def test_only_the_trainer_gets_gpus_and_only_readers_get_the_data(recipe, tmp_pa
         "2",
     )
     assert (resources["resourceCpuRequest"], resources["resourceMemoryRequest"]) == ("2", "32Gi")
-    assert [name for name, c in found.items() if "gpu" in c["image"]] == ["exec-trainer"]
+    assert [name for name, c in found.items() if "gpu" in c["image"]] == [
+        "exec-embedder",
+        "exec-trainer",
+    ]
+    assert found["exec-embedder"]["resources"] == resources
+    assert pods["exec-embedder"]["nodeSelector"] == trainer["nodeSelector"]
     assert trainer["nodeSelector"]["labels"] == {"pool": "a100"}
     assert trainer["tolerations"][0]["key"] == "nvidia.com/gpu"
     assert [secret["secretName"] for secret in trainer["secretAsEnv"]] == ["database", "hub"]
@@ -88,6 +103,18 @@ def test_only_the_trainer_gets_gpus_and_only_readers_get_the_data(recipe, tmp_pa
             "runAsGroup": "50",
             "runAsNonRoot": True,
         }
+
+
+def test_the_embedder_can_have_a_pod_of_its_own(recipe, tmp_path):
+    spec, pods = compiled(
+        tmp_path / "p.yaml", recipe, "kubeflow.stages.embedder={gpus: 0, cpu: 16}"
+    )
+    embedder = containers(spec)["exec-embedder"]
+    assert (embedder["image"], embedder["resources"]["resourceCpuRequest"]) == (
+        "example.com/cpu:1",
+        "16",
+    )
+    assert "nodeSelector" not in pods["exec-embedder"]
 
 
 def test_the_launcher_of_several_workers_holds_no_gpu(recipe, tmp_path):

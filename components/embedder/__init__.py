@@ -1,0 +1,1 @@
+"""Runs a frozen backbone over each example once, and keeps the embeddings."""

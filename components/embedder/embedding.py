@@ -1,0 +1,179 @@
+"""The Embedder's work: computes the embeddings that are missing, and indexes all of them."""
+
+import time
+from collections.abc import Iterator
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.core.artifacts import embeddings, transformed
+from components.core.artifacts.embeddings import Embeddings, Precision
+from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError, count
+from components.core.images.geometry import Box, whole
+from components.core.inference.held_out import KINDS
+from components.core.progress import log
+from components.core.recipe.schema import EmbedderSettings
+from components.core.recipe.training import Resources
+from components.core.stage.workers import Workers, in_chunks
+from components.core.storage import files, parquet, records
+from components.embedder.store import Store
+
+if TYPE_CHECKING:
+    from components.embedder.engines import Runtime
+
+_BATCH = 16
+_SHARD_EXAMPLES = 512  # The most that a kill can cost each worker.
+_CHECK_SAMPLE = 8
+# From the best to the worst. An example that is stored in several precisions takes the first.
+_PRECISIONS: tuple[Precision, ...] = ("served", "float32", "int8")
+Source = tuple[bytes, Box]
+
+
+class _Task(NamedTuple):
+    shard: str
+    precision: Precision
+    keys: dict[int, str]  # By the example's number within the shard.
+
+
+class EmbeddingPass:
+    def __init__(
+        self, examples: str, cut: str, settings: EmbedderSettings, workspace: str, code_folder: str
+    ) -> None:
+        """`examples` is ExampleGen's artifact, and `cut` is Transform's."""
+        self._originals, self._cut, self._data = examples, cut, Transformed.load(cut)
+        if self._data.kind != "images":
+            raise InputError("The Embedder is for images, and these examples are feature records.")
+        self._store = Store.open(workspace, settings, self._data, code_folder)
+
+    @cached_property
+    def _examples(self) -> pd.DataFrame:
+        """A row for each example, in the order of Transform's shards."""
+        manifest = Manifest.load(self._originals)
+        used = manifest.table.filter(pc.field("status") == "used")
+        used = used.select(["split", "shard", "position", "digest", "group", "boxes"])
+        tables = []
+        for split in self._data.shards:
+            images = used.filter(pc.field("split") == split)
+            images = images.sort_by([("shard", "ascending"), ("position", "ascending")])
+            for batch in images.to_batches(1 << 14):
+                tables.append(
+                    pd.DataFrame(self._rows(batch), columns=["key", "split", "group", "source"])
+                )
+        table = pd.concat(tables, ignore_index=True)
+        return table.assign(
+            number=table.groupby("source").cumcount(), in_gate=table.split == manifest.held_out
+        )
+
+    def _rows(self, images: pa.RecordBatch) -> Iterator[tuple[str, str, str, str]]:
+        for image in images.to_pylist():
+            boxes = [Box(**box) for box in image["boxes"]] if self._data.cuts_boxes else []
+            for box in boxes or [whole("")]:
+                key = embeddings.example_key(image["digest"], box)
+                yield key, image["split"], image["group"] or image["digest"], image["shard"]
+
+    def _located(self) -> pd.DataFrame:
+        """Returns the examples, each with the `shard` and `row` of a usable embedding, or none."""
+        stored = self._store.contents()
+        if self._store.settings.model.embeddings == "float32":
+            stored = stored[stored.precision != "int8"]
+        best = stored.sort_values(
+            "precision", key=lambda p: p.map(_PRECISIONS.index), kind="stable"
+        )
+        table = self._examples.merge(best.drop_duplicates("key"), "left", "key")
+        return table.assign(shard=table.shard.where(~table.in_gate | (table.precision == "served")))
+
+    @cached_property
+    def missing(self) -> pd.DataFrame:
+        table = self._located()
+        # The gate's first, so that a copy of one of its examples in another split shares that one.
+        ordered = table[table.shard.isna()].sort_values("in_gate", ascending=False, kind="stable")
+        return ordered.drop_duplicates("key")
+
+    def compute(self, workers: Workers, resources: Resources, threads: int | None = None) -> None:
+        """Adds the missing embeddings to the store."""
+        reused = len(self._examples) - self._examples.key.isin(self.missing.key).sum()
+        if reused:
+            log.info(
+                "Reusing the embeddings of %s.", count(reused, self._store.preprocessing.unit[:-1])
+            )
+        if self.missing.empty:
+            return
+        from components.embedder import engines
+
+        try:
+            runtime = engines.choose(
+                self._store, resources, threads, len(self._examples), self._sample
+            )
+            for in_gate, rows in self.missing.groupby("in_gate"):
+                self._embed(rows, "served" if in_gate else runtime.precision, runtime, workers)
+        finally:
+            engines.release()
+
+    def _sample(self) -> list[Source]:
+        """Returns a few training examples, from several shards where there are several."""
+        paths = [files.join(self._cut, shard.path) for shard in self._data.shards["train"]][
+            :_CHECK_SAMPLE
+        ]
+        each = -(-_CHECK_SAMPLE // len(paths))
+        return [source for path in paths for source in islice(_stored_images(path), each)]
+
+    def _embed(
+        self, rows: pd.DataFrame, precision: Precision, runtime: "Runtime", workers: Workers
+    ) -> None:
+        folder = self._originals if precision == "served" else self._cut
+        tasks = [
+            _Task(files.join(folder, source), precision, dict(chunk))
+            for source, own in rows.groupby("source")
+            for chunk in in_chunks(list(zip(own.number, own.key, strict=True)), _SHARD_EXAMPLES)
+        ]
+        started, unit = time.perf_counter(), self._store.preprocessing.unit
+        title = "Embedding for the gate" if precision == "served" else "Embedding"
+        workers.map(title, partial(_embed_task, runtime), tasks, [len(task.keys) for task in tasks])
+        log.info(
+            "Embedded %s%s in %s on %s, at %.1f a second.",
+            count(len(rows), unit[:-1]),
+            " for the gate," * (precision == "served"),
+            "int8" if precision == "int8" else "float32",
+            runtime.device,
+            len(rows) / (time.perf_counter() - started),
+        )
+
+    def save(self, folder: str, run: str = "") -> int:
+        """Writes the artifact, and returns the number of examples whose embedding is new."""
+        is_new, table = self._examples.key.isin(self.missing.key), self._located()
+        for shard in table.shard.unique():
+            files.link(files.join(self._store.folder, shard), files.join(folder, shard))
+        index = table[["key", "split", "group", "shard"]].assign(
+            row=table.row.astype(int), is_new=is_new
+        )
+        parquet.write(files.join(folder, embeddings.INDEX), pa.Table.from_pandas(index))
+        store, width = self._store, int(table.width.iloc[0])
+        Embeddings(backbone=store.name, width=width, statistics=store.statistics, run=run).save(
+            folder
+        )
+        return int(is_new.sum())
+
+
+def _stored_images(shard: str) -> Iterator[Source]:
+    for record in records.read(shard):
+        yield records.parse(record)[transformed.IMAGE][0], whole("")
+
+
+def _embed_task(runtime: "Runtime", task: _Task) -> None:
+    sources = _stored_images(task.shard)
+    if task.precision == "served":
+        originals = KINDS["images"].examples(task.shard, runtime.store.preprocessing)
+        sources = ((example.content, example.box or whole("")) for example in originals)
+    numbered = enumerate(islice(sources, max(task.keys) + 1))
+    wanted, parts = (source for number, source in numbered if number in task.keys), []
+    while batch := list(islice(wanted, _BATCH)):
+        parts.append(runtime.embed(batch, task.precision == "int8"))
+    keys = [task.keys[number] for number in sorted(task.keys)]
+    embeddings.write_shard(runtime.store.folder, task.precision, keys, np.concatenate(parts))

@@ -1,0 +1,160 @@
+"""Runs the backbone: with LiteRT on a CPU, and with TensorFlow on GPUs or where LiteRT can't."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from joblib import cpu_count
+
+from components.core.artifacts.embeddings import Precision, Vectors
+from components.core.artifacts.transformed import NO_STATISTICS
+from components.core.errors import CroplineError, count
+from components.core.images.geometry import Box
+from components.core.inference.served import Preprocessing
+from components.core.models import classifier, gpu_setup
+from components.core.progress import log
+from components.core.recipe.schema import Training
+from components.core.recipe.training import Resources
+from components.core.storage import files
+from components.embedder import litert
+from components.embedder.store import Store
+
+# Below this many examples in the data set, converting would take longer than it saves.
+_LEAST_FOR_LITERT = 200
+# The least mean cosine of int8 embeddings with float ones. It is taken about the sample's mean,
+# since only the differences between images tell their classes apart.
+_LEAST_COSINE = 0.95
+_VERDICT = "litert.json"  # In the store, so that each run of a workspace decides alike.
+
+Sources = Sequence[tuple[bytes, Box]]
+_loading = threading.RLock()
+_loaded: dict[tuple[str, str], Any] = {}
+
+
+class _Engine:
+    """Spreads images over copies of the backbone, whichever of Beam's threads they come from."""
+
+    def __init__(self, replicas: list[Callable[[Vectors], Vectors]], batch_size: int) -> None:
+        self._batch_size, self._threads = batch_size, ThreadPoolExecutor(len(replicas))
+        self._idle: queue.SimpleQueue[Callable[[Vectors], Vectors]] = queue.SimpleQueue()
+        for replica in replicas:
+            self._idle.put(replica)
+
+    def __call__(self, pixels: Vectors) -> Vectors:
+        batches = np.split(pixels, range(self._batch_size, len(pixels), self._batch_size))
+        return np.concatenate(list(self._threads.map(self._run, batches)))
+
+    def _run(self, batch: Vectors) -> Vectors:
+        replica = self._idle.get()
+        try:
+            return replica(batch)
+        finally:
+            self._idle.put(replica)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How the backbone runs. Each worker process loads it once."""
+
+    store: Store
+    threads: int | None = None
+    uses_litert: bool = False
+    precision: Precision = "float32"  # For all examples but the gate's.
+    device: str = "CPU"
+
+    def embed(self, sources: Sources, is_int8: bool) -> Vectors:
+        preprocess = self._shared("preprocessing", lambda: Preprocessing(self.store.preprocessing))
+        engine = self._shared(f"{self.uses_litert} {is_int8}", lambda: self._engine(is_int8))
+        vectors: Vectors = engine(preprocess(*zip(*sources, strict=True)))
+        return vectors
+
+    def _shared(self, name: str, make: Callable[[], Any]) -> Any:
+        with _loading:
+            if (key := (self.store.folder, name)) not in _loaded:
+                _loaded[key] = make()
+            return _loaded[key]
+
+    def _engine(self, is_int8: bool) -> _Engine:
+        if self.uses_litert:
+            return _Engine(litert.replicas(self.store, is_int8, self.threads or cpu_count()), 1)
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return _Engine([self._in_tensorflow(device.name) for device in devices], 16)
+
+    def _in_tensorflow(self, device: str) -> Callable[[Vectors], Vectors]:
+        with tf.device(device):
+            network = self.network()
+        pixels = [tf.TensorSpec(network.input.shape)]
+        function = tf.function(lambda x: network(x, training=False), input_signature=pixels)
+
+        def embed(batch: Vectors) -> Vectors:
+            with tf.device(device):
+                return np.asarray(function(batch), np.float32)
+
+        return embed
+
+    def network(self) -> keras.Model:
+        store = self.store
+        settings, statistics = Training(**dict(store.settings)), store.statistics or NO_STATISTICS
+        with classifier.seeded_policy(settings.seed, "float32"):
+            return classifier.feature_extractor(settings, statistics, store.code_folder)[0]
+
+
+def choose(
+    store: Store,
+    resources: Resources,
+    threads: int | None,
+    examples: int,
+    sample: Callable[[], Sources],
+) -> Runtime:
+    """Picks the quickest way to run the backbone that gives the right embeddings."""
+    runtime = Runtime(store, threads)
+    if gpus := gpu_setup.configure(resources):
+        # TensorFloat-32 would round each product, and a CPU that serves the model doesn't.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        return replace(runtime, device=count(len(gpus), "GPU"))
+    if examples < _LEAST_FOR_LITERT:
+        return runtime
+    path = files.join(store.folder, _VERDICT)
+    wants_int8 = store.settings.model.embeddings != "float32"
+    verdict = files.read_json(path) if files.info(path) else {}
+    if "failure" not in verdict:
+        converted = replace(runtime, uses_litert=True)
+        try:
+            litert.convert(store, runtime.network, [False, *[True] * wants_int8])
+            if wants_int8 and "cosine" not in verdict:
+                verdict["cosine"] = _agreement(converted, sample())
+                files.write_json(path, verdict)
+        except (CroplineError, OSError):
+            raise
+        except Exception as error:  # The converter and the interpreter raise many kinds.
+            litert.discard(store)
+            verdict["failure"] = type(error).__name__
+            files.write_json(path, verdict)
+    if "failure" in verdict:
+        message = "LiteRT can't run this backbone (%s), so TensorFlow runs it in float32."
+        log.warning(message, verdict["failure"])
+        return runtime
+    if wants_int8 and not verdict["cosine"] >= _LEAST_COSINE:
+        message = "Here int8 embeddings disagree with float32 (cosine %.3f), so float32 is used."
+        log.warning(message, verdict["cosine"])
+        return converted
+    return replace(converted, precision="int8" if wants_int8 else "float32")
+
+
+def _agreement(runtime: Runtime, sample: Sources) -> float:
+    exact, quantized = (runtime.embed(sample, is_int8) for is_int8 in (False, True))
+    first, second = exact - exact.mean(axis=0), quantized - exact.mean(axis=0)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return float(np.mean((first * second).sum(axis=1) / lengths.clip(1e-12)))
+
+
+def release() -> None:
+    """Frees this process's copies of the backbone."""
+    _loaded.clear()
+    tf.config.experimental.enable_tensor_float_32_execution(True)

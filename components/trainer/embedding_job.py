@@ -1,0 +1,126 @@
+"""The Trainer's work on images whose embeddings the Embedder has stored."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tfx.utils import path_utils
+
+from components.core import digests
+from components.core.artifacts import linear_heads
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import Embeddings
+from components.core.artifacts.linear_heads import LinearHead
+from components.core.artifacts.summary import EXPORTED, TrainingSummary
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import some
+from components.core.models import classifier, saved_model
+from components.core.progress import log
+from components.core.recipe.section import for_cache_key
+from components.core.stage import sealing
+from components.core.storage import files
+from components.trainer import feeds, identity
+from components.trainer.head_fitting import HeadFitting, loop_only_keys
+from components.trainer.image_job import ImageJob
+from components.trainer.loop.fitting import Loop
+
+# In a Model artifact: the digest of all that its graph depends on.
+_GRAPH = "graph.txt"
+
+
+@dataclass
+class EmbeddingJob(ImageJob):
+    embeddings: str  # The Embedder's artifact.
+
+    @cached_property
+    def _stored(self) -> Embeddings:
+        return Embeddings.load(self.embeddings)
+
+    @cached_property
+    def data(self) -> Transformed:
+        data = Transformed.load(self.examples)
+        return data.model_copy(update={"statistics": self._stored.statistics or data.statistics})
+
+    @cached_property
+    def _parent_id(self) -> str | None:
+        return None  # A linear head has one best solution, so a warm start can't improve it.
+
+    def run(self, model: str, model_run: str) -> ModelCard:
+        self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
+        weights = {head.name: self._class_weights(head) for head in self.heads}
+        fitting = HeadFitting(self.source, self.embeddings, self.heads, weights)
+        reasons = loop_only_keys(self.settings)
+        if not reasons and (files.names(self.checkpoints) or not fitting.fits_in_memory):
+            reasons = ["the embeddings' size"]
+        if reasons:
+            log.info("Training the head in the Keras loop, because of %s.", some(reasons))
+            heads, summary = self._in_the_loop(fitting, model_run)
+        else:
+            heads, summary = fitting.solved(), TrainingSummary()
+            penalties = ", ".join(f"{penalty:g}" for penalty in fitting.penalties.values())
+            chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
+            log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
+        summary.regularization, summary.samples = fitting.penalties, self.samples()
+        summary.save(model_run)
+        card = self._export(heads, model)
+        self.record_origin(path_utils.serving_model_dir(model))
+        if reasons:
+            files.write(files.join(self.checkpoints, EXPORTED), b"")
+        return card
+
+    def _in_the_loop(
+        self, fitting: HeadFitting, model_run: str
+    ) -> tuple[dict[str, LinearHead], TrainingSummary]:
+        with self.devices.strategy.scope(), classifier.seeded_policy(self.settings.seed, "float32"):
+            model, layers = fitting.keras_head()
+        plan = self.base_plan(model)
+        train = plan.train.model_copy(update={"precision": "float32"})
+        checkpoints = files.join(self.checkpoints, "embeddings")
+        files.remove(files.join(self.checkpoints, EXPORTED))
+        plan = replace(plan, train=train, checkpoints=checkpoints, is_brief=True)
+        loop = Loop(plan, feeds.of_rows(self.source, fitting.rows_of), self.devices)
+        loop.run()
+        heads = {h.name: fitting.unscaled(h, *layers[h.name].get_weights()) for h in self.heads}
+        return heads, self.summary(loop, model_run)
+
+    def _export(self, heads: Mapping[str, LinearHead], model: str) -> ModelCard:
+        folder = path_utils.serving_model_dir(model)
+        card = self.card().model_copy(update={"embeddings": self._stored.backbone})
+        graph = digests.of_values(
+            identity.CODE_VERSION, for_cache_key(card, exclude={"data", "examples", "settings"})
+        )
+        earlier = () if self.running.fresh else sealing.Previous.beside(model)
+        if template := _with_graph(earlier, graph):
+            layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
+            card = saved_model.save_with_new_heads(
+                template, heads, card.model_copy(update=layout), folder
+            )
+        else:
+            for name, head in heads.items():
+                self.built.dense[name].set_weights(head)
+            card = self.export(self.built, self.with_layout(card), folder)
+        linear_heads.save(folder, heads)
+        files.write(files.join(model, _GRAPH), graph.encode())
+        return card
+
+    @cached_property
+    def built(self) -> classifier.Classifier:
+        """The model to export: the backbone, and a dense layer for each output and nothing else."""
+        settings = self.settings
+        changes = {
+            "model": settings.model.model_copy(update={"dropout": 0.0}),
+            "train": settings.train.model_copy(update={"precision": "float32"}),
+            "outputs": {
+                n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()
+            },
+        }
+        return self.build(settings.model_copy(update=changes))
+
+
+def _with_graph(artifacts: Iterable[sealing.Previous], graph: str) -> str | None:
+    """Returns an earlier SavedModel that differs from the new one only in its heads' weights."""
+    for artifact in artifacts:
+        is_same = artifact.has(_GRAPH) and files.read(artifact.path(_GRAPH)) == graph.encode()
+        if is_same and sealing.is_intact(artifact.folder):
+            return str(path_utils.serving_model_dir(artifact.folder))
+    return None

@@ -1,0 +1,98 @@
+"""Fits a linear head to standardised embeddings with L-BFGS, and cross-validates its L2 penalty.
+
+Each task's loss is convex: softmax or sigmoid cross-entropy, or squared error. One objective serves
+all three, in float32, and solves all of an output's tags together, which scikit-learn's don't.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from components.core.artifacts.embeddings import Vectors
+from components.core.recipe.outputs import TaskName
+
+# From strong to weak, in half decades. A penalty is scikit-learn's 1 / C.
+PENALTIES = [float(f"{10 ** (exponent / 2):.1g}") for exponent in range(8, -5, -1)]
+_WITHOUT_FOLDS = 100.0  # For data with a single group, which can't be cross-validated.
+_FOLDS = 5
+_MOST_ITERATIONS = 500
+
+
+class Problem(NamedTuple):
+    task: TaskName
+    inputs: Vectors
+    targets: Vectors  # Class shares, tags, or standardised numbers.
+    weights: Vectors  # Of the examples.
+
+    def rows(self, chosen: NDArray[Any]) -> "Problem":
+        return Problem(self.task, self.inputs[chosen], self.targets[chosen], self.weights[chosen])
+
+    def loss(self, parameters: Vectors) -> tuple[float, Vectors]:
+        """Returns the summed loss, and its gradient by the logits. The last row is the bias."""
+        logits = self.inputs @ parameters[:-1] + parameters[-1]
+        if self.task == "classification":
+            logs = special.log_softmax(logits, axis=1)
+            losses, outputs = -self.targets * logs, np.exp(logs)
+        elif self.task == "multi_label":
+            losses, outputs = np.logaddexp(0, logits) - self.targets * logits, special.expit(logits)
+        else:
+            losses, outputs = (logits - self.targets) ** 2 / 2, logits
+        total = losses.sum(axis=1, dtype=np.float64) @ self.weights
+        return float(total), (outputs - self.targets) * self.weights[:, np.newaxis]
+
+
+def solve(
+    problem: Problem, penalty: float, start: Vectors | None = None, tolerance: float = 1e-4
+) -> Vectors:
+    """Returns the kernel, with the bias as its last row."""
+    size, shape = len(problem.inputs), (problem.inputs.shape[1] + 1, problem.targets.shape[1])
+    # The bias has a slight penalty too, or that of a class with no example would fall for ever.
+    penalties = np.append(np.full(shape[0] - 1, penalty), 1e-2)[:, np.newaxis]
+
+    def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        parameters = flat.reshape(shape)
+        loss, errors = problem.loss(parameters.astype(np.float32))
+        gradient = np.vstack([(errors.T @ problem.inputs).T, errors.sum(axis=0)])
+        loss += (penalties * parameters**2).sum() / 2
+        return loss / size, (gradient + penalties * parameters).ravel() / size
+
+    first = np.zeros(shape) if start is None else start.astype(np.float64)
+    options = {"maxiter": _MOST_ITERATIONS, "gtol": tolerance}
+    result = optimize.minimize(
+        objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
+    )
+    return np.asarray(result.x.reshape(shape), np.float32)
+
+
+def cross_validated_penalty(problem: Problem, groups: Sequence[str]) -> float:
+    """Returns the penalty with the least loss on held-out folds. No group is in two folds."""
+    from sklearn.model_selection import GroupKFold
+
+    if (folds := min(_FOLDS, len(set(groups)))) < 2:
+        return _WITHOUT_FOLDS
+    splits = list(GroupKFold(folds).split(problem.inputs, groups=groups))
+    pairs = [(problem.rows(train), problem.rows(test)) for train, test in splits]
+    if problem.task == "classification":
+        # No penalty helps an example whose class the other folds lack.
+        known = [train.targets.argmax(axis=1) for train, _ in pairs]
+        pairs = [
+            (train, test.rows(np.isin(test.targets.argmax(axis=1), classes)))
+            for (train, test), classes in zip(pairs, known, strict=True)
+        ]
+    if not any(len(test.inputs) for _, test in pairs):
+        return _WITHOUT_FOLDS
+    best, least = PENALTIES[0], np.inf
+    solutions: list[Any] = [None] * folds
+    for penalty in PENALTIES:
+        total = 0.0
+        for fold, (train, test) in enumerate(pairs):
+            solutions[fold] = solve(train, penalty, solutions[fold], tolerance=1e-3)
+            total += test.loss(solutions[fold])[0]
+        # The loss falls and then rises, so the first penalty that doesn't help ends the search.
+        if total >= least:
+            break
+        best, least = penalty, total
+    return best

@@ -1,0 +1,77 @@
+"""In edition 2, each backbone is used as it was trained."""
+
+import keras
+import keras_hub
+import numpy as np
+import pytest
+
+from components.core.artifacts.transformed import NO_STATISTICS, Transformed
+from components.core.models import classifier, hub
+from components.core.recipe import load_recipe
+from tests.components.core.models.make_references import CASES, FILE, picture
+
+
+def training(*settings):
+    return load_recipe("x", ["defaults=2", *settings]).training
+
+
+def extractor(folder, *settings):
+    return classifier.feature_extractor(training(*settings), NO_STATISTICS, str(folder))[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(len(CASES)), ids=map(str, CASES))
+def test_embeddings_agree_with_those_of_transformers_and_timm(number, tmp_path):
+    name, side = CASES[number]
+    model = extractor(tmp_path, f"model.backbone=hf://{name}", f"image.size={side}")
+    [ours] = model(picture(side)[np.newaxis].astype("float32")).numpy()
+    theirs = np.load(FILE)[f"arr_{number}"].astype("float32")
+    assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.9999
+    assert f"hf://{name}" in hub.REVISIONS
+
+
+@pytest.fixture(scope="module")
+def presets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("presets")
+    shapes = {"image_shape": (70, 70, 3), "position_embedding_shape": (70, 70, 3)}
+    keras_hub.models.DINOV2Backbone(
+        14, 1, 8, 2, 16, num_register_tokens=2, **shapes
+    ).save_to_preset(f"{folder}/dino")
+    keras_hub.models.ViTBackbone((80, 80, 3), 16, 1, 2, 8, 16).save_to_preset(f"{folder}/vit")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "inner", "width"),
+    [
+        ("dino", [8, 8], 56, 16),
+        ("dino", [60, 200], 112, 16),
+        ("dino", [900, 900], 518, 16),
+        ("vit", [100, 100], 96, 8),
+    ],
+)
+def test_a_transformer_takes_any_image_size(presets, name, size, inner, width):
+    model = extractor(presets, f"model.backbone={name}", f"image.size={size}")
+    assert model.get_layer("normalize").output.shape[1:3] == (inner, inner)
+    assert model(np.zeros((1, *size, 3), "float32")).shape == (1, width)
+
+
+def test_convnext_pools_before_its_last_normalisation(tmp_path):
+    settings = "model={backbone: ConvNeXtTiny, weights: random}", "image.size=64"
+    network, *_ = classifier.backbone(training(*settings), str(tmp_path))
+    kinds = [type(layer) for layer in network.layers[-2:]]
+    assert kinds == [keras.layers.GlobalAveragePooling2D, keras.layers.LayerNormalization]
+
+
+def test_a_frozen_backbone_drops_nothing_while_its_head_trains(shape_examples, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import keras\ndef build(shape): return keras.layers.Dropout(0.5)"
+    )
+    settings = training("model={backbone: net.py:build, freeze: true}", "image.size=32")
+    built = classifier.build(settings, Transformed.load(shape_examples), str(tmp_path))
+    built.dense["label"].kernel.assign(np.eye(3))
+    pixels = picture(32)[np.newaxis].astype("float32")
+    frozen = classifier.FrozenBackboneModel(built)
+    assert (frozen(pixels, training=True).numpy() == built.model(pixels).numpy()).all()
+    assert (built.model(pixels, training=True).numpy() != built.model(pixels).numpy()).any()
+    assert len(frozen.trainable_variables) == 2

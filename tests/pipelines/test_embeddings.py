@@ -1,0 +1,194 @@
+"""Whole runs with a frozen backbone in edition 2. Each test copies one shared workspace."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.summary import TrainingSummary
+from components.core.inference.served import ServedModel
+from components.core.models import classifier
+from components.core.recipe import load_recipe
+from components.core.stages import STAGES
+from components.evaluator.scorer import PARITY_SAMPLE
+from components.trainer import head_fitting
+from pipelines import api, local
+from pipelines.pruning import prune
+from pipelines.workspace import Workspace
+from tests.data_sets import COLOURS, FROZEN, QUICK, shapes, write
+from tests.kubeflow_run import Run
+from tests.record_sets import houses, write_records
+
+pytestmark = pytest.mark.slow
+
+
+def run(root, *settings, target="photos", **options):
+    recipe = load_recipe(root / target, [*FROZEN, "gate.significance=null", *settings])
+    return local.run(recipe, Workspace(root / "workspace"), **options)
+
+
+def ran(result):
+    return tuple(name for name, stage in result.stages.items() if stage.state == "ran")
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    root = tmp_path_factory.mktemp("embedded")
+    shapes(root / "photos")
+    return root, run(root)
+
+
+@pytest.fixture
+def root(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "copy")
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Counts the images that go through any exported model."""
+    sizes, on_images = [], ServedModel.on_images
+
+    def counting(self, images, boxes):
+        sizes.append(len(images))
+        return on_images(self, images, boxes)
+
+    monkeypatch.setattr(ServedModel, "on_images", counting)
+    return sizes
+
+
+def assert_tensorflow_alone_agrees(root, result, key=""):
+    name = f"predictions-{key}.parquet" if key else "predictions.parquet"
+    reported = pd.read_parquet(Path(result.report).with_name(name))
+    images = tf.constant([(root / "photos" / path).read_bytes() for path in reported.path])
+    model = tf.saved_model.load(result.model)
+    outputs = model.signatures["serving_default"](image_bytes=images)
+    if "probabilities" in reported:
+        alone = outputs[f"{key}_probabilities".lstrip("_")].numpy()
+        assert np.stack(reported.probabilities) == pytest.approx(alone, abs=1e-4)
+    else:
+        assert reported.predicted.to_numpy() == pytest.approx(outputs[f"{key}_value"].numpy(), 1e-4)
+
+
+def test_a_first_run_embeds_each_example_and_reports_what_the_saved_model_gives(first):
+    root, result = first
+    assert (ran(result), result.as_json()["embedded"], result.metrics["accuracy"]) == (
+        STAGES,
+        75,
+        1,
+    )
+    assert_tensorflow_alone_agrees(root, result)
+    assert "the head was solved on its embeddings" in Path(result.report).read_text()
+
+
+def test_new_photos_and_new_labels_cost_only_themselves_and_the_parity_sample(
+    root, asked, monkeypatch
+):
+    assert (ran(unchanged := run(root)), unchanged.embedded) == ((), 0)
+    shapes(root / "photos", per_class=3, first=100)
+    more = run(root)
+    assert 9 <= more.embedded <= 9 + PARITY_SAMPLE
+    assert (sum(asked), more.evaluation.comparisons[0].version) == (PARITY_SAMPLE, 1)
+    monkeypatch.setattr(classifier, "feature_extractor", None)  # No network is even built.
+    for n in range(3):
+        (root / f"photos/red/{n}.jpg").rename(root / f"photos/blue/moved{n}.jpg")
+    relabelled = run(root)
+    assert (relabelled.embedded, relabelled.version.number) == (PARITY_SAMPLE, 3)
+    stronger = run(root, "model.regularization=50")
+    assert (ran(stronger), stronger.embedded) == (STAGES[4:], PARITY_SAMPLE)
+    assert_tensorflow_alone_agrees(root, stronger)
+    monkeypatch.undo()
+    # A whole export gives the very model that taking over the graph gave.
+    assert (
+        run(root, "model.regularization=50", fresh=True).evaluation.model
+        == stronger.evaluation.model
+    )
+
+
+def test_an_earlier_model_of_another_kind_is_asked_only_about_new_examples(root, asked):
+    whole = [*QUICK, "model.freeze=false"]
+    before = run(root, *whole)
+    assert "embedder" not in before.stages
+    assert sum(asked) == before.evaluation.examples
+    asked.clear()
+    shapes(root / "photos", per_class=8, first=100)
+    after = run(root)
+    assert after.evaluation.examples > before.evaluation.examples
+    assert sum(asked) == after.evaluation.examples - before.evaluation.examples + PARITY_SAMPLE
+
+
+def test_embeddings_that_the_model_does_not_reproduce_are_not_trusted(
+    root, asked, monkeypatch, caplog
+):
+    from components.core.artifacts import embeddings
+
+    read = embeddings.read_vectors
+    monkeypatch.setattr(embeddings, "read_vectors", lambda *given: read(*given) * 0.8)
+    result = run(root, "model.regularization=50", accept="it is a test")
+    assert "every example is scored through the exported model" in caplog.text
+    assert result.embedded == result.evaluation.examples
+    assert_tensorflow_alone_agrees(root, result)
+
+
+def test_without_the_memory_the_loop_trains_the_head_to_the_same_accuracy(
+    first, root, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "cropline")
+    monkeypatch.setattr(head_fitting, "free_memory", lambda: 0)
+    result = run(root, fresh=True)
+    assert "in the Keras loop, because of the embeddings' size" in caplog.text
+    assert TrainingSummary.load(result.output("trainer", "model_run")).history
+    assert result.metrics["accuracy"] >= first[1].metrics["accuracy"] - 0.01
+    assert_tensorflow_alone_agrees(root, result)
+
+
+@pytest.mark.parametrize("loop", [[], ["train.learning_rate=0.02"]], ids=["solver", "loop"])
+def test_a_class_tags_and_a_number_are_learnt_together(root, loop):
+    rows = [
+        f"{name}/{n}.jpg,{name},round;{name},{1000 + len(name)}\n"
+        for name in COLOURS
+        for n in range(25)
+    ]
+    write(root, {"photos/t.csv": "path,colour,tags,letters\n" + "".join(rows)})
+    outputs = "outputs={colour: classification, tags: multi_label, letters: regression}"
+    result = run(root, outputs, *loop, target="photos/t.csv")
+    assert (result.metrics["colour_accuracy"], result.metrics["tags_auc"]) == (1, 1)
+    assert (result.metrics["letters_r2"] > 0.9, result.embedded) == (True, PARITY_SAMPLE)
+    for key in ("colour", "letters"):
+        assert_tensorflow_alone_agrees(root, result, key)
+
+
+def test_feature_records_have_no_embedder_and_need_no_hub(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    write_records(tmp_path / "data/houses.tfrecord", houses(100))
+    settings = ["outputs.price=regression", "data.exclude=[id]", "train.epochs=1"]
+    result = api.run(
+        load_recipe(tmp_path / "data", settings), tmp_path / "workspace", until="trainer"
+    )
+    assert list(result.stages) == ["example_gen", "validator", "transform", "trainer"]
+
+
+def test_prune_frees_the_embeddings_of_a_backbone_that_is_no_longer_used(root):
+    result = run(root, "seed=1")
+    stores = {path.name for path in (root / "workspace/embeddings").iterdir() if path.is_dir()}
+    [removed] = prune(Workspace(root / "workspace"), keep=1)["removed"]["embeddings"]
+    assert stores - {Path(removed).name} == {ModelCard.load(result.model).embeddings}
+    assert ran(run(root, "seed=1")) == ()
+
+
+def test_on_kubeflow_the_embedder_gets_a_pod_only_for_examples_that_it_lacks(root):
+    def tasks():
+        cluster = "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"
+        done = Run(root, root / "photos", *FROZEN, "gate.significance=null", *cluster).until(
+            "pusher"
+        )
+        assert "Pushed as version" in done["pusher"].stderr
+        return [name for name in done if name in ("embedder", "trainer")]
+
+    (root / "photos/red/1.jpg").rename(root / "photos/blue/moved.jpg")
+    assert tasks() == ["trainer"]
+    shapes(root / "photos", per_class=1, first=100)
+    assert tasks() == ["embedder", "trainer"]
