@@ -41,7 +41,9 @@ def convert(store: Store, build: Callable[[], Any], kinds: list[bool]) -> None:
             pixels = tf.TensorSpec([1, *network.input.shape[1:]])
             function = tf.function(lambda x, network=network: network(x, training=False))
             frozen = internals.frozen(function.get_concrete_function(pixels))
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+        # The newer converter would freeze the graph again each time, which doubles its time.
+        graph = frozen.graph.as_graph_def()
+        converter = tf.compat.v1.lite.TFLiteConverter(graph, frozen.inputs, frozen.outputs)
         converter.optimizations = [tf.lite.Optimize.DEFAULT] * is_int8
         files.write(path, converter.convert())
         with contextlib.suppress(OSError):  # A home folder may be read-only.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
+from threadpoolctl import ThreadpoolController
 
 from components.core.artifacts.embeddings import Vectors
 from components.core.recipe.outputs import TaskName
@@ -18,6 +19,8 @@ from components.core.recipe.outputs import TaskName
 PENALTIES = [float(f"{10 ** (exponent / 2):.1g}") for exponent in range(8, -5, -1)]
 _WITHOUT_FOLDS = 100.0  # For data with a single group, which can't be cross-validated.
 _FOLDS = 5
+_SMALL = 200_000_000  # Multiplications in one pass over the data.
+_THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
 
 
@@ -61,9 +64,11 @@ def solve(
 
     first = np.zeros(shape) if start is None else start.astype(np.float64)
     options = {"maxiter": _MOST_ITERATIONS, "gtol": tolerance}
-    result = optimize.minimize(
-        objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
-    )
+    # NumPy's and SciPy's threads would wait on each other for longer than a small problem takes.
+    with _THREADS.limit(limits=1 if size * first.size < _SMALL else None):
+        result = optimize.minimize(
+            objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
+        )
     return np.asarray(result.x.reshape(shape), np.float32)
 
 

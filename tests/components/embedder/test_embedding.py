@@ -125,7 +125,9 @@ def large(tmp_path, monkeypatch):
 def test_int8_is_near_float_which_a_key_forces(embed, shape_photos, large, monkeypatch):
     _, index, quantized = embed(shape_photos, large("wide"))
     assert precisions(index) == {"train": {"int8"}, "val": {"served"}}
-    monkeypatch.setattr(litert.tf.lite, "TFLiteConverter", None)  # The machine has the result.
+    monkeypatch.setattr(
+        litert.tf.compat.v1.lite, "TFLiteConverter", None
+    )  # The machine has the result.
     assert (embed(shape_photos, large("wide"), workspace="other")[2] == quantized).all()
     new, index, exact = embed(shape_photos, large("wide"), "model.embeddings=float32")
     assert (new, precisions(index)["train"]) == ((index.split == "train").sum(), {"float32"})
