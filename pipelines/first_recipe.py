@@ -13,6 +13,11 @@ from components.core.recipe import Recipe
 from components.core.recipe.loading import changed_values
 from pipelines.inspection import Inspection
 
+_SPEED_OR_ACCURACY = """
+# Balanced: hf://facebook/dinov2-small at an image.size of 224.
+# Faster, and a little less accurate: image.size 154 embeds about twice as fast.
+# Slower, for harder classes: model.backbone hf://facebook/dinov2-base takes three times as long."""
+
 
 class _Line(NamedTuple):
     value: Any
@@ -31,6 +36,7 @@ def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     given.pop("code_folder", None)
     given["data"]["path"] = data_path
     lines = [f"# {line}" for line in textwrap.wrap(_about(facts), 96)]
+    lines += [_SPEED_OR_ACCURACY] * (facts.manifest.overview.kind == "images")
     for section in {"defaults": None, **sections, **given}:
         values, keys = given.get(section, {}), sections.get(section, {})
         if not isinstance(values, dict):
@@ -82,10 +88,11 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "audit.max_quarantined", _Line(0.05, "A run stops when more of the files can't be used.")
     mode = "boxes" if cuts_boxes else "whole"
     yield "crop.mode", _Line(mode, "One example per box (boxes) or per image (whole).")
-    side, advice = _typical_side(facts), "154 is twice as fast, and a little less accurate."
-    yield "image.size", _Line(224, f"{advice} The typical short side is {side} pixels.")
-    others = "hf://facebook/dinov2-base is more accurate, and over three times slower."
-    yield "model.backbone", _Line(recipe.model.backbone, others)
+    yield (
+        "image.size",
+        _Line(224, f"The typical example has a short side of {_typical_side(facts)} pixels."),
+    )
+    yield "model.backbone", _Line(recipe.model.backbone)
     advice = "Fine-tunes all of it, and not only the head: better, and slow on a CPU."
     yield "model.freeze", _Line(False, advice, is_example=True)
     advice = "For digits and text. Any augment key turns random crops on."

@@ -7,6 +7,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from components.core.recipe import Recipe
+from components.core.recipe.editions import EDITIONS, NEWEST
 from components.core.recipe.section import Section
 
 INTRODUCTION = """\
@@ -15,6 +16,8 @@ INTRODUCTION = """\
 A recipe is a YAML file, checked before any work starts. Every key has a default but `data.path`.
 `cropline init DATA` writes one, and `--set key=value` overrides any key, with the value read as
 YAML. A path in the file is relative to the file, and one in `--set` to the working directory.
+
+Some defaults depend on the workspace's [edition](training.md#editions-of-defaults).
 
 `make docs` writes this page from the schema.
 """
@@ -26,11 +29,17 @@ def _section_of(annotation: object) -> type[Section] | None:
     return next(found, None)
 
 
+def _code(value: object) -> str:
+    return "`" + yaml.safe_dump([value], default_flow_style=True).strip()[1:-1] + "`"
+
+
 def _row(key: str, field: FieldInfo) -> str:
     default = field.get_default(call_default_factory=True)
     shown = ""
     if not field.is_required() and default is not None and not isinstance(default, Section):
-        shown = "`" + yaml.safe_dump([default], default_flow_style=True).strip()[1:-1] + "`"
+        shown = _code(default)
+    if key in EDITIONS[NEWEST]:
+        shown = f"{_code(EDITIONS[NEWEST][key])} (edition 1: {shown or 'unset'})"
     section = _section_of(field.annotation)
     parts = [field.description, section and section.__doc__]
     if typing.get_origin(field.annotation) is typing.Literal:

@@ -107,14 +107,12 @@ class EmbeddingPass:
             return
         from components.embedder import engines
 
-        try:
+        with engines.in_use():
             runtime = engines.choose(
                 self._store, resources, threads, len(self._examples), self._sample
             )
             for in_gate, rows in self.missing.groupby("in_gate"):
                 self._embed(rows, "served" if in_gate else runtime.precision, runtime, workers)
-        finally:
-            engines.release()
 
     def _sample(self) -> list[Source]:
         """Returns a few training examples, from several shards where there are several."""

@@ -2,8 +2,9 @@
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,8 +116,6 @@ def choose(
     """Picks the quickest way to run the backbone that gives the right embeddings."""
     runtime = Runtime(store, threads)
     if gpus := gpu_setup.configure(resources):
-        # TensorFloat-32 would round each product, and a CPU that serves the model doesn't.
-        tf.config.experimental.enable_tensor_float_32_execution(False)
         return replace(runtime, device=count(len(gpus), "GPU"))
     if examples < _LEAST_FOR_LITERT:
         return runtime
@@ -154,7 +153,11 @@ def _agreement(runtime: Runtime, sample: Sources) -> float:
     return float(np.mean((first * second).sum(axis=1) / lengths.clip(1e-12)))
 
 
-def release() -> None:
-    """Frees this process's copies of the backbone."""
-    _loaded.clear()
-    tf.config.experimental.enable_tensor_float_32_execution(True)
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Frees this process's copies of the backbone at its end."""
+    try:
+        with gpu_setup.exact_float32():
+            yield
+    finally:
+        _loaded.clear()

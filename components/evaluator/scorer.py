@@ -71,8 +71,9 @@ class Scorer:
         return embeddings.read_vectors(str(self.embedded), self._index)
 
     def _sample_agrees(self, model: str, from_head: ByExample) -> bool:
-        """Checks a sample through the SavedModel, the least confident examples first."""
+        """Checks a sample through the SavedModel: the least confident of the first examples."""
         from components.core.inference import served
+        from components.core.models import gpu_setup
 
         card, kind = ModelCard.load(model), KINDS["images"]
         shard = files.join(self.examples, self.manifest.shards(str(self.manifest.held_out))[0])
@@ -83,7 +84,8 @@ class Scorer:
         )
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
-        actual = predictions.by_example(keys, kind.predict(served.shared(model), sample))
+        with gpu_setup.exact_float32():
+            actual = predictions.by_example(keys, kind.predict(served.shared(model), sample))
         if _are_close(actual, from_head):
             return True
         log.warning(

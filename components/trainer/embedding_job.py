@@ -50,7 +50,7 @@ class EmbeddingJob(ImageJob):
         weights = {head.name: self._class_weights(head) for head in self.heads}
         fitting = HeadFitting(self.source, self.embeddings, self.heads, weights)
         reasons = loop_only_keys(self.settings)
-        if not reasons and (files.names(self.checkpoints) or not fitting.fits_in_memory):
+        if not reasons and not fitting.fits_in_memory:
             reasons = ["the embeddings' size"]
         if reasons:
             log.info("Training the head in the Keras loop, because of %s.", some(reasons))

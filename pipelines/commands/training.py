@@ -74,7 +74,7 @@ def bench(
         )
         if recipe.training.has_fixed_features:
             screen.write(
-                "A run with these settings does this for one epoch only, and keeps the features."
+                "A run with these settings does this once for each image, and keeps the embeddings."
             )
         if trace:
             screen.write(f"Trace: {trace}")

@@ -121,11 +121,9 @@ print(json.dumps([label.decode() for label in found["label"].numpy()]))
 
 
 def test_flowers_give_a_model_that_tensorflow_alone_serves(real_data, tmp_path):
-    settings = sets(
-        "model.backbone=hf://timm/resnet18.a1_in1k", "model.freeze=true", "image.size=128"
-    )
+    settings = sets("image.size=112")
     found = cropline("run", real_data / "flowers", *settings, "--json", cwd=tmp_path).json
-    assert found["metrics"]["accuracy"] >= 0.8
+    assert found["metrics"]["accuracy"] >= 0.9
     paths = [
         *sorted(real_data.glob("flowers/*/*.jpg"))[::20],
         *real_data.glob("formats/exif/*.jpg"),
@@ -138,6 +136,7 @@ def test_flowers_give_a_model_that_tensorflow_alone_serves(real_data, tmp_path):
     )
     assert json.loads(alone.stdout) == ours
     assert set(ours) == set(found["classes"])
+    assert found["embedded"] == sum(found["examples"].values())
 
 
 def test_bccds_box_crops_are_learnt_class_by_class(real_data, tmp_path):

@@ -1,6 +1,8 @@
 """Chooses TensorFlow's GPUs and threads, which it fixes at its first operation."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -32,3 +34,14 @@ def configure(resources: Resources) -> list[Any]:
     except RuntimeError:
         log.warning("TensorFlow already runs in this process, so it keeps its threads and GPUs.")
     return list(gpus)
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """Turns off TensorFloat-32, with which a GPU rounds each product and differs from a CPU."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)

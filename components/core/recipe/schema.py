@@ -58,7 +58,7 @@ class Retrain(Section):
 
 class Beam(Section):
     workers: PositiveInt | None = None
-    """Workers of ExampleGen, Transform and the Evaluator. By default one for each core."""
+    """Workers of each stage that runs on Beam. By default one for each core."""
     mode: Literal["auto", "multi_threading", "multi_processing", "in_memory"] = "auto"
     """`auto` uses threads, and processes for large jobs on more than four cores."""
     options: tuple[str, ...] = ()

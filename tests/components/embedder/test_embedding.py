@@ -6,6 +6,7 @@ import pytest
 from components.core.artifacts import embeddings
 from components.core.recipe import load_recipe
 from components.core.stage.workers import Workers
+from components.core.storage import files
 from components.embedder import embedding, engines, litert
 from components.embedder.embedding import EmbeddingPass
 from tests.data_sets import FROZEN, prepare, shapes, voc_xml, write
@@ -45,7 +46,11 @@ def embed(tmp_path):
         shutil.rmtree(work, ignore_errors=True)
         cut, recipe = prepare(photos, work, *settings), load_recipe(photos, settings)
         step = EmbeddingPass(
-            f"{work}/source", cut, recipe.embedding, f"{tmp_path}/{workspace}", str(tmp_path)
+            f"{work}/source",
+            cut,
+            recipe.embedding,
+            files.join(str(tmp_path), workspace),
+            str(tmp_path),
         )
         step.compute(Workers(), recipe.resources)
         new = step.save(f"{work}/embedded")
@@ -86,10 +91,14 @@ def test_an_example_that_joins_the_gate_is_embedded_again_from_its_original(embe
     assert precisions(after)["val"] == {"served"}
 
 
+def test_a_bucket_keeps_the_embeddings_too(embed, shape_photos, bucket):
+    assert [embed(shape_photos, workspace=f"{bucket}/w")[0] for _ in range(2)] == [75, 0]
+
+
 def test_each_box_is_an_example_in_the_group_of_its_image(embed, tmp_path):
     xml = voc_xml(("a", 2, 2, 30, 30), ("b", 30, 10, 60, 40))
-    files = {f"{n}.jpg": None for n in range(10)} | {f"{n}.xml": xml for n in range(10)}
-    new, index, vectors = embed(write(tmp_path / "boxes", files))
+    contents = {f"{n}.jpg": None for n in range(10)} | {f"{n}.xml": xml for n in range(10)}
+    new, index, vectors = embed(write(tmp_path / "boxes", contents))
     assert (new, index.group.nunique(), len(np.unique(vectors, axis=0))) == (20, 10, 20)
 
 

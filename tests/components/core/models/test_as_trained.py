@@ -8,6 +8,9 @@ import pytest
 from components.core.artifacts.transformed import NO_STATISTICS, Transformed
 from components.core.models import classifier, hub
 from components.core.recipe import load_recipe
+from components.core.recipe.schema import Running
+from components.trainer.jobs import open_job
+from components.trainer.loop import throughput
 from tests.components.core.models.make_references import CASES, FILE, picture
 
 
@@ -75,3 +78,24 @@ def test_a_frozen_backbone_drops_nothing_while_its_head_trains(shape_examples, t
     assert (frozen(pixels, training=True).numpy() == built.model(pixels).numpy()).all()
     assert (built.model(pixels, training=True).numpy() != built.model(pixels).numpy()).any()
     assert len(frozen.trainable_variables) == 2
+
+
+@pytest.mark.slow
+def test_a_transformer_is_fine_tuned_at_a_safe_rate_after_its_head(
+    presets, shape_examples, tmp_path, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "cropline")
+    monkeypatch.setattr(throughput, "_SECONDS_TO_MEASURE", 1e-9)
+    monkeypatch.setattr(throughput, "_LONG_SECONDS", 0)
+
+    def job(*settings):
+        chosen = training(f"model.backbone={presets}/dino", "image.size=32", *settings)
+        return open_job(shape_examples, chosen, Running(), str(tmp_path))
+
+    tuned = job("model.head_epochs=1", "train={epochs: 2, schedule: constant, batch_size: 8}")
+    rates = [logs["learning_rate"] for logs in tuned.train().state.history]
+    assert rates == pytest.approx([1e-3, 1e-5])
+    assert caplog.text.count("At this speed, training takes at least") == 1
+    assert (
+        job("model.freeze=false", "train.learning_rate=0.01").plan()[0].train.learning_rate == 0.01
+    )
