@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pipelines.commands import data, kubeflow, models, running, training, upkeep
+from pipelines.commands import data, kubeflow, models, reviewing, running, training, upkeep
 
 app = typer.Typer(
     help="From labelled images or feature records to a checked, versioned Keras model.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_FIRST = running.demo, data.init, data.inspect, running.run, models.predict
+_FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review, models.predict
 _UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune
 _CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule
 for command in (*_FIRST, *_UPKEEP, *_CLUSTER, training.bench, training.train):

@@ -8,12 +8,15 @@ from tfx.orchestration.pipeline import Pipeline
 from tfx.proto.orchestration import pipeline_pb2
 
 from components.core.stage.component import RunSettings
-from components.core.stages import STAGES
+from components.core.stages import TABLE
 from components.core.storage import files
 from pipelines import buckets, history
 from pipelines.workspace import PIPELINE_ROOT, Workspace
 
-MODULES = {name: importlib.import_module(f"components.{name}.component") for name in STAGES}
+MODULES = {
+    stage.name: importlib.import_module(f"components.{stage.package or stage.name}.component")
+    for stage in TABLE
+}
 
 
 def compiled(run: RunSettings, workspace: Workspace) -> pipeline_pb2.Pipeline:

@@ -22,6 +22,7 @@ def run(
     resume: bool = False,
     accept: str = "",
     observer: Observer | None = None,
+    ignores_limits: bool = False,
 ) -> RunResult:
     wanted = stages.up_to(until)
     result = RunResult(workspace, f"{datetime.now():%Y%m%d-%H%M%S.%f}")
@@ -41,7 +42,9 @@ def run(
             log.info("No training was interrupted, so this is an ordinary run.")
         data = interrupted["example_gen"].fact("examples", "fingerprint") if interrupted else ""
         options = {"fresh": fresh, "accept": accept, "fingerprint": data}
-        launcher = Launcher(recipe, result, observer or Observer(), **options)
+        launcher = Launcher(
+            recipe, result, observer or Observer(), **options, ignores_limits=ignores_limits
+        )
         tfx_internals.run_on_beam(launcher.pipeline, launch)
     if failures:
         raise failures[0]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from components.core.artifacts.embeddings import EMBEDDED
 from components.core.artifacts.evaluation import REPORT, Evaluation
 from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import CroplineError
@@ -59,6 +60,11 @@ class RunResult:
     def audit(self) -> AuditResult | None:
         folder = self.output("validator", "audit")
         return AuditResult.load(folder) if folder else None
+
+    @property
+    def label_audit(self) -> LabelAudit | None:
+        folder = self.output("label_audit", "label_audit")
+        return LabelAudit.load(folder) if folder else None
 
     @property
     def transformed(self) -> Transformed | None:

@@ -27,6 +27,14 @@ def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def open_in_browser(url: str) -> None:
+    import webbrowser
+
+    # Without a desktop, Python would start a text browser.
+    if sys.platform == "darwin" or any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        webbrowser.open(url)
+
+
 def _is_out_of_space(error: BaseException | None) -> bool:
     """Python, TensorFlow and SQLite each say it their own way, often as another error's cause."""
     signs = "No space left on device", "Disk quota exceeded", "database or disk is full"

@@ -16,6 +16,10 @@ class InputError(CroplineError):
     exit_status = 2
 
 
+class TooFewLabelsError(InputError):
+    """The data has no labels, or those of a single class. `review --new` can give it some."""
+
+
 class UnusableFileError(InputError):
     """One source file can't be used. The message is printed after the file's path."""
 

@@ -7,6 +7,7 @@ from components.core.errors import InputError, nearest
 
 class Stage(NamedTuple):
     name: str
+    package: str = ""  # Below `components`, where it isn't the name.
     reads_source: bool = False  # On Kubeflow, only such a stage mounts the user's data.
     # For a stage that takes GPUs: the Kubeflow output that says whether it has work to do.
     gpu_condition: str = ""
@@ -17,6 +18,7 @@ TABLE = (
     Stage("validator"),
     Stage("transform"),
     Stage("embedder", gpu_condition="embed"),
+    Stage("label_audit", package="validator.labels"),
     Stage("trainer", gpu_condition="train"),
     Stage("evaluator"),
     Stage("pusher"),

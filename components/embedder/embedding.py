@@ -33,6 +33,7 @@ _SHARD_EXAMPLES = 512  # The most that a kill can cost each worker.
 _CHECK_SAMPLE = 8
 # From the best to the worst. An example that is stored in several precisions takes the first.
 _PRECISIONS: tuple[Precision, ...] = ("served", "float32", "int8")
+_DESCRIPTION = ["key", "split", "group", "path", "digest", "box"]
 Source = tuple[bytes, Box]
 
 
@@ -57,26 +58,33 @@ class EmbeddingPass:
         """A row for each example, in the order of Transform's shards."""
         manifest = Manifest.load(self._originals)
         used = manifest.table.filter(pc.field("status") == "used")
-        used = used.select(["split", "shard", "position", "digest", "group", "boxes"])
+        used = used.select(["split", "shard", "position", "digest", "group", "boxes", "path"])
         tables = []
         for split in self._data.shards:
             images = used.filter(pc.field("split") == split)
             images = images.sort_by([("shard", "ascending"), ("position", "ascending")])
             for batch in images.to_batches(1 << 14):
-                tables.append(
-                    pd.DataFrame(self._rows(batch), columns=["key", "split", "group", "source"])
-                )
+                tables.append(pd.DataFrame(self._rows(batch), columns=[*_DESCRIPTION, "source"]))
         table = pd.concat(tables, ignore_index=True)
         return table.assign(
             number=table.groupby("source").cumcount(), in_gate=table.split == manifest.held_out
         )
 
-    def _rows(self, images: pa.RecordBatch) -> Iterator[tuple[str, str, str, str]]:
+    def _rows(self, images: pa.RecordBatch) -> Iterator[tuple[str, ...]]:
         for image in images.to_pylist():
             boxes = [Box(**box) for box in image["boxes"]] if self._data.cuts_boxes else []
             for box in boxes or [whole("")]:
                 key = embeddings.example_key(image["digest"], box)
-                yield key, image["split"], image["group"] or image["digest"], image["shard"]
+                group = image["group"] or image["digest"]
+                yield (
+                    key,
+                    image["split"],
+                    group,
+                    image["path"],
+                    image["digest"],
+                    box.text,
+                    image["shard"],
+                )
 
     def _located(self) -> pd.DataFrame:
         """Returns the examples, each with the `shard` and `row` of a usable embedding, or none."""
@@ -148,7 +156,7 @@ class EmbeddingPass:
         is_new, table = self._examples.key.isin(self.missing.key), self._located()
         for shard in table.shard.unique():
             files.link(files.join(self._store.folder, shard), files.join(folder, shard))
-        index = table[["key", "split", "group", "shard"]].assign(
+        index = table[[*_DESCRIPTION, "shard", "source", "number"]].assign(
             row=table.row.astype(int), is_new=is_new
         )
         parquet.write(files.join(folder, embeddings.INDEX), pa.Table.from_pandas(index))

@@ -45,9 +45,7 @@ class Store:
         shaping = for_cache_key(settings, exclude={"model": {"embeddings", "revision"}})
         backbone = digests.of_values(CODE_VERSION, shaping, weights_digest(settings, code_folder))
         statistics = None
-        if model.normalize in ("mean_std", "min_max") or (
-            model.normalize == "auto" and not model.is_ready_made
-        ):
+        if model.uses_statistics:
             # The first statistics stay, or each new image would change every embedding.
             if not files.info(kept := files.join(root, f"{backbone}.json")):
                 files.write_json(kept, data.statistics.model_dump())

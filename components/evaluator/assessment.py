@@ -1,10 +1,13 @@
 """The Evaluator's work: scores the candidate and its baselines, and applies the gate."""
 
+from collections.abc import Collection
+
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation
 from components.core.errors import InputError
 from components.core.inference import scoring
 from components.core.inference.scoring import Scored
+from components.core.inference.tasks import TASKS
 from components.core.recipe.schema import Gate
 from components.core.registry import serving
 from components.evaluator import gate
@@ -47,3 +50,14 @@ def _damage_checks(card: ModelCard, folder: str, versions: list[serving.Version]
         f"version {versions[0].number} stands for it." if versions else "it can't be compared with."
     )
     return [Check(passed=bool(versions), statement=message)]
+
+
+def add_score_without(leaked: Collection[str], scored: Scored, evaluation: Evaluation) -> None:
+    """Adds the metrics without the images whose digests are `leaked`. The gate doesn't use them."""
+    for head in scored.card.heads:
+        rows = scored.tables[head.name].query("not trained_on")
+        is_leaked = rows.digest.isin(leaked)
+        evaluation.leaked = max(evaluation.leaked, rows.example[is_leaked].nunique())
+        if is_leaked.any() and not is_leaked.all():
+            metrics = TASKS[head.task].score(head, rows[~is_leaked]).metrics
+            evaluation.metrics_without_leaks |= {head.named(n): v for n, v in metrics.items()}

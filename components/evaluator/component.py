@@ -7,7 +7,7 @@ from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEv
 from tfx.utils import path_utils
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.types import DataAudit, ExampleEmbeddings
+from components.core.artifacts.types import DataAudit, ExampleEmbeddings, LabelFindings
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.schema import Beam, Gate
 from components.core.registry import serving
@@ -33,12 +33,17 @@ class Driver(StageDriver):
 class Evaluator(StageComponent):
     """Scores `model` on ExampleGen's `examples`. It compares it with the models in `serving`.
 
-    `model_run`, `audit` and the text of the `recipe` only add to the report. With the Embedder's
-    `embeddings`, only a sample goes through a model that was trained on them.
+    `model_run`, `audit`, `label_audit` and the text of the `recipe` only add to the report. With
+    the Embedder's `embeddings`, only a sample goes through a model that was trained on them.
     """
 
     INPUTS = {"examples": Examples, "model": Model}
-    OPTIONAL_INPUTS = {"model_run": ModelRun, "audit": DataAudit, "embeddings": ExampleEmbeddings}
+    OPTIONAL_INPUTS = {
+        "model_run": ModelRun,
+        "audit": DataAudit,
+        "embeddings": ExampleEmbeddings,
+        "label_audit": LabelFindings,
+    }
     OUTPUTS = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
@@ -55,10 +60,13 @@ class Evaluator(StageComponent):
         beam: Beam | None = None,
         recipe: str = "",
         embeddings: types.BaseChannel | None = None,
+        label_audit: types.BaseChannel | None = None,
     ) -> None:
         runtime = as_json(serving=serving, beam=beam, recipe=recipe)
         inputs = {"examples": examples, "model": model, "model_run": model_run, "audit": audit}
-        super().__init__(as_json(gate=gate), runtime, **inputs, embeddings=embeddings)
+        super().__init__(
+            as_json(gate=gate), runtime, **inputs, embeddings=embeddings, label_audit=label_audit
+        )
 
 
 def node(run: RunSettings, channels: Channels) -> Evaluator:

@@ -8,13 +8,14 @@ from components.core.artifacts import embeddings
 from components.core.artifacts import evaluation as stored
 from components.core.artifacts.embeddings import EMBEDDED, Embeddings
 from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.recipe.schema import Gate
 from components.core.report import page
 from components.core.stage import metadata_json
 from components.core.stage.executor import SECONDS, Execution, StageExecutor
 from components.core.storage import files
-from components.evaluator.assessment import assess
+from components.evaluator.assessment import add_score_without, assess
 from components.evaluator.scorer import Scorer
 
 # For each stage before this one, the input and the property that tell how long it took.
@@ -23,6 +24,7 @@ _TIMES = {
     "validator": ("audit", SECONDS),
     "transform": ("model", "transform_seconds"),
     "embedder": ("embeddings", SECONDS),
+    "label_audit": ("label_audit", SECONDS),
     "trainer": ("model", SECONDS),
 }
 
@@ -42,6 +44,8 @@ class Executor(StageExecutor):
         evaluation, scored = assess(
             scorer, serving, Gate.model_validate(execution.settings["gate"])
         )
+        if scored and "label_audit" in inputs:
+            add_score_without(LabelAudit.load(artifacts["label_audit"]).leaked, scored, evaluation)
         evaluation.save(folder)
         if scored:
             scored.save(folder)

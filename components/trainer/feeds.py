@@ -12,10 +12,10 @@ from components.core import progress
 from components.core.features import tensors
 from components.core.features.heads import by_key
 from components.core.recipe.outputs import PLAIN
+from components.core.stage.memory import free_memory
 from components.core.storage import records
 from components.trainer.input import mixing
 from components.trainer.input.batches import Batch, ImageInput
-from components.trainer.input.stores import free_memory
 from components.trainer.loop.feed import Feed, WorkerShard
 
 

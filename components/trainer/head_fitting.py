@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,19 +13,20 @@ import pandas as pd
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from components.core.artifacts import embeddings, transformed
+from components.core.artifacts import embeddings
 from components.core.artifacts.embeddings import Embeddings, Vectors
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.features import tensors
 from components.core.features.heads import Head
+from components.core.models import solver
 from components.core.models.heads import OutputLayers
-from components.core.recipe.outputs import PLAIN, Output
+from components.core.models.solver import Scaling
+from components.core.recipe.outputs import Output
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Train
-from components.core.storage import files, records
-from components.trainer import solver
+from components.core.stage.memory import free_memory
+from components.core.storage import files
 from components.trainer.input.batches import Batch, ImageInput
-from components.trainer.input.stores import free_memory
 
 # The solver honours these keys of `train`, or has no use for them. Any other needs the loop.
 _SOLVER_KEYS = {"class_weights", "label_smoothing", "transformer_learning_rate"}
@@ -48,24 +49,6 @@ def _has_default_loss(output: Output) -> bool:
     return dict(output.loss_function) == dict(Output(task=output.kind).loss_function)
 
 
-class _Scaling(NamedTuple):
-    mean: Vectors
-    deviation: Vectors
-
-    @classmethod
-    def of(cls, values: Vectors) -> "_Scaling":
-        mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
-        # A column that hardly varies holds rounding errors, which must not be magnified.
-        deviation = deviation.clip(0.05 * deviation.mean() or 1.0)
-        return cls(mean.astype(np.float32), deviation.astype(np.float32))
-
-    def applied(self, values: Vectors) -> Vectors:
-        """Standardises the values in place, and returns them."""
-        values -= self.mean
-        values /= self.deviation
-        return values
-
-
 @dataclass
 class HeadFitting:
     source: ImageInput  # The labels come from Transform's examples.
@@ -82,16 +65,7 @@ class HeadFitting:
         return Embeddings.load(self.folder).width
 
     def _labels(self, split: str) -> NDArray[Any]:
-        """Returns each example's labels as a `tf.Example`."""
-        paths = (
-            files.join(self.source.folder, shard.path) for shard in self.source.data.shards[split]
-        )
-        stored = (records.parse(record) for path in paths for record in records.read(path))
-        labels = (
-            r.get(transformed.TARGETS) or [records.serialize({PLAIN: r[transformed.LABEL]})]
-            for r in stored
-        )
-        return np.array([label for [label] in labels], object)
+        return np.array(list(self.source.data.read_labels(self.source.folder, split)), object)
 
     @cached_property
     def _train_labels(self) -> NDArray[Any]:
@@ -103,15 +77,15 @@ class HeadFitting:
         return np.sort(np.random.default_rng(0).permutation(size)[:_SAMPLE])
 
     @cached_property
-    def _input_scaling(self) -> _Scaling:
-        return _Scaling.of(
+    def _input_scaling(self) -> Scaling:
+        return Scaling.of(
             embeddings.read_vectors(self.folder, self._index["train"].iloc[self._sample])
         )
 
     @cached_property
-    def _target_scalings(self) -> dict[str, _Scaling]:
+    def _target_scalings(self) -> dict[str, Scaling]:
         numbers = (head for head in self.heads if head.task == "regression")
-        return {head.name: _Scaling.of(self._targets(head, self._sample)) for head in numbers}
+        return {head.name: Scaling.of(self._targets(head, self._sample)) for head in numbers}
 
     def _targets(self, head: Head, rows: NDArray[np.int64]) -> Vectors:
         smoothing = self.source.settings.train.label_smoothing

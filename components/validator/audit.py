@@ -10,10 +10,11 @@ from components.core.artifacts.findings import AuditResult, Case, RawFinding, fi
 from components.core.artifacts.manifest import LABEL_CONFLICT, LEAK, NO_CLASS, Manifest
 from components.core.errors import count, some
 from components.core.features.balance import SKEWED, SMALL_CLASS
+from components.core.images import near_duplicates
 from components.core.recipe.data import SPLITS, Audit
 from components.core.recipe.outputs import Tasks
 from components.core.registry.serving import Version
-from components.validator import features, near_duplicates
+from components.validator import features
 from components.validator.drift import drift
 
 # Deviation of the grey levels, of 255, below which a picture is one flat tone.

@@ -59,6 +59,10 @@ class Validator(StageComponent):
 
 def node(run: RunSettings, channels: Channels) -> Validator:
     limits, tasks, text = run.recipe.audit, run.recipe.tasks, as_yaml(run.recipe)
+    if run.ignores_limits:
+        limits = limits.model_copy(
+            update={key: None for key, _ in limits if key.startswith("max_")}
+        )
     return Validator(
         channels["examples"], limits, tasks, workspace=run.workspace, accept=run.accept, recipe=text
     )

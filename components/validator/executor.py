@@ -2,7 +2,7 @@
 
 from components.core.artifacts.findings import stopped_report
 from components.core.artifacts.manifest import Manifest
-from components.core.errors import InputError
+from components.core.errors import InputError, TooFewLabelsError
 from components.core.recipe.data import Audit
 from components.core.recipe.outputs import Tasks
 from components.core.registry import serving
@@ -32,4 +32,8 @@ class Executor(StageExecutor):
             report = stopped_report(execution.workspace, execution.run_id)
             artifacts = {"examples": examples, "audit": execution.output("audit")}
             page.write(report, artifacts, recipe=execution.runtime["recipe"])
-            raise InputError("\n".join([*result.reasons_to_stop, f"Report: {report}"]))
+            lacks_labels = (
+                result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
+            )
+            kind = TooFewLabelsError if lacks_labels else InputError
+            raise kind("\n".join([*result.reasons_to_stop, f"Report: {report}"]))

@@ -4,7 +4,6 @@ Each has a result as JSON, which is worked out here or by the same command in a 
 """
 
 import os
-import sys
 import tempfile
 import uuid
 from collections.abc import Callable
@@ -96,8 +95,6 @@ def report(
 ) -> None:
     """Open a run's report in the browser."""
     with terminal.opened() as screen:
-        import webbrowser
-
         from components.core.storage import files
 
         temporary = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
@@ -113,11 +110,9 @@ def report(
                 files.copy(path, path := output or temporary)
         path = files.absolute(path)
         _show(screen, {"report": path}, as_json, lambda _: path)
-        # Without a desktop, Python would start a text browser.
-        has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
-        if not (output or as_json) and (has_desktop or os.getenv("BROWSER")):
+        if not (output or as_json):
             screen.redirect_library_output(None)
-            webbrowser.open(Path(path).as_uri())
+            terminal.open_in_browser(Path(path).as_uri())
 
 
 def rollback(

@@ -57,9 +57,15 @@ class StagePrinter(Observer):
         say, done = self._terminal.say, result.stages[stage]
         if stage == "validator" and (audit := result.audit):
             say("\n".join([headline(audit), *audit.notes]))
-            for finding in audit.findings:
-                lines = finding.lines(2) if done.state == "ran" else [finding.message]
-                say("\n".join(lines), "yellow")
+        checked = (
+            result.audit
+            if stage == "validator"
+            else result.label_audit
+            if stage == "label_audit"
+            else None
+        )
+        for finding in checked.findings if checked else ():
+            say("\n".join(finding.lines(2) if done.state == "ran" else [finding.message]), "yellow")
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
             say(f"Crops: {_by_split(data.examples)}.")
         is_new = done.state == "ran"
@@ -77,7 +83,7 @@ def verdict(result: RunResult) -> list[str]:
             f"Stopped after {stage}, as asked.",
             *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
         ]
-    lines = [*_figures(evaluation), *_comparisons(evaluation)]
+    lines = [*_figures(evaluation), *_without_leaks(evaluation), *_comparisons(evaluation)]
     lines += [f"Not blessed: {refusal}" for refusal in evaluation.refusals]
     lines += [f"Accepted: {result.accepted}"] * bool(result.accepted)
     model = short(result.model) if result.model else None
@@ -85,6 +91,14 @@ def verdict(result: RunResult) -> list[str]:
         why = f", since {result.withheld}" if result.withheld else ""
         model = f"not pushed{why}; {f'{model} stays' if model else 'none is'} in service"
     return [*lines, f"Model:    {model}", f"Report:   {short(str(result.report))}"]
+
+
+def _without_leaks(evaluation: Evaluation) -> Iterator[str]:
+    for name in evaluation.summary().main_metrics:
+        if name in evaluation.metrics_without_leaks:
+            leaked = count(evaluation.leaked, evaluation.counts[:-1])
+            value = evaluation.metrics_without_leaks[name]
+            yield f"Copies:   {name} {value:.3f} without the {leaked} with a copy in train"
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:

@@ -20,8 +20,9 @@ from components.core.storage import files, parquet, records
 from components.core.storage.json_file import JsonFile
 
 STORE = "embeddings"  # In a workspace: a folder of shards for each backbone.
-# A row for each example, in the order of Transform's shards: `key`, `split`, `group`, `shard`,
-# `row`, and `is_new`, which says that the run which made the artifact computed it.
+# A row for each example, in the order of Transform's shards. `key`, `split`, `group`, `path`,
+# `digest` and `box` describe it. It is record `number` of Transform's shard `source`, and its
+# embedding is `row` of `shard`. `is_new` says that the run which made the artifact computed it.
 INDEX = "index.parquet"
 # An artifact's property: how many more examples its stage sent through the backbone in that run.
 EMBEDDED = "embedded"
@@ -74,10 +75,11 @@ def read_index(folder: str) -> pd.DataFrame:
 
 def read_vectors(folder: str, rows: pd.DataFrame, into: Vectors | None = None) -> Vectors:
     """Returns the embeddings of some rows of the index. It reads one shard at a time."""
-    width = Embeddings.load(folder).width
-    into = np.empty((len(rows), width), np.float32) if into is None else into
     for shard, members in rows.reset_index(drop=True).groupby("shard"):
         _, *stored = records.read(files.join(folder, shard))
-        vectors = np.frombuffer(b"".join(stored), "<f4").reshape(-1, width)
+        vectors = np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
+        into = np.empty((len(rows), vectors.shape[1]), np.float32) if into is None else into
         into[members.index] = vectors[members.row]
+    if into is None:
+        raise ValueError("No rows were given.")
     return into

@@ -73,6 +73,8 @@ class Evaluation(_AllowsNaN, JsonFile):
     examples: int = 0
     left_out: int = 0  # Held-out examples that the candidate or an ancestor was trained on.
     metrics: dict[str, float] = {}
+    leaked: int = 0  # Held-out examples that have a copy in train.
+    metrics_without_leaks: dict[str, float] = {}
     outputs: dict[str, OutputScore] = {}
     comparisons: list[Comparison] = []
     checks: list[Check] = []

@@ -25,6 +25,12 @@ class Case(NamedTuple):
     path: str = ""
     note: str = ""
     is_reason: bool = False
+    box: str = ""
+
+    @property
+    def picture(self) -> str:
+        """Names what the report shows of it: the path, and after a zero byte any box."""
+        return f"{self.path}\0{self.box}" if self.box else self.path
 
     def __str__(self) -> str:
         if not self.path or not self.note:
@@ -40,7 +46,7 @@ class Finding(BaseModel):
     kind: str
     message: str
     cases: list[list[str]]  # The files or classes that it is about, with related ones together.
-    files: list[list[str]] = []  # The paths alone, of the first cases.
+    files: list[list[str]] = []  # The `picture` of each entry of the first cases.
     value: float
     limit: float | None = None
     is_change: bool = False  # Against the data of the model in service.
@@ -71,7 +77,7 @@ def findings_of(
             kind=kind,
             message=message,
             cases=[list(map(str, case)) for case in cases],
-            files=[[entry.path for entry in case] for case in cases[:_CASES_WITH_FILES]],
+            files=[[entry.picture for entry in case] for case in cases[:_CASES_WITH_FILES]],
             value=value,
             limit=getattr(limits, f"max_{kind}", None),
             is_change=is_change,

@@ -22,6 +22,7 @@ NO_CLASS = ""
 LABEL_CONFLICT = "label_conflict"
 LEAK = "leak"
 TRANSIENT = "transient"  # The file was absent or growing, so the next run tries it again.
+CORRECTED = "labels changed by the corrections"  # Among an image's `repairs`.
 
 _BOX = pa.struct([("label", pa.string()), *((name, pa.float64()) for name in Box._fields[1:])])
 _TEXT = "path label split source_split group status cause reason digest annotation shard listed key"
@@ -64,6 +65,7 @@ class Overview(BaseModel):
     features: dict[str, Profile] = {}  # For images, the columns of the recipe's outputs.
     reading: Reading = Reading()
     filtered: int = 0
+    reviewed: list[tuple[str, str]] = []  # The digest and box of each that a person has checked.
 
 
 @dataclass(frozen=True)

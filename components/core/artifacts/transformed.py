@@ -1,5 +1,7 @@
 """The transformed examples, as Transform writes them and the Trainer reads them."""
 
+from collections.abc import Iterator
+
 from pydantic import BaseModel
 
 from components.core.artifacts.card import ModelCard
@@ -11,6 +13,7 @@ from components.core.features.profiles import Profile
 from components.core.recipe.data import Image, Reading
 from components.core.recipe.outputs import PLAIN
 from components.core.recipe.schema import Training
+from components.core.storage import files, records
 from components.core.storage.json_file import JsonFile
 
 # The features of a record. The label is text, so that a new class changes no record.
@@ -67,3 +70,9 @@ class Transformed(JsonFile):
         """Returns the part of a model's card that says how images are read and prepared."""
         facts = self.model_dump(include={"class_names", "short_side", "cuts_boxes"})
         return ModelCard(image=image, **facts)
+
+    def read_labels(self, folder: str, split: str) -> Iterator[bytes]:
+        """Yields the labels of each of a split's images or crops, as a `tf.Example`."""
+        for shard in self.shards[split]:
+            for record in map(records.parse, records.read(files.join(folder, shard.path))):
+                yield (record.get(TARGETS) or [records.serialize({PLAIN: record[LABEL]})])[0]

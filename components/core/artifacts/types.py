@@ -13,3 +13,9 @@ class ExampleEmbeddings(types.Artifact):
     """The Embedder's output. `artifacts/embeddings.py` has its format."""
 
     TYPE_NAME = "ExampleEmbeddings"
+
+
+class LabelFindings(types.Artifact):
+    """The output of the Validator's second node. `artifacts/label_audit.py` has its format."""
+
+    TYPE_NAME = "LabelFindings"

@@ -33,6 +33,16 @@ class Box(NamedTuple):
     def corners(self) -> tuple[float, float, float, float]:
         return self.xmin, self.ymin, self.xmax, self.ymax
 
+    @property
+    def text(self) -> str:
+        """Its corners as people read them. It is empty for the whole image."""
+        is_whole = self.corners == (0, 0, 1, 1)
+        return "" if is_whole else " ".join(f"{corner:.4f}" for corner in self.corners)
+
+    @classmethod
+    def from_text(cls, text: str) -> "Box":
+        return cls("", *map(float, text.split())) if text else whole("")
+
     def turned_upright(self, orientation: int) -> "Box":
         """Maps a box that was drawn on the stored pixels onto the upright image."""
         swap, mirror_x, mirror_y = UPRIGHT[orientation]

@@ -83,6 +83,12 @@ class Model(Section):
         return self.backbone != "small_cnn" and not self.is_users
 
     @property
+    def uses_statistics(self) -> bool:
+        """Whether it normalises by the statistics of the training images."""
+        is_own = self.normalize == "auto" and not self.is_ready_made
+        return is_own or self.normalize in ("mean_std", "min_max")
+
+    @property
     def needs_named_backbone(self) -> bool:
         """Whether the other keys fit only one backbone, so that a new default can't replace it."""
         return self.weights != "pretrained" or bool(self.args)

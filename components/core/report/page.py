@@ -13,7 +13,8 @@ import pandas as pd
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Evaluation, OutputScore
-from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.findings import AuditResult, Finding
+from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import TrainingSummary
 from components.core.features.heads import Head
@@ -63,6 +64,7 @@ class Run:
     training: TrainingSummary | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     recipe: str = ""
+    labels: LabelAudit | None = None
 
     @classmethod
     def load(cls, artifacts: Mapping[str, str], **details: Any) -> "Run":
@@ -75,6 +77,8 @@ class Run:
         scored = None
         if evaluation and evaluation.split:
             scored = Scored.load(artifacts["evaluation"], ModelCard.load(artifacts["model"]))
+        if "label_audit" in artifacts:
+            details["labels"] = LabelAudit.load(artifacts["label_audit"])
         examples = artifacts["examples"]
         return cls(
             examples, Manifest.load(examples), audit, evaluation, scored, training, **details
@@ -99,7 +103,9 @@ def render(run: Run) -> str:
         **vars(run),
         outputs=list(_outputs(run, pictures)),
         curves=_curves(run),
-        thumbnails=_audit_thumbnails(run.audit, pictures) if run.audit else {},
+        thumbnails=_thumbnails(
+            [f for part in (run.audit, run.labels) if part for f in part.findings], pictures
+        ),
         cases_with_pictures=_CASES_WITH_PICTURES,
         crops=list(_crops(pictures)) if cuts_boxes else [],
         shown=run.audit.shown if run.audit else str,
@@ -177,15 +183,14 @@ _DETAILS = {
 }
 
 
-def _audit_thumbnails(audit: AuditResult, pictures: Pictures) -> dict[str, str]:
-    paths = (
-        path
-        for finding in audit.findings
-        for case in finding.files[:_CASES_WITH_PICTURES]
-        for path in case[:_PICTURES_OF_A_CASE]
-    )
+def _thumbnails(findings: list[Finding], pictures: Pictures) -> dict[str, str]:
+    cases = (case for finding in findings for case in finding.files[:_CASES_WITH_PICTURES])
+    wanted = {name: name.partition("\0") for case in cases for name in case[:_PICTURES_OF_A_CASE]}
+    sources = pictures.records(path for path, _, _ in wanted.values())
     return {
-        path: thumbnail(record.image, side=128) for path, record in pictures.records(paths).items()
+        name: thumbnail(sources[path].image, Box.from_text(box), side=128)
+        for name, (path, _, box) in wanted.items()
+        if path in sources
     }
 
 

@@ -54,6 +54,12 @@ class Pictures:
 def thumbnail(
     image: bytes, part: Box | None = None, marked: Sequence[Box] = (), side: int = _SIDE
 ) -> str:
+    return data_url("jpeg", thumbnail_jpeg(image, part, marked, side))
+
+
+def thumbnail_jpeg(
+    image: bytes, part: Box | None = None, marked: Sequence[Box] = (), side: int = _SIDE
+) -> bytes:
     source, part = Picture(image, max_pixels=None), part or whole("")
     left, top, right, bottom = part.pixels(*source.size)
     zoom = side / max(right - left, bottom - top)
@@ -66,4 +72,4 @@ def thumbnail(
             ImageDraw.Draw(picture).rectangle(box.pixels(*size), outline=colour, width=width)
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=78, comment=b"")
-    return data_url("jpeg", buffer.getvalue())
+    return buffer.getvalue()

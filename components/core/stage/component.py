@@ -32,6 +32,7 @@ class RunSettings(NamedTuple):
     fresh: bool = False
     accept: str = ""
     fingerprint: str = ""  # That of an interrupted run's data, which `--resume` goes back to.
+    ignores_limits: bool = False  # Those of the audit, which must not keep `review` from opening.
     kind: str = "images"  # Or "records", which is known once ExampleGen has run.
 
 

@@ -5,13 +5,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from components.core import progress
 from components.core.artifacts import transformed
 from components.core.images.tensors import DCT
+from components.core.stage.memory import free_memory
 from components.core.storage import files, records
 
 _READ_BUFFER = 1 << 20
@@ -140,14 +140,6 @@ STORES: dict[str, Callable[[list[ShardRange]], OnDisk]] = {
 def fitting_cache(record_bytes: float, pixels: float) -> str:
     room = free_memory() / 4
     return "pixels" if 0 < 3 * pixels < room else "records" if record_bytes < room else "none"
-
-
-def free_memory() -> int:
-    """Bytes that this process may still take, which in a container are fewer than the node's."""
-    limit = "/sys/fs/cgroup/memory.max"
-    cap = files.read(limit).strip() if files.info(limit) else b"max"
-    free = int(psutil.virtual_memory().available)
-    return min(free, int(cap) - psutil.Process().memory_info().rss) if cap.isdigit() else free
 
 
 def _whole_shard(path: bytes) -> NDArray[np.object_]:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageEnhance
 from scipy.sparse.csgraph import connected_components
 
-from components.validator.near_duplicates import clusters
+from components.core.images.near_duplicates import clusters
 from tests.data_sets import encoded, inspected, photos, texture, write
 
 

@@ -24,6 +24,26 @@ _THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
 
 
+class Scaling(NamedTuple):
+    """The mean and deviation of each column, by which it is standardised."""
+
+    mean: Vectors
+    deviation: Vectors
+
+    @classmethod
+    def of(cls, values: Vectors) -> "Scaling":
+        mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+        # A column that hardly varies holds rounding errors, which must not be magnified.
+        deviation = deviation.clip(0.05 * deviation.mean() or 1.0)
+        return cls(mean.astype(np.float32), deviation.astype(np.float32))
+
+    def applied(self, values: Vectors) -> Vectors:
+        """Standardises the values in place, and returns them."""
+        values -= self.mean
+        values /= self.deviation
+        return values
+
+
 class Problem(NamedTuple):
     task: TaskName
     inputs: Vectors
@@ -70,6 +90,12 @@ def solve(
             objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
         )
     return np.asarray(result.x.reshape(shape), np.float32)
+
+
+def penalty_from_sample(problem: Problem, groups: NDArray[Any], size: int = 5000) -> float:
+    """Cross-validates on a sample. The penalty is on the summed loss, so it suits more data too."""
+    sample = np.random.default_rng(0).permutation(len(groups))[:size]
+    return cross_validated_penalty(problem.rows(sample), groups[sample].tolist())
 
 
 def cross_validated_penalty(problem: Problem, groups: Sequence[str]) -> float:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from components.core.models import solver
 from components.core.recipe import load_recipe
-from components.trainer import solver
 from components.trainer.head_fitting import loop_only_keys
 
 RANDOM = np.random.default_rng(0)

@@ -1,0 +1,54 @@
+"""Embeds images that aren't examples yet, so that the run which takes them in needn't."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from components.core.artifacts import embeddings
+from components.core.artifacts.embeddings import Vectors
+from components.core.images.geometry import whole
+from components.core.recipe.training import Resources
+from components.core.stage.workers import Workers, in_chunks
+from components.embedder import engines
+from components.embedder.store import Store
+
+_SHARD_IMAGES = 128
+_BATCH = 8
+
+
+def embed(
+    store: Store, digests: Sequence[str], read: Callable[[str], bytes], resources: Resources
+) -> Vectors:
+    """Returns each image's embedding, in the precision that any split can use.
+
+    `read` gives the bytes of the image with a digest, in a form that the exported model decodes.
+    """
+    keys = {digest: embeddings.example_key(digest, whole("")) for digest in digests}
+
+    def stored() -> pd.DataFrame:
+        return (
+            store.contents().query("precision == 'served'").drop_duplicates("key").set_index("key")
+        )
+
+    def sources(chunk: Sequence[str]) -> engines.Sources:
+        return [(read(digest), whole("")) for digest in chunk]
+
+    def embed_shard(runtime: engines.Runtime, chunk: list[str]) -> None:
+        parts = [runtime.embed(sources(batch), is_int8=False) for batch in in_chunks(chunk, _BATCH)]
+        embeddings.write_shard(
+            store.folder, "served", [keys[d] for d in chunk], np.concatenate(parts)
+        )
+
+    known = set(stored().index)
+    if missing := [digest for digest in digests if keys[digest] not in known]:
+        with engines.in_use():
+            runtime = engines.choose(
+                store, resources, None, len(missing), lambda: sources(missing[:_BATCH])
+            )
+            chunks = in_chunks(missing, _SHARD_IMAGES)
+            Workers().map(
+                "Embedding", partial(embed_shard, runtime), chunks, list(map(len, chunks))
+            )
+    return embeddings.read_vectors(store.folder, stored().loc[list(keys.values())])

@@ -1,0 +1,113 @@
+"""The table of people's decisions about labels, which `review` writes and anyone may edit."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, cast, get_args
+
+from components.core.errors import InputError, nearest
+from components.core.images.geometry import Box
+from components.core.recipe.data import Data
+from components.core.storage import files, text
+from components.example_gen.sources.tables import plain, read_table
+
+FILE = "corrections.csv"  # In a workspace.
+# A workspace's folder of the new photos that were labelled in `review`, and how their paths start.
+ADDED = "added"
+ADDED_PREFIX = f"workspace:{ADDED}/"
+
+Decision = Literal["keep", "relabel", "leave_out"]
+_COLUMNS = ("path", "label", "decision", "was", "box", "column", "digest")
+_FORMULA = re.compile(r"'*[=+\-@]")
+
+
+class Correction(NamedTuple):
+    path: str
+    label: str
+    decision: Decision
+    was: str = ""  # The label that the source had then.
+    box: str = ""
+    column: str = ""  # Of the label in its table, where the model has several outputs.
+    digest: str = ""
+    notes: tuple[tuple[str, str], ...] = ()  # People's own columns, which are kept.
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        """What it is about. Of two rows about the same, the later counts."""
+        return self.digest or self.path, self.box, self.column
+
+
+def location(data: Data, workspace: str) -> str:
+    return data.corrections or files.join(workspace, FILE)
+
+
+def load(path: str, must_exist: bool = False) -> list[Correction]:
+    if not files.info(path):
+        if must_exist:
+            raise InputError(f"data.corrections: {path} doesn't exist.")
+        return []
+    if not (source := text.decode(files.read(path))).strip():
+        return []
+    if (table := read_table(path, source, ["path", "digest"])) is None:
+        raise InputError(f"{path} needs a header row with the columns path and label.")
+    table.require("label", "corrections")
+    places = {name: table.column([name]) for name in _COLUMNS}
+    own = [n for n, name in enumerate(table.header) if name and n not in places.values()]
+    rows = []
+    for row in table.rows:
+        if any(row.cells[len(table.header) :]):
+            problem = "has more cells than the header. Quote cells with commas."
+            raise InputError(f"{table.place(row)}, {problem}")
+        cells = {name: _unquoted(row.cell(place)) for name, place in places.items()}
+        notes = tuple((table.header[n], _unquoted(row.cell(n))) for n in own)
+        rows.append(_checked(cells, table.place(row))._replace(notes=notes))
+    return rows
+
+
+def _checked(cells: dict[str, str], where: str) -> Correction:
+    decisions = {plain(name): name for name in get_args(Decision)}
+    if (decision := decisions.get(plain(cells["decision"] or "relabel"))) is None:
+        hint = nearest(cells["decision"], decisions.values())
+        raise InputError(f"{where}, has the decision {cells['decision']!r}. {hint}")
+    if not (cells["path"] or cells["digest"]):
+        raise InputError(f"{where}, names no image. Give its path.")
+    if not (cells["label"] or cells["decision"]):
+        raise InputError(f"{where}, has no label. Give one, or the decision leave_out.")
+    try:
+        box = Box.from_text(cells["box"])
+    except (TypeError, ValueError):
+        box = None
+    if box is None or not all(0 <= corner <= 1 for corner in box.corners):
+        raise InputError(f"{where}: box takes xmin ymin xmax ymax, as fractions from 0 to 1.")
+    label, was = text.name(cells["label"]), text.name(cells["was"])
+    return Correction(
+        cells["path"],
+        label,
+        cast(Decision, decision),
+        was,
+        box.text,
+        cells["column"],
+        cells["digest"].lower(),
+    )
+
+
+def save(path: str, rows: Iterable[Correction]) -> None:
+    """Writes the table. Its byte-order mark tells spreadsheets that it is UTF-8."""
+    cells = [{**dict(row.notes), **{name: getattr(row, name) for name in _COLUMNS}} for row in rows]
+    buffer = io.StringIO()
+    writer = csv.DictWriter(
+        buffer, list(dict.fromkeys([*_COLUMNS, *(n for row in cells for n in row)]))
+    )
+    writer.writeheader()
+    writer.writerows({name: _quoted(cell) for name, cell in row.items()} for row in cells)
+    files.write(path, buffer.getvalue().encode("utf-8-sig"))
+
+
+def _quoted(cell: str) -> str:
+    """A spreadsheet would take text that starts like a formula for one."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

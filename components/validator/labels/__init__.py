@@ -1,0 +1,1 @@
+"""The Validator's second node: audits the labels with the Embedder's embeddings."""

@@ -1,0 +1,101 @@
+"""Finds copies that are mirrored, turned or cropped, which a perceptual hash misses.
+
+The embeddings propose pairs that are much nearer to each other than to anything else. Two photos of
+like things can be that near too, so the pixels then decide.
+"""
+
+import functools
+import io
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from components.core.artifacts import transformed
+from components.core.storage import files, records
+from components.validator.labels.examples import EmbeddedExamples
+
+# A pair's distance, as a share of the usual distance to either one's other neighbours.
+_STANDS_OUT_BELOW = 0.7
+_SIDE = 40  # Pixels on the long side at which two pictures are compared.
+# The sizes of a crop that are tried, as shares of the largest that fits. The likeliest is first.
+_SCALES = 0.96 ** np.arange(17)
+_LEAST_CORRELATION = 0.8
+# Each pair that is no copy costs the whole search, so only so many of those are tried.
+_MISSES_PER_EXAMPLE, _LEAST_MISSES = 0.03, 30
+
+
+def copies(examples: EmbeddedExamples) -> Iterator[tuple[int, int]]:
+    """Yields the rows of each pair."""
+    picture_of, index = _reader(examples), examples.index
+    misses = max(_LEAST_MISSES, _MISSES_PER_EXAMPLE * len(index))
+    for first, second in _candidates(examples):
+        if is_copy(picture_of(first), picture_of(second)):
+            yield first, second
+        elif (misses := misses - 1) < 0:
+            return
+
+
+def _candidates(examples: EmbeddedExamples) -> list[tuple[int, int]]:
+    """Returns the pairs that stand out, those that do so most first."""
+    rows, similarities = examples.neighbours
+    distances = 1 - similarities
+    usual = distances[:, -1].clip(1e-6)
+    ratios = distances[:, :3] / np.minimum(usual[:, np.newaxis], usual[rows[:, :3]])
+    firsts, places = np.nonzero((ratios < _STANDS_OUT_BELOW) & (similarities[:, :3] > 0))
+    order = np.argsort(ratios[firsts, places], kind="stable")
+    pairs = zip(firsts[order].tolist(), rows[firsts, places][order].tolist(), strict=True)
+    return list(dict.fromkeys((min(pair), max(pair)) for pair in pairs))
+
+
+def _reader(examples: EmbeddedExamples) -> Callable[[int], Image.Image]:
+    offsets = functools.cache(lambda path: list(records.offsets(path)))
+    shards, numbers = examples.index.source.to_numpy(), examples.index.number.to_numpy()
+
+    def read(row: int) -> Image.Image:
+        path = files.join(examples.folder, shards[row])
+        with closing(records.read(path, offsets(path)[numbers[row]])) as stream:
+            picture = Image.open(io.BytesIO(records.parse(next(stream))[transformed.IMAGE][0]))
+        picture.draft("L", (2 * _SIDE, 2 * _SIDE))
+        return picture.convert("L")
+
+    return read
+
+
+def is_copy(first: Image.Image, second: Image.Image) -> bool:
+    """Says whether either grey picture is a part of the other, in any of its eight orientations."""
+    wholes = [_edges(picture, _SIDE / max(picture.size)) for picture in (first, second)]
+    return any(
+        _best_match(whole, part, scale, is_turned) > _LEAST_CORRELATION
+        for scale in _SCALES
+        for whole, part in zip(wholes, (second, first), strict=True)
+        for is_turned in (False, True)
+    )
+
+
+def _edges(picture: Image.Image, zoom: float) -> NDArray[np.float32]:
+    """Shrinks a picture and removes its slow changes, in which any two centred objects agree."""
+    size = max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)
+    grey = np.asarray(picture.resize(size, Image.Resampling.BILINEAR), np.float32)
+    return np.asarray(grey - ndimage.uniform_filter(grey, 7))
+
+
+def _best_match(
+    whole: NDArray[np.float32], part: Image.Image, scale: float, is_turned: bool
+) -> float:
+    """Returns the highest normalised cross-correlation, over all places and mirror images."""
+    room = whole.shape if is_turned else whole.shape[::-1]
+    template = _edges(part, scale * min(room[0] / part.width, room[1] / part.height))
+    # Without its rim, whose filtered values depend on what was cut away.
+    template = (template.T if is_turned else template)[1:-1, 1:-1]
+    if template.size < 150:
+        return 0.0
+    mirrors = np.stack([template[::y, ::x].ravel() for y in (1, -1) for x in (1, -1)], axis=1)
+    windows = sliding_window_view(whole, template.shape).reshape(-1, template.size)
+    lengths = np.linalg.norm(windows, axis=1, keepdims=True) * np.linalg.norm(template)
+    # A blank picture correlates with nothing.
+    return float((windows @ mirrors / lengths.clip(template.size)).max())

@@ -1,0 +1,67 @@
+"""The pictures that the review page may show. They are asked for by digest, and never by path."""
+
+import functools
+from collections.abc import Callable
+from contextlib import closing
+
+import pyarrow.compute as pc
+
+from components.core import digests
+from components.core.artifacts.manifest import LABEL_CONFLICT, Manifest
+from components.core.artifacts.source_record import SourceRecord
+from components.core.errors import UnusableFileError
+from components.core.images.geometry import Box
+from components.core.images.picture import servable
+from components.core.recipe.data import Limits
+from components.core.report.pictures import thumbnail_jpeg
+from components.core.storage import files, records
+from components.core.storage.store import MISSING
+from components.example_gen.checking import read_file
+
+_SMALL, _LARGE = 240, 900
+
+
+class Pictures:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.bit_depth: int | None = None
+        self.files: dict[str, str] = {}  # By digest, the path of each that has no stored record.
+        self._records: dict[str, tuple[str, int]] = {}
+        self._offsets: Callable[[str], list[int]] = functools.cache(
+            lambda path: list(records.offsets(path))
+        )
+
+    def add_examples(self, folder: str, manifest: Manifest, root: str) -> None:
+        table, self.bit_depth = manifest.table, manifest.overview.bit_depth
+        stored = table.filter(pc.field("shard").is_valid()).select(["digest", "shard", "position"])
+        for digest, shard, position in zip(*stored.to_pydict().values(), strict=True):
+            self._records[digest] = files.join(folder, shard), position
+        base = root if files.is_folder(root) else root.rpartition("/")[0]
+        for row in table.filter(pc.field("cause") == LABEL_CONFLICT).to_pylist():
+            self.files[row["digest"]] = files.join(base, row["path"])
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._records or digest in self.files
+
+    def read_file(self, path: str) -> bytes:
+        return read_file(path, (files.info(path) or MISSING).size, self.limits, "image_bytes")
+
+    def original(self, digest: str) -> bytes:
+        """Returns the bytes of a file that has no record."""
+        if digests.of_bytes(data := self.read_file(self.files[digest])) != digest:
+            raise UnusableFileError("has changed since the review began")
+        return data
+
+    def image(self, digest: str) -> bytes:
+        """Returns an image in a form that the exported model decodes."""
+        if digest not in self._records:
+            return servable(self.original(digest), self.limits.pixels, self.bit_depth)
+        shard, position = self._records[digest]
+        with closing(records.read(shard, self._offsets(shard)[position])) as stream:
+            return SourceRecord.parse(next(stream)).image
+
+    def jpeg(self, digest: str, box: Box, is_large: bool) -> bytes:
+        """Returns the box's crop or, in the large view, the whole photo with the box drawn in."""
+        if is_large:
+            return thumbnail_jpeg(self.image(digest), marked=[box] * bool(box.text), side=_LARGE)
+        return thumbnail_jpeg(self.image(digest), box, side=_SMALL)
