@@ -1,6 +1,7 @@
 """What a run would ingest, and what is wrong with it, without TensorFlow and without writing."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 from components.core.artifacts.findings import AuditResult
@@ -8,6 +9,9 @@ from components.core.artifacts.manifest import Manifest
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.workers import Workers
+from components.core.storage import text
+from components.example_gen.ingestion import ImageSource
+from components.example_gen.item import Item
 from components.example_gen.source import open_source
 from components.validator.audit import audit
 from pipelines.workspace import Workspace
@@ -17,14 +21,22 @@ from pipelines.workspace import Workspace
 class Inspection:
     manifest: Manifest
     audit: AuditResult
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict)  # By path, then by output.
 
     def as_json(self) -> dict[str, Any]:
         rows = self.manifest.rows
+        images = rows("used", ["path", "label", "split", "width", "height", "boxes", "group"])
+        for image in images if self.targets else ():
+            image["targets"] = self.targets[image["path"]]
         return {
             "format": self.audit.format,
             "classes": self.manifest.overview.classes,
             "class_names": self.audit.class_names,
-            "images": rows("used", ["path", "label", "split", "width", "height", "boxes", "group"]),
+            "labels_from": self.audit.labels_from,
+            "splits_from": self.audit.splits_from or None,
+            "bit_depth": self.audit.bit_depth,
+            "tags": {name: list(tags) for name, tags in self.audit.tag_counts.items()},
+            "images": images,
             "quarantined": rows("quarantined", ["path", "reason"]),
             "left_out": rows("left_out", ["path", "reason"]),
             "examples": self.audit.sizes,
@@ -46,4 +58,16 @@ def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     source = open_source(recipe.data, recipe.code_folder)
     manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)
-    return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service))
+    items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
+    targets = {text.storable(item.path): _targets(item, recipe) for item in items}
+    return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service), targets)
+
+
+def _targets(item: Item, recipe: Recipe) -> dict[str, Any]:
+    """Returns an image's label for each output: a class, a list of tags, or a number."""
+    targets: dict[str, Any] = {}
+    for name, output in recipe.outputs.items():
+        values = (item.targets or {})[output.label or name]
+        is_void = not values or (isinstance(values[0], float) and not math.isfinite(values[0]))
+        targets[name] = values if output.kind == "multi_label" else None if is_void else values[0]
+    return targets

@@ -9,31 +9,38 @@ from defusedxml import DefusedXmlException, ElementTree
 from components.core.errors import UnusableFileError
 from components.core.images.geometry import UPRIGHT, Box
 from components.core.storage import text
-from components.example_gen.item import Annotation, Drawn
+from components.example_gen.item import FRACTIONS, Annotation, Crowd, Difficult, Drawn
 
 _DECLARATION = re.compile(r"^<\?xml[^>]*\?>")
+_ROUNDING = 1e-5
 
 
-def parse(data: bytes, most_boxes: int) -> Annotation:
-    # Decoded here, as expat knows few encodings and trusts a declaration that an editor outdated.
-    source = text.decode(data).strip()
+def parse_xml(source: str) -> Element:
+    """Parses decoded text, as expat knows few encodings and trusts an outdated declaration."""
     try:
-        root = ElementTree.fromstring(_DECLARATION.sub("", source))
+        return ElementTree.fromstring(_DECLARATION.sub("", source.strip()))
     except DefusedXmlException as error:
         raise UnusableFileError("declares XML entities, which are never expanded") from error
     except (ParseError, ValueError) as error:
         raise UnusableFileError(f"is malformed XML: {error}") from error
+
+
+def check_count(objects: int, most_boxes: int) -> None:
+    if objects > most_boxes:
+        raise UnusableFileError(f"has {objects:,} objects, past data.limits.boxes ({most_boxes:,})")
+
+
+def parse(data: bytes, most_boxes: int, origin: int = 0) -> Annotation:
+    """Reads VOC XML. With an `origin` of 1, pixels count from 1 and a box includes its end."""
+    root = parse_xml(text.decode(data))
     objects = _children(root, "object")
     if not objects and _tag(root) != "annotation":
         raise UnusableFileError(f"is not a VOC annotation: its root is <{_tag(root)}>")
-    if len(objects) > most_boxes:
-        raise UnusableFileError(
-            f"has {len(objects):,} objects, past data.limits.boxes ({most_boxes:,})"
-        )
+    check_count(len(objects), most_boxes)
     size = next(iter(_children(root, "size")), None)
     width, height = _number(size, "width") or 0, _number(size, "height") or 0
     known = (width, height) if width > 0 and height > 0 else None
-    return Annotation(known, tuple(_drawn(element) for element in objects))
+    return Annotation(known, tuple(_drawn(element, origin) for element in objects))
 
 
 def _tag(element: Element) -> str:
@@ -64,13 +71,23 @@ def _number(element: Element | None, tag: str) -> float | None:
     return number
 
 
-def _drawn(element: Element) -> Drawn:
+def _drawn(element: Element, origin: int) -> Drawn:
     name = text.name(_value(element, "name"))
     box = next(iter(_children(element, "bndbox")), None)
     x0, y0, x1, y1 = (_number(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
     if x0 is None or y0 is None or x1 is None or y1 is None:
         return Drawn(name, None)
-    return Drawn(name, (x0, y0, x1, y1))
+    (x0, x1), (y0, y1) = _from_zero(x0, x1, origin), _from_zero(y0, y1, origin)
+    is_difficult = _value(element, "difficult").lower() in ("1", "true")
+    return (Difficult if is_difficult else Drawn)(name, (x0, y0, x1, y1))
+
+
+def _from_zero(start: float, end: float, origin: int) -> tuple[float, float]:
+    """Moves a box's lower edge. A stray click, whose edges are equal, still has no area."""
+    lower = min(start, end)
+    if start == end or lower < origin:
+        return start, end
+    return (start - origin, end) if start == lower else (start, end - origin)
 
 
 def fit(
@@ -91,9 +108,13 @@ def fit(
     file_size = stored_size if frame == "stored" else upright_size
     width, height = annotation.size or file_size
     boxes, repairs = [], []
-    if annotation.size and annotation.size != file_size:
+    if annotation.size not in (None, FRACTIONS, file_size):
         repairs.append("annotations scaled from another image size")
-    for name, corners in annotation.objects:
+    for entry in annotation.objects:
+        name, corners = entry
+        if isinstance(entry, Crowd):
+            repairs.append("crowds skipped")
+            continue
         if corners is None or not (label or name):
             repairs.append("objects dropped for having no box or no name")
             continue
@@ -105,7 +126,8 @@ def fit(
             continue
         if x0 > x1 or y0 > y1:
             repairs.append("boxes whose min and max were swapped")
-        if box.corners != drawn:
+        # Fractions that were rounded to a few digits may pass the edge by a hair.
+        if min(drawn) < -_ROUNDING or max(drawn) > 1 + _ROUNDING:
             repairs.append("boxes clamped to the image")
         boxes.append(box.turned_upright(orientation) if frame == "stored" else box)
     return boxes, repairs

@@ -1,7 +1,8 @@
-"""The split that a workspace has assigned to each image so far. This is never pruned."""
+"""The split that a workspace has assigned to each image or record so far. This is never pruned."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,8 +17,13 @@ _SCHEMA = pa.schema([("by", pa.string()), ("key", pa.string()), ("split", pa.str
 @dataclass
 class Assignments:
     digest: dict[str, str] = field(default_factory=dict)
+    # A record has no path. The digest of its inputs stands in, which a new label leaves the same.
     path: dict[str, str] = field(default_factory=dict)
     group: dict[str, str] = field(default_factory=dict)
+
+    def add(self, new: "Assignments") -> None:
+        for by, splits in vars(new).items():
+            getattr(self, by).update(splits)
 
     def of(self, item: Item) -> str | None:
         return self.digest.get(item.digest or "") or self.path.get(text.storable(item.path))
@@ -41,13 +47,19 @@ def load(path: str) -> Assignments:
         table = parquet.read(path).cast(_SCHEMA)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise CroplineError(
-            f"{path} is damaged, so the images' earlier splits are unknown. Restore it, or deal "
+            f"{path} is damaged, so the examples' earlier splits are unknown. Restore it, or deal "
             "them afresh with a new data.split_version."
         ) from error
     for batch in table.to_batches(1 << 16):
         for by, key, split in zip(*batch.to_pydict().values(), strict=True):
             getattr(splits, by)[key] = split
     return splits
+
+
+@lru_cache(maxsize=1)
+def shared(path: str, _version: files.FileInfo | None) -> Assignments:
+    """Loads a version of the file once for all the tasks of a process, which only read it."""
+    return load(path)
 
 
 def save(path: str, assignments: Assignments) -> None:

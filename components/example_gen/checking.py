@@ -2,7 +2,7 @@
 
 import posixpath
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from components.core import digests
 from components.core.artifacts.manifest import TRANSIENT
@@ -11,8 +11,8 @@ from components.core.images import appearance
 from components.core.images.picture import Picture
 from components.core.recipe.data import Data, Limits
 from components.core.storage import files, records, text
-from components.example_gen import annotations
-from components.example_gen.item import Annotation, Item
+from components.example_gen import annotations, yolo_labels
+from components.example_gen.item import Annotation, Difficult, Item
 from components.example_gen.sources.listing import RecordKeys
 
 _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
@@ -30,6 +30,14 @@ class Reader:
     data: Data
     one_class_per_image: bool = True
     record_keys: RecordKeys | None = None
+    format: str = ""
+    numbered_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    bit_depth: int | None = None
+
+    @property
+    def is_voc(self) -> bool:
+        """Whether its XML follows VOC's rules. ILSVRC's looks the same, but counts from 0."""
+        return self.format in ("voc", "filenames")
 
     def read(self, item: Item) -> tuple[bytes, str | None]:
         """Returns the image's bytes and its label."""
@@ -38,6 +46,8 @@ class Reader:
         path, offset = item.record
         with closing(records.read(files.join(self.root, path), offset)) as stream:
             features = records.parse(next(stream))
+        if not self.record_keys.label:
+            return features.get(self.record_keys.image, [b""])[0], item.label
         [image], [number] = features[self.record_keys.image], features[self.record_keys.label]
         return image, text.name(self.record_keys.classes[number]) if number >= 0 else None
 
@@ -70,18 +80,33 @@ def check_all(source: Reader, items: list[Item]) -> list[Item]:
     return items
 
 
+def measure_all(source: Reader, items: list[Item]) -> list[Item]:
+    """Measures checked images again, once the bit depth of their data set is known."""
+    for item in items:
+        try:
+            _measure(source, item, source.read(item)[0])
+        except UnusableFileError as error:
+            item.set_aside("quarantined", str(error), TRANSIENT)
+    return items
+
+
+def _measure(source: Reader, item: Item, data: bytes) -> Picture:
+    picture = Picture(data, source.data.limits.pixels, source.bit_depth)
+    thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
+    item.width, item.height = picture.size
+    item.servable, item.peak = picture.is_servable, picture.peak
+    item.perceptual_hash, item.brightness, item.contrast = appearance.of(thumbnail)
+    return picture
+
+
 def _check(source: Reader, item: Item) -> None:
     annotation = _annotation(source, item)
     data, item.label = source.read(item)
     if item.record is None and len(data) != item.size:
         item.set_aside("left_out", "is still being written, so the next run takes it", TRANSIENT)
         return
-    picture = Picture(data, source.data.limits.pixels)
-    thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
+    picture = _measure(source, item, data)
     item.digest = digests.of_bytes(data)
-    item.width, item.height = picture.size
-    item.servable = picture.is_servable
-    item.perceptual_hash, item.brightness, item.contrast = appearance.of(thumbnail)
     repairs = []
     suffix = posixpath.splitext(item.path)[1].lower()
     if _SUFFIX_FORMATS.get(suffix, picture.format) != picture.format:
@@ -91,21 +116,31 @@ def _check(source: Reader, item: Item) -> None:
     if picture.mode != "RGB":
         repairs.append("images converted to RGB")
     if annotation:
-        boxes, mended = annotations.fit(
-            annotation, picture.size, picture.orientation, source.data.box_frame, item.label
-        )
+        frame = picture.size, picture.orientation, source.data.box_frame, item.label
+        boxes, mended = annotations.fit(annotation, *frame)
         item.boxes, repairs = tuple(boxes), repairs + mended
+        clear = tuple(drawn for drawn in annotation.objects if not isinstance(drawn, Difficult))
+        if source.is_voc and source.data.difficult != "keep" and clear != annotation.objects:
+            held_out, _ = annotations.fit(annotation._replace(objects=clear), *frame)
+            item.held_out_boxes = tuple(held_out)
+            item.listed = None  # The manifest may hold fewer boxes, so it can't stand for a check.
     item.repairs = tuple(repairs)
     if item.label is None:
         _label_by_objects(source, item, annotation)
 
 
 def _annotation(source: Reader, item: Item) -> Annotation | None:
+    most_boxes = source.data.limits.boxes
     if item.annotation is None:
+        if item.listed_annotation:
+            annotations.check_count(len(item.listed_annotation.objects), most_boxes)
         return item.listed_annotation
     try:
         data = source.read_file(item.annotation, item.annotation_size, "xml_bytes")
-        return annotations.parse(data, source.data.limits.boxes)
+        if source.format == "yolo":
+            classes = source.numbered_classes.get(posixpath.dirname(item.annotation), ())
+            return yolo_labels.parse(data, most_boxes, classes)
+        return annotations.parse(data, most_boxes, source.data.voc_origin * source.is_voc)
     except UnusableFileError as error:
         raise type(error)(f"its annotation {item.annotation} {error}") from error
 
@@ -122,5 +157,6 @@ def _label_by_objects(source: Reader, item: Item, annotation: Annotation | None)
     elif source.data.background and not source.one_class_per_image:
         item.label = text.name(source.data.background)
     else:
-        lacks = "label" if source.one_class_per_image else "object" if annotation else "XML"
+        file = "label file" if source.format == "yolo" else "XML"
+        lacks = "label" if source.one_class_per_image else "object" if annotation else file
         item.set_aside("left_out", f"has no {lacks}")

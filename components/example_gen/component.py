@@ -7,6 +7,9 @@ from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples
 
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import some
+from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
 from components.core.recipe.section import for_cache_key
@@ -39,7 +42,18 @@ class Driver(StageDriver):
 
     def is_provisional(self, artifact: Any) -> bool:
         """A file that was away for a moment may be back. `--resume` takes what there is."""
-        return bool(self._listed and artifact.custom_properties["provisional"].int_value)
+        is_provisional = bool(self._listed and artifact.custom_properties["provisional"].int_value)
+        if not is_provisional:
+            self._tell_new_doubts(artifact.uri)
+        return is_provisional
+
+    def _tell_new_doubts(self, examples: str) -> None:
+        """An unused label file changes no example, so the cached audit can't know of a new one."""
+        doubts = [doubt for source in self._listed.values() for doubt in source.doubts]
+        audited = Manifest.load(examples).overview.doubts if doubts else []
+        for doubt in doubts:
+            if doubt not in audited:
+                log.warning("%s\n    %s", doubt.message, some(doubt.paths))
 
     def before_execution(self, info: data_types.ExecutionInfo) -> None:
         for fingerprint, source in self._listed.items():

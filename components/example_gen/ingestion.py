@@ -1,11 +1,11 @@
 """ExampleGen's work on images: from a listing to checked, split and stored examples."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 from components.core import digests
-from components.core.artifacts.manifest import NO_CLASS, Manifest, Overview
+from components.core.artifacts.manifest import NO_CLASS, Doubt, Manifest, Overview
 from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import CroplineError, UnusableFileError
 from components.core.features.profiles import Record, Survey
@@ -15,9 +15,9 @@ from components.core.recipe.data import SPLITS, Data
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, records, text
-from components.example_gen import assignments, duplicates, reuse, sharding, splits
+from components.example_gen import assignments, bit_depth, duplicates, reuse, sharding, splits
 from components.example_gen.assignments import Assignments
-from components.example_gen.checking import Reader, check_all
+from components.example_gen.checking import Reader, check_all, measure_all
 from components.example_gen.item import Item
 from components.example_gen.sources.listing import Listing
 
@@ -29,6 +29,10 @@ class ImageSource:
 
     def fingerprint(self) -> str:
         return self.listing.fingerprint()
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        return self.listing.doubts
 
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
@@ -44,7 +48,8 @@ class ImageSource:
 
 
 def _source(listing: Listing, data: Data) -> Reader:
-    return Reader(listing.root, data, listing.one_class_per_image, listing.record_keys)
+    reading = listing.one_class_per_image, listing.record_keys, listing.format
+    return Reader(listing.root, data, *reading, listing.numbered_classes)
 
 
 def survey(
@@ -55,17 +60,19 @@ def survey(
     earlier: reuse.PreviousExamples | None = None,
 ) -> Overview:
     """Checks and splits the listing's items. Nothing is written."""
-    source, items = _source(listing, data), listing.items
-    unchecked = (earlier or reuse.PreviousExamples(None)).fill_in(items, source)
-    chunks = in_chunks([items[place] for place in unchecked])
-    work = partial(check_all, source)
-    checked = workers.map("Checking images", work, chunks, list(map(len, chunks)))
-    for place, item in zip(unchecked, (i for chunk in checked for i in chunk), strict=True):
-        items[place] = item
+    earlier, items = earlier or reuse.PreviousExamples(None), listing.items
+    source = replace(_source(listing, data), bit_depth=earlier.bit_depth)
+    _update(items, earlier.fill_in(items, source), partial(check_all, source), workers)
+    deep = [place for place, i in enumerate(items) if i.peak is not None and i.status == "used"]
+    bits = bit_depth.of([items[place] for place in deep], data)
+    if bits != source.bit_depth:
+        _update(items, deep, partial(measure_all, replace(source, bit_depth=bits)), workers)
+    for place in deep:
+        items[place].bit_depth = bits
     duplicates.settle(items)
-    used = [item for item in items if item.status == "used"]
-    if used:
+    if used := [item for item in items if item.status == "used"]:
         splits.assign(used, data, assigned)
+    used = _without_difficult_objects(used)
     classes = sorted({label for item in used for label in item.labels} - {NO_CLASS})
     return Overview(
         format=listing.format,
@@ -73,7 +80,35 @@ def survey(
         cuts_boxes=listing.cuts_boxes,
         class_names={c: listing.class_names[c] for c in classes if c in listing.class_names},
         features=_survey_of_columns(used if data.targets else []).features,
+        bit_depth=bits,
+        voc_origin=data.voc_origin,
+        labels_from=text.storable(listing.labels_from),
+        splits_from=text.storable(listing.splits_from),
+        doubts=listing.doubts + bit_depth.doubts(used, bits),
     )
+
+
+def _update(
+    items: list[Item], places: list[int], work: Callable[[list[Item]], list[Item]], workers: Workers
+) -> None:
+    """Replaces the items at these places with what the workers make of them."""
+    chunks = in_chunks([items[place] for place in places])
+    checked = workers.map("Checking images", work, chunks, list(map(len, chunks)))
+    for place, item in zip(places, (i for chunk in checked for i in chunk), strict=True):
+        items[place] = item
+
+
+def _without_difficult_objects(items: list[Item]) -> list[Item]:
+    """Takes difficult objects out of val and test, and returns the images that are still used."""
+    for item in items:
+        if item.split == "train" or item.held_out_boxes is None:
+            continue
+        dropped = len(item.boxes) - len(item.held_out_boxes)
+        item.boxes = item.held_out_boxes
+        item.repairs += ("difficult objects left out of val and test",) * dropped
+        if dropped and not item.labels:
+            item.set_aside("left_out", "is held out, and has only difficult objects").split = None
+    return [item for item in items if item.status == "used"]
 
 
 def _survey_of_columns(items: list[Item]) -> Survey:
@@ -137,6 +172,6 @@ def _record(source: Reader, item: Item) -> bytes:
             f"{files.join(source.root, item.path)} changed or vanished during the run. "
             "Run the same command again."
         )
-    image = data if item.servable else servable(data, max_pixels=None)
+    image = data if item.servable else servable(data, None, item.bit_depth)
     record = SourceRecord(image, item.path, item.digest, item.label, item.boxes, item.targets or {})
     return record.serialize()

@@ -19,6 +19,18 @@ class Drawn(NamedTuple):
     corners: tuple[float, float, float, float] | None
 
 
+class Difficult(Drawn):
+    """An object that its annotator found hard to recognise, as VOC marks it."""
+
+
+class Crowd(Drawn):
+    """A region with many objects, as COCO marks it. It gives no example."""
+
+
+# The size of an annotation whose corners are fractions of the image.
+FRACTIONS = (1.0, 1.0)
+
+
 class Annotation(NamedTuple):
     """`size` is the width and height that the annotator saw, where that is known."""
 
@@ -57,8 +69,11 @@ class Item:
     perceptual_hash: int = 0
     brightness: float = 0.0
     contrast: float = 0.0
+    peak: int | None = None  # The largest value of a 16-bit image.
+    held_out_boxes: tuple[Box, ...] | None = None  # Its boxes in val or test, if those are fewer.
 
     # What is decided over all items.
+    bit_depth: int | None = None
     split: str | None = None
     shard: str | None = None
     position: int | None = None
@@ -80,7 +95,8 @@ class Item:
         if self.status != "used":
             return None
         facts = self.path, self.digest, self.label, [tuple(box) for box in self.boxes], self.targets
-        return digests.of_bytes(ascii(facts).encode())[:24]
+        scaled = (self.bit_depth,) if self.bit_depth else ()
+        return digests.of_bytes(ascii(facts + scaled).encode())[:24]
 
     def set_aside(self, status: Status, reason: str, cause: str | None = None) -> "Item":
         self.status, self.reason, self.cause = status, reason, cause

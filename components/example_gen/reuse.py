@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from components.core import digests
@@ -17,20 +18,28 @@ from components.example_gen.item import Item
 # Raise it when the check of the same file finds something else than before.
 CHECK_VERSION = 1
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
-_FOUND = "label digest width height servable perceptual_hash brightness contrast".split()
+_FOUND = "label digest width height servable perceptual_hash brightness contrast peak".split()
+# Of 255: no image of 14 bits in 16 is brighter.
+_DIM = 64
 
 
 class PreviousExamples:
     def __init__(self, previous: Previous | None) -> None:
         self._previous = previous
         self._table: Any = manifest.SCHEMA.empty_table()
+        self.bit_depth: int | None = None  # With which its images were measured.
         if previous and previous.has(manifest.FILE):
             stored = manifest.Manifest.load(previous.folder)
             self._table = stored.table if stored.overview.kind == "images" else self._table
+            self.bit_depth = stored.overview.bit_depth
 
     def fill_in(self, items: list[Item], source: Reader) -> list[int]:
         """Copies earlier check results to unchanged items, and returns the others' indices."""
         data = for_cache_key(source.data, include={"limits", "box_frame", "background"})
+        if source.is_voc:
+            data |= for_cache_key(source.data, include={"voc_origin", "difficult"})
+        if source.numbered_classes:
+            data["classes"] = source.numbered_classes
         settings = ascii((CHECK_VERSION, data, source.one_class_per_image, source.record_keys))
         settings = digests.of_bytes(settings.encode())
         waiting = {}
@@ -40,7 +49,12 @@ class PreviousExamples:
                 waiting[item.listed] = place
         # A file that was set aside for its own fault is tried again: the fault may have passed.
         sound = (pc.field("status") == "used") | pc.field("cause").isin(_COPIES)
-        rows = self._table.filter(sound).select(["listed", "boxes", "repairs", *_FOUND])
+        rows = self._table.filter(sound)
+        if "peak" not in rows.column_names:
+            # The first release didn't note which images have 16 bits. A dim one may.
+            rows = rows.filter(pc.field("brightness") > _DIM)
+            rows = rows.append_column("peak", pa.nulls(len(rows), pa.int64()))
+        rows = rows.select(["listed", "boxes", "repairs", *_FOUND])
         for batch in rows.to_batches(1 << 14):
             for listed, boxes, repairs, *values in zip(*batch.to_pydict().values(), strict=True):
                 if (place := waiting.pop(listed, -1)) >= 0:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from components.core import user_code
-from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.manifest import Doubt, Manifest
 from components.core.errors import InputError
 from components.core.recipe.data import Data, Reading
 from components.core.stage.sealing import Previous
@@ -11,13 +11,19 @@ from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.example_gen import sources
 from components.example_gen.feature_records import listing as record_listing
-from components.example_gen.feature_records import tfrecord
+from components.example_gen.feature_records import table, tfrecord
 from components.example_gen.feature_records.ingestion import RecordSource
 from components.example_gen.ingestion import ImageSource
-from components.example_gen.sources.tree import Tree
+from components.example_gen.sources import image_tables, layouts
+from components.example_gen.sources.tree import Tree, is_image
 
 
 class Source(Protocol):
+    @property
+    def doubts(self) -> list[Doubt]:
+        """The ways in which the listing may be wrong."""
+        ...
+
     def fingerprint(self) -> str:
         """Returns a digest of the listing, without reading any file."""
         ...
@@ -30,7 +36,7 @@ class Source(Protocol):
 
 
 def _record_pattern(data: Data) -> tuple[str, str]:
-    if sources.is_address(data.path):
+    if sources.is_address(data.path) or sources.archives.is_archive(data.path):
         return data.path, ""
     root, pattern = record_listing.root_and_pattern(data.path)
     is_records = data.format in record_listing.FORMATS or (
@@ -44,12 +50,30 @@ def check_exists(data: Data) -> None:
         sources.check_exists(data)
 
 
+def _has_no_images(tree: Tree, data: Data) -> bool:
+    """Says whether a folder holds no images, or the table that was given names none."""
+    if layouts.LAYOUTS["tfds"].fits(tree, data) or layouts.LAYOUTS["parquet"].fits(tree, data):
+        return False
+    if data.labels and not table.is_named_so(data.labels):
+        return False
+    if tree.images and not data.labels:
+        return False
+    # A table whose images are missing, or lie elsewhere, is still one of images.
+    for source in image_tables.opened(tree, data):
+        names = source.table.values(source.paths)
+        if any(map(is_image, names[:100])) or image_tables.names_images(tree, source):
+            return False
+    return True
+
+
 def open_source(data: Data, code_folder: str = ".") -> Source:
     root, pattern = _record_pattern(data)
-    tree, data = (Tree(root), data) if pattern else sources.locate(data)
+    tree, data = (Tree(root, data.limits), data) if pattern else sources.locate(data)
     is_records = bool(pattern) or data.format in record_listing.FORMATS
-    if data.format == "auto" and not is_records:
-        is_records = not tree.images and not sources.tfds.fits(tree, data)
+    if not is_records and data.format in ("auto", "csv", "parquet") and _has_no_images(tree, data):
+        is_records, pattern = True, data.labels or ""
+        is_table = data.format != "auto" or pattern
+        data = data.model_copy(update={"format": "table" if is_table else "auto"})
     if is_records and (listing := record_listing.list_records(tree, pattern, data)):
         code = user_code.digest(data.reading.hooks, code_folder)
         return RecordSource(listing, data, code, code_folder)

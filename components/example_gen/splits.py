@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from components.core.errors import InputError
 from components.core.features.balance import SMALL_CLASS
@@ -182,21 +183,44 @@ def check_merge(data: Data, splits: Collection[str | None]) -> None:
         )
 
 
-class RecordSplitter:
-    """Applies the same rules to feature records, one at a time and without a memory."""
+class RecordIdentity(NamedTuple):
+    """What a record's split is remembered by."""
 
-    def __init__(self, data: Data, given: Collection[str | None]) -> None:
+    digest: str
+    inputs: str  # The digest of its features without its labels.
+    group: str | None
+
+
+class RecordSplitter:
+    """Applies the same rules to feature records, one at a time."""
+
+    def __init__(self, data: Data, given: Collection[str | None], earlier: Assignments) -> None:
         self._data, self._carves_val = data, bool(data.holdout) or "val" not in given
         has_test = "test" in given or (data.holdout and "val" in given)
         self._choices = ("train", "val") if has_test else ("train", "val", "test")
         self._to_hold_out = data.holdout or 0
+        self._earlier, self.assigned = earlier, Assignments()
 
-    def assign(self, source_split: str | None, name: str) -> str:
-        """Returns a record's split. `name` is its group's name, or its digest."""
+    def assign(self, source_split: str | None, record: RecordIdentity) -> str:
         if source_split and not (source_split == "train" and self._carves_val):
             split = "test" if self._data.holdout and source_split == "val" else source_split
         elif self._to_hold_out:
             split, self._to_hold_out = "val", self._to_hold_out - 1
+        elif self._data.holdout:
+            split = self._drawn(record)
         else:
-            split = _drawn(_draw(name, self._data), self._data, self._choices)
+            split = self._remembered(record) or self._drawn(record)
+            self.assigned.digest[record.digest] = self.assigned.path[record.inputs] = split
+            if record.group is not None:
+                self.assigned.group[record.group] = split
         return "train" if self._data.merge_val and split == "val" else split
+
+    def _remembered(self, record: RecordIdentity) -> str | None:
+        earlier = self._earlier
+        own = earlier.digest.get(record.digest) or earlier.path.get(record.inputs)
+        split = own if record.group is None else earlier.group.get(record.group)
+        return split if split in self._choices else None
+
+    def _drawn(self, record: RecordIdentity) -> str:
+        name = record.digest if record.group is None else record.group
+        return _drawn(_draw(name, self._data), self._data, self._choices)

@@ -6,7 +6,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.core.artifacts.findings import AuditResult, Case, RawFinding, findings_of
+from components.core.artifacts.findings import (
+    AuditResult,
+    Case,
+    RawFinding,
+    findings_of,
+    layout_checks,
+)
 from components.core.artifacts.manifest import LABEL_CONFLICT, LEAK, NO_CLASS, Manifest
 from components.core.errors import count, some
 from components.core.features.balance import SKEWED, SMALL_CLASS
@@ -25,6 +31,10 @@ def audit(
 ) -> AuditResult:
     kinds = {"images": _audit_images, "records": features.audit_records}
     result = kinds[manifest.overview.kind](manifest, limits, tasks or Tasks())
+    overview = manifest.overview
+    result.findings[:0] = findings_of(layout_checks(overview), limits)
+    result.labels_from, result.splits_from = overview.labels_from, overview.splits_from
+    result.tag_counts = features.tag_counts(tasks or Tasks(), overview.features, list(result.sizes))
     if in_service and in_service.card.data != manifest.digest:
         result.findings += drift(manifest, in_service, limits)
     return result
@@ -68,6 +78,7 @@ def _audit_images(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
         class_counts=counts.to_dict("index"),
         box_counts=box_counts.to_dict(),
         class_names=manifest.overview.class_names,
+        bit_depth=manifest.overview.bit_depth,
         repairs=repairs.to_pandas().value_counts().to_dict(),
         left_out=left_out.reason.value_counts().to_dict(),
         findings=findings_of(checks, limits),

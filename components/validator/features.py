@@ -46,6 +46,22 @@ def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
     )
 
 
+def tag_counts(
+    tasks: Tasks, profiles: Mapping[str, Profile], splits: list[str]
+) -> dict[str, dict[str, dict[str, int]]]:
+    """Returns how many examples have each tag of each multi-label output, by split."""
+    by_output = {}
+    for name, output in tasks.outputs.items():
+        profile = profiles.get(output.label or name)
+        is_tags = profile and output.kind == "multi_label" and profile.usual.dtype == "string"
+        if profile and is_tags and (counts := profile.counts):
+            by_output[name] = {
+                tag: {split: counts.get(split, {}).get(tag, 0) for split in splits}
+                for tag in profile.names()
+            }
+    return by_output
+
+
 def _unknown(key: str, name: str, profiles: Mapping[str, Profile]) -> str:
     first = next((profile.forms[0].first for profile in profiles.values()), "the first record")
     return f"{key}: the feature {name} is not in {first}, or any other. {nearest(name, profiles)}"

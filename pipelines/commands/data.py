@@ -29,7 +29,8 @@ def inspect(
             screen.write_json(result.as_json())
             return
         audit = result.audit
-        parts = [[wording.headline(audit)], wording.class_table(audit), audit.notes]
+        parts = [[wording.headline(audit), audit.origin], wording.class_table(audit)]
+        parts += [*wording.tag_tables(audit), audit.notes]
         parts += [finding.lines(10) for finding in audit.findings]
         if audit.reasons_to_stop:
             parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
@@ -41,7 +42,7 @@ def inspect(
 
 
 def init(
-    data: Annotated[str, typer.Argument(help="A data folder or table.")],
+    data: Annotated[str, typer.Argument(help="A data folder, archive or table.")],
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="The recipe to write.")
     ] = "recipe.yaml",

@@ -16,14 +16,15 @@ _MOST_FAILURES = 50
 def predict(
     paths: Annotated[
         list[str],
-        typer.Argument(help="Images, folders or VOC XML; or TFRecords, datasets or JSON."),
+        typer.Argument(help="Images, folders or annotations; or tables, TFRecords or JSON."),
     ],
     model: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="An exported model, in place of the one in service."),
     ] = None,
     boxes: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The images' VOC XML: a file or a folder.")
+        str | None,
+        typer.Option(metavar="PATH", help="The images' boxes: a file or a folder, in any layout."),
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="Show the K likeliest classes.")] = 1,
     recipe: Annotated[

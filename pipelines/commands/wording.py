@@ -45,6 +45,15 @@ def class_table(audit: AuditResult) -> list[str]:
     return lines + [f"and {more:,} more"] * (more > 0)
 
 
+def tag_tables(audit: AuditResult) -> Iterator[list[str]]:
+    for output, tags in audit.tag_counts.items():
+        rows = [[f"tag ({output})", *audit.sizes]]
+        rows += [[tag, *(f"{n:,}" for n in counts.values())] for tag, counts in tags.items()]
+        more = len(tags) - _MOST_CLASSES
+        lines = aligned(rows[: _MOST_CLASSES + 1], right=range(1, len(rows[0])))
+        yield lines + [f"and {more:,} more"] * (more > 0)
+
+
 class StagePrinter(Observer):
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal

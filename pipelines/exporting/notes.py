@@ -35,6 +35,8 @@ def _input(card: ModelCard, kind: str) -> Iterator[str]:
         height, width = card.image.size
         yield f"float32 [batch, {height}, {width}, 3], RGB, from 0 to 255. The model normalises it."
         yield f"Turn the image upright. {_cropping(card)} Shrink with antialiasing."
+    if card.bit_depth and kind != "saved_model":
+        yield f"Scale a 16-bit image so that {(1 << card.bit_depth) - 1} becomes 255."
     if card.cuts_boxes:
         yield "It was trained on box crops, so give it one object, and not the whole scene."
 

@@ -13,9 +13,10 @@ from components.core.features import values
 from components.core.features.profiles import name_of
 from components.core.features.values import Feature, Value, shown
 from components.core.inference.held_out import Example
+from components.core.recipe.data import Data
 from components.core.storage import files, records, text
-from components.example_gen.feature_records import listing
-from components.example_gen.feature_records.part import Read
+from components.example_gen.feature_records import listing, table
+from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.feature_records.shaping import Preprocessor
 from components.example_gen.sources.tree import Tree
 from pipelines.prediction import Input, Request
@@ -37,17 +38,30 @@ class RecordReader:
         reading = card.reading.model_copy(
             update={"filter": None, "map": card.reading.map and mapped}
         )
+        given = request.recipe.data if request.recipe else Data(path=".")
+        data = Data(path=".", limits=given.limits, features=reading.features)
+        self._columns = Columns({name: own.dtype for name, own in card.inputs.items()}, data)
+        self._is_mapped = bool(reading.map)
         self._shaper = Preprocessor(reading, request.recipe.code_folder if request.recipe else ".")
 
     def inputs(self) -> Iterator[Input]:
         for done, (path, kind) in enumerate(self._files):
             about: dict[str, Any] = {"path": text.storable(path), "record": None}
             try:
-                rows = _json_records(path) if kind == _JSON else listing.FORMATS[kind].read(path)
-                for number, record in enumerate(rows, 1):
+                for number, record in enumerate(self._records(path, kind), 1):
                     yield self._input(about | {"record": number}, record, done)
             except InputError as error:
                 yield Input(about, None, f"can't be read: {error}", done)
+
+    def _records(self, path: str, kind: str) -> Iterator[Any]:
+        if kind == _JSON:
+            return _json_records(path)
+        columns = self._columns
+        if kind == "table" and self._is_mapped:
+            # The hook may need columns that the model doesn't take.
+            kinds = table.survey("", [Part(path, {})], columns.data).kinds
+            columns = columns._replace(kinds=kinds)
+        return listing.FORMATS[kind].read(path, columns)
 
     def _input(self, about: dict[str, Any], record: Any, done: int) -> Input:
         try:
@@ -106,13 +120,14 @@ def _as_known(texts: NDArray[Any], categories: list[str]) -> NDArray[Any]:
 def _files(path: str) -> list[tuple[str, str]]:
     """Each file or saved dataset, and its format."""
     if files.info(path):
-        return [
-            (path, _JSON if path.lower().endswith((".json", ".jsonl", ".ndjson")) else "tfrecord")
-        ]
+        is_json = path.lower().endswith((".json", ".jsonl", ".ndjson"))
+        return [(path, _JSON if is_json else "table" if table.is_named_so(path) else "tfrecord")]
     for kind, reader in listing.FORMATS.items():
         if parts := reader.parts(Tree(path), False):
             return [(files.join(path, part.path).rstrip("/"), kind) for part in parts]
-    what = "has no TFRecords or saved datasets" if files.is_folder(path) else "doesn't exist"
+    what = (
+        "has no tables, TFRecords or saved datasets" if files.is_folder(path) else "doesn't exist"
+    )
     raise InputError(f"{path} {what}.")
 
 

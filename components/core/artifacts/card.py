@@ -1,6 +1,6 @@
 """The model card: an exported model's description, kept in its `assets.extra/` folder."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from components.core.artifacts.manifest import Kind
 from components.core.errors import InputError
@@ -33,6 +33,9 @@ class ModelCard(BaseModel):
     short_side: int | None = None
     cuts_boxes: bool = False
     embeddings: str = ""  # For a head on stored embeddings: the digest of their backbone.
+    # Written only where they apply, so that the id of any other model stays the same.
+    bit_depth: int | None = Field(default=None, exclude_if=lambda bits: bits is None)
+    voc_origin: int = Field(default=0, exclude_if=lambda origin: origin == 0)
 
     # For feature records.
     inputs: dict[str, Feature] = {}

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from components.core.artifacts.manifest import Overview
 from components.core.errors import count, some
 from components.core.recipe.data import Audit
 from components.core.storage import files
 from components.core.storage.json_file import JsonFile
 
+LAYOUT = "layout"  # The kind of finding that says that the source may have been misread.
 REPORTS = "reports"  # In a workspace.
 _CASES_WITH_FILES = 12
 
@@ -81,6 +83,13 @@ def findings_of(
     ]
 
 
+def layout_checks(overview: Overview) -> list[RawFinding]:
+    return [
+        (LAYOUT, doubt.message, [[Case(path)] for path in doubt.paths], len(doubt.paths))
+        for doubt in overview.doubts
+    ]
+
+
 class AuditResult(JsonFile):
     FILE = "audit.json"
 
@@ -91,6 +100,10 @@ class AuditResult(JsonFile):
     class_counts: dict[str, dict[str, int]] = {}  # Images that hold each class, by split.
     box_counts: dict[str, int] = {}
     class_names: dict[str, str] = {}
+    tag_counts: dict[str, dict[str, dict[str, int]]] = {}  # By output, tag and split.
+    labels_from: str = ""
+    splits_from: str = ""
+    bit_depth: int | None = None
     features: dict[str, str] = {}  # Each one's type and shape.
     repairs: dict[str, int] = {}
     left_out: dict[str, int]
@@ -109,7 +122,14 @@ class AuditResult(JsonFile):
             f"Left out {count(number, self.unit)}: {'each' if number > 1 else 'it'} {why}."
             for why, number in self.left_out.items()
         ]
-        return repaired + left_out
+        scaled = f"The 16-bit images are read as {self.bit_depth}-bit; data.bit_depth overrides it."
+        return [scaled] * bool(self.bit_depth) + repaired + left_out
+
+    @property
+    def origin(self) -> str:
+        """A sentence that says which files gave the labels and which the splits."""
+        splits = f"splits from {self.splits_from}" if self.splits_from else "splits by data.split"
+        return f"Labels from {self.labels_from}; {splits}." if self.labels_from else ""
 
     @property
     def reasons_to_stop(self) -> list[str]:
@@ -119,4 +139,7 @@ class AuditResult(JsonFile):
                 "Is the data all there, and as it should be? If the change is deliberate, run once "
                 "with --accept REASON."
             )
-        return lines + ([self.obstacle] if self.obstacle else [])
+        lines += [self.obstacle] if self.obstacle else []
+        # A misread layout is often why the data can't be used.
+        doubts = (finding for finding in self.findings if lines and finding.kind == LAYOUT)
+        return lines + [line for finding in doubts for line in finding.lines()]

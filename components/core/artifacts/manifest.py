@@ -39,6 +39,7 @@ SCHEMA = pa.schema(
         ("perceptual_hash", pa.uint64()),
         ("brightness", pa.float32()),
         ("contrast", pa.float32()),
+        ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
     ]
 )
 
@@ -55,6 +56,17 @@ RECORD_SCHEMA = pa.schema(
 Kind = Literal["images", "records"]
 
 
+class Doubt(BaseModel):
+    """A way in which the reading of a source may be wrong. The audit reports it as `layout`."""
+
+    message: str
+    paths: list[str]  # The files or folders that it is about.
+
+    @classmethod
+    def of(cls, message: str, paths: Iterable[str]) -> "Doubt":
+        return cls(message=text.storable(message), paths=list(map(text.storable, paths)))
+
+
 class Overview(BaseModel):
     kind: Kind = "images"
     format: str
@@ -64,6 +76,12 @@ class Overview(BaseModel):
     features: dict[str, Profile] = {}  # For images, the columns of the recipe's outputs.
     reading: Reading = Reading()
     filtered: int = 0
+    # How many bits the 16-bit images use, if fewer. Their records then hold a scaled 8-bit PNG.
+    bit_depth: int | None = None
+    voc_origin: int = 0
+    labels_from: str = ""  # The files or the names that gave the labels, in words.
+    splits_from: str = ""  # The same for the source's own splits, if it has any.
+    doubts: list[Doubt] = []
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class Transformed(JsonFile):
     class_names: dict[str, str] = {}
     cuts_boxes: bool = False
     short_side: int | None = None
+    bit_depth: int | None = None
+    voc_origin: int = 0
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
     statistics: ChannelStatistics = NO_STATISTICS
 

@@ -1,24 +1,35 @@
 """Decodes an image file to the upright RGB picture that a viewer shows."""
 
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from components.core.errors import UnusableFileError
+from components.core.images import depth
 from components.core.images.geometry import UPRIGHT
 
 SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .gif .bmp .webp .tif .tiff .avif .jp2 .ppm .pgm .heic .heif".split()
+    ".jpg .jpeg .jpe .jfif .jif .jfi .pjpeg .mpo .png .apng .gif .bmp .dib .webp .tif .tiff .avif "
+    ".avifs .jp2 .j2k .j2c .jpc .jpf .jpx .ppm .pgm .pbm .pnm .pfm .heic .heif .hif .tga .pcx .qoi "
+    ".sgi .ras .dds".split()
 )
 MAX_PIXELS = 250_000_000
 
 # Named, because some of Pillow's other readers start programs, such as Ghostscript for EPS.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
+# TGA has no signature, so it is tried last.
+_FORMATS = "JPEG PNG GIF BMP WEBP TIFF AVIF JPEG2000 PPM QOI DDS SUN SGI PCX DIB TGA".split()
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avif|hei[cx])", re.DOTALL
+)
 
 # `Picture` applies the recipe's limit in place of Pillow's, which is below a 200-megapixel phone.
 Image.MAX_IMAGE_PIXELS = None
@@ -26,12 +37,19 @@ warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
 
 
 class Picture:
-    """An image file, recognised by its content. Only its header is read until `decode`."""
+    """An image file, recognised by its content. Only its header is read until `decode`.
 
-    def __init__(self, data: bytes, max_pixels: int | None = MAX_PIXELS) -> None:
+    `bit_depth` is how many bits a 16-bit image uses. It has no effect on any other image.
+    """
+
+    def __init__(
+        self, data: bytes, max_pixels: int | None = MAX_PIXELS, bit_depth: int | None = None
+    ) -> None:
         self.data = data
         with _explained(data):
-            self._image = image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            self._image = image = Image.open(io.BytesIO(data), formats=_formats_for(data))
+        self._is_deep = depth.is_deep(image)
+        self._bit_depth = bit_depth if self._is_deep else None
         self.format = "JPEG" if image.format == "MPO" else str(image.format)
         self.mode = image.mode
         width, height = image.size
@@ -52,7 +70,17 @@ class Picture:
         """Whether the exported model decodes these bytes to the same picture as `decode`."""
         if self.format == "JPEG":
             return self.mode in ("RGB", "L")
-        return self.format == "PNG" and self.orientation == 1
+        return self.format == "PNG" and self.orientation == 1 and not self._bit_depth
+
+    @property
+    def peak(self) -> int | None:
+        """The largest value of a 16-bit image, and None for any other."""
+        with _explained(self.data):
+            return int(self._samples.max()) if self._is_deep else None
+
+    @cached_property
+    def _samples(self) -> NDArray[Any]:
+        return depth.samples(self._image, self.data)
 
     @property
     def is_progressive(self) -> bool:
@@ -68,7 +96,8 @@ class Picture:
             # One call into the decoder, which then holds no GIL, in place of one per 64 kB.
             image.decodermaxblock = max(len(self.data), 1 << 16)
             image.load()
-            picture = _as_rgb(image, self.data)
+            bits = self._bit_depth
+            picture = depth.scaled(self._samples, bits) if bits else _as_rgb(image, self.data)
         swap, mirror_x, mirror_y = UPRIGHT[self.orientation]
         for wanted, turn in (
             (swap, Image.Transpose.TRANSPOSE),
@@ -90,10 +119,27 @@ class Picture:
         return buffer.getvalue()
 
 
-def servable(data: bytes, max_pixels: int | None = MAX_PIXELS) -> bytes:
+def servable(
+    data: bytes, max_pixels: int | None = MAX_PIXELS, bit_depth: int | None = None
+) -> bytes:
     """Returns the bytes if the exported model decodes them correctly, else a PNG of them."""
-    picture = Picture(data, max_pixels)
+    picture = Picture(data, max_pixels, bit_depth)
     return data if picture.is_servable else picture.as_png()
+
+
+def has_signature(head: bytes) -> bool:
+    """Says whether a file that starts with these bytes is an image in one of the usual formats."""
+    return bool(_SIGNATURE.match(head))
+
+
+def _formats_for(data: bytes) -> list[str]:
+    if data[4:8] != b"ftyp":
+        return _FORMATS
+    # Imported only here, since few data sets need it and each worker would pay for it.
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return ["AVIF", "HEIF"]
 
 
 def _orientation(image: Image.Image) -> int:
@@ -160,6 +206,8 @@ def _explained(data: bytes) -> Iterator[None]:
     except Exception as error:  # A damaged file makes Pillow raise almost anything.
         if "truncated" in str(error).lower():
             raise UnusableFileError("is truncated: the file ends before the picture") from error
+        if data[4:8] == b"ftyp":
+            raise UnusableFileError(f"can't be decoded as HEIC or AVIF: {error}".strip()) from error
         raise UnusableFileError(f"can't be decoded: {error or type(error).__name__}") from error
 
 
@@ -172,7 +220,7 @@ def _why_unidentified(data: bytes) -> str:
             "or a DNL marker"
         )
     if data[4:8] == b"ftyp":
-        return "is HEIC or a video: convert it to JPEG"
+        return "is a video, or a HEIC or AVIF file whose header is damaged"
     if data[:200].isascii():
         return f"is not an image: it starts with the text {data[:24].decode()!r}"
     return "is not an image in a known format"

@@ -10,10 +10,13 @@ _HEAD = 1 << 18
 _ORIENTATION_TAG = 0x0112
 
 
-def decode(data: tf.Tensor) -> tf.Tensor:
-    """JPEG, turned upright; PNG, over white; GIF, BMP and WebP as they are."""
+def decode(data: tf.Tensor, bit_depth: int | None = None) -> tf.Tensor:
+    """JPEG, turned upright; PNG, over white; GIF, BMP and WebP as they are.
+
+    `bit_depth` is how many bits an opaque 16-bit PNG uses.
+    """
     is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
-    image = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _other(data))
+    image = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _other(data, bit_depth))
     return tf.ensure_shape(image, [None, None, 3])
 
 
@@ -24,7 +27,7 @@ def _jpeg(data: tf.Tensor) -> tf.Tensor:
     return tf.reverse(image, tf.boolean_mask([1, 0], turns[1:]))
 
 
-def _other(data: tf.Tensor) -> tf.Tensor:
+def _other(data: tf.Tensor, bit_depth: int | None) -> tf.Tensor:
     def over_white() -> tf.Tensor:
         image = tf.cast(tf.io.decode_png(data, 4), tf.float32)
         alpha = image[..., 3:] / 255
@@ -38,7 +41,20 @@ def _other(data: tf.Tensor) -> tf.Tensor:
     colour_type = tf.strings.substr(header + bytes(26), 25, 1)
     has_alpha = tf.reduce_any(colour_type == [b"\x04", b"\x06"])
     has_alpha |= tf.size(tf.strings.split(header, b"tRNS")) > 1
-    return tf.cond((tf.strings.substr(data, 0, 4) == b"\x89PNG") & has_alpha, over_white, plain)
+    is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
+
+    def opaque() -> tf.Tensor:
+        if bit_depth is None:
+            return plain()
+        is_deep = is_png & (tf.strings.substr(header + bytes(26), 24, 1) == b"\x10")
+        return tf.cond(is_deep, lambda: _deep_png(data, bit_depth), plain)
+
+    return tf.cond(is_png & has_alpha, over_white, opaque)
+
+
+def _deep_png(data: tf.Tensor, bit_depth: int) -> tf.Tensor:
+    values = tf.cast(tf.io.decode_png(data, 3, tf.uint16), tf.float32)
+    return tensors.as_uint8(values * (255 / ((1 << bit_depth) - 1)))
 
 
 def _orientation(data: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,10 @@ from components.core.recipe.section import Fraction, Section
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 # ExampleGen has a reader for each.
-FORMATS = "folders filenames filelist csv ilsvrc voc tfds tf_dataset tfrecord".split()
+FORMATS = (
+    "folders filenames filelist csv box_table parquet coco yolo cvat createml fiftyone "
+    "label_studio ilsvrc voc tfds tf_dataset tfrecord table"
+).split()
 
 
 def _compiles(pattern: str) -> str:
@@ -51,9 +54,9 @@ class Columns(Section):
     path: str | None = None
     """The column of image paths. By default found by its name, such as `path` or `filename`."""
     label: str | None = None
-    """The column of labels. By default `label` or `class`, or the only other column."""
+    """The column of labels. By default `label` or `class`, one-hot columns, or the only other."""
     split: str | None = None
-    """The column of splits. By default `split`, `set` or `subset`, if there is one."""
+    """The column of splits. By default `split`, `set`, `subset` or a flag such as `is_valid`."""
 
 
 class Limits(Section):
@@ -65,6 +68,14 @@ class Limits(Section):
     """Bytes of one annotation file."""
     boxes: PositiveInt = 20_000
     """Boxes of one image."""
+    table_bytes: PositiveInt = 1 << 30
+    """Bytes of one table, list, or JSON or XML file that describes many images."""
+    archive_bytes: PositiveInt = 200 << 30
+    """Bytes of an archive, once it is unpacked."""
+    archive_files: PositiveInt = 2_000_000
+    """Files in an archive."""
+    archive_ratio: PositiveInt = 100
+    """How many times its own size an archive may grow to, once it passes 100 MiB."""
 
 
 class FeatureSpec(Section):
@@ -127,12 +138,12 @@ Hook = Annotated[str, Field(pattern=r"^.+:\w+$")]
 
 class Data(Section):
     path: Annotated[str, Field(min_length=1)]
-    """A folder, table or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
+    """A folder, archive, label file or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
     format: str = "auto"
-    """folders, filenames, filelist, csv, ilsvrc, voc, tfds, tfrecord or tf_dataset."""
+    """A [layout of images](data.md#layouts), or a [format of records](outputs.md#sources)."""
     split: Split = Split()
     split_version: PositiveInt = 1
-    """Images keep their split for good. A new number here deals all of them afresh."""
+    """Examples keep their split for good. A new number here deals all of them afresh."""
     holdout: PositiveInt | None = None
     """Takes this many training images, or the first records, as val. Its own val becomes test."""
     merge_val: bool = False
@@ -140,16 +151,24 @@ class Data(Section):
     group: str | None = None
     """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
-    """Each split's list file (filelist, voc), expression (tfds), or globs or folders (records)."""
+    """Each split's list file (images), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
-    """The table of labels, relative to the data folder (csv, and flat split folders)."""
+    """The file of labels, relative to the data folder, where there are several to choose from."""
     columns: Columns = Columns()
     pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
     """For filenames: a regular expression whose first group, in the file's stem, is the label."""
+    class_folders: Literal["auto", "first", "last", "all", "below_first"] = "auto"
+    """Which of an image's nested folders name its class. `auto` warns where that is in doubt."""
     background: str | None = None
-    """For voc: the class of images with no object. By default they are left out."""
+    """For boxes: the class of images with no object. By default they are left out."""
     box_frame: Literal["auto", "stored", "upright"] = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
+    voc_origin: Literal[0, 1] = 0
+    """The number of the first pixel in VOC XML. The format says 1, and some tools write 0."""
+    difficult: Literal["keep", "train_only"] = "keep"
+    """`train_only` leaves the objects that VOC XML marks as difficult out of val and test."""
+    bit_depth: Annotated[int, Field(ge=1, le=16)] | Literal["auto"] = "auto"
+    """How many bits 16-bit images use. `auto` is the least of 8, 10, 12 and 14 that fits all."""
     limits: Limits = Limits()
     features: dict[str, FeatureSpec] = Field(default_factory=dict)
     exclude: tuple[str, ...] = ()
@@ -228,7 +247,7 @@ class Audit(Section):
 
 class Crop(Section):
     mode: Literal["auto", "boxes", "whole"] = "auto"
-    """One example per box, or per image. `auto` cuts boxes for ilsvrc, voc and annotated lists."""
+    """One example per box, or per image. `auto` cuts boxes where they are what is labelled."""
     stored_size: Annotated[int, Field(ge=8, le=8000)] | Literal["auto", "full"] = "auto"
     """Cap on a stored example's short side. `auto` is 8/7 of `image.size`; `full` is no cap."""
 

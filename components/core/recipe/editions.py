@@ -17,6 +17,8 @@ DINOV2 = "hf://facebook/dinov2-small"
 EDITIONS: dict[Edition, dict[str, Any]] = {
     1: {},
     2: {
+        "data.voc_origin": 1,
+        "data.difficult": "train_only",
         "model.backbone": DINOV2,
         "model.as_trained": True,
         "model.embeddings": "auto",

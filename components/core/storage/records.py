@@ -4,6 +4,7 @@ Importing it would cost every Beam worker ten seconds and most of a gigabyte.
 """
 
 import gzip
+import io
 import struct
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -32,7 +33,8 @@ def _example_class() -> Any:
         "Feature": [("bytes", one, "Bytes"), ("floats", one, "Floats"), ("ints", one, "Ints")],
         "Entry": [("key", one, field.TYPE_STRING), ("value", one, "Feature")],
         "Features": [("feature", many, "Entry")],
-        "Example": [("features", one, "Features")],
+        # The second field is that of `tf.SequenceExample`, whose first is the same.
+        "Example": [("features", one, "Features"), ("feature_lists", one, field.TYPE_BYTES)],
     }
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for name, members in messages.items():
@@ -64,12 +66,19 @@ def serialize(features: Mapping[str, Values]) -> bytes:
     return bytes(example.SerializeToString())
 
 
+class SequenceError(ValueError):
+    """A record is a `tf.SequenceExample`, of which only the context would be read."""
+
+
 def parse(record: bytes) -> dict[str, list[Any]]:
+    example = _Example.FromString(record)
+    if example.feature_lists:
+        raise SequenceError
     return {
         entry.key: list(
             entry.value.bytes.value or entry.value.floats.value or entry.value.ints.value
         )
-        for entry in _Example.FromString(record).features.feature
+        for entry in example.features.feature
     }
 
 
@@ -118,18 +127,53 @@ def _records(file: IO[bytes], path: str) -> Iterator[bytes]:
         yield record
 
 
-def is_gzip(path: str) -> bool:
+def compression(path: str) -> str | None:
+    """Returns a file's compression, as TensorFlow names it."""
     with files.reading(path) as file:
         head = file.read(_HEADER.size)
     # A plain file's first length may start with the same bytes, but then its checksum holds.
-    return head[:2] == b"\x1f\x8b" and head[8:] != struct.pack("<I", _checksum(head[:8]))
+    if len(head) < 2 or head[8:] == struct.pack("<I", _checksum(head[:8])):
+        return None
+    is_zlib = head[0] & 0x0F == zlib.DEFLATED and int.from_bytes(head[:2]) % 31 == 0
+    return "GZIP" if head[:2] == b"\x1f\x8b" else "ZLIB" if is_zlib else None
+
+
+class _Inflating(io.RawIOBase):
+    """Reads a ZLIB stream, for which the standard library has no file object."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._inflater = file, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            rest = self._inflater.unused_data if self._inflater.eof else None
+            packed = rest or self._inflater.unconsumed_tail or self._file.read(1 << 16)
+            if rest is not None and not packed:
+                return 0
+            if rest is not None:  # Files that were joined hold a stream each.
+                self._inflater = zlib.decompressobj()
+            data = self._inflater.decompress(packed, len(buffer))
+            if not data and not packed:
+                raise EOFError
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def read_source(path: str) -> Iterator[bytes]:
-    """Reads a user's file, plain or GZIP. Damage in it is reported as bad input."""
+    """Reads a user's file, plain, GZIP or ZLIB. Damage in it is reported as bad input."""
     whole = 0
     with files.reading(path) as file:
-        stream: Any = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
+        stream: Any = file
+        if kind := compression(path):
+            stream = (
+                gzip.GzipFile(fileobj=file)
+                if kind == "GZIP"
+                else io.BufferedReader(_Inflating(file))
+            )
         try:
             for record in _records(stream, path):
                 yield record

@@ -1,1 +1,1 @@
-"""Feature records as a source: TFRecords of `tf.Example`, and saved `tf.data.Dataset`s."""
+"""Feature records as a source: TFRecords, saved `tf.data.Dataset`s, and tables."""

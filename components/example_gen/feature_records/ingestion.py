@@ -9,8 +9,8 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from components.core import digests
-from components.core.artifacts.manifest import RECORD_SCHEMA, Manifest, Overview
-from components.core.errors import InputError
+from components.core.artifacts.manifest import RECORD_SCHEMA, Doubt, Manifest, Overview
+from components.core.errors import InputError, some
 from components.core.features import values
 from components.core.features.profiles import Record, Survey
 from components.core.recipe.data import Data
@@ -18,9 +18,11 @@ from components.core.recipe.section import for_cache_key
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers
 from components.core.storage import files, records, text
-from components.example_gen import splits
+from components.example_gen import assignments, splits
+from components.example_gen.assignments import Assignments
+from components.example_gen.feature_records import table
 from components.example_gen.feature_records.listing import FORMATS, RecordListing
-from components.example_gen.feature_records.part import Part
+from components.example_gen.feature_records.part import Columns, Part
 from components.example_gen.feature_records.shaping import Preprocessor
 
 _SHARD_BYTES = 16 << 20
@@ -66,31 +68,52 @@ class RecordSource:
     def fingerprint(self) -> str:
         return digests.of_values(self.listing.format, self.listing.parts, self.code)
 
+    @property
+    def doubts(self) -> list[Doubt]:
+        """Its doubts come of reading its files, so a listing has none."""
+        return []
+
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:
         """Stores the records in `folder`. With None, it only computes the manifest."""
         parts = self.listing.parts
-        given = {part.split for part in parts}
+        is_table = self.listing.format == "table"
+        tables = table.survey(self.listing.root, parts if is_table else [], self.data)
+        given = tables.splits or {part.split for part in parts}
         splits.check_holdout(self.data, given)
         settings = digests.of_values(
             for_cache_key(self.data, exclude={"path", "source_splits"}),
             self.code,
             sorted(map(str, given)),
+            *[tables.kinds] * is_table,
         )
+        memory = assignments.location(workspace, self.data.split_version)
         units = []
         # A holdout's first records are counted over all the files, which are then one unit.
-        if previous and folder and not self.data.holdout:
+        # Records whose splits aren't remembered yet are read once more, so that they are.
+        if previous and folder and not self.data.holdout and files.info(memory):
             units = _reusable(previous, settings, parts)
             for unit in units:
                 previous.link([unit.file, *(shard.shard for shard in unit.shards)], folder)
         known = {path for unit in units for path in unit.parts}
         groups = _grouped([part for part in parts if part.path not in known], self.data)
-        work = partial(_ingest_unit, self, settings, folder)
-        units += workers.map("Reading record files", work, groups, list(map(len, groups)))
+        job = _Job(self, settings, Columns(tables.kinds, self.data), given, memory, folder)
+        assigned, work = assignments.load(memory), partial(_ingest_unit, job)
+        for unit, new in workers.results("Reading record files", work, groups, [*map(len, groups)]):
+            units.append(unit)
+            assigned.add(new)
+        assignments.shared.cache_clear()
         manifest = self._manifest(sorted(units, key=lambda unit: min(unit.parts)))
+        names = [
+            text.storable(part.path or posixpath.basename(self.listing.root)) for part in parts
+        ]
+        manifest.overview.labels_from, manifest.overview.doubts = some(names), tables.doubts
+        if any(given):
+            manifest.overview.splits_from = tables.splits_from or "the names of files and folders"
         if folder:
             manifest.save(folder)
+            assignments.save(memory, assigned)
         return manifest
 
     def _manifest(self, units: list[Unit]) -> Manifest:
@@ -114,6 +137,18 @@ class RecordSource:
             filtered=sum(unit.filtered for unit in units),
         )
         return Manifest(overview, pa.Table.from_pylist(rows, RECORD_SCHEMA))
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that a worker needs to read a unit."""
+
+    source: RecordSource
+    settings: str
+    columns: Columns
+    given: set[str | None]  # The splits that the source has.
+    memory: str  # The file of the splits that were assigned before.
+    folder: str | None
 
 
 def _size(part: Part) -> int:
@@ -145,10 +180,11 @@ def _grouped(parts: list[Part], data: Data) -> list[list[Part]]:
     return groups
 
 
-def _ingest_unit(
-    source: RecordSource, settings: str, folder: str | None, parts: list[Part]
-) -> Unit:
-    unit = Unit(settings=settings, parts={part.path: digests.of_values(part) for part in parts})
+def _ingest_unit(job: _Job, parts: list[Part]) -> tuple[Unit, Assignments]:
+    """Stores a unit's records, and returns it with the splits that were newly assigned."""
+    folder, earlier = job.folder, assignments.shared(job.memory, files.info(job.memory))
+    splitter = splits.RecordSplitter(job.source.data, job.given, earlier)
+    unit = Unit(settings=job.settings, parts={part.path: digests.of_values(part) for part in parts})
     waiting: dict[str, list[tuple[str, bytes]]] = {}
     sizes: dict[str, int] = {}
     unsurveyed: list[Record] = []
@@ -164,7 +200,7 @@ def _ingest_unit(
         if folder:
             records.write(files.join(folder, name), serialized)
 
-    for record, digest, serialized in _records(source, parts, unit, varies):
+    for record, digest, serialized in _records(job, splitter, parts, unit, varies):
         waiting.setdefault(record.split, []).append((digest, serialized))
         sizes[record.split] = sizes.get(record.split, 0) + len(serialized)
         unsurveyed.append(record)
@@ -179,30 +215,39 @@ def _ingest_unit(
         write(split)
     if folder:
         files.write(files.join(folder, unit.file), unit.model_dump_json().encode())
-    return unit
+    return unit, splitter.assigned
 
 
 def _records(
-    source: RecordSource, parts: list[Part], unit: Unit, varies: dict[str, bool]
+    job: _Job,
+    splitter: splits.RecordSplitter,
+    parts: list[Part],
+    unit: Unit,
+    varies: dict[str, bool],
 ) -> Iterator[tuple[Record, str, bytes]]:
-    listing, data = source.listing, source.data
-    shaper = Preprocessor(data.reading, source.code_folder)
-    splitter = splits.RecordSplitter(data, {part.split for part in listing.parts})
+    listing, data = job.source.listing, job.source.data
+    shaper = Preprocessor(data.reading, job.source.code_folder)
+    labels = {target.label for target in data.targets}
     for part in parts:
         path = files.join(listing.root, part.path).rstrip("/")
         name = text.storable(part.path or posixpath.basename(listing.root))
-        for number, read in enumerate(FORMATS[listing.format].read(path), 1):
+        for number, read in enumerate(FORMATS[listing.format].read(path, job.columns), 1):
             place = f"{name}, record {number}"
             if (shaped := shaper.shaped(read, place)) is None:
                 unit.filtered += 1
                 continue
             varies |= shaped.varies
-            content = records.serialize(values.flattened(shaped.features))
+            lists = values.flattened(shaped.features)
+            content = records.serialize(lists)
             digest = digests.of_bytes(content)
             group = {**read.features, **shaped.features}.get(data.group or "")
             if data.group and (group is None or not group.flat.size):
                 raise InputError(f"data.group: {place}, has no feature {data.group}.")
-            split = splitter.assign(part.split, f"{group.flat.flat[0]}" if group else digest)
+            inputs = records.serialize({n: v for n, v in lists.items() if n not in labels})
+            identity = splits.RecordIdentity(
+                digest, digests.of_bytes(inputs), f"{group.flat.flat[0]}" if group else None
+            )
+            split = splitter.assign(read.split or part.split, identity)
             # Protocol buffers merge when they are joined.
             extra = records.serialize({values.PLACE: [place], values.DIGEST: [digest]})
             yield Record(place, split, shaped.features), digest, content + extra

@@ -9,18 +9,18 @@ from typing import NamedTuple, Protocol
 from components.core.errors import InputError, some
 from components.core.recipe.data import Data
 from components.core.storage import files
-from components.example_gen.feature_records import tf_dataset, tfrecord
-from components.example_gen.feature_records.part import Part, Read
-from components.example_gen.sources.split_names import split_in, split_of
-from components.example_gen.sources.tree import Tree
+from components.example_gen.feature_records import table, tf_dataset, tfrecord
+from components.example_gen.feature_records.part import Columns, Part, Read
+from components.example_gen.sources.split_names import split_in, split_named, split_of
+from components.example_gen.sources.tree import Tree, stem_of
 
 
 class Format(Protocol):
     def parts(self, tree: Tree, any_name: bool) -> list[Part]: ...
-    def read(self, path: str) -> Iterator[Read]: ...
+    def read(self, path: str, columns: Columns) -> Iterator[Read]: ...
 
 
-FORMATS: dict[str, Format] = {"tf_dataset": tf_dataset, "tfrecord": tfrecord}
+FORMATS: dict[str, Format] = {"tf_dataset": tf_dataset, "tfrecord": tfrecord, "table": table}
 
 
 class RecordListing(NamedTuple):
@@ -47,6 +47,8 @@ def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
         chosen = bool(pattern or data.source_splits)
         parts = FORMATS[name].parts(tree, is_given and chosen)
         parts = [part for part in parts if not pattern or _matches(part.path, pattern)]
+        if name == "table" and not chosen:
+            parts = table.of_one_data_set(tree, parts, data)
         if parts:
             return RecordListing(name, tree.root, _with_splits(parts, tree, data))
     if is_given or pattern:
@@ -65,7 +67,9 @@ def _matches(path: str, pattern: str) -> bool:
 def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
     if not data.source_splits:
         named = [split_of(p.path) or split_in(posixpath.basename(p.path)) for p in parts]
-        if "train" not in named:
+        if "train" not in named and not any(map(split_named, (stem_of(p.path) for p in parts))):
+            return parts
+        if len(parts) == 1 and named != ["train"]:
             return parts
         if None in named:
             raise InputError(

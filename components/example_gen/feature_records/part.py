@@ -1,8 +1,9 @@
-"""One TFRecord file or one saved dataset, and what its reader gives."""
+"""One TFRecord file, saved dataset or table, and what its reader gives."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from components.core.features.values import Value
+from components.core.recipe.data import Data
 from components.core.storage.files import FileInfo
 
 
@@ -15,3 +16,14 @@ class Part(NamedTuple):
 class Read(NamedTuple):
     features: dict[str, Value]
     varies: dict[str, bool]  # What the format itself says of each feature's first dimension.
+    split: str | None = None  # From a table's column of splits.
+
+
+Kind = Literal["float32", "int64", "string", "tags"]
+
+
+class Columns(NamedTuple):
+    """What the cells of a table's columns hold, which its text doesn't say. Others ignore it."""
+
+    kinds: dict[str, Kind]
+    data: Data

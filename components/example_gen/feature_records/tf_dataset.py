@@ -7,7 +7,7 @@ from typing import Any
 from components.core.errors import InputError, some
 from components.core.features.values import Value
 from components.core.storage import files, records
-from components.example_gen.feature_records.part import Part, Read
+from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.sources.tree import Tree
 
 _METADATA = "snapshot.metadata"
@@ -28,7 +28,7 @@ def _prefix(folder: str) -> str:
     return f"/{folder}/" if folder else "/"
 
 
-def read(path: str) -> Iterator[Read]:
+def read(path: str, columns: Columns) -> Iterator[Read]:
     import tensorflow as tf
 
     with files.on_disk(path) as folder:
@@ -36,8 +36,9 @@ def read(path: str) -> Iterator[Read]:
             files.join(path, name) for name in files.walk(folder) if name.endswith(".snapshot")
         ]
         try:
-            zipped = bool(shards) and records.is_gzip(shards[0])
-            dataset = tf.data.Dataset.load(folder, compression="GZIP" if zipped else None)
+            dataset = tf.data.Dataset.load(
+                folder, compression=records.compression(shards[0]) if shards else None
+            )
             specs = _by_name(dataset.element_spec)
             varies = {n: s.shape[0] is None for n, s in specs.items() if s.shape.rank}
             varies |= {name: False for name, spec in specs.items() if spec.shape.rank == 0}

@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.Example`, plain or GZIP."""
+"""TFRecord files of `tf.Example`, plain, GZIP or ZLIB."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from components.core.errors import InputError
 from components.core.features.values import Value
 from components.core.storage import records
-from components.example_gen.feature_records.part import Part, Read
+from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.sources.tree import Tree
 
 _NAME = re.compile(r"\.(tfrecords?|tfrec|records?)\b|-\d{5}-of-\d{5}", re.IGNORECASE)
@@ -23,10 +23,15 @@ def parts(tree: Tree, any_name: bool) -> list[Part]:
     return [Part(path, {path: tree.listed[path]}) for path in named]
 
 
-def read(path: str) -> Iterator[Read]:
+def read(path: str, columns: Columns) -> Iterator[Read]:
     for number, record in enumerate(records.read_source(path), 1):
         try:
             lists = records.parse(record)
         except DecodeError:
             raise InputError(f"{path}, record {number}, is not a tf.Example.") from None
+        except records.SequenceError:
+            raise InputError(
+                f"{path}, record {number}, is a tf.SequenceExample, whose feature lists cropline "
+                "doesn't read. Write each as a list in a tf.Example, or save a tf.data.Dataset."
+            ) from None
         yield Read({name: Value.of(values) for name, values in lists.items() if values}, {})

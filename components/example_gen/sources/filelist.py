@@ -1,44 +1,67 @@
-"""A text file per split, an image path per line, labelled by the image's folder."""
+"""A text file per split, an image path per line, labelled by its folder or by a class number."""
 
 import posixpath
 import re
-from functools import partial
-from itertools import islice
+from collections import defaultdict
 
-from components.core.errors import InputError
+from components.core.errors import InputError, count, some
 from components.core.recipe.data import Data
 from components.example_gen.item import Item
-from components.example_gen.sources import split_lists
+from components.example_gen.sources import class_folders, split_lists
 from components.example_gen.sources.ilsvrc import synset_words
 from components.example_gen.sources.listing import Listing, unlabelled
-from components.example_gen.sources.split_names import split_named
+from components.example_gen.sources.split_lists import Line
+from components.example_gen.sources.split_names import split_in, split_named
+from components.example_gen.sources.table_files import LISTS
 from components.example_gen.sources.tables import read_list
-from components.example_gen.sources.tree import Tree
+from components.example_gen.sources.tree import Tree, is_image, stem_of, suffix_of
 
 _LIST = re.compile(r"([a-z]+?)(?:[_-]?(?:list|files|images))?\.(?:txt|lst)", re.IGNORECASE)
+_NAMES = re.compile(r"(classes|class_?names|labels?(_list|_names)?|synsets)\.txt", re.IGNORECASE)
 
 
-def _lists(tree: Tree, data: Data) -> dict[str, str]:
+def _plain_lists(tree: Tree, data: Data) -> dict[str, str]:
+    """Returns the recipe's lists, or those at the top of the folder that are named as usual."""
     if data.source_splits:
         return data.named_splits
     matches = (_LIST.fullmatch(path) for path in tree.listed if "/" not in path)
     return {split: name[0] for name in matches if name and (split := split_named(name[1]))}
 
 
+def _lists(tree: Tree, data: Data) -> dict[str, str]:
+    if "train" in (lists := _plain_lists(tree, data)) or data.source_splits:
+        return lists
+    paths = [p for p in tree.documents if suffix_of(p) in LISTS and split_in(stem_of(p))]
+    by_split = {str(split_in(stem_of(path))): path for path in paths}
+    return by_split if len(by_split) == len(paths) and "train" in by_split else lists
+
+
+def _train_lines(tree: Tree, lists: dict[str, str]) -> list[Line]:
+    lines = split_lists.lines_of(tree, lists["train"], "train") if "train" in lists else []
+    return [line for line in lines if line.image]
+
+
+def _has_class_numbers(lines: list[Line]) -> bool:
+    """One number after each path is a class if it repeats, and a running index if it doesn't."""
+    numbers = {tuple(line.numbers) for line in lines}
+    is_flags = numbers == {("1",), ("-1",)}  # As in VOC's list for one class.
+    is_single = all(len(own) == 1 for own in numbers)
+    return is_single and not is_flags and 1 < len(numbers) < 0.9 * len({li.image for li in lines})
+
+
 def fits(tree: Tree, data: Data) -> bool:
-    path = _lists(tree, data).get("train")
-    if path is None:
-        return False
     try:
-        first = list(islice(split_lists.entries(tree, path, tree.find), 20))
-    except InputError:
+        lines = _train_lines(tree, lists := _lists(tree, data))
+    except InputError as error:
+        tree.faults[_plain_lists(tree, data).get("train", "")] = str(error)
         return False
-    folders = {
-        posixpath.dirname(path).rpartition("/")[2].lower()
-        for path in first
-        if isinstance(path, str)
-    }
-    return bool(folders - {"", "images", "jpegimages"})
+    folders = {_folder(line).rpartition("/")[2].lower() for line in lines[:20]}
+    has_folders = bool(folders - {"", "images", "jpegimages"})
+    return _has_class_numbers(lines) or (has_folders and lists == _plain_lists(tree, data))
+
+
+def _folder(line: Line) -> str:
+    return posixpath.dirname(line.image or "")
 
 
 def read(tree: Tree, data: Data) -> Listing:
@@ -47,42 +70,107 @@ def read(tree: Tree, data: Data) -> Listing:
         raise InputError(
             f"{tree.root} has no train.txt. Name the lists: --set data.source_splits.train=FILE."
         )
-    items = []
+    listing = Listing([], class_names=synset_words(tree), split_files=list(lists.values()))
+    training = _train_lines(tree, lists)
+    by_number = _classes_by_number(tree, listing, training) if _has_class_numbers(training) else {}
+    lines = {split: split_lists.lines_of(tree, path, split) for split, path in lists.items()}
+    folders = {_folder(line) for own in lines.values() for line in own if line.image}
+    by_folder = {} if by_number else _classes_by_folder(listing, folders, data.class_folders)
     for split, path in lists.items():
-        _refuse_class_numbers(tree, path)
-        find = partial(tree.find, near=posixpath.dirname(path), split=split)
-        listed = [
-            _item(tree, entry, split) if isinstance(entry, str) else entry
-            for entry in split_lists.entries(tree, path, find)
-        ]
+        listed = []
+        for line in lines[split]:
+            number = line.numbers[0] if by_number and len(line.numbers) == 1 else None
+            label = by_number.get(number, number) if number else by_folder.get(_folder(line))
+            if not line.image:
+                listed.append(split_lists.missing(line.name, f"{path}, line {line.number}"))
+            elif by_number and not number:
+                listed.append(_item(tree, line.image, _by_name(line, by_number), split))
+            else:
+                # ILSVRC's val folder is flat: its name is a split's, and the XML has the label.
+                is_flat = not number and split_named(label or "") == split != "train"
+                listed.append(_item(tree, line.image, None if is_flat else label, split))
         usable = [item for item in listed if item.status == "used"]
         if split != "test" and usable and not any(item.label or item.annotation for item in usable):
             raise unlabelled(tree.full(path), len(usable), "Sort them into one folder per class.")
-        items += listed
-    cuts_boxes = any(item.annotation for item in items)
-    return Listing(items, cuts_boxes, class_names=synset_words(tree))
-
-
-def _refuse_class_numbers(tree: Tree, path: str) -> None:
-    """A number after each path that repeats is a class, and must not contradict the folders."""
-    lines = (
-        re.fullmatch(r"(?:(.*)[/\\])?.*?[\s,;]+(\d+)", line)
-        for _, line in read_list(tree.read_text(path))
-    )
-    pairs = [line.groups() for line in lines if line]
-    repeats = 2 * len({number for _, number in pairs}) <= len(pairs)
-    if repeats and len(set(pairs)) > len({folder for folder, _ in pairs}):
-        raise InputError(
-            f"{tree.full(path)} gives class numbers that differ within a folder, and a list's "
-            "labels are its folders. Save it as a CSV with the columns path and label."
+        listing.items += listed
+    listing.cuts_boxes = any(item.annotation for item in listing.items)
+    listing.label_files = list(lists.values()) if by_number else []
+    listing.labelled_by = "" if by_number else "the folder names"
+    listing.other_files += [item.annotation for item in listing.items if item.annotation]
+    if len(lists) == 1 and (unlisted := tree.left_out(listing.items, "")):
+        message = (
+            f"{some(lists.values())} is the only list, and omits {count(len(unlisted), 'image')}."
         )
+        listing.doubt(f"{message} Those aren't used.", [item.path for item in unlisted])
+    return listing
 
 
-def _item(tree: Tree, path: str, split: str) -> Item:
+def _by_name(line: Line, by_number: dict[str, str]) -> str | None:
+    """Returns the class of a line that lacks its number, if its folder is named as one."""
+    folder = f"/{_folder(line)}"
+    names = (name for number, name in by_number.items() if name != number)
+    return max((name for name in names if folder.endswith(f"/{name}")), key=len, default=None)
+
+
+def _classes_by_number(tree: Tree, listing: Listing, lines: list[Line]) -> dict[str, str]:
+    """Names each class number: by its folder, if it has one to itself, and else as it is."""
+    folders = defaultdict(set)
+    for line in lines:
+        folders[line.numbers[0]].add(_folder(line))
+    # The fewest last folders that tell the classes apart, as library/indoor and market/indoor.
+    depths = dict.fromkeys(folders, 1)
+    for _ in range(4):
+        endings = {
+            number: {"/".join(folder.split("/")[-depths[number] :]) for folder in own}
+            for number, own in folders.items()
+        }
+        if any(len(own) > 1 for own in endings.values()):
+            break
+        names = {number: min(own) for number, own in endings.items()}
+        owners = defaultdict(list)
+        for number, name in names.items():
+            owners[name].append(number)
+        if len(owners) == len(names) and all(owners):
+            return names
+        for shared in (numbers for numbers in owners.values() if len(numbers) > 1):
+            depths |= {number: depths[number] + 1 for number in shared}
+    numbers = sorted(folders, key=lambda number: (len(number), number))
+    for path in tree.documents:
+        if _NAMES.fullmatch(posixpath.basename(path)):
+            words = [line for _, line in read_list(tree.read_text(path))]
+            if len(words) == len(numbers) and not any(map(is_image, words)):
+                listing.class_names = dict(zip(numbers, words, strict=True))
+    return {number: number for number in numbers}
+
+
+def _classes_by_folder(listing: Listing, folders: set[str], rule: str) -> dict[str, str | None]:
+    """Names each folder's class, which is by default its last part."""
+    parts = {folder: folder.split("/") for folder in folders if folder}
+    shared = len(posixpath.commonprefix([own[:-1] for own in parts.values()]))
+    below = {
+        folder: own[shared + (bool(split_in(own[shared])) and len(own) > shared + 1) :]
+        for folder, own in parts.items()
+    }
+    if rule == "auto" and class_folders.are_under_initials(below):
+        rule = "below_first"
+    if rule != "auto":
+        return {folder: class_folders.class_of(own, rule) for folder, own in below.items()}
+    # In `<class>/train/` and `<class>/images/`, the last folder is no class.
+    labels = {folder: class_folders.class_of(own, "last") for folder, own in below.items()}
+    parents = defaultdict(set)
+    for folder, own in below.items():
+        parents[labels[folder]].add("/".join(class_folders.telling(own)[:-1]))
+    merged = [n for n, own in parents.items() if len(own) > 1 and not class_folders.is_storage(own)]
+    listing.doubt(
+        "Folders of the same name in different places are merged into one class. To keep them "
+        "apart, set data.class_folders to all. If they are one class, set it to last.",
+        sorted(map(str, merged)),
+    )
+    return labels
+
+
+def _item(tree: Tree, path: str, label: str | None, split: str) -> Item:
     parts = path.split("/")
-    folder = parts[-2] if len(parts) > 1 else None
-    # ILSVRC's val folder is flat: its name is a split's, and the XML has the label.
-    label = None if folder is None or (split_named(folder) == split != "train") else folder
     for place in reversed([n for n, part in enumerate(parts[:-1]) if part == "Data"]):
         xml = "/".join([*parts[:place], "Annotations", *parts[place + 1 :]])
         if (item := tree.item(path, label, split, xml)).annotation:

@@ -18,12 +18,12 @@ def _images(tree: Tree) -> dict[str, str]:
     for folder in ("images", ""):
         paths = {
             posixpath.basename(path): path
-            for path in tree.images
+            for path in tree.photos
             if posixpath.dirname(path).lower() == folder
         }
         if paths:
             return paths
-    return {path: path for path in tree.images if path.count("/") == 1 and split_of(path)}
+    return {path: path for path in tree.photos if path.count("/") == 1 and split_of(path)}
 
 
 def _label(path: str, pattern: str) -> str | None:
@@ -36,7 +36,7 @@ def fits(tree: Tree, data: Data) -> bool:
     # A competition's test images have no labels, and Pet's masks are no photos.
     photos = sum(
         not path.lower().startswith("annotations/") and split_of(path) != "test"
-        for path in tree.images
+        for path in tree.photos
     )
     labels = [label for name in images if (label := _label(name, data.pattern))]
     classes = set(labels)
@@ -58,4 +58,8 @@ def read(tree: Tree, data: Data) -> Listing:
     lists = data.named_splits or split_lists.in_folder(tree, "annotations")
     items = split_lists.assign(tree, lists, _images(tree), make)
     take_from_folders(items)
-    return Listing(items)
+    # Pet also lists all its images, with numbers for what their names say.
+    whole = [path for path in [tree.texts.get("annotations/list.txt")] if path and lists]
+    return Listing(
+        items, labelled_by="the file names", split_files=list(lists.values()), other_files=whole
+    )

@@ -41,7 +41,8 @@ def read(tree: Tree, data: Data) -> Listing:
     base = _base(tree)
     if base is None:
         raise InputError(f"{tree.root} has no Data/CLS-LOC/train/, so it isn't an ILSVRC tree.")
-    solution = _solution(tree, data.labels or _beside(tree, _SOLUTION))
+    table = data.labels or _beside(tree, _SOLUTION)
+    solution = _solution(tree, table)
     prefix = f"{base}Data/CLS-LOC/"
     items = []
     for path in tree.images:
@@ -63,7 +64,9 @@ def read(tree: Tree, data: Data) -> Listing:
             len(val),
             f"Add Annotations/CLS-LOC/val/ or {_SOLUTION}, or sort them into synset folders.",
         )
-    return Listing(items, cuts_boxes=True, class_names=synset_words(tree))
+    for_val = table if any(item.listed_annotation for item in val) else "Annotations/"
+    labelled_by = f"the folder names and {for_val}"
+    return Listing(items, True, class_names=synset_words(tree), labelled_by=labelled_by)
 
 
 def _solution(tree: Tree, path: str | None) -> dict[str, Annotation]:

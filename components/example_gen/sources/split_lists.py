@@ -2,35 +2,62 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from components.core.errors import InputError
 from components.example_gen.item import Item
+from components.example_gen.sources import row_paths
 from components.example_gen.sources.split_names import NAMES, split_named
 from components.example_gen.sources.tables import read_list
-from components.example_gen.sources.tree import Tree, is_image, key
+from components.example_gen.sources.tree import Tree, is_image, key, once_per_tree
+
+_NUMBERS = re.compile(r"(?:[\s,;]+-?\d+(?:\.0)?)+$")
+_LONGEST_LINE = 1 << 12
 
 
-def entries(tree: Tree, path: str, find: Callable[[str], str | None]) -> Iterator[str | Item]:
-    """The image of each line, or a quarantined item where the line names none."""
-    started = False
-    for number, line in read_list(tree.read_text(path)):
-        # Many lists have numbers after the name: a class, or a running index.
-        bare = line if is_image(line) else re.sub(r"([\s,;]+-?\d+)+$", "", line).strip('"')
-        try:
-            image = find(line) or find(bare)
-        except InputError as error:
-            raise InputError(f"{tree.full(path)}, line {number}: {error}") from None
-        # Lines above the first image that don't look like a file's name are a title.
-        started = started or bool(image) or is_image(bare) or bool(re.fullmatch(r"\S*\d\S*", bare))
-        if started:
-            yield image or missing(bare, path, number)
-    if not started and read_list(tree.read_text(path)):
+class Line(NamedTuple):
+    number: int
+    name: str
+    numbers: list[str]  # Many lists have these after the name: a class, or a running index.
+    image: str | None = None
+
+
+def _split_up(tree: Tree, number: int, line: str) -> Line:
+    is_whole = is_image(line) or tree.has_stem(line) or len(line) > _LONGEST_LINE
+    if is_whole or not (tail := _NUMBERS.search(line)):
+        return Line(number, line, [])
+    numbers = re.findall(r"(-?\d+)(?:\.0)?", tail[0])
+    return Line(number, line[: tail.start()].strip('"'), numbers)
+
+
+def _from_first_image(tree: Tree, path: str, lines: list[Line]) -> list[Line]:
+    """Drops the title: the lines above the first image that don't look like a file's name."""
+    for place, line in enumerate(lines):
+        if line.image or is_image(line.name) or re.fullmatch(r"\S*\d\S*", line.name):
+            return lines[place:]
+    if lines:
         raise InputError(f"No line of {tree.full(path)} names an image in {tree.root}.")
+    return []
 
 
-def missing(written: str, listed_in: str, line: int) -> Item:
-    reason = f"is named in {listed_in}, line {line}, but doesn't exist"
+@once_per_tree
+def lines_of(tree: Tree, path: str, split: str | None) -> list[Line]:
+    """Returns a list's lines, each with the image that it names, if that exists."""
+    lines = [_split_up(tree, *line) for line in read_list(tree.read_text(path))]
+    images = row_paths.resolve(
+        tree,
+        [line.name for line in lines],
+        path,
+        [split] * len(lines),
+        lambda place: f"{tree.full(path)}, line {lines[place].number}",
+    )
+    named = [line._replace(image=image) for line, image in zip(lines, images, strict=True)]
+    return _from_first_image(tree, path, named)
+
+
+def missing(written: str, place: str) -> Item:
+    reason = f"is named in {place}, but doesn't exist"
     return Item(written.replace("\\", "/"), -1, 0).set_aside("quarantined", reason)
 
 
@@ -54,11 +81,18 @@ def assign(
         return [make(path, None) for path in images.values()]
     by_key = {key(name): path for name, path in images.items()}
 
-    def find(line: str) -> str | None:
-        name = key(line.replace("\\", "/"))
-        return by_key.get(name) or by_key.get(name.rpartition("/")[2])
+    def find(line: Line) -> Line:
+        name = key(line.name.replace("\\", "/"))
+        return line._replace(image=by_key.get(name) or by_key.get(name.rpartition("/")[2]))
 
-    listed = {split: list(entries(tree, path, find)) for split, path in lists.items()}
+    def entries(path: str) -> list[str | Item]:
+        lines = [find(_split_up(tree, *line)) for line in read_list(tree.read_text(path))]
+        return [
+            line.image or missing(line.name, f"{path}, line {line.number}")
+            for line in _from_first_image(tree, path, lines)
+        ]
+
+    listed = {split: entries(path) for split, path in lists.items()}
     if both := listed.pop("trainval", None):
         # It stands in for whichever of the two has no list of its own.
         named = {

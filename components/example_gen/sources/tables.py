@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Table(NamedTuple):
     path: str
     header: list[str]
     rows: list[Row]
+    unit: str = "line"  # What a row's number counts.
 
     def column(self, names: Iterable[str]) -> int | None:
         """The column of the first of these names that the table has."""
@@ -35,12 +37,27 @@ class Table(NamedTuple):
                 return header.index(name)
         return None
 
+    @property
+    def width(self) -> int:
+        return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
+
+    def name(self, column: int) -> str:
+        """Returns a column's name, which is its number where there is no header."""
+        return self.header[column] if self.header else str(column + 1)
+
+    def values(self, column: int) -> list[str]:
+        return [row.cell(column) for row in self.rows]
+
+    def place(self, row: Row) -> str:
+        return f"{self.path}, {self.unit} {row.line}"
+
     def require(self, name: str, key: str) -> int:
+        if not self.header and name in map(self.name, range(self.width)):
+            return int(name) - 1
         column = self.column([name])
         if column is None:
-            raise InputError(
-                f"{key}: {self.path} has no column {name}. {nearest(name, self.header)}"
-            )
+            hint = nearest(name, map(self.name, range(self.width)))
+            raise InputError(f"{key}: {self.path} has no column {name}. {hint}")
         return column
 
 
@@ -79,6 +96,27 @@ def read_table(
             header = rows[number].cells if titled else []
             # Files that were joined repeat their header.
             return Table(path, header, [row for row in rows[number + 1 :] if row.cells != header])
+    return None
+
+
+def read_any_table(path: str, source: str) -> Table | None:
+    """Finds the delimiter and the header by the rows' widths, where no name is known."""
+
+    def usual_width(rows: list[Row]) -> tuple[int, int]:
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+    # With decimal commas, commas divide every row but the header evenly too. So they lose a tie.
+    heads = {d: _rows(path, source[: 1 << 18], d, strict=False)[:200] for d in "\t;|,"}
+    delimiter = max(heads, key=lambda d: usual_width(heads[d])[0])
+    _, width = usual_width(heads[delimiter])
+    rows = _rows(path, source, delimiter, strict=True)
+    sizes = [sum(map(bool, row.cells)) for row in rows[:50]]
+    # The header is the first row that is as full as any, but for the column of pandas' index.
+    fullest = min(max(sizes, default=0), width or 1)
+    for number, row in enumerate(rows[:50]):
+        if sizes[number] + (not row.cells[0]) >= fullest and len(row.cells) >= width:
+            return Table(path, row.cells, [r for r in rows[number + 1 :] if r.cells != row.cells])
     return None
 
 

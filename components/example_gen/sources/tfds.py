@@ -65,7 +65,11 @@ def read(tree: Tree, data: Data) -> Listing:
         for instruction in instructions:
             path = posixpath.join(versions[0], posixpath.basename(instruction.filename))
             items += _items(tree, path, split, instruction.skip, instruction.take)
-    return Listing(items, record_keys=RecordKeys(image, label, tuple(info.features[label].names)))
+    keys = RecordKeys(image, label, tuple(info.features[label].names))
+    described = posixpath.join(versions[0], "dataset_info.json")
+    return Listing(
+        items, record_keys=keys, labelled_by=f"the feature {label}", split_files=[described]
+    )
 
 
 def _feature(tree: Tree, info: Any, kind: type, preferred: str) -> str:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 
-from components.core.errors import InputError
+from components.core.errors import InputError, count
 from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import split_lists
@@ -33,7 +33,9 @@ def _classic(tree: Tree) -> dict[str, dict[str, str]]:
 
 
 def fits(tree: Tree, data: Data) -> bool:
-    return bool(tree.xml) and (bool(_classic(tree)) or any(key(p) in tree.xml for p in tree.images))
+    if not tree.xml or (data.labels and data.format == "auto"):
+        return False
+    return bool(_classic(tree)) or any(key(p) in tree.xml for p in tree.images)
 
 
 def read(tree: Tree, data: Data) -> Listing:
@@ -47,11 +49,17 @@ def read(tree: Tree, data: Data) -> Listing:
         place = _mirrored(path)
         return tree.item(path, None, split, place and place[1])
 
-    items = []
+    listing = Listing([], cuts_boxes=True, one_class_per_image=False)
     for folder, images in _classic(tree).items():
         sets = posixpath.join(posixpath.dirname(folder), "ImageSets/Main")
         lists = data.named_splits or split_lists.in_folder(tree, sets)
-        items += split_lists.assign(tree, lists, images, classic)
-    items = items or [tree.item(path, None, xml=path) for path in tree.images]
-    take_from_folders(items)
-    return Listing(items, cuts_boxes=True, one_class_per_image=False)
+        listing.items += split_lists.assign(tree, lists, images, classic)
+        listing.split_files += lists.values()
+        # The others there are for single classes, and for VOC's other tasks.
+        others = posixpath.dirname(sets).lower()
+        listing.other_files += [p for n, p in tree.texts.items() if lists and n.startswith(others)]
+    listing.items = listing.items or [tree.item(path, None, xml=path) for path in tree.images]
+    take_from_folders(listing.items)
+    annotated = sum(item.annotation is not None for item in listing.items)
+    listing.labelled_by = count(annotated, "VOC XML file")
+    return listing

@@ -1,9 +1,7 @@
 """A Weights & Biases artifact, brought to a local folder."""
 
-import os
-from pathlib import Path
-
 from components.core.errors import CroplineError, InputError
+from components.example_gen.sources.unpacking import cache_folder
 
 
 def folder_of(name: str) -> str:
@@ -14,7 +12,7 @@ def folder_of(name: str) -> str:
         raise InputError(
             f"data.path wandb://{name} needs the wandb extra: pip install wandb."
         ) from None
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cropline", "wandb")
+    cache = cache_folder("wandb")
     try:
         artifact = wandb.Api().artifact(name)
         # A folder per content, so that a file which a later version drops doesn't linger.

@@ -1,0 +1,68 @@
+"""FiftyOne's exports: `labels.json` with classes, tags or detections, and `samples.json`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from components.core.recipe.data import Data
+from components.example_gen.item import Drawn
+from components.example_gen.sources import label_files, scenes, table_files
+from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.scenes import Scene
+from components.example_gen.sources.split_names import split_named
+from components.example_gen.sources.tree import Tree
+
+_LABEL_TYPES = ("Classification", "Classifications", "Detections")
+
+
+def _is_fiftyone(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    samples = value.get("samples")
+    if isinstance(samples, list) and samples and isinstance(samples[0], dict):
+        return "filepath" in samples[0] and "tags" in samples[0]
+    return isinstance(value.get("labels"), dict) and value.keys() <= {"classes", "labels"}
+
+
+def fits(tree: Tree, data: Data) -> bool:
+    return bool(label_files.json_files(tree, data, _is_fiftyone))
+
+
+def read(tree: Tree, data: Data) -> Listing:
+    def scenes_in(tree: Tree, path: str) -> Iterator[Scene]:
+        export = table_files.read_json(tree, path)
+        if "samples" in export:
+            return _of_samples(export["samples"], data.columns.label)
+        classes = export.get("classes") or []
+        return (Scene(name, _objects(own, classes)) for name, own in export["labels"].items())
+
+    paths = label_files.json_files(tree, data, _is_fiftyone)
+    return scenes.read(tree, data, "FiftyOne", paths, scenes_in)
+
+
+def _objects(value: Any, classes: list[str]) -> list[Drawn]:
+    if value is None or isinstance(value, list):
+        return [drawn for part in value or () for drawn in _objects(part, classes)]
+    about = value if isinstance(value, dict) else {"label": value}
+    if "label" not in about:
+        return _objects(about.get("detections") or about.get("classifications"), classes)
+    label, box = about["label"], about.get("bounding_box")
+    if isinstance(label, int) and classes:
+        if not 0 <= label < len(classes):
+            raise ValueError(f"it has the label {label}, and {len(classes)} classes")
+        label = classes[label]
+    return [scenes.drawn(label, scenes.from_corner(*map(float, box)) if box else None)]
+
+
+def _of_samples(samples: list[dict[str, Any]], field: str | None) -> Iterator[Scene]:
+    fields = {
+        name
+        for sample in samples
+        for name, value in sample.items()
+        if isinstance(value, dict) and value.get("_cls") in _LABEL_TYPES
+    }
+    field = field or (min(fields) if len(fields) == 1 else "ground_truth")
+    if field not in fields:
+        raise ValueError(f"its label fields are {sorted(fields)}. Name one with data.columns.label")
+    for sample in samples:
+        split = next(filter(None, map(split_named, sample.get("tags") or ())), None)
+        yield Scene(sample["filepath"], _objects(sample.get(field), []), split=split)

@@ -1,0 +1,167 @@
+"""The table of layouts, and the choice among those that fit a folder."""
+
+from typing import Protocol
+
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.example_gen.sources import (
+    box_table,
+    class_folders,
+    coco,
+    createml,
+    csv_table,
+    cvat,
+    fiftyone,
+    filelist,
+    filenames,
+    folders,
+    ilsvrc,
+    label_studio,
+    parquet_images,
+    tfds,
+    voc,
+    yolo,
+)
+from components.example_gen.sources.label_columns import UnclearColumnError
+from components.example_gen.sources.listing import Listing
+from components.example_gen.sources.tree import Tree
+
+
+class Layout(Protocol):
+    def fits(self, tree: Tree, data: Data) -> bool: ...
+    def read(self, tree: Tree, data: Data) -> Listing: ...
+
+
+LAYOUTS: dict[str, Layout] = {
+    "tfds": tfds,
+    "ilsvrc": ilsvrc,
+    "voc": voc,
+    "label_studio": label_studio,
+    "box_table": box_table,
+    "csv": csv_table,
+    "parquet": parquet_images,
+    "coco": coco,
+    "yolo": yolo,
+    "cvat": cvat,
+    "createml": createml,
+    "fiftyone": fiftyone,
+    "filelist": filelist,
+    "folders": folders,
+    "filenames": filenames,
+}
+# These are whole trees that nothing else is mistaken for.
+WHOLE_TREES = ("tfds", "ilsvrc")
+# These take their labels from the names of folders or files. Any other layout outranks them.
+BY_NAMES = ("filelist", "folders", "filenames")
+# Tables that the csv layout would read too, with a loss.
+_SPECIAL_TABLES = ("label_studio", "box_table")
+_WITH_OUTPUTS = ("csv", "parquet", "coco", "cvat", "createml", "fiftyone", "label_studio")
+
+
+def fitting(tree: Tree, data: Data) -> list[str]:
+    """Returns the layouts that fit, the strongest first."""
+    names = [name for name in WHOLE_TREES if LAYOUTS[name].fits(tree, data)]
+    return names or [name for name, layout in LAYOUTS.items() if layout.fits(tree, data)]
+
+
+def read(tree: Tree, data: Data) -> Listing:
+    if data.format == "csv":
+        special = (n for n in (*_SPECIAL_TABLES, "parquet") if LAYOUTS[n].fits(tree, data))
+        return _read_as(next(special, "csv"), tree, data)
+    if data.format != "auto":
+        return _read_as(data.format, tree, data)
+    names = fitting(tree, data)
+    explicit = [name for name in names if name not in BY_NAMES]
+    if data.targets:
+        explicit = [name for name in explicit if name in _WITH_OUTPUTS] or explicit
+    ranked = [*_strongest(tree, data, explicit), *(name for name in names if name in BY_NAMES)]
+    if len(ranked) < 2 or data.targets or data.labels:
+        # Where nothing fits, the folders reader says best what is missing.
+        return _read_as(next(iter(ranked), "folders"), tree, data)
+    return _weigh(tree, data, *ranked[:2])
+
+
+def _read_as(name: str, tree: Tree, data: Data) -> Listing:
+    if data.targets and name not in _WITH_OUTPUTS:
+        raise InputError(
+            f"outputs learn from a table's columns or from feature records, but {tree.root} is "
+            f"read as {name}. Point data.path at the table, or leave outputs out."
+        )
+    listing = LAYOUTS[name].read(tree, data)
+    listing.format, listing.root = name, listing.root or tree.root
+    return listing
+
+
+def _strongest(tree: Tree, data: Data, names: list[str]) -> list[str]:
+    """Chooses among explicit labels. The files of the others are reported as unused."""
+    if len(names) < 2 or names[0] == "voc":
+        return names[:1]
+    if "csv" in names:
+        # A table can be made of any list of JSON objects, so it yields to the format that wrote it.
+        at_top = any(table.is_at_top for table in csv_table.with_labels(tree, data))
+        is_special = names[0] in _SPECIAL_TABLES
+        names = ["csv"] if at_top and not is_special else [n for n in names if n != "csv"]
+    if len(names) > 1:
+        raise _ambiguous(tree, names)
+    return names
+
+
+def _ambiguous(tree: Tree, names: list[str]) -> InputError:
+    return InputError(
+        f"{tree.root} can be read as {' or as '.join(names)}. Say which, as in "
+        f"--set data.format={names[-1]}."
+    )
+
+
+def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
+    """Takes the explicit labels, unless they add nothing or are only about some of the images."""
+    try:
+        guessed = _read_as(by_names, tree, data)
+    except InputError:
+        return _read_as(explicit, tree, data)
+    guesses = {item.path: item for item in guessed.used}
+    classes = {item.label or "" for item in guesses.values()}
+    if len(classes) < 2 or class_folders.is_storage(classes):
+        return _read_as(explicit, tree, data)
+    try:
+        given = _read_as(explicit, tree, data)
+    except UnclearColumnError as error:
+        tables = csv_table.with_labels(tree, data)
+        if any(table.is_at_top for table in tables):
+            advice = f"To take the labels from {guessed.labels_from}, set data.format={by_names}."
+            raise InputError(f"{error}\n{advice}") from None
+        tree.faults |= {table.name: str(error) for table in tables}
+        return guessed
+    stated = [i for i in given.used if i.label or i.annotation or i.listed_annotation]
+    names = _classes_of(given)
+    is_partial = 2 * len(stated) <= len(guesses) and explicit != "filelist"
+    if is_partial and explicit == "voc":
+        raise _ambiguous(tree, [by_names, explicit])
+    if given.guessed_column and (is_partial or len(names) > max(len(stated) / 2, len(classes))):
+        return guessed
+    if is_partial and names & classes:
+        return guessed
+    agreeing = sum(
+        (item.label, item.source_split, item.group) == (same.label, same.source_split, None)
+        for item in stated
+        if (same := guesses.get(item.path)) and not (item.annotation or item.listed_annotation)
+    )
+    if agreeing == len(given.items) == len(guesses):
+        guessed.other_files += given.label_files + given.split_files
+        return guessed
+    if (given.guessed_column or is_partial) and not names & classes:
+        given.doubt(
+            f"The labels are {some(sorted(names))}, while {guessed.labels_from} would give "
+            f"{some(sorted(classes))}. If those are right, set data.format={by_names}.",
+            given.label_files or [stated[0].annotation or ""],
+        )
+    return given
+
+
+def _classes_of(listing: Listing) -> set[str]:
+    """Returns the classes that are known before any annotation file of an image is read."""
+    names = {name for own in listing.numbered_classes.values() for name in own}
+    for item in listing.used:
+        objects = item.listed_annotation.objects if item.listed_annotation else ()
+        names.update([item.label] if item.label else (drawn.name for drawn in objects))
+    return names

@@ -1,0 +1,101 @@
+"""Finds the files that look like labels or splits, and that the reading has not used."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from components.core.errors import count
+from components.core.storage import text
+from components.example_gen.sources import archives
+from components.example_gen.sources.split_names import split_in
+from components.example_gen.sources.tree import Tree, is_image, stem_of, suffix_of
+
+_NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)|metadata")
+# Formats that cropline can't look into.
+_OPAQUE = (
+    ".xls .xlsm .ods .numbers .mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split()
+)
+_SPREADSHEETS = (".xls", ".xlsm", ".ods", ".numbers")
+_COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
+_UNREAD_IMAGES = (
+    ".dcm .dng .cr2 .cr3 .nef .arw .raf .orf .rw2 .jxl .exr .psd .svg .nii .fits".split()
+)
+
+
+def label_files(tree: Tree, used: Collection[str] = ()) -> list[str]:
+    """Returns the files that look like the labels or splits of many images."""
+    used = set(used)
+    tables = [p for p in tree.documents if p not in used and _looks_like_labels(tree, p)]
+    opaque = [
+        path
+        for path in tree.listed
+        if path.lower().endswith(tuple(_OPAQUE)) and not tree.has_stem(stem_of(path))
+        if suffix_of(path) in _SPREADSHEETS or _NAMED_AS_LABELS.search(stem_of(path).lower())
+    ]
+    packed = [
+        path
+        for path in tree.listed
+        if path.lower().endswith(archives.SUFFIXES) and path.partition(".")[0] not in tree.folders
+        if split_in(stem_of(path)) or _NAMED_AS_LABELS.search(path.lower())
+    ]
+    return tables + opaque + packed
+
+
+def sidecars(tree: Tree, used: Collection[str] = ()) -> list[list[str]]:
+    """Returns the files that are named for an image each, for each suffix that isn't used."""
+    by_suffix = defaultdict(list)
+    for path in tree.sidecars:
+        by_suffix[suffix_of(path)].append(path)
+    used = set(used)
+    return [paths for paths in by_suffix.values() if used.isdisjoint(paths)]
+
+
+def unread_images(tree: Tree) -> list[str]:
+    """Returns the pictures in formats that aren't decoded, and that have no readable copy."""
+    paths = (path for path in tree.listed if path.lower().endswith(tuple(_UNREAD_IMAGES)))
+    return [path for path in paths if not tree.has_stem(stem_of(path))]
+
+
+def is_broken_coco(tree: Tree, path: str) -> bool:
+    head = text.decode(tree.head(path)) if suffix_of(path) == ".json" else ""
+    return path in tree.faults and bool(_COCO_KEYS.search(head))
+
+
+def _looks_like_labels(tree: Tree, path: str) -> bool:
+    is_named_so = bool(_NAMED_AS_LABELS.search(stem_of(path).lower()))
+    if suffix_of(path) in (".xlsx", ".parquet"):
+        return is_named_so or path in tree.faults or path in tree.image_tables
+    head = text.decode(tree.head(path))
+    words = set(re.findall(r"[^\s\"',;|<>=\[\]{}]+", head))
+    # A bare number is an image's name only in a file that is named for labels or a split.
+    is_likely = is_named_so or bool(split_in(stem_of(path)))
+    names = (w for w in words if is_likely or is_image(w) or not re.fullmatch(r"[\d.]+", w))
+    hits = sum(map(tree.has_stem, names))
+    has_rows = bool(re.search(r"\S[ \t,;:]+\S", head))
+    return (
+        path in tree.image_tables
+        or (hits >= max(min(3, len(tree.images) // 2), 1) and (has_rows or is_likely))
+        or (is_named_so and (has_rows or path in tree.faults) and not _lists_classes(tree, words))
+        or is_broken_coco(tree, path)
+    )
+
+
+def _lists_classes(tree: Tree, words: set[str]) -> bool:
+    """Says whether a file only names or numbers the class folders."""
+    names = {folder.rpartition("/")[2] for folder in tree.folders}
+    return len(words & names) > 1 and len(words) < 10 * len(words & names)
+
+
+def sentences(tree: Tree, message: str) -> list[str]:
+    """Returns what a refusal should add to its message: a line for each such file that it omits."""
+    lines = [
+        f"{tree.full(path)} looks like labels, and isn't used. {tree.faults.get(path, '')}".strip()
+        for path in label_files(tree)
+        if path not in message
+    ]
+    for paths in sidecars(tree):
+        lines.append(
+            f"{count(len(paths), 'file')} such as {tree.full(paths[0])} may be labels, in a form "
+            "that isn't used."
+        )
+    return lines[:10]
