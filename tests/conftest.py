@@ -17,6 +17,13 @@ os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", WANDB_MO
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
 
 
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    """Keeps what is unpacked out of the user's own cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Public data sets that the repository doesn't hold; docs/development.md lists them."""

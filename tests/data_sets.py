@@ -88,6 +88,15 @@ def column(found, name, rows="images"):
     return {row["path"]: row[name] for row in found[rows]}
 
 
+def doubts(inspection):
+    """The `layout` findings, each as its message followed by the files that it names."""
+    return [
+        " ".join([finding["message"], *(case[0] for case in finding["cases"])])
+        for finding in inspection["findings"]
+        if finding["kind"] == "layout"
+    ]
+
+
 def list_source(data):
     return sources.read_tree(*sources.locate(data))
 

@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
-from components.example_gen import annotations
+from components.core.stage.workers import Workers
+from components.example_gen import annotations, yolo_labels
+from components.example_gen.source import open_source
 from pipelines.kubeflow import cron
+from tests.box_sets import DOCUMENTS, WRITERS
 from tests.data_sets import list_source, photos, voc_xml
 
 PIECES = [
@@ -70,6 +73,17 @@ def listing(name, layout, *settings):
     return read
 
 
+def yolo_file(data, _folder):
+    boxes, _ = annotations.fit(yolo_labels.parse(data, 100, ("a", "b")), (64, 48))
+    assert all(0 <= b.xmin < b.xmax <= 1 and 0 <= b.ymin < b.ymax <= 1 for b in boxes)
+
+
+def features(data, folder):
+    (folder / "rows.csv").write_bytes(data)
+    recipe = load_recipe(folder / "rows.csv", ["data.format=table", "outputs.y=regression"])
+    assert open_source(recipe.data).ingest(None, str(folder), Workers()).overview.kind == "records"
+
+
 def augmentation(data, folder):
     name = data.decode(errors="replace").replace("'", "''")
     assert load_recipe(folder, [f"augment='{name}'"]).training.augment
@@ -99,6 +113,15 @@ READERS = {
         listing("labels.csv", "csv", "outputs={age: regression, tags: multi_label}"),
         mutations('path,age,tags\na/1.jpg,3.5,"x;y"\nb/2.jpg,1e2,\n'),
     ),
+    **{
+        f"{layout} boxes": (
+            listing(name, layout),
+            mutations(WRITERS[layout]({"a/1.jpg": [("cat", 8, 6, 40, 30)]})[name]),
+        )
+        for layout, name in DOCUMENTS.items()
+    },
+    "YOLO's labels": (yolo_file, mutations("0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.9 0.1 0.5 0.9\n")),
+    "tables of features": (features, mutations('x,town,y\n1.5,Ely,3\n,"a,b",4\n')),
     "augmentations": (
         augmentation,
         mutations("cutmix_mixup_randaugment_405", "mixup_0.2_autoaugment"),

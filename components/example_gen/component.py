@@ -25,6 +25,7 @@ from components.core.stage.component import (
 from components.core.storage import files
 from components.example_gen import reuse
 from components.example_gen.executor import Executor, listing_file, source_of
+from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import Source
 
 
@@ -43,6 +44,10 @@ class Driver(StageDriver):
     def is_provisional(self, artifact: Any) -> bool:
         """A file that was away for a moment may be back. `--resume` takes what there is."""
         is_provisional = bool(self._listed and artifact.custom_properties["provisional"].int_value)
+        if "bit_depth" not in artifact.custom_properties:
+            # The first release stored images of 10 and 12 bits as nearly black.
+            images = (own for own in self._listed.values() if isinstance(own, ImageSource))
+            is_provisional |= any(source.may_use_fewer_bits for source in images)
         if not is_provisional:
             self._tell_new_doubts(artifact.uri)
         return is_provisional

@@ -46,6 +46,7 @@ class Executor(StageExecutor):
         describe_examples(examples, splits)
         examples.set_string_custom_property("fingerprint", fingerprint)
         examples.set_int_custom_property("provisional", int(manifest.has_cause(TRANSIENT)))
+        examples.set_int_custom_property("bit_depth", manifest.overview.bit_depth or 0)
         examples.set_string_custom_property("digest", manifest.digest)
         sizes = manifest.shard_sizes
         by_split = {split: sum(sizes[name] for name in manifest.shards(split)) for split in splits}

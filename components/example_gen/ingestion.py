@@ -19,6 +19,7 @@ from components.example_gen import assignments, bit_depth, duplicates, reuse, sh
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Reader, check_all, measure_all
 from components.example_gen.item import Item
+from components.example_gen.sources import yolo
 from components.example_gen.sources.listing import Listing
 
 
@@ -33,6 +34,10 @@ class ImageSource:
     @property
     def doubts(self) -> list[Doubt]:
         return self.listing.doubts
+
+    @property
+    def may_use_fewer_bits(self) -> bool:
+        return bit_depth.is_low_in_sample(self.listing.used, _source(self.listing, self.data))
 
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
@@ -84,7 +89,9 @@ def survey(
         voc_origin=data.voc_origin,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),
-        doubts=listing.doubts + bit_depth.doubts(used, bits),
+        doubts=listing.doubts
+        + yolo.doubts_of_names(listing, classes)
+        + bit_depth.doubts(used, bits),
     )
 
 

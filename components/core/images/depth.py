@@ -40,7 +40,7 @@ def samples(image: ImageFile.ImageFile, data: bytes) -> NDArray[Any]:
         return np.asarray(image)
     low = Image.open(io.BytesIO(data), formats=[str(image.format)])
     low.tile = [tile._replace(args=_in_opposite_order(tile.args)) for tile in low.tile]
-    return np.asarray(image).astype(np.uint16) << 8 | np.asarray(low)
+    return np.asarray(np.asarray(image).astype(np.uint16) << 8 | np.asarray(low))
 
 
 def scaled(values: NDArray[Any], bit_depth: int) -> Image.Image:

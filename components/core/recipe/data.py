@@ -177,7 +177,7 @@ class Data(Section):
     """`module:function` that takes a record's dict of NumPy arrays, and says whether to keep it."""
     map: Hook | None = None
     """`module:function` that takes the same, after the filter, and returns the dict to store."""
-    targets: tuple[Target, ...] = Field((), exclude=True)  # The recipe fills it from its outputs.
+    targets: tuple[Target, ...] = Field(default=(), exclude=True)  # Filled from `outputs`.
 
     @property
     def reading(self) -> Reading:

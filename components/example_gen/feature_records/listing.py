@@ -67,10 +67,12 @@ def _matches(path: str, pattern: str) -> bool:
 def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
     if not data.source_splits:
         named = [split_of(p.path) or split_in(posixpath.basename(p.path)) for p in parts]
-        if "train" not in named and not any(map(split_named, (stem_of(p.path) for p in parts))):
-            return parts
-        if len(parts) == 1 and named != ["train"]:
-            return parts
+        if "train" not in named:
+            # Beside a file that is called just val or test, the others are train.
+            is_held_out = any(split_named(stem_of(part.path)) for part in parts)
+            if not is_held_out or None not in named:
+                return parts
+            named = [split or "train" for split in named]
         if None in named:
             raise InputError(
                 f"Other files of {tree.root} name their split, and {parts[named.index(None)].path} "

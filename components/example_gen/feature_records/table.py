@@ -14,7 +14,7 @@ from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen.feature_records.part import Columns, Kind, Part, Read
 from components.example_gen.sources import cells, split_columns, table_files
-from components.example_gen.sources.split_names import split_of_file
+from components.example_gen.sources.split_names import split_in, split_named, split_of_file
 from components.example_gen.sources.tables import Row, Table, plain, read_any_table
 from components.example_gen.sources.tree import Tree, suffix_of
 
@@ -22,6 +22,9 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "#div/0!",
 # Where this share of a column's cells are numbers, the others are faults and not categories.
 _MOSTLY = 0.8
 _LARGEST_WHOLE = 2**53
+_SUM = re.compile(
+    r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE
+)  # A spreadsheet's last row.
 
 
 def is_named_so(path: str) -> bool:
@@ -69,6 +72,8 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     rows = [
         r for r in table.rows if len(header) < 3 or any(r.cells[1:]) or cells.is_number(r.cell(0))
     ]
+    if rows and _SUM.fullmatch(next(filter(None, rows[-1].cells), "")) and len(rows) > 1:
+        rows.pop()
     for row in rows:
         if any(row.cells[len(header) :]):
             raise InputError(
@@ -77,9 +82,22 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     return Table(path, header, rows)
 
 
+def _splits(table: Table, data: Data) -> split_columns.SplitColumns:
+    """Returns the columns of splits. Among features, `set` or `test` may be just another."""
+    columns = split_columns.reader(table, data)
+    if data.columns.split:
+        return columns
+    flags = {c: split for c, split in columns.flags.items() if not split_named(table.name(c))}
+    named = columns.named
+    if named is not None and not any(map(split_in, table.values(named))):
+        is_meant = plain(table.name(named)) == "split" and table.name(named) not in data.exclude
+        named = named if is_meant and data.targets else None
+    return columns._replace(named=named, flags=flags)
+
+
 def _features(table: Table, data: Data) -> dict[str, int]:
     """Returns the columns by name, without those of splits and pandas' index."""
-    splits = split_columns.reader(table, data).columns
+    splits = _splits(table, data).columns
     is_index = re.compile(r"|Unnamed: \d+|__index_level_\d+__").fullmatch
     return {n: c for c, n in enumerate(table.header) if c not in splits and not is_index(n)}
 
@@ -150,7 +168,7 @@ def survey(root: str, tables: list[Part], data: Data) -> TableSurvey:
             message = "A test table lacks the labels, as a competition's does, and is left out."
             result.doubts.append(Doubt.of(message, [part.path]))
             continue
-        in_row = split_columns.reader(table, data)
+        in_row = _splits(table, data)
         result.splits.update(in_row.split_of(row) or part.split for row in table.rows)
         if in_row.columns:
             result.splits_from = f"the column {some(map(table.name, sorted(in_row.columns)))}"
@@ -171,7 +189,7 @@ def read(path: str, columns: Columns) -> Iterator[Read]:
     table = _open(path, columns.data, frozenset(columns.kinds))
     if _is_unlabelled_test(table, path, columns.data):
         return
-    split_of = split_columns.reader(table, columns.data).split_of
+    split_of = _splits(table, columns.data).split_of
     readers = {
         name: _reader(table, column, columns.kinds[name], columns.data)
         for name, column in _features(table, columns.data).items()
@@ -190,7 +208,8 @@ def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row]
     target = next((target for target in data.targets if target.label == name), None)
     needs_value = target or ((spec := data.features.get(name)) and spec.default is not None)
     if kind == "tags":
-        return lambda row: cells.tags_in(row.cell(column), target and target.separator) or None
+        separator = target.separator if target else None
+        return lambda row: cells.tags_in(row.cell(column), separator) or None
     if kind == "string":
         # An empty cell of an input is a category of its own.
         return lambda row: text.name(row.cell(column)) or (None if needs_value else "")

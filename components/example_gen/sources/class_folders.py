@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from components.core.errors import some
 from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.masks import PHOTO_FOLDER
-from components.example_gen.sources.split_names import split_named
+from components.example_gen.sources.split_names import split_in, split_named
 
 # Each image's folders, outermost first, by its path.
 Folders = Mapping[str, Sequence[str]]
@@ -49,17 +49,27 @@ def class_of(folders: Sequence[str], rule: str) -> str | None:
     return "/".join(chosen) or None
 
 
-def doubt_merging(listing: Listing, by_path: Folders) -> None:
-    """Warns where most images lie in subfolders of their class, which may be the true classes."""
+def doubt_first_folders(listing: Listing, by_path: Folders) -> None:
+    """Warns where the first folders may be no classes, or the folders inside them may be."""
+    used = listing.used
+    classes = sorted({item.label for item in used if item.label})
+    if len(classes) > 1 and is_storage(classes):
+        listing.doubt(
+            f"The classes are {some(classes)}, which look like places to keep files. Give the "
+            "labels with data.labels or, if these are classes, set data.class_folders to first.",
+            classes,
+        )
     inner = defaultdict(set)
     nested = 0
-    for folders in by_path.values():
-        if len(own := telling(folders)) > 1:
+    for item in used:
+        own = telling(by_path.get(item.path, ()))
+        own[1:] = (f for f in own[1:] if not item.source_split or split_in(f) != item.source_split)
+        if len(own) > 1:
             inner[own[0]].add(own[1])
             nested += 1
     divided = {top: sorted(names) for top, names in inner.items() if len(names) > 1}
     divided = {top: names for top, names in divided.items() if not is_storage(names)}
-    if divided and 3 * nested > len(by_path):
+    if divided and 3 * nested > len(used):
         top, names = min(divided.items())
         listing.doubt(
             f"The class {top} has the folders {some(names)}, which are merged into it. If those "

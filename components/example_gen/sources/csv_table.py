@@ -108,6 +108,9 @@ def items(
     tree: Tree, data: Data, listing: Listing, source: ImageTable, split: str | None = None
 ) -> list[Item]:
     """Returns a table's labelled items. What is in doubt about them goes into the listing."""
+    corners = [source.table.column([name]) for name in ("xmin", "ymin", "xmax", "ymax")]
+    if corners[0] is not None and None in corners and not data.targets:
+        raise InputError(f"{source.table.path} has a row per box, and lacks ymin, xmax or ymax.")
     rows = image_tables.rows_with_items(tree, data, source, split)
     return label_columns.label(listing, source.name, source.table, source.paths, rows, data)
 
@@ -122,8 +125,10 @@ def doubt_tags(listing: Listing, column: str) -> None:
     setting = f"--set 'outputs.tags={{task: multi_label, label: {column}}}'"
     used = listing.used
     labels = {item.label or "" for item in used}
-    if separator := cells.tag_separator(labels):
-        example = min(label for label in labels if separator in label)
+    separator = cells.tag_separator(labels)
+    lists = {label for label in labels if re.fullmatch(r'\[.*\]|\{"choices".*', label)}
+    if examples := lists or {label for label in labels if separator and separator in label}:
+        example = min(examples)
         listing.doubt(
             f"Labels such as {example!r} look like several tags, and each is read as one class. "
             f"To learn tags, give {setting}.",

@@ -46,7 +46,8 @@ def _has_class_numbers(lines: list[Line]) -> bool:
     numbers = {tuple(line.numbers) for line in lines}
     is_flags = numbers == {("1",), ("-1",)}  # As in VOC's list for one class.
     is_single = all(len(own) == 1 for own in numbers)
-    return is_single and not is_flags and 1 < len(numbers) < 0.9 * len({li.image for li in lines})
+    most = (0.5 if len(set(map(_folder, lines))) > 1 else 0.9) * len({li.image for li in lines})
+    return is_single and not is_flags and 1 < len(numbers) <= most
 
 
 def fits(tree: Tree, data: Data) -> bool:
@@ -76,11 +77,16 @@ def read(tree: Tree, data: Data) -> Listing:
     lines = {split: split_lists.lines_of(tree, path, split) for split, path in lists.items()}
     folders = {_folder(line) for own in lines.values() for line in own if line.image}
     by_folder = {} if by_number else _classes_by_folder(listing, folders, data.class_folders)
+    is_named = any(name != number for number, name in by_number.items())
     for split, path in lists.items():
         listed = []
         for line in lines[split]:
             number = line.numbers[0] if by_number and len(line.numbers) == 1 else None
-            label = by_number.get(number, number) if number else by_folder.get(_folder(line))
+            label = by_folder.get(_folder(line))
+            if number:
+                # A class that train lacks is named as the others are.
+                unknown = is_named and _folder(line).rpartition("/")[2]
+                label = by_number.get(number) or unknown or number
             if not line.image:
                 listed.append(split_lists.missing(line.name, f"{path}, line {line.number}"))
             elif by_number and not number:
@@ -134,6 +140,13 @@ def _classes_by_number(tree: Tree, listing: Listing, lines: list[Line]) -> dict[
             return names
         for shared in (numbers for numbers in owners.values() if len(numbers) > 1):
             depths |= {number: depths[number] + 1 for number in shared}
+    names_of_folders = sorted({f.rpartition("/")[2] for own in folders.values() for f in own})
+    if len(names_of_folders) > 1 and not class_folders.is_storage(names_of_folders):
+        listing.doubt(
+            f"The labels are the lists' numbers, which don't follow the folders "
+            f"{some(names_of_folders)}. If those are the classes, remove the numbers.",
+            listing.split_files,
+        )
     numbers = sorted(folders, key=lambda number: (len(number), number))
     for path in tree.documents:
         if _NAMES.fullmatch(posixpath.basename(path)):

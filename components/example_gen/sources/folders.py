@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from components.core.errors import some
 from components.core.recipe.data import Data
 from components.example_gen.item import Item
 from components.example_gen.sources import class_folders, csv_table, label_columns
@@ -63,7 +62,6 @@ def read(tree: Tree, data: Data) -> Listing:
         rule = "below_first"
     elif rule == "auto":
         rule = "first"
-        class_folders.doubt_merging(listing, by_path)
     labels = {path: class_folders.class_of(own, rule) for path, own in by_path.items()}
     given = _from_tables(tree, data, listing, frozenset(filter(None, labels.values())))
     trained = {
@@ -90,10 +88,8 @@ def read(tree: Tree, data: Data) -> Listing:
     elif "" in by_split:
         flat = [top for top, paths in by_split.items() if top and not any(paths.values())]
         listing.doubt("A folder beside the classes is read as a split with no labels.", flat)
-    classes = sorted({item.label for item in listing.used if item.label})
-    if classes and class_folders.is_storage(classes):
-        message = f"The classes are {some(classes)}, which look like places to keep files."
-        listing.doubt(f"{message} If so, give the labels with data.labels.", classes)
+    if data.class_folders == "auto" and rule == "first":
+        class_folders.doubt_first_folders(listing, by_path)
     masks = (tree.item(path, None) for path in sorted(tree.masks))
     listing.items += [item.set_aside("left_out", "is the mask of another image") for item in masks]
     listing.items += tree.left_out(listing.items, "is in no split folder")

@@ -112,15 +112,14 @@ def _path_column(tree: Tree, table: Table, given: str | None) -> int | None:
         if holding:
             return named if named in holding else holding[0]
 
-    def hits(column: int) -> int:
-        return len(
-            {r.cell(column) for r in sample if row_paths.names_an_image(tree, r.cell(column))}
-        )
+    def hits(column: int) -> list[str]:
+        cells = (row.cell(column) for row in sample)
+        return [cell for cell in cells if row_paths.names_an_image(tree, cell)]
 
     if named is not None and hits(named):
         return named
-    best = max(range(table.width), key=hits, default=None)
-    return best if best is not None and 2 * hits(best) > len(sample) else named
+    best = max(range(table.width), key=lambda column: len(set(hits(column))), default=None)
+    return best if best is not None and 2 * len(hits(best)) > len(sample) else named
 
 
 def names_images(tree: Tree, candidate: ImageTable) -> bool:

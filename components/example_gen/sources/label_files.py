@@ -45,7 +45,7 @@ def choose(
         by_split.pop(None, None)
     elif "train" in by_split:
         by_split[None] += by_split.pop("train")
-    chosen = {}
+    chosen: dict[str, str | None] = {}
     for split, own in by_split.items():
         own = list(filter(is_usual, own)) or own
         if len({re.sub(r"\d+", "", posixpath.basename(path).lower()) for path in own}) > 1:

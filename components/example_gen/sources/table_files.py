@@ -21,6 +21,7 @@ from components.example_gen.sources.tree import Tree, is_image, once_per_tree, s
 JSON = (".json", ".jsonl", ".ndjson")
 LISTS = (".txt", ".lst")
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON, *LISTS)
+_CELL_BYTES = 16  # What a cell counts for against the limit, however well it was compressed.
 
 
 def as_text(tree: Tree, path: str) -> Iterator[str]:
@@ -58,20 +59,25 @@ def _sheets(tree: Tree, path: str) -> list[str]:
             raise InputError(f"{tree.full(path)} unpacks past data.limits.table_bytes ({most:,}).")
         with warnings.catch_warnings(action="ignore"):  # Of styles and drawings that it skips.
             book = openpyxl.load_workbook(data, read_only=True, data_only=True)
-            return [_as_csv(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+            return [_as_csv(sheet, most // _CELL_BYTES) for sheet in shown]
     except InputError:
         raise
     except Exception as error:  # A damaged workbook makes openpyxl raise almost anything.
         raise InputError(f"{tree.full(path)} can't be read as a workbook: {error}") from error
 
 
-def _as_csv(sheet: Any) -> str:
+def _as_csv(sheet: Any, most_cells: int) -> str:
     sheet.reset_dimensions()  # Some programs write wrong ones, which would cut the sheet short.
-    rows = [list(map(cell_of, row)) for row in sheet.iter_rows(values_only=True)]
-    for row in rows:
+    rows, width, filled = [], 0, 0
+    for values in sheet.iter_rows(values_only=True):
+        rows.append(row := list(map(cell_of, values)))
         while row and not row[-1]:
             row.pop()
-    width, output = max(map(len, rows), default=0), io.StringIO()
+        width, filled = max(width, len(row)), filled + bool(values)
+        if max(width, len(values)) * filled > most_cells:
+            raise ValueError("its cells pass data.limits.table_bytes.")
+    output = io.StringIO()
     padded = (row + [""] * (width - len(row)) if row else [] for row in rows)
     csv.writer(output, delimiter="\t", lineterminator="\n").writerows(padded)
     return output.getvalue()
@@ -127,7 +133,7 @@ def of_parquet(tree: Tree, path: str) -> Table:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         # A column of one value takes almost no room, and each of its cells will.
         cells = file.metadata.num_rows * file.metadata.num_columns
-        if max(sum(group.total_byte_size for group in groups), 8 * cells) > most:
+        if max(sum(group.total_byte_size for group in groups), _CELL_BYTES * cells) > most:
             raise InputError(f"{full} unpacks past data.limits.table_bytes ({most:,}).")
         return of_objects(full, parquet_rows(file))
 
@@ -157,7 +163,7 @@ def _by_box(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 def of_json(tree: Tree, path: str) -> Table | None:
     """Returns the table in a list of objects, or in a mapping from images to their labels."""
     value = read_json(tree, path)
-    if isinstance(value, dict) and len(value) == 1 and isinstance(*value.values(), list):
+    if isinstance(value, dict) and [type(own) for own in value.values()] == [list]:
         [value] = value.values()
     if isinstance(value, dict) and value and all(map(tree.has_stem, list(value)[:1])):
         value = [

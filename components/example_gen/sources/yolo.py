@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, count, some
 from components.core.recipe.data import SPLITS, Data
 from components.core.storage import text
@@ -84,6 +85,19 @@ def read(tree: Tree, data: Data) -> Listing:
     return listing
 
 
+def doubts_of_names(listing: Listing, classes: list[str]) -> list[Doubt]:
+    """Warns where a list of names may start with a title, which would shift every class."""
+    lists = [path for path in listing.label_files if _NAMES_FILE.fullmatch(path)]
+    for names in set(listing.numbered_classes.values()) if lists else ():
+        if names and names[0] in classes and names[-1] not in classes:
+            message = (
+                f"Class 0 is read as {names[0]!r}, and the last name, {names[-1]!r}, has no box. "
+                "If the list of names starts with a title, remove that."
+            )
+            return [Doubt.of(message, lists)]
+    return []
+
+
 def _settings(tree: Tree) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields Ultralytics' data.yaml and Darknet's obj.data, under any such name."""
     for path in tree.listed:
@@ -123,7 +137,7 @@ def _class_names(tree: Tree, settings: dict[str, dict[str, Any]]) -> dict[str, t
 
 def _lines(tree: Tree, path: str) -> tuple[str, ...]:
     lines = [line.strip().rstrip(",;").strip('"') for line in tree.read_text(path).split("\n")]
-    names = [text.name(line) for line in lines if line]
+    names = [text.name(line) for line in lines if line and not line.startswith("# ")]
     numbered = [re.fullmatch(rf"{n}[\s:,;]+(.+)", name) for n, name in enumerate(names)]
     return tuple(match[1] for match in numbered if match) if all(numbered) else tuple(names)
 
@@ -160,7 +174,7 @@ def _take_splits(tree: Tree, listing: Listing, path: str, values: dict[str, Any]
     listing.other_files += lists
     # Ultralytics demands a val, so people who have none name train again.
     train = by_split.get("train", set())
-    held_out = {s: images for s in SPLITS[1:] if (images := by_split.get(s)) and images != train}
+    held_out = {s: by_split[s] for s in SPLITS[1:] if by_split.get(s) not in (None, set(), train)}
     if not train or not held_out:
         return False
     if held_out.get("test") == held_out.get("val"):

@@ -377,18 +377,19 @@ def test_a_val_split_that_shares_no_class_with_train_stops_a_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"),
+    ("labels", "layout", "classes"),
     [
-        ({"labels/a/1.txt": "0 0.5 0.5 1 1"}, "looks like YOLO's labels"),
+        ({"labels/a/1.txt": "0 0.5 0.5 1 1"}, "yolo", ["0"]),
         (
             {"train.txt": "".join(f"images/a/{n}.jpg {n % 2}\n" for n in range(4))},
-            "gives class numbers",
+            "filelist",
+            ["0", "1"],
         ),
     ],
 )
-def test_labels_that_are_not_read_are_not_passed_over(tmp_path, labels, message):
-    with pytest.raises(InputError, match=message):
-        inspected(write(photos(tmp_path, *(f"images/a/{n}.jpg" for n in range(4))), labels))
+def test_labels_beside_a_folder_of_images_are_not_passed_over(tmp_path, labels, layout, classes):
+    found = inspected(write(photos(tmp_path, *(f"images/a/{n}.jpg" for n in range(4))), labels))
+    assert (found["format"], found["classes"]) == (layout, classes)
 
 
 def test_where_two_layouts_fit_both_are_named(tmp_path):

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +63,13 @@ def test_a_picture_is_turned_upright(orientation, kind):
     data = encoded(PHOTO, kind, exif=exif(orientation), lossless=True, subsampling=0)
     assert Picture(data).size == upright.size
     assert distance(shown(data), upright) < 2
+
+
+def test_heic_is_decoded_upright():
+    """The file is PHOTO with the orientation 6, as libheif encoded it."""
+    data = Path(__file__).with_name("turned.heic").read_bytes()
+    assert Picture(data).size == (48, 64)
+    assert distance(shown(servable(data)), PHOTO.transpose(Image.Transpose.ROTATE_270)) < 8
 
 
 def test_stray_bytes_around_the_end_marker_do_no_harm():
