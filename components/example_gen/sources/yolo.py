@@ -88,8 +88,8 @@ def read(tree: Tree, data: Data) -> Listing:
 def doubts_of_names(listing: Listing, classes: list[str]) -> list[Doubt]:
     """Warns where a list of names may start with a title, which would shift every class."""
     lists = [path for path in listing.label_files if _NAMES_FILE.fullmatch(path)]
-    for names in set(listing.numbered_classes.values()) if lists else ():
-        if names and names[0] in classes and names[-1] not in classes:
+    for names in filter(None, set(listing.numbered_classes.values())) if lists else ():
+        if len(classes) > 1 and names[0] in classes and names[-1] not in classes:
             message = (
                 f"Class 0 is read as {names[0]!r}, and the last name, {names[-1]!r}, has no box. "
                 "If the list of names starts with a title, remove that."
