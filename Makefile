@@ -59,6 +59,7 @@ bench: install
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.training_loop
 	$(BIN)/python -m benchmarks.many_images
+	$(BIN)/python -m benchmarks.coco_file
 	$(BIN)/python -m benchmarks.many_entries
 	$(BIN)/python -m benchmarks.many_runs
 

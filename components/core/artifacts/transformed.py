@@ -67,5 +67,5 @@ class Transformed(JsonFile):
 
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
-        facts = self.model_dump(include={"class_names", "short_side", "cuts_boxes"})
-        return ModelCard(image=image, **facts)
+        shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
+        return ModelCard(image=image, **self.model_dump(include=shared))
