@@ -7,6 +7,8 @@ from bs4.dammit import EncodingDetector, UnicodeDammit
 
 def decode(data: bytes) -> str:
     """Decodes a text or XML file, and turns its line ends into newlines."""
+    if not data:  # UnicodeDammit would log that it failed.
+        return ""
     # UTF-8 comes first, since an editor that saves XML as UTF-8 leaves its declaration as it was.
     encodings = ["utf-8", EncodingDetector.find_declared_encoding(data) or "cp1252", "cp1252"]
     text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""

@@ -73,7 +73,8 @@ def read_tree(tree: Tree, data: Data) -> Listing:
         if not listing.items:
             raise _no_images(tree)
     except InputError as error:
-        raise InputError("\n".join([str(error), *unused.sentences(tree, str(error))])) from None
+        lines = [str(error), *unused.sentences(tree, data, str(error))]
+        raise InputError("\n".join(lines)) from None
     listing.items = _once_each(listing.items)
     if listing.format not in layouts.WHOLE_TREES:
         if not listing.record_keys:
@@ -157,7 +158,7 @@ def _doubt_unused_files(tree: Tree, data: Data, listing: Listing) -> None:
             )
     source = f"The labels are from {listing.labels_from}."
     for path in (path for path in paths if path in tree.faults):
-        listing.doubt(f"A file looks like labels, and isn't used. {tree.faults[path]}", [path])
+        listing.doubt(f"A file may be labels, and isn't used. {tree.faults[path]}", [path])
     sound = [path for path in paths if path not in tree.faults]
     listing.doubt(
         f"Not used, though they may be labels or splits: {count(len(sound), 'file')}. {source} "
@@ -175,7 +176,7 @@ def _doubt_unused_files(tree: Tree, data: Data, listing: Listing) -> None:
 def _doubt_spellings(listing: Listing) -> None:
     """Warns of classes that differ only in letter case or in a number's zeros."""
     spellings = defaultdict(set)
-    for label in {item.label for item in listing.used if item.label}:
+    for label in listing.classes:
         # Single letters are classes in both cases, as in handwriting.
         plain = label.casefold() if len(label) > 1 else label
         spellings[plain.lstrip("0") if plain.isdigit() else plain].add(label)

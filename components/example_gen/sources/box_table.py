@@ -114,7 +114,7 @@ def items(source: ImageTable, rows: list[tuple[Row, Item]], data: Data) -> list[
     labels = label_columns.named_column(table, data)
     others = label_columns.candidates(table, source.paths, data)
     others = [column for column in others if column not in (*columns, *sizes)]
-    if labels is None and others and data.format != scenes.ANY_LABEL:
+    if labels is None and data.format != scenes.ANY_LABEL:
         labels = label_columns.only_column(table, others)
     readers = {c: cells.number_reader(table, c) for c in (*columns, *sizes) if c is not None}
     for row, item in rows:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from components.core.errors import InputError
 from components.core.storage import text
@@ -13,8 +14,8 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]*,\d+([eE][+-]?\d+)?")
 _ASCII_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 _FLAGS = {
-    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "x", "wahr", "vrai"], True),
-    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "", "-1", "falsch", "faux"], False),
+    **dict.fromkeys(["1", "true", "yes", "x", "wahr", "vrai"], True),
+    **dict.fromkeys(["0", "false", "no", "", "-1", "falsch", "faux"], False),
 }
 _BETWEEN_TAGS = r"[,;|\n]"
 
@@ -53,14 +54,22 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", _plain(cell)))
 
 
+def flag_in(cell: str) -> bool | None:
+    """Returns whether a cell says yes or no, in any of their spellings, or None if neither."""
+    word = cell.lower()
+    if word not in _FLAGS:
+        with suppress(ValueError):
+            word = f"{float(cell.replace(',', '.')):.9g}"
+    return _FLAGS.get(word)
+
+
 def is_set(cell: str) -> bool:
-    return _FLAGS.get(cell.lower(), False)
+    return bool(flag_in(cell))
 
 
 def holds_flags(table: Table, column: int) -> bool:
-    """Says whether a column has only yes and no, in any of their spellings."""
     is_filled = any(row.cell(column) for row in table.rows)
-    return is_filled and all(row.cell(column).lower() in _FLAGS for row in table.rows)
+    return is_filled and all(flag_in(row.cell(column)) is not None for row in table.rows)
 
 
 def tags_in(cell: str, separator: str | None = None) -> list[str]:

@@ -46,10 +46,11 @@ def _objects(value: Any, classes: list[str]) -> list[Drawn]:
     if "label" not in about:
         return _objects(about.get("detections") or about.get("classifications"), classes)
     label, box = about["label"], about.get("bounding_box")
-    if isinstance(label, int) and classes:
-        if not 0 <= label < len(classes):
+    is_number = isinstance(label, int | float) or (str(label).isdigit() and label not in classes)
+    if is_number and classes:
+        if float(label) not in range(len(classes)):
             raise ValueError(f"it has the label {label}, and {len(classes)} classes")
-        label = classes[label]
+        label = classes[int(label)]
     return [scenes.drawn(label, scenes.from_corner(*map(float, box)) if box else None)]
 
 

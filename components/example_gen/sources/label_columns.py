@@ -67,6 +67,8 @@ def label(
 ) -> list[Item]:
     """Returns the rows' items with their labels and targets. Doubts go into the listing."""
     others = candidates(table, paths, data)
+    # A row of totals or of units would spoil what the columns are seen to hold.
+    table = table._replace(rows=[row for row, item in rows if item.size >= 0] or table.rows)
     readers = {t.label: _reader(listing, name, table, others, t) for t in data.targets}
     classes = (readers[t.label] for t in data.targets if t.task == "classification")
     read_class = (
@@ -98,6 +100,14 @@ def _class_reader(listing: Listing, table: Table, others: list[int], data: Data)
 
 def _flag_columns(table: Table, others: list[int]) -> list[int]:
     flags = [column for column in others if table.header and cells.holds_flags(table, column)]
+    for column in set(others) - set(flags) if flags else ():
+        odd = [row for row in table.rows if cells.flag_in(row.cell(column)) is None]
+        if odd and 5 * len(odd) <= len(table.rows) and any(map(cells.is_set, table.values(column))):
+            raise UnclearColumnError(
+                f"{table.place(odd[0])}, has {odd[0].cell(column)[:40]!r} under "
+                f"{table.name(column)}, where other rows have 0 or 1. Mend it, or name the column "
+                "of labels with data.columns.label."
+            )
     # Roboflow adds this column for the images that have no class.
     flags = [column for column in flags if plain(table.name(column)) != "unlabeled"]
     return flags if len(flags) > 1 else []

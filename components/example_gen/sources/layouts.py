@@ -133,7 +133,7 @@ def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
         tree.faults |= {table.name: str(error) for table in tables}
         return guessed
     stated = [i for i in given.used if i.label or i.annotation or i.listed_annotation]
-    names = _classes_of(given)
+    names = given.classes
     is_partial = 2 * len(stated) <= len(guesses) and explicit != "filelist"
     if is_partial and explicit == "voc":
         raise _ambiguous(tree, [by_names, explicit])
@@ -156,12 +156,3 @@ def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
             given.label_files or [stated[0].annotation or ""],
         )
     return given
-
-
-def _classes_of(listing: Listing) -> set[str]:
-    """Returns the classes that are known before any annotation file of an image is read."""
-    names = {name for own in listing.numbered_classes.values() for name in own}
-    for item in listing.used:
-        objects = item.listed_annotation.objects if item.listed_annotation else ()
-        names.update([item.label] if item.label else (drawn.name for drawn in objects))
-    return names

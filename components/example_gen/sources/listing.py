@@ -43,6 +43,15 @@ class Listing:
         return [item for item in self.items if item.status == "used"]
 
     @property
+    def classes(self) -> set[str]:
+        """The classes that are known before any image's own annotation file is read."""
+        names = {name for own in self.numbered_classes.values() for name in own}
+        for item in self.used:
+            objects = item.listed_annotation.objects if item.listed_annotation else ()
+            names.update([item.label] if item.label else (drawn.name for drawn in objects))
+        return names
+
+    @property
     def labels_from(self) -> str:
         return self.labelled_by or some(self.label_files)
 

@@ -159,7 +159,7 @@ def _of_flags(tree: Tree, listing: Listing, path: str) -> Iterator[_Part]:
     elif set(flags.values()) == {"0", "1"} and "train" in stem_of(path).lower():
         meaning = {"1": "train", "0": "test"}
     else:
-        tree.faults[path] = "Its numbers don't say which split each stands for."
+        tree.faults[path] = f"{tree.full(path)} doesn't say which split each number stands for."
         return
     # CUB's flags stand beside running numbers, which its list of images explains.
     index = tree.texts.get(f"{path.rpartition('/')[0]}/images.txt".lstrip("/").lower())

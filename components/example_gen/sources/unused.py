@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from components.core.errors import count
+from components.core.recipe.data import Data
 from components.core.storage import text
-from components.example_gen.sources import archives
+from components.example_gen.sources import archives, voc, yolo
 from components.example_gen.sources.split_names import split_in
 from components.example_gen.sources.tree import Tree, is_image, stem_of, suffix_of
 
@@ -63,20 +64,23 @@ def is_broken_coco(tree: Tree, path: str) -> bool:
 
 def _looks_like_labels(tree: Tree, path: str) -> bool:
     is_named_so = bool(_NAMED_AS_LABELS.search(stem_of(path).lower()))
+    if path in tree.faults or path in tree.image_tables:
+        return True
     if suffix_of(path) in (".xlsx", ".parquet"):
-        return is_named_so or path in tree.faults or path in tree.image_tables
+        return is_named_so
     head = text.decode(tree.head(path))
+    if ("\n" not in head.strip() and suffix_of(path) in (".csv", ".tsv")) or not head.strip():
+        # An export that failed leaves an empty file, or a header alone.
+        return suffix_of(path) != ".txt" or is_named_so or bool(split_in(stem_of(path)))
     words = set(re.findall(r"[^\s\"',;|<>=\[\]{}]+", head))
     # A bare number is an image's name only in a file that is named for labels or a split.
     is_likely = is_named_so or bool(split_in(stem_of(path)))
     names = (w for w in words if is_likely or is_image(w) or not re.fullmatch(r"[\d.]+", w))
-    hits = sum(map(tree.has_stem, names))
+    hits = sum(is_image(name) or tree.has_stem(name) for name in names)
     has_rows = bool(re.search(r"\S[ \t,;:]+\S", head))
-    return (
-        path in tree.image_tables
-        or (hits >= max(min(3, len(tree.images) // 2), 1) and (has_rows or is_likely))
-        or (is_named_so and (has_rows or path in tree.faults) and not _lists_classes(tree, words))
-        or is_broken_coco(tree, path)
+    names_images = hits >= max(min(3, len(tree.images) // 2), 1)
+    return (names_images and (has_rows or is_likely)) or (
+        is_named_so and has_rows and not _lists_classes(tree, words)
     )
 
 
@@ -86,14 +90,19 @@ def _lists_classes(tree: Tree, words: set[str]) -> bool:
     return len(words & names) > 1 and len(words) < 10 * len(words & names)
 
 
-def sentences(tree: Tree, message: str) -> list[str]:
+def sentences(tree: Tree, data: Data, message: str) -> list[str]:
     """Returns what a refusal should add to its message: a line for each such file that it omits."""
     lines = [
-        f"{tree.full(path)} looks like labels, and isn't used. {tree.faults.get(path, '')}".strip()
+        tree.faults.get(path) or f"{tree.full(path)} looks like labels, and isn't used."
         for path in label_files(tree)
         if path not in message
     ]
-    for paths in sidecars(tree):
+    # VOC's and YOLO's files are read unless another format is set, so they aren't the cause.
+    read = [
+        *yolo.label_files_of(tree).values(),
+        *(tree.xml.values() if voc.fits(tree, data) else ()),
+    ]
+    for paths in sidecars(tree, read if data.format in ("auto", "voc", "yolo") else ()):
         lines.append(
             f"{count(len(paths), 'file')} such as {tree.full(paths[0])} may be labels, in a form "
             "that isn't used."
