@@ -40,6 +40,7 @@ SCHEMA = pa.schema(
         ("perceptual_hash", pa.uint64()),
         ("brightness", pa.float32()),
         ("contrast", pa.float32()),
+        ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
     ]
 )
 
@@ -56,6 +57,17 @@ RECORD_SCHEMA = pa.schema(
 Kind = Literal["images", "records"]
 
 
+class Doubt(BaseModel):
+    """A way in which the reading of a source may be wrong. The audit reports it as `layout`."""
+
+    message: str
+    paths: list[str]  # The files or folders that it is about.
+
+    @classmethod
+    def of(cls, message: str, paths: Iterable[str]) -> "Doubt":
+        return cls(message=text.storable(message), paths=list(map(text.storable, paths)))
+
+
 class Overview(BaseModel):
     kind: Kind = "images"
     format: str
@@ -66,6 +78,12 @@ class Overview(BaseModel):
     reading: Reading = Reading()
     filtered: int = 0
     reviewed: list[tuple[str, str]] = []  # The digest and box of each that a person has checked.
+    # How many bits the 16-bit images use, if fewer. Their records then hold a scaled 8-bit PNG.
+    bit_depth: int | None = None
+    voc_origin: int = 0
+    labels_from: str = ""  # The files or the names that gave the labels, in words.
+    splits_from: str = ""  # The same for the source's own splits, if it has any.
+    doubts: list[Doubt] = []
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ class Transformed(JsonFile):
     class_names: dict[str, str] = {}
     cuts_boxes: bool = False
     short_side: int | None = None
+    bit_depth: int | None = None
+    voc_origin: int = 0
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
     statistics: ChannelStatistics = NO_STATISTICS
 
@@ -68,8 +70,8 @@ class Transformed(JsonFile):
 
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
-        facts = self.model_dump(include={"class_names", "short_side", "cuts_boxes"})
-        return ModelCard(image=image, **facts)
+        shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
+        return ModelCard(image=image, **self.model_dump(include=shared))
 
     def read_labels(self, folder: str, split: str) -> Iterator[bytes]:
         """Yields the labels of each of a split's images or crops, as a `tf.Example`."""
