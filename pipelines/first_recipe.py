@@ -82,7 +82,7 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
         yield "data.split", _Line(shares, "val steers training, and only the gate sees test.")
     elif "val" not in own:
         yield "data.split", _Line({"val": 0.15}, "Cut from the source's train.")
-    if any(finding.kind == "near_duplicates" for finding in audit.findings):
+    if any(finding.kind in ("near_duplicates", "same_scene") for finding in audit.findings):
         advice = "Some photos look alike. A path pattern keeps related ones in one split."
         yield "data.group", _Line(r"(part\d+)_", advice, is_example=True)
     yield "audit.max_quarantined", _Line(0.05, "A run stops when more of the files can't be used.")

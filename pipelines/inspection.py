@@ -55,7 +55,7 @@ class Inspection:
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     recipe = workspace.settled(recipe)
-    source = open_source(recipe.data, recipe.code_folder)
+    source = open_source(recipe.data, recipe.code_folder, workspace.folder)
     manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []

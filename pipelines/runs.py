@@ -57,6 +57,7 @@ def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Ste
             "path": given("example_gen", "path"),
             "digest": fact("example_gen", "examples", "digest"),
             "sizes": metadata_json.loads(fact("example_gen", "examples", "sizes")) or {},
+            "changes": metadata_json.loads(fact("validator", "audit", "changes")),
         },
         "recipe": given("validator", "recipe"),
         "model": summary and summary.model,

@@ -52,7 +52,8 @@ class Store:
             statistics = ChannelStatistics.model_validate(files.read_json(kept))
             backbone = digests.of_values(backbone, statistics.model_dump())
         card = data.model_card(settings.image)
-        pixels = for_cache_key(card, exclude={"class_names", "cuts_boxes"}, exclude_defaults=True)
+        beside_pixels = {"class_names", "cuts_boxes", "voc_origin"}
+        pixels = for_cache_key(card, exclude=beside_pixels, exclude_defaults=True)
         folder = files.join(root, digests.of_values(backbone, pixels))
         return cls(folder, backbone, settings, statistics, card, code_folder)
 

@@ -12,6 +12,7 @@ from components.core.images.picture import Picture
 from components.core.recipe.data import Data, Limits
 from components.core.storage import files, records, text
 from components.example_gen import annotations, yolo_labels
+from components.example_gen.corrections import added_file
 from components.example_gen.item import Annotation, Difficult, Item
 from components.example_gen.sources.listing import RecordKeys
 
@@ -32,6 +33,7 @@ class Reader:
     record_keys: RecordKeys | None = None
     format: str = ""
     numbered_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    workspace: str = ""
     bit_depth: int | None = None
 
     @property
@@ -52,7 +54,10 @@ class Reader:
         return image, text.name(self.record_keys.classes[number]) if number >= 0 else None
 
     def read_file(self, path: str, size: int, limit: str) -> bytes:
-        return read_file(files.join(self.root, path), size, self.data.limits, limit)
+        return read_file(self.full(path), size, self.data.limits, limit)
+
+    def full(self, path: str) -> str:
+        return added_file(path, self.workspace) or files.join(self.root, path)
 
 
 def read_file(path: str, size: int, limits: Limits, limit: str) -> bytes:

@@ -69,7 +69,7 @@ class Driver(StageDriver):
 class ExampleGen(StageComponent):
     """Turns images or feature records into `examples`: TFRecords per split, and a manifest.
 
-    `workspace` is where the images' splits are remembered. `fingerprint`, that of an earlier
+    `workspace` holds the images' splits and corrections. `fingerprint`, that of an earlier
     run, takes that run's examples whatever the source holds now.
     """
 
@@ -86,9 +86,10 @@ class ExampleGen(StageComponent):
         beam: Beam | None = None,
         fingerprint: str = "",
     ) -> None:
-        # The path is not in the key: data that was moved is the same data.
-        settings = as_json(data=for_cache_key(data, exclude={"path"}), targets=data.targets)
-        folders = {"path": data.path, "workspace": workspace, "code_folder": code_folder}
+        # The paths are not in the key: data that was moved is the same data.
+        paths = data.model_dump(include={"path", "corrections"})
+        settings = as_json(data=for_cache_key(data, exclude=set(paths)), targets=data.targets)
+        folders = {**paths, "workspace": workspace, "code_folder": code_folder}
         super().__init__(settings, as_json(**folders, beam=beam, fingerprint=fingerprint))
 
 

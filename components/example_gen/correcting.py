@@ -10,8 +10,8 @@ from components.core.images.geometry import Box
 from components.core.recipe.data import Data, Target
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
-from components.example_gen.corrections import ADDED_PREFIX, Correction
-from components.example_gen.item import Item
+from components.example_gen.corrections import ADDED_PREFIX, added_file
+from components.example_gen.item import Correction, Item
 
 _SAME_CORNER = 0.002
 
@@ -19,8 +19,8 @@ _SAME_CORNER = 0.002
 def added_items(corrections: Sequence[Correction], workspace: str, data: Data) -> Iterator[Item]:
     """Yields the new photos that were labelled in `review`."""
     for row in corrections:
-        if row.path.startswith(ADDED_PREFIX) and row.decision != "leave_out":
-            info = files.info(files.join(workspace, row.path.partition(":")[2])) or MISSING
+        if (path := added_file(row.path, workspace)) and row.decision != "leave_out":
+            info = files.info(path) or MISSING
             # Its name has its digest, so it needs no time, which a copy of the workspace may lose.
             item = Item(row.path, info.size, 0, NO_CLASS)
             _set_label(item, row, data)
@@ -44,7 +44,7 @@ def apply(
             text.name(row.path).replace("\\", "/").removeprefix(f"{root}/").removeprefix("./")
         )
         # By content where the row has it, since another image may have taken the path.
-        digest = row.digest or (named and named.digest)
+        digest = row.digest or (named.digest if named else None)
         latest[digest or row.path, row.box, row.column] = row, by_digest.get(digest, [])
     for row, copies in latest.values():
         present = [

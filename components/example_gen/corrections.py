@@ -4,48 +4,39 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, cast, get_args
+from typing import cast, get_args
 
 from components.core.errors import InputError, nearest
 from components.core.images.geometry import Box
 from components.core.recipe.data import Data
 from components.core.storage import files, text
+from components.example_gen.item import Correction, Decision
 from components.example_gen.sources.tables import plain, read_table
 
 FILE = "corrections.csv"  # In a workspace.
 # A workspace's folder of the new photos that were labelled in `review`, and how their paths start.
-ADDED = "added"
-ADDED_PREFIX = f"workspace:{ADDED}/"
+_ADDED = "added"
+ADDED_PREFIX = f"workspace:{_ADDED}/"
 
-Decision = Literal["keep", "relabel", "leave_out"]
 _COLUMNS = ("path", "label", "decision", "was", "box", "column", "digest")
 _FORMULA = re.compile(r"'*[=+\-@]")
-
-
-class Correction(NamedTuple):
-    path: str
-    label: str
-    decision: Decision
-    was: str = ""  # The label that the source had then.
-    box: str = ""
-    column: str = ""  # Of the label in its table, where the model has several outputs.
-    digest: str = ""
-    notes: tuple[tuple[str, str], ...] = ()  # People's own columns, which are kept.
-
-    @property
-    def subject(self) -> tuple[str, str, str]:
-        """What it is about. Of two rows about the same, the later counts."""
-        return self.digest or self.path, self.box, self.column
 
 
 def location(data: Data, workspace: str) -> str:
     return data.corrections or files.join(workspace, FILE)
 
 
+def added_file(path: str, workspace: str) -> str | None:
+    """Returns where an added photo lies, or None if the path is not that of one."""
+    name = path.removeprefix(ADDED_PREFIX)
+    is_added = name != path and "/" not in name and name.strip(".")
+    return files.join(workspace, _ADDED, name) if is_added else None
+
+
 def load(path: str, must_exist: bool = False) -> list[Correction]:
     if not files.info(path):
         if must_exist:
-            raise InputError(f"data.corrections: {path} doesn't exist.")
+            raise InputError(f"data.corrections: {path} doesn't exist. `review` creates it.")
         return []
     if not (source := text.decode(files.read(path))).strip():
         return []

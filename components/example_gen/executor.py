@@ -18,8 +18,9 @@ def listing_file(examples: str, fingerprint: str) -> str:
 
 
 def source_of(settings: dict[str, Any], runtime: dict[str, Any]) -> Source:
-    data = {**settings["data"], "targets": settings["targets"], "path": runtime["path"]}
-    return open_source(Data.model_validate(data), runtime["code_folder"])
+    paths = {name: runtime[name] for name in ("path", "corrections")}
+    data = Data.model_validate({**settings["data"], "targets": settings["targets"], **paths})
+    return open_source(data, runtime["code_folder"], runtime["workspace"])
 
 
 class Executor(StageExecutor):

@@ -15,7 +15,15 @@ from components.core.recipe.data import SPLITS, Data
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, records, text
-from components.example_gen import assignments, bit_depth, duplicates, reuse, sharding, splits
+from components.example_gen import (
+    assignments,
+    bit_depth,
+    correcting,
+    duplicates,
+    reuse,
+    sharding,
+    splits,
+)
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Reader, check_all, measure_all
 from components.example_gen.item import Item
@@ -54,7 +62,7 @@ class ImageSource:
 
 def _source(listing: Listing, data: Data) -> Reader:
     reading = listing.one_class_per_image, listing.record_keys, listing.format
-    return Reader(listing.root, data, *reading, listing.numbered_classes)
+    return Reader(listing.root, data, *reading, listing.numbered_classes, listing.workspace)
 
 
 def survey(
@@ -64,7 +72,7 @@ def survey(
     workers: Workers,
     earlier: reuse.PreviousExamples | None = None,
 ) -> Overview:
-    """Checks and splits the listing's items. Nothing is written."""
+    """Checks, corrects and splits the listing's items. Nothing is written."""
     earlier, items = earlier or reuse.PreviousExamples(None), listing.items
     source = replace(_source(listing, data), bit_depth=earlier.bit_depth)
     _update(items, earlier.fill_in(items, source), partial(check_all, source), workers)
@@ -74,6 +82,7 @@ def survey(
         _update(items, deep, partial(measure_all, replace(source, bit_depth=bits)), workers)
     for place in deep:
         items[place].bit_depth = bits
+    reviewed, unapplied = correcting.apply(listing.corrections, items, listing.root, data)
     duplicates.settle(items)
     if used := [item for item in items if item.status == "used"]:
         splits.assign(used, data, assigned)
@@ -89,7 +98,9 @@ def survey(
         voc_origin=data.voc_origin,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),
+        reviewed=reviewed,
         doubts=listing.doubts
+        + unapplied
         + yolo.doubts_of_names(listing, classes)
         + bit_depth.doubts(used, bits),
     )
@@ -176,7 +187,7 @@ def _record(source: Reader, item: Item) -> bytes:
         data = b""
     if digests.of_bytes(data) != item.digest:
         raise CroplineError(
-            f"{files.join(source.root, item.path)} changed or vanished during the run. "
+            f"{source.full(item.path)} changed or vanished during the run. "
             "Run the same command again."
         )
     image = data if item.servable else servable(data, None, item.bit_depth)

@@ -7,6 +7,7 @@ from components.core import digests
 from components.core.images.geometry import Box
 
 Status = Literal["used", "quarantined", "left_out"]
+Decision = Literal["keep", "relabel", "leave_out"]
 
 # What an image's row has for each of the recipe's outputs, by column.
 Targets = dict[str, list[str] | list[float]]
@@ -36,6 +37,24 @@ class Annotation(NamedTuple):
 
     size: tuple[float, float] | None
     objects: tuple[Drawn, ...]
+
+
+class Correction(NamedTuple):
+    """A person's decision about a label."""
+
+    path: str
+    label: str
+    decision: Decision
+    was: str = ""  # The label that the source had then.
+    box: str = ""
+    column: str = ""  # Of the label in its table, where the model has several outputs.
+    digest: str = ""
+    notes: tuple[tuple[str, str], ...] = ()  # People's own columns, which are kept.
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        """What it is about. Of two rows about the same, the later counts."""
+        return self.digest or self.path, self.box, self.column
 
 
 @dataclass(slots=True)

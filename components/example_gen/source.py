@@ -4,17 +4,18 @@ from typing import Protocol
 
 from components.core import user_code
 from components.core.artifacts.manifest import Doubt, Manifest
-from components.core.errors import InputError
+from components.core.errors import InputError, TooFewLabelsError
 from components.core.recipe.data import Data, Reading
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers
 from components.core.storage import files
-from components.example_gen import sources
+from components.example_gen import correcting, corrections, sources
 from components.example_gen.feature_records import listing as record_listing
 from components.example_gen.feature_records import table, tfrecord
 from components.example_gen.feature_records.ingestion import RecordSource
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.sources import image_tables, layouts
+from components.example_gen.sources.listing import Listing
 from components.example_gen.sources.tree import Tree, is_image
 
 
@@ -66,7 +67,8 @@ def _has_no_images(tree: Tree, data: Data) -> bool:
     return True
 
 
-def open_source(data: Data, code_folder: str = ".") -> Source:
+def open_source(data: Data, code_folder: str = ".", workspace: str | None = None) -> Source:
+    """Lists the source. With a `workspace`, its corrections and added photos count too."""
     root, pattern = _record_pattern(data)
     tree, data = (Tree(root, data.limits), data) if pattern else sources.locate(data)
     is_records = bool(pattern) or data.format in record_listing.FORMATS
@@ -75,6 +77,8 @@ def open_source(data: Data, code_folder: str = ".") -> Source:
         is_table = data.format != "auto" or pattern
         data = data.model_copy(update={"format": "table" if is_table else "auto"})
     if is_records and (listing := record_listing.list_records(tree, pattern, data)):
+        if data.corrections:
+            raise InputError(f"data.corrections is for images, and {data.path} holds records.")
         code = user_code.digest(data.reading.hooks, code_folder)
         return RecordSource(listing, data, code, code_folder)
     if data.reading != Reading():
@@ -82,4 +86,28 @@ def open_source(data: Data, code_folder: str = ".") -> Source:
             f"data.features, exclude, filter and map are for feature records, and {data.path} "
             "holds images."
         )
-    return ImageSource(sources.read_tree(tree, data), data)
+    if workspace is None:
+        return ImageSource(sources.read_tree(tree, data), data)
+    return ImageSource(_reviewed(tree, data, files.absolute(workspace)), data)
+
+
+def _reviewed(tree: Tree, data: Data, workspace: str) -> Listing:
+    """Lists the source's images, the corrections, and the photos that were added in `review`."""
+    rows = corrections.load(corrections.location(data, workspace), bool(data.corrections))
+    added = list(correcting.added_items(rows, workspace, data))
+    try:
+        listing = sources.read_tree(tree, data)
+    except TooFewLabelsError:
+        if not added:
+            raise
+        listing = Listing([], format="folders", root=tree.root, labelled_by="`cropline review`")
+        if len(tree.images) > len(added):
+            message = "The data folder gives no labels, so only the reviewed photos are used."
+            listing.doubt(message, [tree.root])
+    if any(item.source_split == "train" for item in listing.items):
+        # The source's own val and test stay as they are, so that its figures compare with others'.
+        for item in added:
+            item.source_split = "train"
+    listing.items += sorted({item.path: item for item in added}.values(), key=lambda i: i.path)
+    listing.corrections, listing.workspace = rows, workspace
+    return listing

@@ -3,11 +3,14 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from components.core.errors import InputError
 from components.core.features.balance import SMALL_CLASS
+from components.core.images import near_duplicates
 from components.core.recipe.data import Data
 from components.example_gen.assignments import Assignments
 from components.example_gen.item import Item
@@ -21,6 +24,10 @@ class _Unit:
     draw: float  # In [0, 1), by content or group alone, so that no other image can change it.
     split: str
     settled: bool
+
+    @property
+    def digest(self) -> str:
+        return self.items[0].digest or ""
 
     @property
     def labels(self) -> set[str]:
@@ -42,6 +49,8 @@ def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
             )
     has_test = any(item.split == "test" for item in items)
     units = [_unit(members, data, has_test, earlier) for members in _related(open_items)]
+    if data.group_near_copies:
+        units = _with_near_copies_joined(units)
     units.sort(key=lambda unit: unit.draw, reverse=True)
     if data.holdout:
         _hold_out(units, data.holdout)
@@ -98,6 +107,34 @@ def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -
 
     # New, or just grouped with members all over: to send those to train would empty val.
     return _Unit(items, draw, _drawn(draw, data, choices), settled=False)
+
+
+def _with_near_copies_joined(units: list[_Unit]) -> list[_Unit]:
+    """Gives new images the split of those that look nearly the same. Settled ones never move."""
+    joined: list[_Unit] = []
+    comparable: list[_Unit] = []
+    for unit in units:
+        # Groups stay as they are given: near copies could chain them all into one.
+        is_grouped = any(item.group is not None for item in unit.items)
+        is_blank = unit.items[0].contrast < near_duplicates.BLANK
+        (joined if is_grouped or is_blank else comparable).append(unit)
+    if all(unit.settled for unit in comparable):
+        return units
+    hashes = np.array([unit.items[0].perceptual_hash for unit in comparable], np.uint64)
+    looks = near_duplicates.clusters(hashes, near_duplicates.DISTANCE)
+    sizes = np.bincount(looks)[looks]
+    by_look: dict[int, list[_Unit]] = defaultdict(list)
+    is_copy = (sizes > 1) & ~near_duplicates.is_scene(sizes, len(units))
+    for unit, look, has_copies in zip(comparable, looks.tolist(), is_copy.tolist(), strict=True):
+        (by_look[look] if has_copies else joined).append(unit)
+    for copies in by_look.values():
+        settled = [unit for unit in copies if unit.settled]
+        joined += settled
+        if new := [unit for unit in copies if not unit.settled]:
+            # What has a copy in train can't be held out.
+            first = min(settled or new, key=lambda u: (u.settled and u.split != "train", u.digest))
+            joined.append(replace(first, items=[item for unit in new for item in unit.items]))
+    return joined
 
 
 def _draw(name: str | None, data: Data) -> float:

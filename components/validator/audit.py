@@ -21,10 +21,7 @@ from components.core.recipe.data import SPLITS, Audit
 from components.core.recipe.outputs import Tasks
 from components.core.registry.serving import Version
 from components.validator import features
-from components.validator.drift import drift
-
-# Deviation of the grey levels, of 255, below which a picture is one flat tone.
-_BLANK = 1.0
+from components.validator.drift import changes, drift
 
 
 def audit(
@@ -38,6 +35,7 @@ def audit(
     result.tag_counts = features.tag_counts(tasks or Tasks(), overview.features, list(result.sizes))
     if in_service and in_service.card.data != manifest.digest:
         result.findings += drift(manifest, in_service, limits)
+        result.changes = changes(manifest, in_service)
     return result
 
 
@@ -118,12 +116,20 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[R
     message = f"{count(len(identical), 'image')} are identical to another."
     yield "duplicates", message, _cases(identical, "digest"), len(identical) / total
 
-    # The hash of a blank picture is noise.
-    seen = used[used.contrast >= _BLANK]
+    seen = used[used.contrast >= near_duplicates.BLANK]
     seen = seen.assign(
         look=near_duplicates.clusters(seen.perceptual_hash.to_numpy(), limits.near_distance)
     )
-    near = _varying(seen, "look", "digest")
+    alike = _varying(seen, "look", "digest")
+    sizes = alike.groupby("look").digest.transform("nunique").to_numpy()
+    frames = alike[near_duplicates.is_scene(sizes, used.digest.nunique())]
+    message = (
+        f"Many images show the same scene, as a fixed camera's do: {len(frames):,}. They don't "
+        "count as copies. If some are of the same moment or item, name those with data.group."
+    )
+    yield "same_scene", message, _cases(frames, "look"), len(frames) / total
+
+    seen, near = seen.drop(frames.index), alike.drop(frames.index)
     message = f"{count(len(near), 'image')} look nearly like another. They are kept."
     yield "near_duplicates", message, _cases(near, "look"), len(near) / total
 
@@ -139,7 +145,8 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[R
         message += (
             "Mend the source's own splits; data.group holds for those that cropline deals."
             if own
-            else "Keep related photos together with data.group."
+            else "Keep related photos together with data.group or, from the next "
+            "data.split_version on, with data.group_near_copies."
         )
     if len(grouped):
         message += " The source's own splits divide a group."
@@ -164,7 +171,7 @@ def _pictures(used: pd.DataFrame, limits: Audit) -> Iterator[RawFinding]:
     stretched = f"Oddly shaped, over {limits.odd_aspect:g} to 1"
     for kind, chosen, what in (
         ("tiny_images", short < limits.tiny_side, tiny),
-        ("blank_images", used.contrast < _BLANK, "Blank, of one flat tone"),
+        ("blank_images", used.contrast < near_duplicates.BLANK, "Blank, of one flat tone"),
         ("odd_shapes", long > limits.odd_aspect * short, stretched),
     ):
         odd = used[chosen]

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from components.core.artifacts.card import extra
-from components.core.artifacts.findings import Case, Finding, RawFinding, findings_of
-from components.core.artifacts.manifest import NO_CLASS, Manifest
+from components.core.artifacts.findings import Case, Changes, Finding, RawFinding, findings_of
+from components.core.artifacts.manifest import CORRECTED, NO_CLASS, Manifest
 from components.core.errors import count, some
 from components.core.features.balance import SMALL_CLASS
 from components.core.recipe.data import Audit
@@ -31,6 +31,21 @@ def drift(manifest: Manifest, version: Version, limits: Audit) -> list[Finding]:
         for finding in findings_of(checks, limits, is_change=True)
         if finding.stops or finding.value > _NOTABLE.get(finding.kind, -1)
     ]
+
+
+def changes(manifest: Manifest, version: Version) -> Changes | None:
+    earlier = seen.load_files(extra(version.folder))
+    if earlier is None or manifest.overview.kind != "images":
+        return None
+    if not len(current := seen.files_of(manifest)):
+        return None
+    before, now = _frame(earlier), _frame(current)
+    return Changes(
+        added=int((~now.digest.isin(before.digest)).sum()),
+        removed=int((~before.digest.isin(now.digest)).sum()),
+        relabelled=len(_known_and_changed(before, now)[1]),
+        new_classes=sorted(set(_shares(current).index) - set(_shares(earlier).index)),
+    )
 
 
 def _of_records(manifest: Manifest, version: Version, since: str) -> Iterator[RawFinding]:
@@ -82,7 +97,11 @@ def _of_images(manifest: Manifest, earlier: pa.Table, since: str) -> Iterator[Ra
     yield "vanished", message, [[Case(path)] for path in gone], len(gone) / len(before)
     was, shares = _shares(earlier), _shares(current)
     yield _vanished_classes(set(was.index), set(shares.index), since)
-    yield _relabelled(before, now, since)
+    # A person's corrections are no accident.
+    repairs = manifest.table["repairs"].combine_chunks()
+    rows = pc.list_parent_indices(repairs).filter(pc.equal(pc.list_flatten(repairs), CORRECTED))
+    corrected = manifest.table["digest"].take(rows).to_pylist()
+    yield _relabelled(before, now[~now.digest.isin(corrected)], since)
     change = shares.sub(was, fill_value=0)
     moved = [
         [Case(note=f"{name}: {was.get(name, 0):.1%} then, {shares.get(name, 0):.1%} now")]
@@ -99,8 +118,10 @@ def _of_images(manifest: Manifest, earlier: pa.Table, since: str) -> Iterator[Ra
     yield "brightness_shift", message, [[Case(note=note)]], abs(tones[0] - tones[1])
 
 
-def _relabelled(before: pd.DataFrame, now: pd.DataFrame, since: str) -> RawFinding:
-    """Finds changed labels. Its value is that of the class that changed most."""
+def _known_and_changed(
+    before: pd.DataFrame, now: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns the images that were there before, and those of them with another label."""
     known = before.drop_duplicates("digest").merge(
         now.drop_duplicates("digest"), on="digest", suffixes=("_then", "")
     )
@@ -108,7 +129,12 @@ def _relabelled(before: pd.DataFrame, now: pd.DataFrame, since: str) -> RawFindi
     known = known[known.boxes == known.boxes_then]
     unlike = known[known.classes != known.classes_then]
     pairs = zip(unlike.classes, unlike.classes_then, strict=True)
-    changed = unlike.loc[[sorted(a.split("\n")) != sorted(b.split("\n")) for a, b in pairs]]
+    return known, unlike.loc[[sorted(a.split("\n")) != sorted(b.split("\n")) for a, b in pairs]]
+
+
+def _relabelled(before: pd.DataFrame, now: pd.DataFrame, since: str) -> RawFinding:
+    """Finds changed labels. Its value is that of the class that changed most."""
+    known, changed = _known_and_changed(before, now)
     numbers = changed.label_then.value_counts()
     shares = (numbers[numbers >= SMALL_CLASS] / known.label_then.value_counts()).dropna()
     worst = shares.sort_values(ascending=False)

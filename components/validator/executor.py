@@ -27,6 +27,9 @@ class Executor(StageExecutor):
                 execution.outputs["audit"].set_string_custom_property(
                     "accepted", metadata_json.dumps(accept)
                 )
+        if result.changes:
+            changes = metadata_json.dumps(result.changes.model_dump())
+            execution.outputs["audit"].set_string_custom_property("changes", changes)
         result.save(execution.output("audit"))
         if result.reasons_to_stop:
             report = stopped_report(execution.workspace, execution.run_id)

@@ -29,13 +29,31 @@ def _settings(row: Row) -> dict[str, Any]:
     return dict(flat(yaml.safe_load(row["recipe"]), "")) if row["recipe"] else {}
 
 
-def _changes(row: Row, before: Row | None) -> str:
+def _data_changes(row: Row) -> str:
+    if not (changes := row["data"]["changes"]):
+        return "data"
+    new = changes["new_classes"]
+    parts = [
+        f"+{count(changes['added'], 'photo')}" * bool(changes["added"]),
+        f"-{count(changes['removed'], 'photo')}" * bool(changes["removed"]),
+        f"{changes['relabelled']:,} relabelled" * bool(changes["relabelled"]),
+        f"new {'class' if len(new) == 1 else 'classes'} {some(new)}" * bool(new),
+    ]
+    return ", ".join(filter(None, parts)) or "data"
+
+
+def _changes(row: Row, earlier: list[Row]) -> str:
+    # A run that ended early, such as a review's, must not hide a change from the next that trains.
+    trained = (other for other in earlier if "trainer" in other["stages"])
+    before = next(trained, earlier[0] if earlier else None)
     if not (before and before["recipe"] and row["recipe"]):
         return ""
     now, then = _settings(row), _settings(before)
     keys = (key for key in now | then if now.get(key) != then.get(key))
     changes = [f"{key}={now[key]}" if key in now else f"{key} unset" for key in keys]
-    return some(["data"] * (row["data"]["digest"] != before["data"]["digest"]) + changes)
+    return some(
+        [_data_changes(row)] * (row["data"]["digest"] != before["data"]["digest"]) + changes
+    )
 
 
 def _figures(row: Row) -> str:
@@ -53,7 +71,7 @@ def of_runs(rows: list[Row]) -> str:
         return "The workspace has no runs."
     table = [["", "run", "started (UTC)", "data", "result", "verdict", "changed"]]
     notes: list[list[str]] = [[]]
-    for row, before in reversed(list(zip(rows, [*rows[1:], None], strict=True))):
+    for place, row in reversed(list(enumerate(rows))):
         size = sum(row["data"]["sizes"].values())
         table.append(
             [
@@ -63,7 +81,7 @@ def of_runs(rows: list[Row]) -> str:
                 f"{size:,}" if size else "",
                 _figures(row),
                 _verdict(row),
-                _changes(row, before),
+                _changes(row, rows[place + 1 :]),
             ]
         )
         accepted = [f"Accepted: {row['accepted']}"] * bool(row["accepted"])

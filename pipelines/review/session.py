@@ -12,7 +12,8 @@ from components.core.artifacts.label_audit import Question
 from components.core.errors import InputError, UnusableFileError
 from components.core.storage import files, text
 from components.example_gen import corrections
-from components.example_gen.corrections import ADDED_PREFIX, Correction, Decision
+from components.example_gen.corrections import ADDED_PREFIX, added_file
+from components.example_gen.item import Correction, Decision
 from pipelines.review.pictures import Pictures
 
 Subject = tuple[str, str, str]  # The digest, the box and the column.
@@ -91,9 +92,8 @@ class Session:
             kept = {row.path for row in rows.values() if row.decision != "leave_out"}
             for path in before - kept:
                 # Only a copy whose original is still at hand.
-                if (copy := self._copy_of(path)) and posixpath.basename(path)[
-                    :32
-                ] in self.pictures.files:
+                copy, digest = added_file(path, self._workspace), posixpath.basename(path)[:32]
+                if copy and digest in self.pictures.files:
                     files.remove(copy)
         return refused
 
@@ -130,14 +130,9 @@ class Session:
         """Copies a new photo into the workspace, and returns its path in the table."""
         name = re.sub(r"[^\w.-]", "_", posixpath.basename(question.path))[-60:]
         path = f"{ADDED_PREFIX}{question.digest}-{name}"
-        if is_copied and (copy := self._copy_of(path)) and not files.info(copy):
+        if is_copied and (copy := added_file(path, self._workspace)) and not files.info(copy):
             try:
                 files.write(copy, self.pictures.original(question.digest))
             except UnusableFileError as error:
                 raise InputError(f"{question.path} {error}.") from error
         return path
-
-    def _copy_of(self, path: str) -> str | None:
-        name = path.removeprefix(ADDED_PREFIX)
-        is_added = name != path and "/" not in name and name.strip(".")
-        return files.join(self._workspace, corrections.ADDED, name) if is_added else None

@@ -96,6 +96,15 @@ def layout_checks(overview: Overview) -> list[RawFinding]:
     ]
 
 
+class Changes(BaseModel):
+    """How the images differ from those that the model in service saw."""
+
+    added: int
+    removed: int
+    relabelled: int
+    new_classes: list[str]
+
+
 class AuditResult(JsonFile):
     FILE = "audit.json"
 
@@ -115,6 +124,7 @@ class AuditResult(JsonFile):
     left_out: dict[str, int]
     findings: list[Finding]
     obstacle: str | None  # Why no model can be trained on this data, whatever the limits.
+    changes: Changes | None = None
     accepted_in: str = ""  # The run whose `--accept` took a change of the data.
 
     def shown(self, label: str) -> str:

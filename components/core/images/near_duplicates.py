@@ -10,6 +10,14 @@ from scipy.sparse.csgraph import connected_components
 # How many neighbours in sorted order a hash is compared with, which bounds the work.
 _WINDOW = 64
 _EQUAL_BLOCKS = 3
+DISTANCE = 6
+# The hash of a picture whose grey levels, of 255, deviate by less than this is noise.
+BLANK = 1.0
+
+
+def is_scene(sizes: NDArray[np.int64], total: int) -> NDArray[np.bool_]:
+    """Says which clusters hold too many distinct images to be copies, as a fixed camera's do."""
+    return sizes > min(max(total // 20, 4), 32)
 
 
 def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:

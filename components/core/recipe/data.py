@@ -150,10 +150,14 @@ class Data(Section):
     """Trains on train and val together, for a final fit. Needs a test split."""
     group: str | None = None
     """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
+    group_near_copies: bool = False
+    """Deals new images that look nearly the same to one split."""
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
     """Each split's list file (images), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
     """The file of labels, relative to the data folder, where there are several to choose from."""
+    corrections: Annotated[str, Field(min_length=1)] | None = None
+    """The [table of corrected labels](review.md#the-corrections). By default the workspace's."""
     columns: Columns = Columns()
     pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
     """For filenames: a regular expression whose first group, in the file's stem, is the label."""

@@ -17,6 +17,7 @@ DINOV2 = "hf://facebook/dinov2-small"
 EDITIONS: dict[Edition, dict[str, Any]] = {
     1: {},
     2: {
+        "data.group_near_copies": True,
         "data.voc_origin": 1,
         "data.difficult": "train_only",
         "model.backbone": DINOV2,

@@ -65,6 +65,7 @@ def load_recipe(
         recipe,
         os.getcwd() if given & {"data", "data.path"} else home,
         os.getcwd() if "code_folder" in given else home,
+        os.getcwd() if given & {"data", "data.corrections"} else home,
     )
 
 
@@ -88,14 +89,17 @@ def key_of(override: str) -> str:
     return _parse_override(override)[0]
 
 
-def placed(recipe: Recipe, data_home: str, code_home: str) -> Recipe:
+def placed(recipe: Recipe, data_home: str, code_home: str, corrections_home: str = "") -> Recipe:
     """Returns the recipe with absolute paths."""
     path = _resolved(recipe.data.path, data_home)
     if recipe.data.format == "tfds" and not files.is_url(path) and not files.is_folder(path):
         path = f"tfds://{recipe.data.path}"
+    paths = {"path": path}
+    if recipe.data.corrections:
+        paths["corrections"] = _resolved(recipe.data.corrections, corrections_home or data_home)
     return recipe.model_copy(
         update={
-            "data": recipe.data.model_copy(update={"path": path}),
+            "data": recipe.data.model_copy(update=paths),
             "code_folder": _resolved(recipe.code_folder, code_home),
         }
     )

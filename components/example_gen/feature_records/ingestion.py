@@ -83,7 +83,7 @@ class RecordSource:
         given = tables.splits or {part.split for part in parts}
         splits.check_holdout(self.data, given)
         settings = digests.of_values(
-            for_cache_key(self.data, exclude={"path", "source_splits"}),
+            for_cache_key(self.data, exclude={"path", "source_splits", "group_near_copies"}),
             self.code,
             sorted(map(str, given)),
             *[tables.kinds] * is_table,

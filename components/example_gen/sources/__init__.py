@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 
-from components.core.errors import InputError, count, some
+from components.core.errors import InputError, TooFewLabelsError, count, some
 from components.core.recipe.data import Data
 from components.core.storage import files
 from components.example_gen.item import Item
@@ -74,7 +74,8 @@ def read_tree(tree: Tree, data: Data) -> Listing:
             raise _no_images(tree)
     except InputError as error:
         lines = [str(error), *unused.sentences(tree, data, str(error))]
-        raise InputError("\n".join(lines)) from None
+        kind = TooFewLabelsError if isinstance(error, TooFewLabelsError) else InputError
+        raise kind("\n".join(lines)) from None
     listing.items = _once_each(listing.items)
     if listing.format not in layouts.WHOLE_TREES:
         if not listing.record_keys:
@@ -134,7 +135,7 @@ def _no_images(tree: Tree) -> InputError:
     held = f"has no images, only {some(tree.listed)}" if tree.listed else "is empty"
     if archive := next((p for p in tree.listed if p.lower().endswith(archives.SUFFIXES)), None):
         return InputError(f"{tree.root} {held}. To read an archive, give it: {tree.full(archive)}.")
-    return InputError(
+    return TooFewLabelsError(
         f"{tree.root} {held}. Put the images in one folder per class, such as "
         f"{posixpath.basename(tree.root)}/cats/1.jpg."
     )

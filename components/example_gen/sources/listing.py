@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from components.core.artifacts.manifest import Doubt
-from components.core.errors import InputError, count, some
-from components.example_gen.item import Item
+from components.core.errors import InputError, TooFewLabelsError, count, some
+from components.example_gen.item import Correction, Item
 
 
 class RecordKeys(NamedTuple):
@@ -37,6 +37,9 @@ class Listing:
     labelled_by: str = ""  # What gave the labels, where a list of files wouldn't say it well.
     guessed_column: str = ""  # The label column of a table, if it was only the one left over.
     doubts: list[Doubt] = field(default_factory=list)
+
+    corrections: list[Correction] = field(default_factory=list)
+    workspace: str = ""  # Where the photos that were added in `review` are.
 
     @property
     def used(self) -> list[Item]:
@@ -74,11 +77,13 @@ class Listing:
             group = None if self.groups_move_nothing else item.group
             seen = item.facts, item.status, item.source_split, group, item.targets
             digest.update(ascii(seen).encode())
+        for row in self.corrections:
+            digest.update(ascii(tuple(row._replace(notes=()))).encode())
         return digest.hexdigest()
 
 
 def unlabelled(folder: str, images: int, mend: str) -> InputError:
-    return InputError(
+    return TooFewLabelsError(
         f"{folder} has {count(images, 'image')} and no class folders, "
         f"so they have no labels.\n{mend}"
     )

@@ -34,7 +34,8 @@ def audit_labels(
     examples: EmbeddedExamples, manifest: Manifest, in_service: serving.Version | None = None
 ) -> LabelAudit:
     pairs = list(copies(examples))
-    questions, confused = [*_conflicts_of_files(manifest)], []
+    questions = [*_conflicts_of_files(manifest)]
+    confused: list[list[Case]] = []
     for head in examples.heads:
         targets = examples.targets(head)
         logits = suspects.out_of_fold_logits(
@@ -86,7 +87,7 @@ def _question(
 def _suspects(
     examples: EmbeddedExamples, head: Head, judged: suspects.Judgement
 ) -> Iterator[Question]:
-    for row in np.flatnonzero(judged.wrong > 0.5):
+    for row in np.flatnonzero(judged.wrong > 0.5).tolist():
         names = TAG_SEPARATOR.join(head.classes[n] for n in np.flatnonzero(judged.suggested[row]))
         yield _question(
             examples, row, head, kind="suspect_label", suggested=names, score=judged.wrong[row]
@@ -122,7 +123,7 @@ def _outliers(examples: EmbeddedExamples) -> Iterator[Question]:
     distances = examples.strangeness()
     spread = max(stats.median_abs_deviation(distances, scale="normal"), 1e-3)
     excess = (distances - np.median(distances)) / spread
-    for row in np.flatnonzero(excess > _OUTLYING):
+    for row in np.flatnonzero(excess > _OUTLYING).tolist():
         # Below 0.5, so that outliers follow the labels that are likely wrong.
         score = 0.5 * (1 - _OUTLYING / excess[row])
         yield _question(
@@ -166,7 +167,9 @@ def _leaks(
     examples: EmbeddedExamples, pairs: list[tuple[int, int]]
 ) -> tuple[list[str], RawFinding]:
     """Returns the digests of the held-out images that have a copy in train, and the finding."""
-    splits, leaked, across, within = examples.index.split.to_numpy(), set(), [], []
+    splits, leaked = examples.index.split.to_numpy(), set()
+    across: list[list[Case]] = []
+    within: list[list[Case]] = []
     for pair in pairs:
         case = [_case(examples.picture(row), splits[row]) for row in pair]
         is_leak = sorted(splits[row] == "train" for row in pair) == [False, True]
@@ -192,9 +195,8 @@ def _drift(examples: EmbeddedExamples, version: serving.Version, unit: str) -> I
         if head.task == "classification"
         for name in head.classes
     }
-    new = np.array(
-        [row for row in np.flatnonzero(~is_old) if not known or examples.label(row) in known], int
-    )
+    unseen = np.flatnonzero(~is_old).tolist()
+    new = np.array([row for row in unseen if not known or str(examples.label(row)) in known], int)
     if len(new) < _FEWEST_NEW or is_old.sum() < _FEWEST_FOR_OUTLIERS:
         return
     old = np.flatnonzero(is_old)
