@@ -28,7 +28,7 @@ def scene(number):
     objects = []
     for place, name in enumerate(np.roll(list(COLOURS), number)):
         picture.paste(COLOURS[name], box := (40 * place + 4, 4, 40 * place + 36, 30))
-        objects.append((NAMES[name], *box[:3], 36))
+        objects.append((NAMES[name], box[0] + 1, box[1] + 1, box[2], 36))  # VOC counts from 1.
     return {f"{number}.jpg": encoded(picture), f"{number}.xml": voc_xml(*objects, size=(120, 40))}
 
 

@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from components.core.errors import InputError, some
+from components.core.errors import InputError, count, some
 from components.core.recipe.data import Data
+from components.example_gen.item import Item
 from components.example_gen.sources import (
     box_table,
     class_folders,
@@ -17,6 +18,7 @@ from components.example_gen.sources import (
     folders,
     ilsvrc,
     label_studio,
+    own_splits,
     parquet_images,
     tfds,
     voc,
@@ -119,9 +121,7 @@ def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
         guessed = _read_as(by_names, tree, data)
     except InputError:
         return _read_as(explicit, tree, data)
-    guesses = {item.path: item for item in guessed.used}
-    classes = {item.label or "" for item in guesses.values()}
-    if len(classes) < 2 or class_folders.is_storage(classes):
+    if len(classes := guessed.classes) < 2 or class_folders.is_storage(classes):
         return _read_as(explicit, tree, data)
     try:
         given = _read_as(explicit, tree, data)
@@ -132,27 +132,57 @@ def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
             raise InputError(f"{error}\n{advice}") from None
         tree.faults |= {table.name: str(error) for table in tables}
         return guessed
+    return _better(given, guessed, tree)
+
+
+def _better(given: Listing, guessed: Listing, tree: Tree) -> Listing:
+    """Chooses between explicit labels and names that look like classes, where both can be read."""
+    guesses = {item.path: item for item in guessed.used}
     stated = [i for i in given.used if i.label or i.annotation or i.listed_annotation]
-    names = given.classes
-    is_partial = 2 * len(stated) <= len(guesses) and explicit != "filelist"
-    if is_partial and explicit == "voc":
-        raise _ambiguous(tree, [by_names, explicit])
+    names, classes = given.classes, guessed.classes
+    is_partial = 2 * len(stated) <= len(guesses) and given.format != "filelist"
+    if is_partial and given.format == "voc":
+        raise _ambiguous(tree, [guessed.format, given.format])
     if given.guessed_column and (is_partial or len(names) > max(len(stated) / 2, len(classes))):
         return guessed
-    if is_partial and names & classes:
+    is_output = any(own_splits.is_output(path) for path in given.label_files)
+    if names & classes and (is_partial or is_output):
         return guessed
-    agreeing = sum(
-        (item.label, item.source_split, item.group) == (same.label, same.source_split, None)
-        for item in stated
-        if (same := guesses.get(item.path)) and not (item.annotation or item.listed_annotation)
-    )
-    if agreeing == len(given.items) == len(guesses):
-        guessed.other_files += given.label_files + given.split_files
-        return guessed
-    if (given.guessed_column or is_partial) and not names & classes:
+    if _adds_nothing(stated, guesses):
+        if len(stated) == len(guesses) and all(item.size >= 0 for item in given.items):
+            guessed.other_files += given.label_files + given.split_files
+            return guessed
+        # A table at the top may omit images on purpose. One further down is about its own folder.
+        if given.format != "filelist" and all("/" in path for path in given.label_files):
+            return guessed
+    advice = f"If those are right, set data.format={guessed.format}."
+    if names & classes:
+        pairs = ((item, guesses.get(item.path)) for item in stated if item.label)
+        differing = [item.path for item, same in pairs if same and same.label != item.label]
+        given.doubt(
+            f"{given.labels_from} gives {count(len(differing), 'image')} another label than "
+            f"{guessed.labels_from} do. {advice}",
+            differing,
+        )
+    elif given.guessed_column or is_partial:
         given.doubt(
             f"The labels are {some(sorted(names))}, while {guessed.labels_from} would give "
-            f"{some(sorted(classes))}. If those are right, set data.format={by_names}.",
-            given.label_files or [stated[0].annotation or ""],
+            f"{some(sorted(classes))}. {advice}",
+            given.label_files or [item.annotation or "" for item in stated[:1]],
         )
     return given
+
+
+def _adds_nothing(stated: list[Item], guesses: dict[str, Item]) -> bool:
+    """Says whether explicit labels only repeat the names, or number them, and add no split."""
+    pairs = set()
+    for item in stated:
+        same = guesses.get(item.path)
+        if not same or item.annotation or item.listed_annotation or item.group:
+            return False
+        if item.source_split not in (None, same.source_split):
+            return False
+        pairs.add((item.label or "", same.label or ""))
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
+    is_numbering = is_one_to_one and all(a.isdigit() and not b.isdigit() for a, b in pairs)
+    return is_numbering or all(label == name for label, name in pairs)

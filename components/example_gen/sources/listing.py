@@ -58,7 +58,7 @@ class Listing:
     @property
     def splits_from(self) -> str:
         has_own = any(item.source_split for item in self.items)
-        return some(dict.fromkeys(self.split_files)) or "the folder names" * has_own
+        return some(dict.fromkeys(self.split_files), 4) or "the folder names" * has_own
 
     def doubt(self, message: str, paths: Iterable[str]) -> None:
         """Notes that the reading may be wrong, if there are paths that this is about."""

@@ -19,8 +19,7 @@ from components.example_gen.sources.split_names import HELD_OUT, split_in
 from components.example_gen.sources.tables import read_list
 from components.example_gen.sources.tree import Tree, is_image, stem_of, suffix_of
 
-# A model's output for a split isn't the list of that split.
-_OUTPUT = re.compile(r"pred|result|error|wrong|output|score|metric|loss", re.IGNORECASE)
+_OUTPUT = re.compile(r"pred(s|ict|\b|_)|result|error|wrong|output|score|metric", re.IGNORECASE)
 _FLAGS = re.compile(r"partition|split", re.IGNORECASE)
 # The share of images that lists may put into two splits. Beyond it, they are for several folds.
 _MOST_SHARED = 0.1
@@ -32,6 +31,11 @@ class _Part(NamedTuple):
     file: str
     split: str
     images: set[str]
+
+
+def is_output(path: str) -> bool:
+    """Says whether a file is named as a model's output is, which gives no labels and no splits."""
+    return bool(_OUTPUT.search(stem_of(path)))
 
 
 def take(tree: Tree, data: Data, listing: Listing) -> None:
@@ -57,6 +61,7 @@ def take(tree: Tree, data: Data, listing: Listing) -> None:
             held_out and by_split["train"]
         )
         listing.other_files += files * is_all
+        _take_from_file_names(listing)
         return
     trained = set().union(*(p.images for p in parts if p.split == "train" and not _has_val(p)))
     if len(trained & held_out) > _MOST_SHARED * len(held_out):
@@ -75,6 +80,18 @@ def take(tree: Tree, data: Data, listing: Listing) -> None:
     listing.split_files += files
 
 
+def _take_from_file_names(listing: Listing) -> None:
+    """Takes the splits of `train_1.jpg` and `test_1.jpg`, if every image is named so."""
+    used = listing.used
+    if listing.format == "filenames" or not all(split_in(stem_of(item.path)) for item in used):
+        return
+    splits = [split_in(stem_of(item.path)) for item in used]
+    if "train" in splits and len(set(splits)) > 1:
+        for item, split in zip(used, splits, strict=True):
+            item.source_split = split
+        listing.split_files.append("the file names")
+
+
 def _has_val(part: _Part) -> bool:
     return "trainval" in part.file.lower()
 
@@ -91,7 +108,7 @@ def _parts(tree: Tree, data: Data, listing: Listing) -> Iterator[_Part]:
             yield from [] if path in known else [_of_list(tree, data, path, split)]
         return
     for path in tree.documents:
-        if path in known or suffix_of(path) == ".xml" or _OUTPUT.search(stem_of(path)):
+        if path in known or suffix_of(path) == ".xml" or is_output(path):
             continue
         try:
             yield from list(_of_file(tree, data, listing, path))
@@ -109,7 +126,9 @@ def _table(tree: Tree, data: Data, path: str) -> image_tables.ImageTable | None:
 def _of_file(tree: Tree, data: Data, listing: Listing, path: str) -> Iterator[_Part]:
     stem, source = stem_of(path), _table(tree, data, path)
     split = None if "partition" in stem.lower() else split_in(stem)
-    if source and split_columns.reader(source.table, data).columns:
+    named = split_columns.reader(source.table, data) if source else None
+    is_numbered = named and named.named and named.table.rows[0].cell(named.named).isdigit()
+    if source and named and named.columns and not is_numbered:
         by_split = defaultdict(set)
         for _, item in image_tables.rows_with_items(tree, data, source, None):
             by_split[item.source_split].add(item.path)

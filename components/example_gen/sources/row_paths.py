@@ -94,7 +94,8 @@ def _matches(tree: Tree, path: str, near: str) -> Matches:
     by_base = _ending_in(tree, parts) if len(parts) < 64 else {}
     for base in (near, ""):
         exact = path if files.is_url(path) else posixpath.normpath(posixpath.join(base, path))
-        if exact in tree.listed or (leaves_root(exact) and files.info(tree.full(exact))):
+        is_outside = leaves_root(exact) and (exact.startswith("gs://") or not files.is_url(exact))
+        if exact in tree.listed or (is_outside and files.info(tree.full(exact))):
             by_base[base] = [exact]
     if by_base or posixpath.dirname(path) in tree.folders:
         return by_base

@@ -11,6 +11,7 @@ from components.example_gen.sources.tables import Row, Table, plain
 
 _NAMES = "split set subset partition".split()
 _FLAG = re.compile(r"(is|in|for|use)?(?P<split>[a-z]+?)(set|split|image|img|data)?")
+_HELD_OUT = ("holdout", "heldout")
 _NEVER_SPLITS = "label class classname category target labels".split()
 
 
@@ -66,7 +67,8 @@ def _flags(table: Table, columns: list[int]) -> dict[int, str]:
     flags = {}
     for column in columns:
         match = _FLAG.fullmatch(plain(table.name(column)))
-        if match and (split := split_named(match["split"])) and cells.holds_flags(table, column):
+        split = match and ("test" if match["split"] in _HELD_OUT else split_named(match["split"]))
+        if split and cells.holds_flags(table, column):
             flags[column] = split
     if len(flags) == 1 and len(columns) > 1:
         [(column, split)] = flags.items()

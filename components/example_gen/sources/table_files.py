@@ -38,16 +38,15 @@ def as_text(tree: Tree, path: str) -> Iterator[str]:
 
 def _with_tabs(source: str) -> str:
     """Puts tabs between the cells of a list that has spaces there, and perhaps in its names too."""
-    lines = [""] * (source.count("\n") + 1)
+    rows = {}
     for number, line in read_list(source):
         words = line.split()
         end = next((n for n, word in enumerate(words, 1) if is_image(word)), 1)
-        rest = words[end:]
-        is_phrase = is_image(words[end - 1]) and not any(re.fullmatch(r"[\d.,-]+", w) for w in rest)
-        lines[number - 1] = "\t".join(
-            [" ".join(words[:end]), *([" ".join(rest)] if is_phrase else rest)]
-        )
-    return "\n".join(lines)
+        rows[number] = " ".join(words[:end]), words[end:]
+    # Columns fill each line below the title alike. Otherwise the rest is a label of several words.
+    between = " " if len({len(rest) for _, rest in list(rows.values())[2:]}) > 1 else "\t"
+    lines = {number: f"{name}\t{between.join(rest)}" for number, (name, rest) in rows.items()}
+    return "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
 
 
 def _sheets(tree: Tree, path: str) -> list[str]:

@@ -11,7 +11,9 @@ from components.example_gen.sources import archives, voc, yolo
 from components.example_gen.sources.split_names import split_in
 from components.example_gen.sources.tree import Tree, is_image, stem_of, suffix_of
 
-_NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)|metadata")
+_NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)")
+# A bare list of all the images says nothing of them.
+_INDEX = re.compile(r"default|index|(all|image|file)?_?(list|files|images|names)?")
 # Formats that cropline can't look into.
 _OPAQUE = (
     ".xls .xlsm .ods .numbers .mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split()
@@ -79,7 +81,8 @@ def _looks_like_labels(tree: Tree, path: str) -> bool:
     hits = sum(is_image(name) or tree.has_stem(name) for name in names)
     has_rows = bool(re.search(r"\S[ \t,;:]+\S", head))
     names_images = hits >= max(min(3, len(tree.images) // 2), 1)
-    return (names_images and (has_rows or is_likely)) or (
+    is_index = not has_rows and _INDEX.fullmatch(stem_of(path).lower())
+    return (names_images and not is_index) or (
         is_named_so and has_rows and not _lists_classes(tree, words)
     )
 

@@ -138,9 +138,20 @@ def test_a_file_that_looks_like_labels_and_is_not_used_is_named(tmp_path, name, 
 def test_files_that_add_nothing_leave_the_fingerprint_of_class_folders(tmp_path):
     before = listing_of(tmp_path, images(*BY_SITE)).fingerprint()
     same = lines("file,label", *(f"{path},{path[:5]}" for path in BY_SITE))
-    others = {"meta/same.csv": same, "LICENSE.txt": lines(*(f"{p} by Ann" for p in BY_SITE))}
+    others = {
+        "meta/same.csv": same.replace(",north", ",0").replace(",south", ",1"),
+        "LICENSE.txt": lines(*(f"{p} by Ann" for p in BY_SITE)),
+    }
     listing = listing_of(tmp_path, others | {"runs/log.csv": "epoch,loss\n1,0.5"})
     assert (listing.fingerprint(), listing.doubts) == (before, [])
+
+
+def test_a_table_that_contradicts_class_folders_is_named_whichever_stands(tmp_path):
+    table = lines("path,label", *(f"{path},north" for path in BY_SITE))
+    listing = listing_of(tmp_path / "a", images(*BY_SITE) | {"out/predictions.csv": table})
+    assert (listing.classes, "predictions.csv" in told(listing)) == ({"north", "south"}, True)
+    listing = listing_of(tmp_path / "b", images(*BY_SITE) | {"fixed.csv": table})
+    assert (listing.classes, "3 images another label" in told(listing)) == ({"north"}, True)
 
 
 def test_two_files_that_label_the_same_images_are_not_chosen_between(tmp_path):
@@ -285,7 +296,12 @@ def test_splits_in_columns_lists_and_tables_are_kept(tmp_path, files, folder):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["{label}/{split}/{n}.jpg", "{label}/{split}ing_set/{n}.jpg", "x/y/{split}set/{label}/{n}.jpg"],
+    [
+        "{label}/{split}/{n}.jpg",
+        "{label}/{split}ing_set/{n}.jpg",
+        "{label}/{split}_{n}.jpg",
+        "x/y/{split}set/{label}/{n}.jpg",
+    ],
 )
 def test_splits_in_folders_are_kept_wherever_they_lie(tmp_path, pattern):
     paths = [pattern.format(label=PETS[n], split=split, n=n) for n, split in enumerate(OWN)]
