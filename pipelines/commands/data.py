@@ -38,7 +38,7 @@ def inspect(
             parts.append(["None of this stops a run."])
         else:
             parts.append(["The audit found nothing wrong."])
-        screen.write("\n\n".join("\n".join(part) for part in parts if part))
+        screen.write("\n\n".join("\n".join(part) for part in parts if any(part)))
 
 
 def init(
