@@ -54,6 +54,8 @@ push:
 bench: install
 	@test -n "$(PHOTOS)" || { echo "Give a folder of photos: make bench PHOTOS=flower_photos"; exit 2; }
 	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps cleanlab
+	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"

@@ -23,9 +23,8 @@ from pipelines.workspace import Workspace
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 TINY = ["model.backbone=small_cnn", "model.args.width=4", "image.size=32", "train.batch_size=8"]
 QUICK = [*TINY, "train.epochs=3", "train.learning_rate=0.02", "augment=none"]
-QUICK_STAGES = tuple(
-    stage for stage in STAGES if stage not in ("embedder", "label_audit")
-)  # It trains a whole network.
+# It trains a whole network, so it has no embeddings.
+QUICK_STAGES = tuple(stage for stage in STAGES if stage not in ("embedder", "label_audit"))
 FROZEN = [*TINY[:3], "model.freeze=true"]
 
 

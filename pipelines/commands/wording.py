@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from components.core.artifacts.evaluation import Evaluation
-from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
 from components.core.progress import aligned, duration
 from components.core.storage import files
@@ -54,6 +54,12 @@ def tag_tables(audit: AuditResult) -> Iterator[list[str]]:
         yield lines + [f"and {more:,} more"] * (more > 0)
 
 
+def _findings(stage: str, result: RunResult) -> list[Finding]:
+    if stage == "validator" and (audit := result.audit):
+        return audit.findings
+    return labels.findings if stage == "label_audit" and (labels := result.label_audit) else []
+
+
 class StagePrinter(Observer):
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
@@ -66,14 +72,7 @@ class StagePrinter(Observer):
         say, done = self._terminal.say, result.stages[stage]
         if stage == "validator" and (audit := result.audit):
             say("\n".join([headline(audit), *audit.notes]))
-        checked = (
-            result.audit
-            if stage == "validator"
-            else result.label_audit
-            if stage == "label_audit"
-            else None
-        )
-        for finding in checked.findings if checked else ():
+        for finding in _findings(stage, result):
             say("\n".join(finding.lines(2) if done.state == "ran" else [finding.message]), "yellow")
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
             say(f"Crops: {_by_split(data.examples)}.")

@@ -98,7 +98,7 @@ def test_new_photos_and_new_labels_cost_only_themselves_and_the_parity_sample(
     relabelled = run(root)
     assert (relabelled.embedded, relabelled.version.number) == (PARITY_SAMPLE, 3)
     stronger = run(root, "model.regularization=50")
-    assert (ran(stronger), stronger.embedded) == (STAGES[4:], PARITY_SAMPLE)
+    assert (ran(stronger), stronger.embedded) == (("trainer", "evaluator", "pusher"), PARITY_SAMPLE)
     assert_tensorflow_alone_agrees(root, stronger)
     monkeypatch.undo()
     # A whole export gives the very model that taking over the graph gave.

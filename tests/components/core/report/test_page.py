@@ -1,12 +1,9 @@
 """Reports of real runs, in headless Chromium."""
 
-import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from selenium import webdriver
 
 from components.core.artifacts.card import ModelCard
 from components.core.inference.scoring import Scored
@@ -17,6 +14,7 @@ from components.evaluator import gate
 from components.example_gen.source import open_source
 from components.validator.audit import audit
 from pipelines import api
+from tests.browser import chromium
 from tests.data_sets import QUICK, encoded, photos, plain_head, shapes, texture, write
 from tests.record_sets import houses, write_records
 
@@ -24,29 +22,12 @@ pytestmark = pytest.mark.slow
 
 CLASS = "<img src=x onerror=alert(1)>"
 FILE = '"><script>document.title=1<script>{{7*7}}.jpg'
-_FLAGS = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    "disable-component-update disable-sync disable-dev-shm-usage"
-)
 
 
 @pytest.fixture(scope="module")
 def show():
     """Gives the page's text, having checked what must hold for every page."""
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver aren't installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = [
-        *_FLAGS.split(),
-        "host-resolver-rules=MAP * ~NOTFOUND",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ]
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as browser:
+    with chromium() as browser:
 
         def shown(path):
             browser.get(Path(path).as_uri())

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from components.validator.labels.copies import is_copy
+
+
+def scene(seed):
+    coarse = np.random.default_rng(seed).integers(0, 256, (12, 16), np.uint8)
+    return Image.fromarray(coarse).resize((160, 120), Image.Resampling.BICUBIC)
+
+
+@pytest.mark.parametrize("turn", list(Image.Transpose))
+def test_a_mirrored_or_turned_picture_is_a_copy(turn):
+    assert is_copy(scene(0), scene(0).transpose(turn))
+
+
+@pytest.mark.parametrize("box", [(16, 12, 144, 108), (40, 0, 160, 120), (0, 30, 110, 120)])
+def test_a_crop_is_a_copy_in_either_order(box):
+    part = scene(1).crop(box).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    assert (is_copy(scene(1), part), is_copy(part, scene(1))) == (True, True)
+
+
+def test_other_pictures_and_blank_ones_are_no_copies():
+    blank = Image.new("L", (160, 120))
+    assert not any(is_copy(scene(0), other) for other in (scene(1), scene(2), blank))
+    assert not is_copy(blank, blank)

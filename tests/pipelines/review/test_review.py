@@ -1,0 +1,235 @@
+"""Both jobs of `cropline review`, in a real browser, and what the label audit gives them."""
+
+import contextlib
+import csv
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+import requests
+from PIL import Image, ImageDraw
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from components.core.recipe import load_recipe
+from components.evaluator.scorer import PARITY_SAMPLE
+from pipelines import local
+from pipelines.pruning import prune
+from pipelines.workspace import Workspace
+from tests.browser import chromium
+from tests.command import Started, cropline, sets
+from tests.data_sets import FROZEN, encoded, shapes, texture, write
+from tests.kubeflow_run import Run
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = [*FROZEN, "gate.significance=null"]
+ODD = "<b>=odd"
+MOVED = {"green/was-red-0.jpg", "blue/was-red-1.jpg", f"green/{ODD}.jpg"}
+
+
+def run(root):
+    return local.run(load_recipe(root / "photos", SETTINGS), Workspace(root / "workspace"))
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    root = tmp_path_factory.mktemp("review")
+    shapes(root / "photos", per_class=30)
+    for number, path in enumerate(sorted(MOVED)):
+        (root / f"photos/red/{number}.jpg").rename(root / "photos" / path)
+    return root, run(root)
+
+
+@pytest.fixture
+def root(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "copy")
+
+
+class Page:
+    def __init__(self, browser, root):
+        self.browser, self.root, self.server, self.port = browser, root, None, 0
+
+    def start(self, *arguments):
+        words = ["review", "photos", *sets(*SETTINGS), "--port", self.port, *arguments]
+        self.server = Started(*words, cwd=self.root, BROWSER="true")
+        while not self.server.stdout:
+            assert self.server.returncode is None, self.server.stderr
+            time.sleep(0.1)
+        self.url = self.server.stdout.strip()
+        self.port = self.url.split(":")[2].strip("/")
+
+    def kill(self):
+        self.server.process.kill()
+        self.server.wait()
+
+    def load(self):
+        self.browser.get(self.url)
+        self.until("document.body.dataset.state != 'loading'")
+
+    def value(self, script):
+        return self.browser.execute_script(f"return {script}")
+
+    def until(self, script):
+        WebDriverWait(self.browser, 60, 0.05).until(lambda _: self.value(script))
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def texts(self, selector):
+        return [found.text for found in self.browser.find_elements("css selector", selector)]
+
+    def click(self, selector):
+        self.browser.find_element("css selector", selector).click()
+
+    def saved(self):
+        self.until("document.getElementById('saved').textContent == 'Saved'")
+        with open(self.root / "workspace/corrections.csv", encoding="utf-8-sig") as file:
+            return {row["path"]: (row["decision"], row["label"]) for row in csv.DictReader(file)}
+
+
+@pytest.fixture
+def page(root):
+    with chromium() as browser, contextlib.ExitStack() as stack:
+        stack.callback(lambda: opened.server and opened.kill())
+        yield (opened := Page(browser, root))
+
+
+def findings(result):
+    return {finding.kind: finding for finding in result.label_audit.findings}
+
+
+def test_a_run_names_the_wrong_labels_and_changes_none(first):
+    root, result = first
+    queue = cropline("review", "photos", *sets(*SETTINGS), "--json", cwd=root).json
+    assert {(q["path"], q["kind"], q["suggested"]) for q in queue[:3]} == {
+        (path, "suspect_label", "red") for path in MOVED
+    }
+    assert [q["score"] for q in queue] == sorted((q["score"] for q in queue), reverse=True)
+    assert "Likely wrong: the labels of 3 images" in Path(result.report).read_text()
+    assert all((root / "photos" / path).exists() for path in MOVED)
+
+
+def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
+    page.start()
+    page.load()
+    paths = page.value("[...document.querySelectorAll('.card')].map(card => card.title)")
+    assert set(paths[:3]) == MOVED
+    page.until("document.querySelectorAll('#near img').length == 5")
+    page.until("[...document.images].every(image => image.naturalWidth)")
+    page.press("x", "u", "a")
+    assert page.saved() == {paths[0]: ("relabel", "red")}
+    page.load()
+    assert page.texts(".card.decided .outcome") == ["✓ red"]
+
+    page.kill()
+    page.press("a", "k")
+    page.until("!document.getElementById('problem').hidden")
+    assert "2 not saved yet" in page.texts("#problem")[0]
+    page.start()
+    assert page.saved() == {
+        paths[0]: ("relabel", "red"),
+        paths[1]: ("relabel", "red"),
+        paths[2]: ("keep", paths[2].partition("/")[0]),
+    }
+    page.press("s", "k")
+    assert (page.value("document.body.dataset.state"), len(page.saved())) == ("done", len(paths))
+    assert page.texts("#next-command")[0].startswith("cropline run photos --set=")
+    assert not page.value("document.querySelector('#queue b b, #path b')")
+    page.kill()
+
+    (root / "photos" / paths[0]).rename(root / "photos" / f"{paths[0]}.renamed.jpg")
+    prune(Workspace(root / "workspace"), keep=1)
+    result = run(root)
+    assert (result.embedded, result.version.number) == (PARITY_SAMPLE, 2)
+    assert paths[2] not in [question.path for question in result.label_audit.queue]
+    assert "2 relabelled" in cropline("runs", cwd=root).stdout
+
+
+def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
+    shapes(root / "new", per_class=4, first=200)
+    for n in range(6):
+        picture = Image.new("RGB", (64, 56), (250, 250, 200 + n))
+        ImageDraw.Draw(picture).line((0, 9 * n, 64, 56 - 7 * n), "black", 5)
+        write(root, {f"new/other{n}.jpg": encoded(picture)})
+    write(
+        root, {"new/broken.jpg": b"no", "new/known.jpg": (root / "photos/red/9.jpg").read_bytes()}
+    )
+    page.start("--new", "new")
+    page.load()
+    assert "broken.jpg" in page.server.stderr
+    assert page.texts("#count") == ["0 of 18 decided"]
+    assert page.texts("#queue h2")[0] == "Not sure"
+    for n in range(6):
+        page.click(f"section:first-child .card[title$='other{n}.jpg'] input")
+    page.press("l", ODD, Keys.ENTER)
+    assert list(page.saved().values()) == [("relabel", ODD)] * 6
+    page.kill()
+    page.click(".confirm")
+    page.start("--new", "new")
+    confirmed = len(page.saved())
+    page.load()
+    assert page.texts("#count") == [f"0 of {18 - confirmed} decided"]
+    while page.value("document.body.dataset.state") != "done":
+        page.press("s", "a")
+    assert len(page.saved()) == 18
+    page.kill()
+
+    shutil.rmtree(root / "new")
+    prune(Workspace(root / "workspace"), keep=1)
+    cluster = "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"
+    done = Run(root, root / "photos", *SETTINGS, *cluster).until("pusher")
+    assert "embedder" not in done  # The review has embedded them.
+    assert f"+18 photos, new class {ODD}" in cropline("runs", "--json", cwd=root).stdout
+
+
+def test_with_no_labels_yet_the_photos_are_grouped_by_likeness(tmp_path):
+    shapes(tmp_path / "new", per_class=8)
+    (tmp_path / "photos").mkdir()
+    with chromium() as browser:
+        page = Page(browser, tmp_path)
+        page.start("--new", "new")
+        try:
+            page.load()
+            while page.value("document.body.dataset.state") != "done":
+                page.press("s", "l", page.texts("#path")[0].split("/")[-2], Keys.ENTER)
+            assert len(page.texts("#queue h2")) == 3
+            assert len(page.saved()) == 24
+        finally:
+            page.kill()
+    result = run(tmp_path)
+    assert (result.classes, result.metrics["accuracy"]) == (["blue", "green", "red"], 1)
+
+
+def test_only_its_own_page_gets_answers_and_only_the_data_sets_images(page, root):
+    page.start()
+    item = requests.get(f"{page.url}api/state").json()["items"][0]
+    picture, answer = f"pictures/{item['digest']}", [{"id": item["id"], "decision": "keep"}]
+    assert requests.get(page.url + picture).headers["content-type"] == "image/jpeg"
+    others = {"Origin": "http://other.test"}, {"Host": "other.test:80"}
+    for headers in (*others, {"Sec-Fetch-Site": "cross-site"}):
+        assert requests.get(page.url + picture, headers=headers).status_code == 403
+        reply = requests.post(f"{page.url}api/decisions", json=answer, headers=headers)
+        assert reply.status_code == 403
+    for path in ("pictures/0123", "pictures/..%2Fmetadata.sqlite", "..%2Fserver.py"):
+        assert requests.get(page.url + path).status_code == 404
+    write(root, {"workspace/corrections.csv": "path,label,decision\na.jpg,b,perhaps\n"})
+    page.load()
+    assert page.value("document.body.dataset.state") == "failed"
+    assert "has the decision 'perhaps'" in page.texts("#problem")[0]
+
+
+def test_a_tenth_more_images_all_black_is_drift_and_a_mirrored_copy_a_leak(first, root):
+    for n in range(9):
+        write(root, {f"photos/red/dark{n}.jpg": encoded(texture(n).point(lambda v: v // 40))})
+    held_out = first[1].evaluation.outputs["label"].items
+    for path in sorted((root / "photos/blue").glob("[0-9].jpg")):
+        mirrored = Image.open(path).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        write(root, {f"photos/blue/mirrored{path.name}": encoded(mirrored)})
+    result = run(root)
+    assert "of the 19 new images" in findings(result)["new_drift"].message
+    drifting = {case[0] for case in findings(result)["new_drift"].cases}
+    assert all("dark" in path for path in drifting)
+    assert 0 < result.evaluation.leaked < held_out
+    assert "with a copy in train" in Path(result.report).read_text()
