@@ -56,6 +56,7 @@ bench: install
 	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps cleanlab
 	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.decisions "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"

@@ -47,10 +47,16 @@ def _f1(flagged: NDArray[np.bool_], wrong: NDArray[np.bool_]) -> float:
 def _find_noise(vectors: Vectors, labels: NDArray[Any], groups: NDArray[Any]) -> None:
     flagged = (_ours(vectors, labels, groups) > 0.5).mean(), _cleanlab(vectors, labels).mean()
     print("Unchanged labels: {:.1%} flagged, and by cleanlab {:.1%}".format(*flagged))
+    for name, choices in (("any other class", labels.max()), ("the next class", 1)):
+        print(f"{_NOISE:.0%} of the labels changed to {name}:")
+        _trials(vectors, labels, groups, choices)
+
+
+def _trials(vectors: Vectors, labels: NDArray[Any], groups: NDArray[Any], choices: int) -> None:
     trials, number, classes = [], round(_NOISE * len(labels)), labels.max() + 1
     for random in map(np.random.default_rng, range(_TRIALS)):
         wrong = random.permutation(len(labels)) < number
-        given = (labels + wrong * random.integers(1, classes, len(labels))) % classes
+        given = (labels + wrong * random.integers(1, choices + 1, len(labels))) % classes
         chance = _ours(vectors, given, groups)
         among_top = wrong[np.argsort(-chance)[:number]].mean()
         trials.append((among_top, _f1(chance > 0.5, wrong), _f1(_cleanlab(vectors, given), wrong)))

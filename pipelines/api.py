@@ -57,4 +57,6 @@ def predict(
     annotations = os.fspath(boxes) if boxes else None
     request = prediction.Request([os.fspath(path) for path in listed], annotations, recipe)
     reader = prediction.reader_for(ModelCard.load(folder), request)
-    return [result for result, _ in prediction.predict(folder, reader, top)]
+    from components.core.inference.served import ServedModel
+
+    return [result for result, _ in prediction.predict(ServedModel(folder), reader, top)]

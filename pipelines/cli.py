@@ -17,10 +17,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review, models.predict
+_FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review
+_MODELS = models.predict, models.evaluate
 _UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune
 _CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule
-for command in (*_FIRST, *_UPKEEP, *_CLUSTER, training.bench, training.train):
+for command in (*_FIRST, *_MODELS, *_UPKEEP, *_CLUSTER, training.bench, training.train):
     app.command()(command)
 # What pods run.
 for internal in (kubeflow.task, kubeflow.outcome, kubeflow.send):

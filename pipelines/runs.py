@@ -2,18 +2,21 @@
 
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from components.core.artifacts import manifest
-from components.core.artifacts.card import extra
+from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.evaluation import REPORT, Summary
 from components.core.artifacts.findings import stopped_report
-from components.core.errors import InputError, some
+from components.core.errors import InputError
 from components.core.registry import seen, serving
 from components.core.stage import metadata_json
 from components.core.storage import files
 from pipelines.history import History, Step
 from pipelines.workspace import Workspace
+
+if TYPE_CHECKING:
+    from components.core.report.pictures import Pictures
 
 Row = dict[str, Any]
 
@@ -29,6 +32,8 @@ def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
     pushed_at = known.get(newest.release.run) if newest and newest.release.accepted else None
     for row in rows:
         row["in_service"] = bool(newest and row["model"] == newest.card.id)
+        row["in_service_as"] = newest.number if newest and row["in_service"] else None
+        row["restores"] = newest.release.restores if newest and row["in_service"] else None
         # The gate's refusal of an accepted model stands, and is no news.
         is_later = pushed_at and known[row["run"]] > pushed_at
         if row["in_service"] and is_later and set(row["stages"].values()) == {"cached"}:
@@ -76,10 +81,12 @@ def _verdict(steps: dict[str, Step], summary: Summary | None, version: str | Non
     for stage, step in steps.items():
         if not step.is_done:
             return f"{step.state} in {stage}"
-    if summary is None or "pusher" not in steps:
+    if summary is None:
         return f"ended after {next(reversed(steps), 'nothing')}"
     if summary.refusals and not version:
         return "refused"
+    if "pusher" not in steps:
+        return "blessed, and not published"
     if all(step.state == "cached" for step in steps.values()):
         return "unchanged"
     if not version:
@@ -100,7 +107,7 @@ def report_of(workspace: Workspace, run: str | None = None, version: int | None 
     history = History(workspace)
     known = history.runs()
     if version is not None:
-        run = version_of(workspace, version).release.run
+        run = workspace.version(version).release.run
     if run is not None and run not in known:
         raise InputError(f"The workspace has no run {run}. `cropline runs` lists them.")
     for name in [run] if run else known:
@@ -111,17 +118,22 @@ def report_of(workspace: Workspace, run: str | None = None, version: int | None 
     raise InputError(f"No run in {workspace.folder} has come as far as a report.")
 
 
-def version_of(workspace: Workspace, number: int) -> serving.Version:
-    versions = {version.number: version for version in serving.history(workspace.serving)}
-    if number not in versions:
-        kept = some(map(str, versions), 10) or "none"
-        raise InputError(f"There is no version {number}. The workspace has {kept}.")
-    return versions[number]
+def training_pictures(workspace: Workspace, model: str) -> "Pictures | None":
+    """Returns the examples of the run that pushed this model, if the workspace still has them."""
+    from components.core.report.pictures import Pictures
+
+    wanted, versions = ModelCard.load(model).id, serving.history(workspace.serving)
+    if (version := next((v for v in versions if v.card.id == wanted), None)) is None:
+        return None
+    steps = History(workspace).steps(version.release.run)
+    examples = steps["example_gen"].outputs["examples"] if steps else ""
+    is_there = files.info(files.join(examples, manifest.FILE))
+    return Pictures(examples, manifest.Manifest.load(examples)) if is_there else None
 
 
 def trace(workspace: Workspace, number: int) -> Row:
     """The run that pushed a version, and the files of its data."""
-    version, history = version_of(workspace, number), History(workspace)
+    version, history = workspace.version(number), History(workspace)
     run, known = version.release.run, history.runs()
     steps = history.steps(run)
     return {

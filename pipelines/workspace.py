@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from components.core.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError, some
 from components.core.models import hub
 from components.core.recipe import Recipe, editions
 from components.core.registry import serving
+from components.core.registry.serving import Version
 from components.core.storage import files
 from components.example_gen.sources.tree import WORKSPACE_MARK
 
@@ -87,6 +88,21 @@ class Workspace:
     @property
     def model_in_service(self) -> str | None:
         return serving.model_in_service(self.serving)
+
+    def version(self, number: int) -> Version:
+        versions = {version.number: version for version in serving.history(self.serving)}
+        if number not in versions:
+            kept = some(map(str, versions), 10) or "none"
+            raise InputError(f"There is no version {number}. The workspace has {kept}.")
+        return versions[number]
+
+    def model(self, version: int | None = None, exported: str | None = None) -> str:
+        """Returns the folder of a version or of an exported model. By default, that in service."""
+        if version is not None and exported:
+            raise InputError("Give --version or --model, not both.")
+        return (
+            model_folder(self.folder, exported) if version is None else self.version(version).folder
+        )
 
     def entered(self) -> contextlib.AbstractContextManager[Any]:
         """Stages run inside a workspace on a disk, so that what they record of it is relative."""

@@ -1,21 +1,27 @@
 """The Evaluator's work: scores the candidate and its baselines, and applies the gate."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation
+from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
+from components.core.features import balance
+from components.core.features.heads import Head
 from components.core.inference import scoring
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
-from components.core.recipe.schema import Gate
+from components.core.recipe.gate import Gate
 from components.core.registry import serving
 from components.evaluator import gate
 from components.evaluator.comparison import Baseline
 from components.evaluator.scorer import Scorer
 
 
-def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Scored | None]:
+def assess(
+    scorer: Scorer, folder: str, limits: Gate, epochs: int = 1
+) -> tuple[Evaluation, Scored | None]:
     """Returns the evaluation and the predictions. `folder` holds the pushed versions."""
     card, split = ModelCard.load(scorer.candidate), scorer.manifest.held_out
     if split is None:
@@ -33,11 +39,27 @@ def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Score
             earlier.append(Baseline(version.number, version is versions[0], scored))
         except InputError as error:
             remarks.append(f"Version {version.number} can't be scored on these examples: {error}")
-    evaluation = gate.judge(candidate, split, limits, earlier)
+    skewed = [head.name for head in card.heads if _is_skewed(head, scorer.manifest, card)]
+    known = gate.Circumstances(skewed, scorer.manifest.overview.slices, epochs)
+    evaluation = gate.judge(candidate, split, limits, earlier, known)
     passed = limits.significance is None
     evaluation.checks += [Check(passed=passed, statement=remark) for remark in remarks]
     evaluation.checks += _damage_checks(card, folder, versions)
     return evaluation, candidate
+
+
+def _is_skewed(head: Head, manifest: Manifest, card: ModelCard) -> bool:
+    """Judges by all the data, since a small held-out split is uneven by chance."""
+    if head.task != "classification":
+        return False
+    if profile := manifest.overview.features.get(head.label):
+        by_split = (profile.counts or {}).values() if head.by_name else ()
+        return balance.is_skewed(sum(map(Counter, by_split), Counter[str]()).values())
+    sizes: Counter[str] = Counter()
+    for row in manifest.rows("used", ["label", "boxes"]):
+        boxes = [box["label"] for box in row["boxes"]]
+        sizes.update(boxes if card.cuts_boxes and boxes else [row["label"] or boxes[0]])
+    return balance.is_skewed(sizes.values())
 
 
 def _damage_checks(card: ModelCard, folder: str, versions: list[serving.Version]) -> list[Check]:
@@ -55,7 +77,7 @@ def _damage_checks(card: ModelCard, folder: str, versions: list[serving.Version]
 def add_score_without(leaked: Collection[str], scored: Scored, evaluation: Evaluation) -> None:
     """Adds the metrics without the images whose digests are `leaked`. The gate doesn't use them."""
     for head in scored.card.heads:
-        rows = scored.tables[head.name].query("not trained_on")
+        rows = scored.unseen(head)
         is_leaked = rows.digest.isin(leaked)
         evaluation.leaked = max(evaluation.leaked, rows.example[is_leaked].nunique())
         if is_leaked.any() and not is_leaked.all():

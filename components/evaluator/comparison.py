@@ -1,23 +1,21 @@
 """Compares the candidate with an earlier model, example by example."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy import stats
 
 from components.core.artifacts.evaluation import Check, Comparison, OutputScore
 from components.core.errors import some
 from components.core.features.heads import Head
+from components.core.inference import statistics
 from components.core.inference.scoring import Scored, shared_outputs
 from components.core.inference.tasks import TASKS
+from components.core.recipe.gate import Gate
 from components.core.recipe.metrics import direction_of
-from components.core.recipe.schema import Gate
 
-_DRAWS = 20_000
-_MOST_TO_DRAW = 200
+# The one in service has passed the gate, so with time it is a little lucky too.
+_LEAST_SHARE_IN_SERVICE = 0.4
 
 
 class Baseline(NamedTuple):
@@ -32,24 +30,26 @@ class ComparisonResult(NamedTuple):
     lead: float  # The earlier model's largest, on any output and as a share. 0 where it has none.
 
 
-def chance_of_such_a_loss(gains: NDArray[np.float64]) -> float:
-    """Returns the p-value of a one-sided paired sign-flip test."""
-    gains = gains[gains != 0]
-    if not len(gains):
-        return 1.0
-    if len(gains) > _MOST_TO_DRAW:
-        return float(stats.norm.cdf(gains.sum() / np.linalg.norm(gains)))
-    # SciPy's permutation_test gives the same, in eight times the time.
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DRAWS, len(gains)))
-    as_bad = (signs @ gains <= gains.sum() + 1e-9 * np.abs(gains).max()).sum()
-    return float((as_bad + 1) / (_DRAWS + 1))
+def level(significance: float, in_service: bool, versions: int) -> float:
+    """Returns the p-value below which a loss to this earlier model refuses the candidate.
+
+    The best so far is the luckiest of all the `versions`, so it gets a share of the significance
+    that falls with their number. An equally good model is then refused no more often with time.
+    """
+    least = _LEAST_SHARE_IN_SERVICE if in_service else 0
+    return significance * (least + (1 - least) / versions)
 
 
 def _gain(metric: str, candidate: float, earlier: float) -> float:
     return candidate - earlier if direction_of(metric) == "max" else earlier - candidate
 
 
-def compare(candidate: Scored, earlier: Baseline, gate: Gate) -> ComparisonResult:
+def compare(
+    candidate: Scored, earlier: Baseline, gate: Gate, skewed: Collection[str], versions: int
+) -> ComparisonResult:
+    refused_below = gate.significance and level(gate.significance, earlier.in_service, versions)
+    is_same_data = candidate.card.data == earlier.scored.card.data
+    must_improve = gate.must_improve and earlier.in_service and is_same_data
     result = Comparison(version=earlier.version, in_service=earlier.in_service)
     checks, lead = [], 0.0
     for own, theirs in shared_outputs(candidate.card, earlier.scored.card):
@@ -60,6 +60,8 @@ def compare(candidate: Scored, earlier: Baseline, gate: Gate) -> ComparisonResul
         unfair = {*known, *ours.example[ours.trained_on]}
         ours = task.on_shared(own, theirs, ours[~ours.example.isin(unfair)])
         others = task.on_shared(theirs, own, others[~others.example.isin(unfair)])
+        if earlier.in_service:
+            result.new_classes += [name for name in own.classes if name not in theirs.classes]
         if ours.empty:
             continue
         result.examples = max(result.examples, ours.example.nunique())
@@ -67,7 +69,8 @@ def compare(candidate: Scored, earlier: Baseline, gate: Gate) -> ComparisonResul
         result.candidate |= {own.named(name): value for name, value in scores[0].metrics.items()}
         result.earlier |= {own.named(name): value for name, value in scores[1].metrics.items()}
         if own.weight:
-            check, behind = _paired(own, ours, others, result, gate)
+            pair = _Pair(own, ours, others, own.name in skewed)
+            check, behind = _paired(pair, result, refused_below, must_improve)
             checks += [check, *_class_checks(own, *scores, result.name, gate)]
             lead = max(lead, behind)
     for name in gate.max_drop.keys() & result.candidate.keys():
@@ -84,7 +87,8 @@ def compare(candidate: Scored, earlier: Baseline, gate: Gate) -> ComparisonResul
 
 def _figures(result: Comparison, name: str) -> str:
     ours, theirs = result.candidate[name], result.earlier[name]
-    return f"{name} {ours:.4f} against {theirs:.4f} of {result.name}"
+    aside = f"{result.without}," if result.without else ""
+    return f"{name} {ours:.4f} against {theirs:.4f} of {result.name}{aside}"
 
 
 def _nothing_in_common(result: Comparison, gate: Gate) -> Check:
@@ -98,24 +102,40 @@ def _nothing_in_common(result: Comparison, gate: Gate) -> Check:
     )
 
 
+class _Pair(NamedTuple):
+    """One output's rows from both models, on the same examples."""
+
+    head: Head
+    ours: pd.DataFrame
+    theirs: pd.DataFrame
+    is_skewed: bool
+
+
 def _paired(
-    head: Head, ours: pd.DataFrame, others: pd.DataFrame, result: Comparison, gate: Gate
+    pair: _Pair, result: Comparison, refused_below: float | None, must_improve: bool
 ) -> tuple[Check, float]:
-    metric, own_parts = TASKS[head.task].parts(head, ours)
-    gains = own_parts - TASKS[head.task].parts(head, others)[1]
+    head, task = pair.head, TASKS[pair.head.task]
+    metric, own_parts = task.parts(head, pair.ours, pair.is_skewed)
+    gains = own_parts - task.parts(head, pair.theirs, pair.is_skewed)[1]
     gains *= 1 if direction_of(metric) == "max" else -1
-    # The crops of one image, and the items of one record, stand or fall together.
-    by_source = pd.Series(gains).groupby(ours.digest.to_numpy()).sum().to_numpy()
-    name, chance = head.named(metric), chance_of_such_a_loss(by_source)
-    result.p_values[name] = chance
-    is_worse = bool(gains.sum() < -1e-12)
-    passed = gate.significance is None or not is_worse or chance >= gate.significance
-    verdict = f"worse, {'within' if passed else 'beyond'} chance (p = {chance:.2g})"
-    if is_worse and gate.significance is None:
-        verdict = f"worse (p = {chance:.2g}), which gate.significance allows"
-    statement = f"{_figures(result, name)} is {verdict if is_worse else 'no worse'}."
-    lead = -gains.sum() / max(own_parts.sum(), 1e-12) if is_worse else 0.0
-    return Check(passed=passed, statement=statement), lead
+    # A group's members, an image's crops and a record's items stand or fall together.
+    chance = statistics.chance_of_such_a_loss(statistics.by_group(gains, pair.ours.group))
+    result.p_values[head.named(metric)] = chance
+    figures = _figures(result, head.named(metric))
+    if gains.sum() >= -1e-12:
+        return Check(passed=True, statement=f"{figures} is no worse."), 0.0
+    lead = -gains.sum() / max(own_parts.sum(), 1e-12)
+    if refused_below is not None and chance < refused_below:
+        verdict = f"worse, beyond chance (p = {chance:.2g})."
+        return Check(passed=False, statement=f"{figures} is {verdict}"), lead
+    if must_improve:
+        verdict = "lower on the same data, which gate.must_improve refuses."
+        return Check(passed=False, statement=f"{figures} is {verdict}"), lead
+    verdict = f"worse, within chance (p = {chance:.2g}), so it isn't refused."
+    if refused_below is None:
+        verdict = f"worse (p = {chance:.2g}), which gate.significance allows."
+    check = Check(passed=True, statement=f"{figures} is {verdict}", is_warning=result.in_service)
+    return check, lead
 
 
 def _class_checks(

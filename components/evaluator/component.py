@@ -8,8 +8,9 @@ from tfx.utils import path_utils
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.types import DataAudit, ExampleEmbeddings, LabelFindings
+from components.core.recipe.gate import Gate
 from components.core.recipe.loading import as_yaml
-from components.core.recipe.schema import Beam, Gate
+from components.core.recipe.schema import Beam
 from components.core.registry import serving
 from components.core.stage.component import (
     Channels,

@@ -10,7 +10,8 @@ from components.core.artifacts.embeddings import EMBEDDED, Embeddings
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
-from components.core.recipe.schema import Gate
+from components.core.artifacts.summary import TrainingSummary
+from components.core.recipe.gate import Gate
 from components.core.report import page
 from components.core.stage import metadata_json
 from components.core.stage.executor import SECONDS, Execution, StageExecutor
@@ -41,14 +42,19 @@ class Executor(StageExecutor):
             examples, Manifest.load(examples), artifacts["model"], workers, embedded, folder
         )
         serving = files.absolute(execution.runtime["serving"])
-        evaluation, scored = assess(
-            scorer, serving, Gate.model_validate(execution.settings["gate"])
+        epochs = (
+            len(TrainingSummary.load(artifacts["model_run"]).history)
+            if "model_run" in inputs
+            else 1
         )
+        limits = Gate.model_validate(execution.settings["gate"])
+        evaluation, scored = assess(scorer, serving, limits, epochs)
         if scored and "label_audit" in inputs:
             add_score_without(LabelAudit.load(artifacts["label_audit"]).leaked, scored, evaluation)
         evaluation.save(folder)
         if scored:
             scored.save(folder)
+            scorer.explanations(scored).save(folder)
         audit = AuditResult.load(artifacts["audit"]) if "audit" in inputs else None
         # The file and the first property are what TFX's own Evaluator leaves.
         blessing = execution.outputs["blessing"]

@@ -1,20 +1,25 @@
-"""Computes the metrics, and decides whether a model may be pushed."""
+"""Decides whether a model may be pushed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation, OutputScore
-from components.core.errors import some
+from components.core.errors import count
 from components.core.features.heads import Head
+from components.core.inference import statistics
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
+from components.core.recipe.gate import Gate
 from components.core.recipe.metrics import direction_of
-from components.core.recipe.schema import Gate
+from components.evaluator import floors, measuring
 from components.evaluator.comparison import Baseline, ComparisonResult, compare
 
 _MOST_BEST = 3
+_CHANCE = 0.05  # How often a model that has learnt nothing may be blessed.
+_MOST_TRIES = 10  # Epochs are so alike that more of them give chance no more tries.
 
 
 def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> Evaluation:
@@ -27,24 +32,35 @@ def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> E
     return Evaluation(model=card.id, split=None, counts=card.unit, checks=[check], best=[card.id])
 
 
+@dataclass(frozen=True)
+class Circumstances:
+    """What the gate knows of the data and the training, beside the predictions."""
+
+    skewed: Collection[str] | None = None  # The outputs whose classes are skewed in all the data.
+    slices: Sequence[str] = ()
+    epochs: int = 1  # Of which the best was chosen by val.
+
+
 def judge(
-    candidate: Scored, split: str, gate: Gate, earlier: Sequence[Baseline] = ()
+    candidate: Scored,
+    split: str,
+    gate: Gate,
+    earlier: Sequence[Baseline] = (),
+    known: Circumstances = Circumstances(),
 ) -> Evaluation:
     card = candidate.card
-    evaluation = Evaluation(model=card.id, split=split, counts=card.unit)
-    for head in card.heads:
-        table = candidate.tables[head.name]
-        rows = table[~table.trained_on]
-        if rows.empty:
-            return untested(card, gate, f"All of {split} has been trained on")
-        evaluation.examples = max(evaluation.examples, rows.example.nunique())
-        evaluation.left_out = max(evaluation.left_out, table.example[table.trained_on].nunique())
-        score = evaluation.outputs[head.name] = TASKS[head.task].score(head, rows)
-        evaluation.metrics |= {head.named(name): value for name, value in score.metrics.items()}
-        score.main_metric = TASKS[head.task].constant(head, rows)[0]
-        if head.weight:
-            evaluation.checks.append(_beats_a_constant(head, rows, score, split))
-            evaluation.checks += _class_floors(head, score, gate, earlier)
+    if any(candidate.unseen(head).empty for head in card.heads):
+        return untested(card, gate, f"All of {split} has been trained on")
+    skewed = measuring.skewed_outputs(candidate) if known.skewed is None else known.skewed
+    evaluation = measuring.measure(candidate, split, skewed, known.slices)
+    tries = min(max(known.epochs, 1), _MOST_TRIES) if split == "val" else 1
+    for head in (head for head in card.heads if head.weight):
+        rows, score = candidate.unseen(head), evaluation.outputs[head.name]
+        evaluation.checks.append(check := _beats_a_constant(head, rows, score, split))
+        if check.passed and gate.significance is not None:
+            evaluation.checks.append(_beats_chance(head, rows, tries))
+        evaluation.checks += floors.of_classes(card, head, score, gate, earlier)
+    evaluation.checks += [*floors.of_slices(evaluation, gate), *floors.of_targets(evaluation)]
     for kind, bounds in (("min", gate.min), ("max", gate.max)):
         for name, bound in bounds.items():
             value = evaluation.metrics[name]
@@ -52,7 +68,8 @@ def judge(
             verb = "meets" if passed else "is below" if kind == "min" else "is above"
             statement = f"{name} {value:.4f} {verb} gate.{kind}.{name} ({bound:g})."
             evaluation.checks.append(Check(passed=passed, statement=statement))
-    compared = [compare(candidate, other, gate) for other in earlier]
+    versions = max((other.version for other in earlier), default=0)
+    compared = [compare(candidate, other, gate, skewed, versions) for other in earlier]
     evaluation.comparisons = [each.comparison for each in compared]
     evaluation.checks += [check for each in compared for check in each.checks]
     evaluation.best = _best(card, earlier, compared)
@@ -67,20 +84,16 @@ def _best(
     better = [other for lead, other in sorted(leads, key=lambda pair: -pair[0]) if lead > 0]
     kept: list[ModelCard] = []
     for other in [*better, card]:
-        if not any(_classes_of(best) >= _classes_of(other) for best in kept):
+        if not any(floors.classes_of(best) >= floors.classes_of(other) for best in kept):
             kept.append(other)
     return [best.id for best in kept[:_MOST_BEST]]
-
-
-def _classes_of(card: ModelCard) -> set[tuple[str, str]]:
-    return {(head.name, name) for head in card.heads for name in head.classes or [""]}
 
 
 def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split: str) -> Check:
     if head.task == "classification" and len(score.per_class) == 1:
         statement = f"{split} holds a single class, so no model can beat a constant answer."
         return Check(passed=False, statement=statement)
-    name, constant = TASKS[head.task].constant(head, rows)
+    name, constant = TASKS[head.task].constant(head, rows, score.main_metric == "balanced_accuracy")
     value = score.metrics[name]
     passed = value > constant + 1e-9 if direction_of(name) == "max" else value < constant
     verb = "beats" if passed else "doesn't beat"
@@ -88,32 +101,18 @@ def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split:
     return Check(passed=passed, statement=statement)
 
 
-def _class_floors(
-    head: Head, score: OutputScore, gate: Gate, earlier: Sequence[Baseline]
-) -> Iterator[Check]:
-    sizes = {
-        name: score.per_class[name].count if name in score.per_class else 0 for name in head.classes
-    }
-    few = {name: size for name, size in sizes.items() if size < gate.min_class_examples}
-    known = {name for other in earlier[:1] for _, name in _classes_of(other.scored.card)}
-    new = [name for name in head.classes if known and name not in known]
-    if new:
-        recalls = (
-            f"{name} (recall {score.per_class[name].recall:.3f})" if sizes[name] else name
-            for name in new
-        )
-        yield Check(passed=True, statement=f"New, and judged by floors: {some(recalls, 10)}.")
-    if few and (new or gate.min_class_recall is not None or gate.max_class_drop is not None):
-        listed = some((f"{name} ({size})" for name, size in few.items()), 10)
-        yield Check(passed=True, statement=f"Too few held-out examples to judge: {listed}.")
-    if gate.min_class_recall is not None and head.classes:
-        low = [
-            f"{name} ({of_class.recall:.3f})"
-            for name, of_class in score.per_class.items()
-            if name not in few and of_class.recall < gate.min_class_recall
-        ]
-        statement = (
-            f"{head.named('recall')} is below gate.min_class_recall ({gate.min_class_recall:g}) "
-            f"for {some(low, 10) or 'no class'}."
-        )
-        yield Check(passed=not low, statement=statement)
+def _beats_chance(head: Head, rows: pd.DataFrame, tries: int) -> Check:
+    """Tests whether the predictions have anything to do with the labels."""
+    agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), rows.group)
+    chance = min(tries * statistics.chance_of_such_a_loss(-agreement), 1)
+    subject = f"Its predictions{f' of {head.name}' * bool(head.key)}"
+    figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"
+    figure += ", as the best of several epochs" * (tries > 1)
+    if chance <= _CHANCE:
+        return Check(passed=True, statement=f"{subject} beat chance ({figure}).")
+    trials = count(len(agreement), "independent example")
+    return Check(
+        passed=False,
+        statement=f"{subject} could be chance ({figure}), on {trials}. Check the labels, or hold "
+        "more examples out.",
+    )

@@ -1,9 +1,8 @@
 """Scores models on the held-out examples, computing only the predictions that aren't known."""
 
-import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,18 +10,20 @@ import pandas as pd
 from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Embeddings
+from components.core.artifacts.explanations import Explanations
+from components.core.artifacts.gallery import Gallery
 from components.core.artifacts.manifest import Manifest
-from components.core.inference import predictions, scoring
-from components.core.inference.held_out import KINDS
+from components.core.inference import explaining, predictions, scoring
+from components.core.inference.held_out import KINDS, Example
 from components.core.inference.predictions import ByExample
 from components.core.inference.scoring import Scored
+from components.core.inference.tasks import TASKS
 from components.core.progress import log
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers
-from components.core.storage import files
 
-PARITY_SAMPLE = 4
-_CANDIDATES = 64  # For that sample.
+EXPLAINED = 6  # The worst mistakes that get a heat map and their nearest training examples.
+PARITY_SAMPLE = 8  # It includes those, so that no further example goes through the backbone.
 # Two float32 implementations of a backbone differ by about 1e-5 here, and int8 by 1e-2.
 _TOLERANCE = 1e-3
 
@@ -35,26 +36,32 @@ class Scorer:
     workers: Workers
     embedded: str | None = None  # The Embedder's artifact.
     folder: str | None = None  # The evaluation's artifact, which keeps the predictions.
+    all_splits: bool = False  # Not only the one that the gate judges.
     # The keys of the examples that went through the candidate's backbone here.
     through_backbone: set[str] = field(default_factory=set)
 
     def score(self, model: str) -> Scored:
-        card, split = ModelCard.load(model), str(self.manifest.held_out)
-        known = self._kept(card)
+        card, candidate = ModelCard.load(model), ModelCard.load(self.candidate)
+        given = self.examples, self.manifest, self._split, model, candidate, self.workers
+        known, scored = self._kept(card), None
         if self.embedded and card.embeddings == Embeddings.load(self.embedded).backbone:
             from_head = predictions.from_embeddings(model, self._index.key.tolist(), self._vectors)
+            scored = scoring.score(*given, known=from_head | known)
             # Kept predictions are those of the served model, so they can stand in for the sample.
-            if _are_close(known, from_head) or self._sample_agrees(model, from_head):
+            if _are_close(known, from_head) or self._sample_agrees(model, scored, from_head):
                 known = from_head | known
-        candidate = ModelCard.load(self.candidate)
-        scored = scoring.score(
-            self.examples, self.manifest, split, model, candidate, self.workers, known=known
-        )
+            else:
+                scored = None
+        scored = scored or scoring.score(*given, known=known)
         if card.embeddings and model == self.candidate:
             self.through_backbone |= scored.raw.keys() - known.keys()
         if self.folder:
             predictions.save(self.folder, card, scored.raw)
         return scored
+
+    @property
+    def _split(self) -> str | None:
+        return None if self.all_splits else self.manifest.held_out
 
     def _kept(self, card: ModelCard) -> ByExample:
         earlier = Previous.beside(self.folder) if self.folder else ()
@@ -70,18 +77,31 @@ class Scorer:
     def _vectors(self) -> embeddings.Vectors:
         return embeddings.read_vectors(str(self.embedded), self._index)
 
-    def _sample_agrees(self, model: str, from_head: ByExample) -> bool:
-        """Checks a sample through the SavedModel: the least confident of the first examples."""
+    def _examples(self, numbers: Sequence[int]) -> list[Example]:
+        card = ModelCard.load(self.candidate)
+        return scoring.examples_at(self.examples, self.manifest, self._split, card, numbers)
+
+    def explanations(self, scored: Scored) -> Explanations:
+        """Explains the candidate's worst mistakes."""
+        from components.core.inference import served
+
+        if scored.card.kind != "images" or not (numbers := _worst_mistakes(scored)):
+            return Explanations()
+        examples, gallery = self._examples(numbers), Gallery.load(self.candidate)
+        self.through_backbone.update(example.key for example in examples if scored.card.embeddings)
+        explained = explaining.explain(served.shared(self.candidate), gallery, examples)
+        return Explanations(by_example=dict(zip(numbers, explained, strict=True)))
+
+    def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
+        """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""
         from components.core.inference import served
         from components.core.models import gpu_setup
 
-        card, kind = ModelCard.load(model), KINDS["images"]
-        shard = files.join(self.examples, self.manifest.shards(str(self.manifest.held_out))[0])
+        rows, kind = next(iter(scored.tables.values())), KINDS["images"]
         # Where a probability is near 1, a wrong embedding would hardly change it.
-        first = islice(kind.examples(shard, ModelCard.load(self.candidate)), _CANDIDATES)
-        sample = heapq.nsmallest(
-            PARITY_SAMPLE, first, lambda e: from_head[e.key][card.heads[0].name].max()
-        )
+        unsure = rows.nsmallest(PARITY_SAMPLE, "score") if "score" in rows else rows
+        numbers = dict.fromkeys([*_worst_mistakes(scored), *unsure.example.unique().tolist()])
+        sample = self._examples(list(numbers)[:PARITY_SAMPLE])
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
         with gpu_setup.exact_float32():
@@ -93,6 +113,15 @@ class Scorer:
             "embeddings, so every example is scored through the exported model."
         )
         return False
+
+
+def _worst_mistakes(scored: Scored) -> list[int]:
+    """Returns the numbers of the examples that the first output gets most wrong."""
+    if (head := scored.card.heads[0]).name not in scored.tables:
+        return []
+    return list(
+        TASKS[head.task].mistakes(head, scored.unseen(head)).example.unique()[:EXPLAINED].tolist()
+    )
 
 
 def _are_close(first: ByExample, second: ByExample) -> bool:

@@ -68,11 +68,14 @@ def _source(listing: Listing, data: Data) -> Reader:
 def survey(
     listing: Listing,
     data: Data,
-    assigned: Assignments,
+    assigned: Assignments | None,
     workers: Workers,
     earlier: reuse.PreviousExamples | None = None,
 ) -> Overview:
-    """Checks, corrects and splits the listing's items. Nothing is written."""
+    """Checks, corrects and splits the listing's items. Nothing is written.
+
+    With no `assigned` splits, all of them are test examples.
+    """
     earlier, items = earlier or reuse.PreviousExamples(None), listing.items
     source = replace(_source(listing, data), bit_depth=earlier.bit_depth)
     _update(items, earlier.fill_in(items, source), partial(check_all, source), workers)
@@ -84,7 +87,11 @@ def survey(
         items[place].bit_depth = bits
     reviewed, unapplied = correcting.apply(listing.corrections, items, listing.root, data)
     duplicates.settle(items)
-    if used := [item for item in items if item.status == "used"]:
+    used = [item for item in items if item.status == "used"]
+    if assigned is None:
+        for item in used:
+            item.split = "test"
+    elif used:
         splits.assign(used, data, assigned)
     used = _without_difficult_objects(used)
     classes = sorted({label for item in used for label in item.labels} - {NO_CLASS})
@@ -99,6 +106,7 @@ def survey(
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),
         reviewed=reviewed,
+        slices=data.slice_names,
         doubts=listing.doubts
         + unapplied
         + yolo.doubts_of_names(listing, classes)

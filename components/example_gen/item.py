@@ -67,6 +67,7 @@ class Item:
     source_split: str | None = None
     group: str | None = None
     targets: Targets | None = None
+    columns: dict[str, str] | None = None  # The rest of its table's row, and its slices.
     annotation: str | None = None
     annotation_size: int = 0
     annotation_modified_ns: int = 0

@@ -7,25 +7,29 @@ from functools import cached_property
 from tfx.utils import path_utils
 
 from components.core import digests
-from components.core.artifacts import linear_heads
+from components.core.artifacts import gallery, linear_heads
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import Embeddings
+from components.core.artifacts.embeddings import Embeddings, Vectors
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.artifacts.summary import EXPORTED, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import some
 from components.core.models import classifier, saved_model
+from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.recipe.section import for_cache_key
 from components.core.stage import sealing
 from components.core.storage import files
 from components.trainer import feeds, identity
+from components.trainer.decisions.evidence import Evidence
+from components.trainer.decisions.images import ImageEvidence
 from components.trainer.head_fitting import HeadFitting, loop_only_keys
 from components.trainer.image_job import ImageJob
 from components.trainer.loop.fitting import Loop
 
 # In a Model artifact: the digest of all that its graph depends on.
 _GRAPH = "graph.txt"
+_GRAPH_VERSION = 1  # Raise it when the signatures change.
 
 
 @dataclass
@@ -62,8 +66,11 @@ class EmbeddingJob(ImageJob):
             log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
         summary.regularization, summary.samples = fitting.penalties, self.samples()
         summary.save(model_run)
-        card = self._export(heads, model)
-        self.record_origin(path_utils.serving_model_dir(model))
+        card, evidence = self.with_decisions(
+            self.card(), lambda: self._evidence(fitting, heads, is_solved=not reasons)
+        )
+        card = self._export(heads, card, evidence.references, model)
+        self.record_origin(path_utils.serving_model_dir(model), evidence)
         if reasons:
             files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
@@ -83,22 +90,39 @@ class EmbeddingJob(ImageJob):
         heads = {h.name: fitting.unscaled(h, *layers[h.name].get_weights()) for h in self.heads}
         return heads, self.summary(loop, model_run)
 
-    def _export(self, heads: Mapping[str, LinearHead], model: str) -> ModelCard:
-        folder = path_utils.serving_model_dir(model)
-        card = self.card().model_copy(update={"embeddings": self._stored.backbone})
-        graph = digests.of_values(
-            identity.CODE_VERSION, for_cache_key(card, exclude={"data", "examples", "settings"})
+    def _evidence(
+        self, fitting: HeadFitting, heads: Mapping[str, LinearHead], is_solved: bool
+    ) -> Evidence:
+        sources = ImageEvidence(self.source, self.heads, fitting.vectors, gallery.MOST_EXAMPLES)
+        return sources.gather(
+            lambda vectors: {name: vectors @ h.kernel + h.bias for name, h in heads.items()},
+            fitting.out_of_fold_logits() if is_solved else None,
         )
+
+    def _export(
+        self,
+        heads: Mapping[str, LinearHead],
+        card: ModelCard,
+        references: Vectors | None,
+        model: str,
+    ) -> ModelCard:
+        folder = path_utils.serving_model_dir(model)
+        card = card.model_copy(update={"embeddings": self._stored.backbone})
+        facts = for_cache_key(card, exclude={"data", "examples", "settings", "decisions"})
+        shapes = [array.shape for array in fitted_arrays(card, references)]
+        graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
         earlier = () if self.running.fresh else sealing.Previous.beside(model)
         if template := _with_graph(earlier, graph):
             layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
             card = saved_model.save_with_new_heads(
-                template, heads, card.model_copy(update=layout), folder
+                template, heads, card.model_copy(update=layout), references, folder
             )
         else:
             for name, head in heads.items():
                 self.built.dense[name].set_weights(head)
-            card = self.export(self.built, self.with_layout(card), folder)
+            card = self.export(
+                self.built, self.with_layout(card), Outputs(card, references), folder
+            )
         linear_heads.save(folder, heads)
         files.write(files.join(model, _GRAPH), graph.encode())
         return card

@@ -129,6 +129,20 @@ class HeadFitting:
             heads[head.name] = self.unscaled(head, parameters[:-1], parameters[-1])
         return heads
 
+    def vectors(self, split: str, rows: NDArray[np.int64]) -> Vectors:
+        return embeddings.read_vectors(self.folder, self._index[split].iloc[rows])
+
+    def out_of_fold_logits(self) -> dict[str, Vectors] | None:
+        """Returns those of all training examples, unless they are too many to be worth it."""
+        if len(train := self._index["train"]) > _SAMPLE:
+            return None
+        groups = train.group.to_numpy()
+        return {
+            head.name: solver.out_of_fold_logits(problem, self.penalties[head.name], groups)
+            for head, problem in self._problems(self._sample)
+            if head.classes
+        }
+
     def unscaled(self, head: Head, kernel: Vectors, bias: Vectors) -> LinearHead:
         """Folds the standardisation into a head, so that it is one ordinary dense layer."""
         mean, deviation = self._input_scaling

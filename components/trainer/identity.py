@@ -15,6 +15,7 @@ def of_code(settings: Training, folder: str) -> str:
 
 
 def of_settings(settings: Training, data: Transformed, folder: str) -> str:
-    """Returns a digest of the settings that affect the trained model, without the data."""
+    """Returns a digest of the settings that affect the trained weights, without the data."""
     cutting = data.cuts_boxes, data.short_side
-    return digests.of_values(for_cache_key(settings), cutting, of_code(settings, folder))
+    shaping = for_cache_key(settings, exclude={"decision"})
+    return digests.of_values(shaping, cutting, of_code(settings, folder))

@@ -4,8 +4,10 @@ from dataclasses import replace
 from functools import cached_property
 
 import keras
+import numpy as np
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.summary import Sample
 from components.core.models import (
     classifier,
@@ -15,11 +17,14 @@ from components.core.models import (
     transformers,
 )
 from components.core.models.classifier import Classifier, FrozenBackboneModel
+from components.core.models.outputs import Outputs
 from components.core.progress import aligned, log
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Train
 from components.core.storage import files
 from components.trainer import feeds
+from components.trainer.decisions import images
+from components.trainer.decisions.evidence import Evidence
 from components.trainer.input import preview
 from components.trainer.input.batches import ImageInput
 from components.trainer.loop.feed import Feed
@@ -27,6 +32,7 @@ from components.trainer.loop.fitting import TrainingPlan
 from components.trainer.training import Job
 
 _HEAD = "head"
+_GALLERY = 2048  # So many training examples go through the trained network once more.
 
 
 class ImageJob(Job[Classifier]):
@@ -91,9 +97,18 @@ class ImageJob(Job[Classifier]):
             .model_copy(update={k: getattr(reading, k) for k in reading.model_fields_set})
         )
 
-    def export(self, built: Classifier, card: ModelCard, folder: str) -> ModelCard:
-        signatures = image_signatures.signatures(built.model, card)
-        card = saved_model.save(built.model, card, signatures, folder)
+    def evidence(self, built: Classifier) -> Evidence:
+        def logits_of(vectors: Vectors) -> dict[str, Vectors]:
+            return {name: np.asarray(layer(vectors)) for name, layer in built.dense.items()}
+
+        embed = images.through_the_model(self.source, built)
+        return images.ImageEvidence(self.source, self.heads, embed, _GALLERY).gather(logits_of)
+
+    def export(
+        self, built: Classifier, card: ModelCard, outputs: Outputs, folder: str
+    ) -> ModelCard:
+        signatures = image_signatures.signatures(built, card, outputs)
+        card = saved_model.save(built.model, card, signatures, outputs, folder)
         saved_model.save_layers(built.model, folder)
         return card
 

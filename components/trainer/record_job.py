@@ -1,9 +1,11 @@
 """The Trainer's work on feature records."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from components.core.artifacts.card import ModelCard
@@ -12,9 +14,11 @@ from components.core.features import tensors
 from components.core.features.heads import by_key
 from components.core.features.values import PLACE, Feature
 from components.core.models import record_model, record_signatures, saved_model
+from components.core.models.outputs import Outputs
 from components.core.models.record_model import Built
 from components.core.progress import log
 from components.core.recipe.schema import Training
+from components.trainer.decisions.evidence import Evidence, Outcomes
 from components.trainer.input import order
 from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
 from components.trainer.loop.fitting import TrainingPlan
@@ -118,15 +122,41 @@ class RecordJob(Job[Built]):
                     f"{head.label} needs {int(sizes[1]):,}."
                 )
 
-    def export(self, built: Built, card: ModelCard, folder: str) -> ModelCard:
+    def evidence(self, built: Built) -> Evidence:
+        heads = [head for head in self.heads if head.classes]
+        if not heads or "val" not in self.data.shards:
+            return Evidence()
+
+        def run(serialized: tf.Tensor) -> Any:
+            logits = built.model(tensors.parse(serialized, self.inputs), training=False)
+            return logits, tensors.targets(serialized, heads)
+
+        size, parts = self.settings.train.batch_size, defaultdict(list)
+        traced = tf.function(run, input_signature=[tf.TensorSpec([size], tf.string)])
+        batches, _ = order.each_once(self._records("val"), size, ONE_WORKER)
+        for step, (serialized, weights) in enumerate(batches):
+            logits, targets = traced(serialized)
+            for head in heads:
+                pair = logits[head.key] if head.key else logits, targets[head.key]
+                owners = pair[1].value_rowids().numpy() if head.per_item else np.arange(size)
+                is_real = weights.numpy()[owners] > 0
+                rows = (np.asarray(v.flat_values if head.per_item else v)[is_real] for v in pair)
+                parts[head.name].append(
+                    Outcomes(next(rows), next(rows), step * size + owners[is_real])
+                )
+        return Evidence(["val"], {name: Outcomes.joined(own) for name, own in parts.items()})
+
+    def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard:
         facts = {
             "inputs": self.inputs,
             "categories": built.categories,
             "reading": self.data.reading,
         }
         card = card.model_copy(update=facts)
-        signatures, predict = record_signatures.functions(built.model, card)
-        card = saved_model.save(built.model, card, signatures, folder, {"predict": predict})
+        signatures, predict = record_signatures.functions(built.model, card, outputs)
+        card = saved_model.save(
+            built.model, card, signatures, outputs, folder, {"predict": predict}
+        )
         if not self.settings.model.is_users:
             saved_model.save_layers(built.model.network, folder)
         return card

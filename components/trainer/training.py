@@ -1,6 +1,7 @@
 """The Trainer's work: from transformed examples to a trained and exported model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -17,12 +18,15 @@ from components.core.features.balance import is_skewed
 from components.core.features.heads import Head
 from components.core.models import record_model
 from components.core.models.classifier import Classifier
+from components.core.models.outputs import Outputs
 from components.core.progress import log
 from components.core.recipe.schema import Running, Training
 from components.core.recipe.training import Named
 from components.core.registry import seen, serving
 from components.core.storage import files, text
 from components.trainer import identity, warm_start
+from components.trainer.decisions import fitting
+from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import devices as finding
 from components.trainer.loop import tracking
 from components.trainer.loop.feed import Feed, WorkerShard
@@ -48,7 +52,11 @@ class Job(ABC, Generic[Built]):
     def feed(self, prefetch: bool = True) -> Feed: ...
 
     @abstractmethod
-    def export(self, built: Built, card: ModelCard, folder: str) -> ModelCard: ...
+    def evidence(self, built: Built) -> Evidence:
+        """Returns the trained model's outputs for examples that it wasn't trained on."""
+
+    @abstractmethod
+    def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard: ...
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
         """Returns what the loop trains and its data, and tells the user."""
@@ -67,7 +75,9 @@ class Job(ABC, Generic[Built]):
 
     @cached_property
     def heads(self) -> list[Head]:
-        return self.data.heads(self.settings)
+        heads = self.data.heads(self.settings)
+        fitting.targets_of(self.settings.decision, heads)  # A wrong name is told before training.
+        return heads
 
     @cached_property
     def devices(self) -> finding.Devices:
@@ -202,8 +212,11 @@ class Job(ABC, Generic[Built]):
         summary = self.summary(loop, model_run)
         summary.samples = self.samples()
         summary.save(model_run)
-        card = self.export(self._plain(), self.with_layout(self.card()), saved_model)
-        self.record_origin(saved_model)
+        built = self._plain()
+        card, evidence = self.with_decisions(self.card(), lambda: self.evidence(built))
+        outputs = Outputs(card, evidence.references)
+        card = self.export(built, self.with_layout(card), outputs, saved_model)
+        self.record_origin(saved_model, evidence)
         files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
 
@@ -230,12 +243,22 @@ class Job(ABC, Generic[Built]):
             warm_start=self._parent_id,
         )
 
+    def with_decisions(
+        self, card: ModelCard, gather: Callable[[], Evidence]
+    ) -> tuple[ModelCard, Evidence]:
+        if not any(dict(self.settings.decision).values()):
+            return card, Evidence()
+        decisions = fitting.fit(self.settings.decision, self.heads, evidence := gather())
+        return card.model_copy(update={"decisions": decisions}), evidence
+
     def with_layout(self, card: ModelCard) -> ModelCard:
         places = warm_start.places(self.built.model, self.built.dense)
         return card.model_copy(update={"architecture": self.architecture, "head_weights": places})
 
-    def record_origin(self, saved_model: str) -> None:
+    def record_origin(self, saved_model: str, evidence: Evidence) -> None:
         """Lists in the exported model the files that it saw, and what it was trained on."""
+        if evidence.gallery:
+            evidence.gallery.save(saved_model)
         ancestors = [extra(self.parent.folder)] if self.parent else []
         seen.save_trained_on(extra(saved_model), seen.load_trained_on(self.examples, *ancestors))
         if files.info(listed := files.join(self.examples, seen.FILES)):

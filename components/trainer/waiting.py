@@ -6,6 +6,7 @@ from components.core.artifacts.card import extra
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
 from components.core.recipe import Recipe
+from components.core.recipe.gate import DecisionSettings
 from components.core.registry import seen, serving
 from components.trainer import identity
 
@@ -18,6 +19,9 @@ def reason(recipe: Recipe, examples: str, serving_folder: str) -> str | None:
     data = Transformed.load(examples)
     settings = identity.of_settings(recipe.training, data, recipe.code_folder)
     if version.card.settings != settings or version.card.data == data.source:
+        return None
+    decided = version.card.decisions.settings if version.card.decisions else DecisionSettings()
+    if decided.model_dump() != recipe.decision.model_dump():
         return None
     now, before = map(seen.load_trained_on, (examples, extra(version.folder)))
     if (new := len(np.setdiff1d(now, before))) >= least:

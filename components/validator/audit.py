@@ -232,10 +232,5 @@ def _obstacle(
             f"{some(trained) or 'none'}. Add images."
         )
     name = counts.index[0]
-    nested = used.path.str.startswith(f"{name}/").all() and (used.path.str.count("/") > 1).all()
-    mend = (
-        f"If the folders inside {name} are the classes, point at {name}."
-        if nested
-        else "Add a folder for each other class."
-    )
+    mend = "Add a folder for each other class."
     return f"There is only one class, {name}, and a classifier needs two. {mend}"

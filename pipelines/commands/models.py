@@ -1,16 +1,32 @@
 """The commands that use a trained model."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from components.core import progress
 from components.core.errors import InputError, count
 from pipelines import recipes, terminal
-from pipelines.commands.options import WORKSPACE, Json, WorkspaceFolder
+from pipelines.commands.options import WORKSPACE, Json, Overrides, Target, Version, WorkspaceFolder
+
+if TYPE_CHECKING:
+    from pipelines.prediction.explaining import Explainer
 
 _MOST_FAILURES = 50
+
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="An exported model, in place of the one in service."),
+]
+
+
+def _explainer(model: str, folder: str, workspace: str) -> "Explainer":
+    from pipelines.prediction.explaining import Explainer
+    from pipelines.runs import training_pictures
+    from pipelines.workspace import Workspace
+
+    return Explainer(model, folder, training_pictures(Workspace(workspace), model))
 
 
 def predict(
@@ -18,10 +34,7 @@ def predict(
         list[str],
         typer.Argument(help="Images, folders or annotations; or tables, TFRecords or JSON."),
     ],
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="An exported model, in place of the one in service."),
-    ] = None,
+    model: Model = None,
     boxes: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The images' boxes: a file or a folder, in any layout."),
@@ -30,6 +43,10 @@ def predict(
     recipe: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Read the files with this recipe's data keys."),
+    ] = None,
+    explain: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Write heat maps and the nearest training images here."),
     ] = None,
     workspace: WorkspaceFolder = WORKSPACE,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
@@ -48,12 +65,18 @@ def predict(
         card = ModelCard.load(folder)
         request = prediction.Request(paths, boxes, recipes.load(recipe) if recipe else None)
         reader = prediction.reader_for(card, request)
+        explainer = _explainer(folder, explain, workspace) if explain else None
         screen.redirect_library_output(None)
+        from components.core.inference.served import ServedModel
+
+        answers = prediction.predict(
+            ServedModel(folder), reader, top, explainer.add if explainer else None
+        )
         failed = []
 
         def results() -> Iterator[dict[str, Any]]:
             with progress.track("Predicting", reader.size) as advance:
-                for result, done in prediction.predict(folder, reader, top):
+                for result, done in answers:
                     if "error" in result:
                         failed.append(f"{printing.place_of(result)} {result['error']}")
                     yield result
@@ -63,6 +86,39 @@ def predict(
             printing.as_json(screen, results())
         else:
             (printing.as_csv if as_csv else printing.as_table)(screen, results(), card, top)
+        if explainer:
+            screen.say(f"Reasons: {explainer.write_page()}")
         if failed:
             what = count(len(failed), "file" if card.kind == "images" else "record")
             raise InputError("\n    ".join([f"{what} can't be read:", *failed[:_MOST_FAILURES]]))
+
+
+def evaluate(
+    target: Target,
+    version: Version = None,
+    model: Model = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Where the report goes.")
+    ] = None,
+    overrides: Overrides = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled data, and train nothing."""
+    with terminal.opened() as screen:
+        from pipelines import evaluating
+        from pipelines.commands import wording
+        from pipelines.workspace import Workspace
+
+        place = Workspace(workspace)
+        folder, recipe = place.model(version, model), recipes.load(target, overrides)
+        screen.redirect_library_output(None)
+        result = evaluating.evaluate(recipe, place, folder, output)
+        if as_json:
+            screen.write_json(result.as_json())
+        else:
+            lines = [
+                *wording.figures(result.evaluation),
+                f"Report:   {wording.short(result.report)}",
+            ]
+            screen.write("\n".join(lines))

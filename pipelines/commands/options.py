@@ -31,5 +31,8 @@ OnCluster = Annotated[
     str | None,
     typer.Option("--cluster", metavar="RECIPE", help="Use this recipe's workspace on the cluster."),
 ]
+Version = Annotated[
+    int | None, typer.Option(metavar="N", help="A pushed version, as `runs` lists them.")
+]
 
 WORKSPACE = "workspace"

@@ -80,6 +80,9 @@ def run(
         bool, typer.Option("--resume", help="Finish an interrupted training on its own data.")
     ] = False,
     accept: Accept = "",
+    no_push: Annotated[
+        bool, typer.Option("--no-push", help="Judge the model, and don't publish it.")
+    ] = False,
     quiet: Annotated[
         bool, typer.Option("--quiet", help="Say only why a run failed or was refused, for cron.")
     ] = False,
@@ -90,6 +93,7 @@ def run(
         screen.is_quiet = quiet
         if fresh and resume:
             raise InputError("Give --fresh or --resume, not both.")
+        until = "evaluator" if no_push and until == "pusher" else until
         recipe = recipes.load(target, overrides)
         result = run_pipeline(screen, recipe, workspace, until, resume, fresh=fresh, accept=accept)
         _conclude(screen, result, as_json)

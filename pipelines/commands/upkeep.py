@@ -17,15 +17,18 @@ from components.core.errors import InputError
 from pipelines import terminal
 from pipelines.commands import upkeep_wording as worded
 from pipelines.commands.kubeflow import plan_of
-from pipelines.commands.options import WORKSPACE, Json, OnCluster, Overrides, WorkspaceFolder
+from pipelines.commands.options import (
+    WORKSPACE,
+    Json,
+    OnCluster,
+    Overrides,
+    Version,
+    WorkspaceFolder,
+)
 
 if TYPE_CHECKING:
     from pipelines.kubeflow.remote import Remote
     from pipelines.workspace import Workspace
-
-Version = Annotated[
-    int | None, typer.Option(metavar="N", help="A pushed version, as `runs` lists them.")
-]
 
 
 def _on_cluster(cluster: str, overrides: list[str] | None) -> AbstractContextManager["Remote"]:

@@ -87,8 +87,13 @@ def of_runs(rows: list[Row]) -> str:
         accepted = [f"Accepted: {row['accepted']}"] * bool(row["accepted"])
         notes.append(row["refusals"][:1] * (row["verdict"] == "refused") + accepted)
     lines = ("\n      ".join([line, *own]) for line, own in zip(aligned(table), notes, strict=True))
-    legend = ["* its model is in service"] * any(row["in_service"] for row in rows)
-    return "\n".join([*lines, *legend])
+    legend = [
+        f"* its model is in service, as version {row['in_service_as']}"
+        + f", by a rollback to version {row['restores']}" * bool(row["restores"])
+        for row in rows
+        if row["in_service"]
+    ]
+    return "\n".join([*lines, *legend[:1]])
 
 
 def of_trace(trace: Row) -> str:

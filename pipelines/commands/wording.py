@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from components.core.artifacts.evaluation import Evaluation
+from components.core.artifacts.evaluation import DecisionScore, Evaluation
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
 from components.core.progress import aligned, duration
@@ -12,6 +12,8 @@ from pipelines.result import Observer, RunResult
 from pipelines.terminal import Terminal
 
 _MOST_CLASSES = 40
+_MOST_SLICES = 3
+_MOST_TARGETS = 10
 
 
 def short(path: str) -> str:
@@ -91,12 +93,14 @@ def verdict(result: RunResult) -> list[str]:
             f"Stopped after {stage}, as asked.",
             *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
         ]
-    lines = [*_figures(evaluation), *_without_leaks(evaluation), *_comparisons(evaluation)]
+    lines = [*figures(evaluation), *_without_leaks(evaluation), *_comparisons(evaluation)]
+    lines += [f"Warning: {statement}" for statement in evaluation.warnings]
     lines += [f"Not blessed: {refusal}" for refusal in evaluation.refusals]
     lines += [f"Accepted: {result.accepted}"] * bool(result.accepted)
     model = short(result.model) if result.model else None
     if not result.version or result.exit_status:
         why = f", since {result.withheld}" if result.withheld else ""
+        why = ", as asked" if evaluation.blessed and "pusher" not in result.stages else why
         model = f"not pushed{why}; {f'{model} stays' if model else 'none is'} in service"
     return [*lines, f"Model:    {model}", f"Report:   {short(str(result.report))}"]
 
@@ -114,11 +118,11 @@ def _comparisons(evaluation: Evaluation) -> Iterator[str]:
         for name in (name for name in evaluation.summary().main_metrics if name in other.earlier):
             yield (
                 f"Compared: {name} {other.candidate[name]:.3f}, against {other.earlier[name]:.3f} "
-                f"for {other.name}, on {other.examples:,} {evaluation.counts}"
+                f"for {other.name}, on {other.examples:,} {evaluation.counts}{other.without}"
             )
 
 
-def _figures(evaluation: Evaluation) -> Iterator[str]:
+def figures(evaluation: Evaluation) -> Iterator[str]:
     where = f"on {evaluation.examples:,} {evaluation.counts} of {evaluation.split}"
     if evaluation.left_out:
         where += f", less {evaluation.left_out:,} that it was trained on"
@@ -131,3 +135,22 @@ def _figures(evaluation: Evaluation) -> Iterator[str]:
         else:
             message = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
         yield f"{message} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"
+        yield from _decisions(score.decisions) if score.decisions else ()
+    main = next(iter(evaluation.summary().main_metrics), "")
+    for own in evaluation.slices[:_MOST_SLICES]:
+        lead = "Worst:" if own is evaluation.slices[0] else ""
+        size = count(own.examples, evaluation.counts[:-1])
+        yield f"{lead:9} {own.title}: {main} {own.metrics[main]:.3f} on {size}"
+
+
+def _decisions(score: DecisionScore) -> Iterator[str]:
+    if score.answered < 1:
+        right = "" if score.accuracy is None else f", with an accuracy of {score.accuracy:.3f}"
+        others = {"unsure": score.unsure, "unknown": score.unknown}
+        abstained = " and ".join(f"{share:.1%} {why}" for why, share in others.items() if share)
+        yield f"Answers:  {score.answered:.1%}{right}; {abstained}"
+    for target in score.targets[:_MOST_TARGETS]:
+        if target.value is not None:
+            low, high = target.interval
+            figure = f"{target.value:.3f} ({low:.3f} to {high:.3f})"
+            yield f"Target:   {target.title} {figure}, for a target of {target.wanted:g}"

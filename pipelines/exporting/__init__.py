@@ -42,11 +42,10 @@ class ExportRequest:
 def export(
     workspace: "Workspace", wanted: ExportRequest, number: int | None = None
 ) -> dict[str, Any]:
-    from pipelines.runs import version_of
     from pipelines.workspace import model_folder
 
     number = number or int(model_folder(workspace.folder).rpartition("/")[2])
-    version = version_of(workspace, number)
+    version = workspace.version(number)
     if not version.is_intact:
         raise InputError(f"{version.folder} is damaged. A run pushes its model again.")
     if version.card.kind != "images" and wanted.kind != "saved_model":
@@ -76,21 +75,23 @@ def _scores(
     """Scores the exported file and the original on the newest held-out examples."""
     from components.core.artifacts import manifest
     from components.core.inference import scoring
-    from components.core.recipe.schema import Gate
     from components.core.stage.workers import Workers
-    from components.evaluator import gate
+    from components.evaluator import measuring
     from pipelines.history import History
 
+    unscored: dict[str, Any] = {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
     history = History(workspace)
     steps = history.steps(history.newest("validator") or "")
     examples = steps["example_gen"].outputs["examples"] if steps else ""
     is_there = files.info(files.join(examples, manifest.FILE))
     listed = manifest.Manifest.load(examples) if is_there else None
     if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:
-        return {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
-    ours, original = (
-        gate.judge(scoring.score(examples, listed, split, model, card, Workers(), m), split, Gate())
-        for m in (exported, None)
-    )
+        return unscored
+    both = [
+        scoring.score(examples, listed, split, model, card, Workers(), m) for m in (exported, None)
+    ]
+    if any(both[0].unseen(head).empty for head in card.heads):
+        return unscored
+    ours, original = (measuring.measure(scored, split, ()) for scored in both)
     summary = ours.model_dump(include={"split", "examples", "counts", "metrics"})
     return summary | {"original_metrics": original.metrics}

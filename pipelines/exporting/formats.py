@@ -7,19 +7,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
 
+from components.core.artifacts import gallery
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard, extra
 from components.core.errors import CroplineError, InputError
 from components.core.images.geometry import Box
 from components.core.inference.predictions import Predictions
 from components.core.inference.served import Preprocessing, ServedModel, predictions_of
 from components.core.models import internals, saved_model
+from components.core.models.deciding import FAMILIARITY
+from components.core.models.outputs import as_keras_tensors
 from components.core.registry import seen
 from components.core.stage import sealing
 from components.core.storage import files
 
 Network = Callable[[Any], Mapping[str, Any]]
-_ACTIVATIONS = {"classification": "softmax", "multi_label": "sigmoid", "regression": "linear"}
+DECISIONS = "decisions"
 
 
 class _OnPixels(ServedModel):
@@ -38,7 +42,7 @@ class _OnPixels(ServedModel):
 def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
     files.copy_folder(model, path)
     # The names of the user's files are not for whoever gets the model.
-    for private in (seen.FILES, seen.TRAINED_ON):
+    for private in (seen.FILES, seen.TRAINED_ON, gallery.FILE):
         files.remove(files.join(extra(path), private))
     files.remove(files.join(path, sealing.FILE))
     return ServedModel(path)
@@ -57,26 +61,37 @@ def _as_keras(model: str, path: str, _quantize: bool) -> ServedModel:
             "Lambda or a layer of your own. Export it as saved_model or tflite."
         ) from error
     network.set_weights(saved_model.load_weights(model))
-    outputs = {
-        head.prediction: keras.layers.Activation(_ACTIVATIONS[head.task], name=head.prediction)(
-            network.output[head.key] if head.key else keras.tree.flatten(network.output)[0]
-        )
-        for head in card.heads
-    }
-    [first, *others] = outputs
-    keras.Model(network.input, outputs if others else outputs[first]).save(path)
-    loaded = keras.saving.load_model(path)
-
-    def run(pixels: Any) -> Mapping[str, Any]:
-        values = loaded.predict_on_batch(pixels)
-        return dict(values) if others else {first: values}
-
+    embedding = network.get_layer(card.heads[0].named("logits")).input
+    references = saved_model.load_references(model)
+    every = keras.Model(
+        network.input, as_keras_tensors(card, network.output, embedding, references), name=DECISIONS
+    )
+    # Its own outputs are only the predictions. The layer inside it also gives the decisions.
+    outputs = every(pixels := keras.Input(network.input.shape[1:], name="images"))
+    [first, *others] = predicted = [head.prediction for head in card.heads]
+    keras.Model(pixels, {n: outputs[n] for n in predicted} if others else outputs[first]).save(path)
+    run = keras.saving.load_model(path).get_layer(DECISIONS).predict_on_batch
     return _OnPixels(card, run)
+
+
+def _decision_names(card: ModelCard) -> set[str]:
+    own = ("decision_index", "tags", "unknown")
+    return {FAMILIARITY, *(head.named(name) for head in card.heads for name in own)}
+
+
+def _with_outputs_in_order(content: bytes, names: list[str]) -> bytes:
+    """The converter's order is arbitrary, and programs take output 0 for the probabilities."""
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+    places = {output.name.decode(): output.tensorIndex for output in model.signatureDefs[0].outputs}
+    model.subgraphs[0].outputs = [places[name] for name in names]
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 def _as_tflite(model: str, path: str, quantize: bool) -> ServedModel:
     card, loaded = ModelCard.load(model), tf.saved_model.load(model)
-    numbers = [head.prediction for head in card.heads]
+    predicted = [head.prediction for head in card.heads]
+    decided = loaded.signatures["pixels"].structured_outputs.keys() & _decision_names(card)
+    numbers = predicted + sorted(decided)
     pixels = tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")
     # Frozen first, and without the labels' text, so that only the network's operations are left.
     serve = loaded.signatures["pixels"]
@@ -94,7 +109,7 @@ def _as_tflite(model: str, path: str, quantize: bool) -> ServedModel:
         raise CroplineError(
             f"TFLite can't convert this network: {str(error).strip()[-400:]}"
         ) from error
-    files.write(path, content)
+    files.write(path, _with_outputs_in_order(content, numbers) if decided else content)
     runner = Interpreter(model_path=path).get_signature_runner()
     return _OnPixels(card, lambda batch: runner(pixels=batch))
 

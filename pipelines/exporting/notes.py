@@ -14,6 +14,7 @@ def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, str
     lines = [f"Version {version} of a cropline model, {card.id}, as {kind}.", "", "Input:"]
     lines += [f"  {line}" for line in _input(card, kind)]
     lines += ["", "Output:", *(f"  {_output(head, labels[head.name])}" for head in card.heads)]
+    lines += [f"  {line}" for line in _decisions(card, kind)]
     notes = {
         labels[head.name]: "".join(" ".join(name.splitlines()) + "\n" for name in head.classes)
         for head in card.heads
@@ -39,6 +40,20 @@ def _input(card: ModelCard, kind: str) -> Iterator[str]:
         yield f"Scale a 16-bit image so that {(1 << card.bit_depth) - 1} becomes 255."
     if card.cuts_boxes:
         yield "It was trained on box crops, so give it one object, and not the whole scene."
+
+
+def _decisions(card: ModelCard, kind: str) -> Iterator[str]:
+    if card.decisions is None:
+        return
+    if kind == "keras":
+        yield 'model.get_layer("decisions") takes the same input, and also gives:'
+    for head in card.heads:
+        if head.task == "classification":
+            yield f"{head.named('decision_index')}: a class's number, -1 unsure or -2 unknown."
+        if head.task == "multi_label":
+            yield f"{head.named('tags')}: whether it has each tag."
+        if head.task != "classification" and card.knows_unknown:
+            yield f"{head.named('unknown')}: whether the image is unlike those of the training."
 
 
 def _cropping(card: ModelCard) -> str:

@@ -1,6 +1,6 @@
 """Predicts for the user's files, reading each as ingestion would."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -44,22 +44,27 @@ def reader_for(card: ModelCard, request: Request) -> Reader:
     return (ImageReader if card.kind == "images" else RecordReader)(card, request)
 
 
-def predict(folder: str, reader: Reader, top: int = 1) -> Iterator[tuple[Result, int]]:
-    """Each result in order, with the number of files done. One that failed has an `error`."""
-    from components.core.inference.served import ServedModel
+Explain = Callable[["ServedModel", list[Example], list[Result]], None]
 
-    model = ServedModel(folder)
+
+def predict(
+    model: "ServedModel", reader: Reader, top: int = 1, explain: Explain | None = None
+) -> Iterator[tuple[Result, int]]:
+    """Each result in order, with the number of files done. One that failed has an `error`."""
     inputs = reader.inputs()
     while batch := list(islice(inputs, KINDS[model.card.kind].batch)):
-        answers = iter(_answers(model, [q.example for q in batch if q.example], top))
-        for question in batch:
-            result = (
-                next(answers) if question.example else results.failed(model.card, question.error)
-            )
-            yield question.about | result, question.done
+        examples = [question.example for question in batch if question.example]
+        answers = iter(answers_to(model, examples, top))
+        rows = [
+            q.about | (next(answers) if q.example else results.failed(model.card, q.error))
+            for q in batch
+        ]
+        if explain and examples:
+            explain(model, examples, [r for r, q in zip(rows, batch, strict=True) if q.example])
+        yield from zip(rows, (question.done for question in batch), strict=True)
 
 
-def _answers(model: "ServedModel", examples: list[Example], top: int) -> list[Result]:
+def answers_to(model: "ServedModel", examples: list[Example], top: int) -> list[Result]:
     from components.core.inference.served import InvalidInputError
 
     try:
@@ -67,5 +72,5 @@ def _answers(model: "ServedModel", examples: list[Example], top: int) -> list[Re
     except InvalidInputError as error:
         if len(examples) == 1:
             return [results.failed(model.card, f"is refused by the model: {error}")]
-        return [result for example in examples for result in _answers(model, [example], top)]
+        return [result for example in examples for result in answers_to(model, [example], top)]
     return results.of_batch(model.card, outputs, top)

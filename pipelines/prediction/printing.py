@@ -12,6 +12,7 @@ from pipelines.prediction import Result, results
 from pipelines.terminal import Terminal
 
 _CORNERS = Box._fields[1:]
+_WHY = {"unknown": "unknown: unlike the training images", "unsure": "unsure"}
 
 
 def as_json(screen: Terminal, rows: Iterable[Result]) -> None:
@@ -36,12 +37,21 @@ def as_csv(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int) 
         csv.writer(line).writerow(map(as_text, cells))
         screen.write(line.getvalue().removesuffix("\r\n"))
 
+    decided = results.decisions(card, results.failed(card, ""))
     where = ("record",) if card.kind == "records" else _CORNERS
-    write(["path", *where, *results.columns(card, top), "error"])
+    write(["path", *where, *results.columns(card, top), "error", *decided])
     for result in rows:
         place = map((result | result.get("box", {})).get, where)
         predicted = results.cells(card, result, top).values()
-        write([result["path"], *place, *predicted, result.get("error")])
+        write(
+            [
+                result["path"],
+                *place,
+                *predicted,
+                result.get("error"),
+                *results.decisions(card, result).values(),
+            ]
+        )
 
 
 def as_table(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int) -> None:
@@ -64,7 +74,25 @@ def as_table(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int
         write(columns, "path")
     for result in rows:
         if "error" not in result:
-            write(map(shown, results.cells(card, result, top).values()), place_of(result))
+            write(
+                map(shown, results.cells(card, result, top).values()),
+                place_of(result) + remark(card, result),
+            )
+
+
+def remark(card: ModelCard, result: Result) -> str:
+    """Says where the decision isn't simply the likeliest class."""
+    remarks = []
+    for head in (head for head in card.heads if not head.per_item):
+        own = result["outputs"][head.name] if head.key else result
+        if own["abstained"]:
+            remarks.append(
+                _WHY[own["abstained"]]
+                + f" of {head.name}" * bool(head.key and own["abstained"] == "unsure")
+            )
+        elif head.task == "classification" and own["decision"] != own["label"]:
+            remarks.append(f"decided as {own['decision']}, for its recall target")
+    return "".join(f"  ({text})" for text in dict.fromkeys(remarks))
 
 
 def place_of(result: Result) -> str:

@@ -1,18 +1,17 @@
 """A model's answers as JSON values, and those as the cells of a table."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
+from components.core.inference.predictions import Predictions, decided
 
-if TYPE_CHECKING:
-    from components.core.inference.predictions import Predictions
-
-_FIELDS = {
+_DECIDED = ("decision", "abstained")
+_FIELDS: dict[str, tuple[str, ...]] = {
     "classification": ("label", "score"),
     "multi_label": ("labels", "scores"),
     "regression": ("value",),
@@ -25,34 +24,48 @@ def _joined(card: ModelCard, by_name: dict[str, Any]) -> dict[str, Any]:
 
 
 def failed(card: ModelCard, error: str) -> dict[str, Any]:
-    empty = {head.name: dict.fromkeys(_FIELDS[head.task]) for head in card.heads}
+    empty = {head.name: dict.fromkeys(_FIELDS[head.task] + _DECIDED) for head in card.heads}
     return _joined(card, empty) | {"error": error}
 
 
-def of_batch(card: ModelCard, answers: "Predictions", top: int) -> list[dict[str, Any]]:
-    columns = [list(_of_examples(h, *answers[h.name], top)) for h in card.heads if answers]
+def of_batch(card: ModelCard, answers: Predictions, top: int) -> list[dict[str, Any]]:
+    columns = [list(_of_examples(card, head, answers, top)) for head in card.heads if answers]
     names = [head.name for head in card.heads]
     return [_joined(card, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
 
 
 def _of_examples(
-    head: Head, rows: NDArray[np.float32], lengths: NDArray[np.int64], top: int
+    card: ModelCard, head: Head, answers: Predictions, top: int
 ) -> Iterator[dict[str, Any]]:
-    for own in np.split(rows, np.cumsum(lengths)[:-1]):
-        items = [_of_item(head, row, top) for row in own]
-        keys = items[0] if items else _FIELDS[head.task]
+    (rows, lengths), made = answers[head.name], decided(card, head, answers)
+    for own in np.split(np.arange(len(rows)), np.cumsum(lengths)[:-1]):
+        items = [_of_item(head, rows[n], made.decisions[n], made.abstained[n], top) for n in own]
+        keys = items[0] if items else _FIELDS[head.task] + _DECIDED
         yield {key: [item[key] for item in items] for key in keys} if head.per_item else items[0]
 
 
-def _of_item(head: Head, row: NDArray[np.float32], top: int) -> dict[str, Any]:
-    if head.task == "regression":
-        return {"value": row.reshape(head.feature.item_shape).tolist()}
+def _of_item(
+    head: Head, row: NDArray[np.float32], decision: Any, abstained: str | None, top: int
+) -> dict[str, Any]:
     order = np.argsort(-row, kind="stable")
-    if head.task == "multi_label":
+    if head.task == "regression":
+        fields = {"value": (decision := row.reshape(head.feature.item_shape).tolist())}
+    elif head.task == "multi_label":
+        decision = [head.classes[n] for n in order if decision[n]]
         scores = {head.classes[n]: float(row[n]) for n in order}
-        return {"labels": [tag for tag, score in scores.items() if score > 0.5], "scores": scores}
-    best = [{"label": head.classes[n], "score": float(row[n])} for n in order[:top]]
-    return best[0] | ({"top": best} if top > 1 else {})
+        likely = [tag for tag, score in scores.items() if score > 0.5]
+        fields = {"labels": likely if abstained else decision, "scores": scores}
+    else:
+        best = [{"label": head.classes[n], "score": float(row[n])} for n in order[:top]]
+        fields = best[0] | ({"top": best} if top > 1 else {})
+    return fields | {"decision": None if abstained else decision, "abstained": abstained}
+
+
+def decisions(card: ModelCard, result: dict[str, Any]) -> dict[str, Any]:
+    """The decisions of one result, by column. A model that only predicts has none."""
+    by_name = result.get("outputs") or {card.heads[0].name: result}
+    heads = card.heads if card.decisions else []
+    return {head.named(key): by_name[head.name][key] for head in heads for key in _DECIDED}
 
 
 def columns(card: ModelCard, top: int) -> list[str]:

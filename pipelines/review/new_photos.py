@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from components.core import digests
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.embeddings import Vectors, unit_length
 from components.core.artifacts.label_audit import TAG_SEPARATOR, Picture, Question
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, UnusableFileError, count, some
@@ -96,7 +96,7 @@ def _by_likeness(photos: list[Picture], vectors: Vectors) -> Iterator[Question]:
 
     # More groups than there are likely to be classes, so that most hold a single class.
     number = min(max(round(math.sqrt(len(photos) / 2)), 1), _MOST_GROUPS)
-    vectors = neighbours.unit_length(vectors)
+    vectors = unit_length(vectors)
     means = KMeans(number, n_init=3, random_state=0).fit(vectors)
     distances = np.linalg.norm(vectors - means.cluster_centers_[means.labels_], axis=1) / 2
     for place, group in enumerate(np.argsort(-np.bincount(means.labels_), kind="stable"), 1):
@@ -145,7 +145,7 @@ def _predicted(vectors: Vectors, examples: EmbeddedExamples) -> tuple[list[str],
 
 def _varied_first(vectors: Vectors, doubt: NDArray[np.float32]) -> NDArray[np.int64]:
     """Orders photos by doubt, but keeps those that are like an earlier one off the top."""
-    vectors, gaps, order = neighbours.unit_length(vectors), np.ones(len(doubt)), []
+    vectors, gaps, order = unit_length(vectors), np.ones(len(doubt)), []
     for _ in range(min(_VARIED, len(doubt))):
         order.append(chosen := int((doubt * gaps).argmax()))
         gaps = np.minimum(gaps, (1 - vectors @ vectors[chosen]).clip(0))

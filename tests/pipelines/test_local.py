@@ -214,8 +214,8 @@ def test_a_damaged_model_in_service_is_replaced_only_by_itself(root):
 
 
 def test_a_single_class_is_named(tmp_path):
-    photos(tmp_path / "photos", "flowers/rose/1.jpg", "flowers/tulip/1.jpg")
-    with pytest.raises(InputError, match=r"only one class, flowers, .* point at flowers"):
+    photos(tmp_path / "photos", "flowers/1.jpg", "flowers/2.jpg")
+    with pytest.raises(InputError, match=r"only one class, flowers, .* Add a folder"):
         run(tmp_path)
 
 

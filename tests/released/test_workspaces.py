@@ -64,9 +64,16 @@ def test_every_command_works_and_an_unchanged_run_trains_nothing(kind, tmp_path)
     # The rollback is news to the Pusher alone.
     assert ran(run) == (["pusher"] if kind == "images" else [])
     again = command("run recipe.yaml")
-    assert ran(again.json) == []
+    assert ran(again.json) == ran(run)  # Since then, prune has removed the version that it pushed.
     assert "embedder" not in again.json["stages"]
     assert "defaults: 2" not in again.stderr
+    assert command("evaluate recipe.yaml").json["metrics"] == pytest.approx(
+        runs[-1]["metrics"], 1e-4, 1e-5
+    )
+    if kind == "images":
+        [explained] = command("predict data/red/1.jpg --explain reasons").json
+        assert (explained["decision"], explained["abstained"]) == (explained["label"], None)
+        assert Path(explained["heat_map"]).exists()
 
 
 def test_a_rollback_still_holds_and_can_be_lifted(tmp_path):

@@ -2,11 +2,13 @@
 
 from pydantic import BaseModel, Field
 
+from components.core.artifacts.decisions import Decisions
 from components.core.artifacts.manifest import Kind
 from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.recipe.data import Image, Reading
+from components.core.recipe.outputs import PLAIN
 from components.core.storage import files
 
 EXTRA = "assets.extra"
@@ -26,6 +28,7 @@ class ModelCard(BaseModel):
     architecture: str = ""
     head_weights: dict[str, int] = {}  # The place of each output's kernel, before its bias.
     warm_start: str | None = None  # The id of the model that it started from.
+    decisions: Decisions | None = Field(default=None, exclude_if=lambda value: value is None)
 
     # For images.
     class_names: dict[str, str] = {}
@@ -45,6 +48,15 @@ class ModelCard(BaseModel):
     @property
     def unit(self) -> str:
         return "records" if self.kind == "records" else "crops" if self.cuts_boxes else "images"
+
+    @property
+    def has_outputs(self) -> bool:
+        """Whether it learnt from a table's columns, and not from a plain label."""
+        return [(head.label, head.task) for head in self.heads] != [(PLAIN, "classification")]
+
+    @property
+    def knows_unknown(self) -> bool:
+        return bool(self.decisions and self.decisions.knows_unknown)
 
     def save(self, model: str) -> None:
         files.write(files.join(model, FILE), self.model_dump_json(indent=1).encode())

@@ -43,6 +43,10 @@ class Embeddings(JsonFile):
     run: str = ""  # The run that made the artifact.
 
 
+def unit_length(vectors: Vectors) -> Vectors:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+
+
 def example_key(digest: str, box: Box | None) -> str:
     """Identifies an example by its content: its file's digest, and its box as records hold it."""
     corners = np.array(box.corners if box else (), "<f4")

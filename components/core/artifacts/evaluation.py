@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from components.core.artifacts.decisions import Target
+from components.core.errors import some
 from components.core.storage.json_file import JsonFile
 
 REPORT = "report.html"
@@ -26,12 +28,41 @@ class Confusion(NamedTuple):
     number: int
 
 
+class TargetScore(Target):
+    value: float | None  # On the held-out examples, if any of them bear on it.
+    interval: tuple[float, float]  # Of 95%.
+
+
+class DecisionScore(_AllowsNaN):
+    """How the model's decisions do. The first three are shares of all items."""
+
+    answered: float
+    unsure: float
+    unknown: float
+    accuracy: float | None = None  # Of the answers.
+    per_class: dict[str, ClassScore] = {}  # Abstaining counts as a miss.
+    targets: list[TargetScore] = []
+
+
+class SliceScore(_AllowsNaN):
+    slice: str
+    value: str  # Empty for the examples that have none.
+    examples: int
+    metrics: dict[str, float]
+
+    @property
+    def title(self) -> str:
+        return f"{self.slice} {self.value}" if self.value else f"no {self.slice}"
+
+
 class OutputScore(_AllowsNaN):
     task: str
     items: int
     metrics: dict[str, float]
     main_metric: str = ""
     accuracy_interval: tuple[float, float] | None = None  # Of 95%.
+    calibration_gap: float | None = None  # The expected calibration error, in ten bins.
+    decisions: DecisionScore | None = None
     per_class: dict[str, ClassScore] = {}
     confusion: list[Confusion] = []
 
@@ -39,6 +70,11 @@ class OutputScore(_AllowsNaN):
 class Check(_AllowsNaN):
     passed: bool
     statement: str
+    is_warning: bool = False  # It has passed, and the user should still hear of it.
+
+
+def warning(statement: str) -> Check:
+    return Check(passed=True, statement=statement, is_warning=True)
 
 
 class Comparison(_AllowsNaN):
@@ -48,6 +84,7 @@ class Comparison(_AllowsNaN):
     in_service: bool
     examples: int = 0
     left_out: int = 0  # Held-out examples that the earlier model was trained on.
+    new_classes: list[str] = []  # The candidate's, which the comparison leaves out.
     candidate: dict[str, float] = {}
     earlier: dict[str, float] = {}
     p_values: dict[str, float] = {}  # How often chance alone would make the candidate look so bad.
@@ -55,6 +92,11 @@ class Comparison(_AllowsNaN):
     @property
     def name(self) -> str:
         return f"version {self.version} ({'in service' if self.in_service else 'the best so far'})"
+
+    @property
+    def without(self) -> str:
+        noun = "class" if len(self.new_classes) == 1 else "classes"
+        return f", leaving out the new {noun} {some(self.new_classes)}" * bool(self.new_classes)
 
 
 class Summary(_AllowsNaN):
@@ -76,6 +118,7 @@ class Evaluation(_AllowsNaN, JsonFile):
     leaked: int = 0  # Held-out examples that have a copy in train.
     metrics_without_leaks: dict[str, float] = {}
     outputs: dict[str, OutputScore] = {}
+    slices: list[SliceScore] = []  # The worst first.
     comparisons: list[Comparison] = []
     checks: list[Check] = []
     best: list[str] = []  # The ids of the models that later candidates must measure up to.
@@ -87,6 +130,10 @@ class Evaluation(_AllowsNaN, JsonFile):
     @property
     def refusals(self) -> list[str]:
         return [check.statement for check in self.checks if not check.passed]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [check.statement for check in self.checks if check.is_warning]
 
     def summary(self) -> Summary:
         main = [

@@ -41,6 +41,7 @@ SCHEMA = pa.schema(
         ("brightness", pa.float32()),
         ("contrast", pa.float32()),
         ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
+        ("columns", pa.map_(pa.string(), pa.string())),  # The rest of its row. The same goes here.
     ]
 )
 
@@ -77,6 +78,7 @@ class Overview(BaseModel):
     features: dict[str, Profile] = {}  # For images, the columns of the recipe's outputs.
     reading: Reading = Reading()
     filtered: int = 0
+    slices: list[str] = []  # The names of the columns that results are given by.
     reviewed: list[tuple[str, str]] = []  # The digest and box of each that a person has checked.
     # How many bits the 16-bit images use, if fewer. Their records then hold a scaled 8-bit PNG.
     bit_depth: int | None = None
@@ -111,9 +113,9 @@ class Manifest:
         table = self.table.replace_schema_metadata({"cropline": self.overview.model_dump_json()})
         parquet.write(files.join(folder, FILE), table)
 
-    def shards(self, split: str) -> list[str]:
-        """Returns a split's record files, relative to the artifact."""
-        rows = self.table.filter(pc.field("split") == split)
+    def shards(self, split: str | None) -> list[str]:
+        """Returns the record files of a split, or of all, relative to the artifact."""
+        rows = self.table.filter(pc.field("split") == split) if split else self.table
         return sorted(rows["shard"].drop_null().unique().to_pylist())
 
     @property

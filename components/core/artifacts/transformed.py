@@ -1,6 +1,7 @@
 """The transformed examples, as Transform writes them and the Trainer reads them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -73,8 +74,15 @@ class Transformed(JsonFile):
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
         return ModelCard(image=image, **self.model_dump(include=shared))
 
-    def read_labels(self, folder: str, split: str) -> Iterator[bytes]:
-        """Yields the labels of each of a split's images or crops, as a `tf.Example`."""
+    def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:
         for shard in self.shards[split]:
-            for record in map(records.parse, records.read(files.join(folder, shard.path))):
-                yield (record.get(TARGETS) or [records.serialize({PLAIN: record[LABEL]})])[0]
+            yield from map(records.parse, records.read(files.join(folder, shard.path)))
+
+    def read_labels(self, folder: str, split: str) -> Iterator[bytes]:
+        return map(labels_of, self.read_records(folder, split))
+
+
+def labels_of(record: dict[str, list[Any]]) -> bytes:
+    """Returns the labels of an image or a crop, as a `tf.Example`."""
+    labels: bytes = (record.get(TARGETS) or [records.serialize({PLAIN: record[LABEL]})])[0]
+    return labels

@@ -19,6 +19,8 @@ Shape = tuple[int | None, ...]
 # What ExampleGen adds to each record: where it came from, and the digest of its features.
 PLACE = "cropline/place"
 DIGEST = "cropline/digest"
+GROUP = "cropline/group"
+COLUMNS = "cropline/columns"  # Its slices and its excluded features, as a JSON object of text.
 
 
 class Feature(BaseModel):

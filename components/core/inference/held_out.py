@@ -1,6 +1,7 @@
 """Reads held-out images and feature records, and passes them to a model."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from components.core.artifacts.card import ModelCard
@@ -14,6 +15,23 @@ from components.core.storage import records
 if TYPE_CHECKING:
     from components.core.inference.predictions import Predictions
     from components.core.inference.served import ServedModel
+
+
+# The columns of a table of predictions.
+_OWN_COLUMNS = frozenset(
+    "example path digest group xmin ymin xmax ymax item label predicted score label_probability "
+    "label_rank probabilities tag actual probability decision abstained familiarity "
+    "trained_on".split()
+)
+
+
+def column_of(name: str) -> str:
+    """Returns what a column of the user's is called in a table of predictions."""
+    return f"source_{name}" if name in _OWN_COLUMNS else name
+
+
+def named_apart(columns: Mapping[str, str]) -> dict[str, str]:
+    return {column_of(name): value for name, value in columns.items()}
 
 
 class Example(NamedTuple):
@@ -55,7 +73,10 @@ class _Records:
         for record in records.read(shard):
             features = records.parse(record)
             place, digest = (features[key][0].decode() for key in (values.PLACE, values.DIGEST))
-            yield Example(record, None, features, {"path": place, "digest": digest})
+            group = features[values.GROUP][0].decode() if values.GROUP in features else digest
+            columns = named_apart(json.loads(features.get(values.COLUMNS, ["{}"])[0]))
+            about = {"path": place, "digest": digest, "group": group, **columns}
+            yield Example(record, None, features, about)
 
     def predict(self, model: "ServedModel", batch: Sequence[Example]) -> "Predictions":
         return model.on_records([example.content for example in batch])

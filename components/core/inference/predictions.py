@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,10 @@ from scipy import special
 
 from components.core.artifacts import linear_heads
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.decisions import Rule
+from components.core.artifacts.embeddings import Vectors, unit_length
+from components.core.features.heads import Head
+from components.core.models import deciding
 from components.core.storage import files
 
 _ACTIVATIONS = {
@@ -28,6 +31,7 @@ class Prediction(NamedTuple):
 
 
 Predictions = dict[str, Prediction]  # By the output's name.
+FAMILIARITY = ""  # Stands in place of an output's name, for a model that knows unknown images.
 # For each example's key: by output, the rows of its items.
 ByExample = dict[str, dict[str, NDArray[np.float32]]]
 
@@ -44,12 +48,43 @@ def as_batch(examples: Sequence[Mapping[str, NDArray[np.float32]]]) -> Predictio
 
 def from_embeddings(model: str, keys: Sequence[str], vectors: Vectors) -> ByExample:
     """Applies the head of a model that was trained on these embeddings."""
-    ones, batch = np.ones(len(keys), np.int64), {}
-    for head, linear in zip(ModelCard.load(model).heads, linear_heads.load(model), strict=True):
-        batch[head.name] = Prediction(
-            _ACTIVATIONS[head.task](vectors @ linear.kernel + linear.bias), ones
-        )
+    from components.core.models import saved_model
+
+    card, ones, batch = ModelCard.load(model), np.ones(len(keys), np.int64), {}
+    for head, linear in zip(card.heads, linear_heads.load(model), strict=True):
+        temperature = card.decisions.rules[head.name].temperature if card.decisions else 1
+        logits = (vectors @ linear.kernel + linear.bias) / np.float32(temperature)
+        batch[head.name] = Prediction(_ACTIVATIONS[head.task](logits), ones)
+    if (references := saved_model.load_references(model)) is not None:
+        blocks = np.array_split(unit_length(vectors), len(vectors) // 1024 + 1)
+        familiarity = np.concatenate([deciding.familiarity_of(b @ references) for b in blocks])
+        batch[FAMILIARITY] = Prediction(familiarity[:, np.newaxis], ones)
     return by_example(keys, batch)
+
+
+class Decided(NamedTuple):
+    """For each item: its class or None, or a flag for each tag; and why the model abstained."""
+
+    decisions: NDArray[Any]
+    abstained: NDArray[Any]  # None, "unsure" or "unknown".
+
+
+def decided(card: ModelCard, head: Head, batch: Predictions) -> Decided:
+    """Returns the decisions that the exported model makes from these outputs."""
+    rule = card.decisions.rules[head.name] if card.decisions else Rule.plain(head)
+    familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
+    given = batch[head.name].rows, familiarity, deciding.Thresholds.of(rule)
+    numbers = deciding.decide(np, head.task, *given)
+    if head.task != "classification":
+        abstained = np.array([None, "unknown"])[numbers["unknown"].astype(int)]
+        return Decided(numbers.get("tags", batch[head.name].rows), abstained)
+    index = numbers["decision_index"] - deciding.UNKNOWN
+    reasons = np.array(["unknown", "unsure", None])[index.clip(max=2)]
+    return Decided(np.array([None, None, *head.classes], object)[index], reasons)
+
+
+def _names(card: ModelCard) -> list[str]:
+    return [head.name for head in card.heads] + [FAMILIARITY] * card.knows_unknown
 
 
 def file_of(card: ModelCard) -> str:
@@ -59,7 +94,7 @@ def file_of(card: ModelCard) -> str:
 
 def save(folder: str, card: ModelCard, known: ByExample) -> None:
     batch = as_batch(list(known.values()))
-    arrays = (array for head in card.heads for array in batch[head.name])
+    arrays = (array for name in _names(card) for array in batch[name])
     with files.writing(files.join(folder, file_of(card))) as file:
         np.savez(file, np.array(list(known), "S"), *arrays)
 
@@ -67,5 +102,5 @@ def save(folder: str, card: ModelCard, known: ByExample) -> None:
 def load(folder: str, card: ModelCard) -> ByExample:
     with np.load(io.BytesIO(files.read(files.join(folder, file_of(card))))) as stored:
         keys, *arrays = stored.values()
-    batch = {h.name: Prediction(*arrays[2 * n : 2 * n + 2]) for n, h in enumerate(card.heads)}
+    batch = {name: Prediction(*arrays[2 * n : 2 * n + 2]) for n, name in enumerate(_names(card))}
     return by_example([key.decode() for key in keys], batch)

@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
 from components.core.features.heads import Head
-from components.core.inference.held_out import KINDS
-from components.core.inference.predictions import ByExample, as_batch, by_example
+from components.core.inference.held_out import KINDS, Example, named_apart
+from components.core.inference.predictions import (
+    FAMILIARITY,
+    ByExample,
+    as_batch,
+    by_example,
+    decided,
+)
 from components.core.inference.tasks import TASKS
 from components.core.registry import seen
 from components.core.stage.workers import Workers
@@ -41,6 +49,10 @@ class Scored:
     def load(cls, folder: str, card: ModelCard) -> "Scored":
         return cls(card, {h.name: parquet.read(_file(folder, h)).to_pandas() for h in card.heads})
 
+    def unseen(self, head: Head) -> pd.DataFrame:
+        """Returns an output's rows, less those of examples that the model was trained on."""
+        return self.tables[head.name].query("not trained_on")
+
     def head(self, name: str) -> Head:
         return next(head for head in self.card.heads if head.name == name)
 
@@ -64,14 +76,14 @@ def shared_outputs(candidate: ModelCard, other: ModelCard) -> list[tuple[Head, H
 def score(
     examples: str,
     manifest: Manifest,
-    split: str,
+    split: str | None,
     model: str,
     candidate: ModelCard,
     workers: Workers,
     loaded: "ServedModel | None" = None,
     known: ByExample | None = None,
 ) -> Scored:
-    """Predicts every example of a split with the SavedModel in the folder `model`.
+    """Predicts every example of a split, or of all, with the SavedModel in the folder `model`.
 
     The `candidate` card decides what an example is, so that every model gets the same ones.
     `loaded` is a model to use in place of the SavedModel, with workers in this process. The
@@ -83,15 +95,31 @@ def score(
         for path in (files.join(examples, s) for s in shards)
     ]
     work = partial(_score_shard, loaded or model, card, candidate)
-    parts = workers.map(f"Scoring {split}", work, tasks, [sizes[shard] for shard in shards])
+    parts = workers.map(
+        f"Scoring {split or 'the examples'}", work, tasks, [sizes[shard] for shard in shards]
+    )
     trained_on, tables = seen.load_trained_on(extra(model)), {}
     starts = np.cumsum([0, *(number for number, _ in parts)])
     for name in parts[0][1].tables:
         numbered = zip(starts, (part.tables[name] for _, part in parts), strict=False)
         table = pd.concat([t.assign(example=t.example + n) for n, t in numbered], ignore_index=True)
-        tables[name] = table.assign(trained_on=np.isin(seen.hashes(table.digest), trained_on))
+        table = table.assign(trained_on=np.isin(seen.hashes(table.digest), trained_on))
+        tables[name] = _with_facts_of_images(table, manifest) if card.kind == "images" else table
     raw = {key: rows for _, part in parts for key, rows in part.raw.items()}
     return Scored(card, tables, raw, sum(part.computed for _, part in parts))
+
+
+def _with_facts_of_images(table: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """Adds each image's group, by default its digest, and its table's other columns."""
+    listed = manifest.table.filter(pc.is_in(pc.field("path"), pa.array(table.path.unique())))
+    paths = listed["path"].to_pylist()
+    groups = table.path.map(dict(zip(paths, listed["group"].to_pylist(), strict=True)))
+    table = table.assign(group=groups.where(groups.notna(), table.digest))
+    if "columns" not in listed.column_names:
+        return table
+    rows = [named_apart(dict(pairs or ())) for pairs in listed["columns"].to_pylist()]
+    columns = pd.DataFrame(rows, index=paths)
+    return table.join(columns[~columns.index.duplicated()], on="path")
 
 
 def _part_of(known: ByExample | None, shard: str, candidate: ModelCard) -> ByExample:
@@ -120,11 +148,29 @@ def _score_shard(
             rows, lengths = answers[own.name]
             _check_lengths(own, truths, lengths.tolist(), about.path.tolist())
             table = TASKS[own.task].table(theirs, [t for items in truths for t in items], rows)
+            if card.decisions:
+                made = decided(card, theirs, answers)
+                table["abstained"] = made.abstained[table.item]
+                if own.classes:
+                    table["decision"] = made.decisions.ravel()
+            if FAMILIARITY in answers:
+                table["familiarity"] = answers[FAMILIARITY].rows[table.item, 0]
             owners = np.arange(len(batch)).repeat(lengths)[table.item]
             table["item"] -= (np.cumsum(lengths) - lengths)[owners]
             tables[own.name].append(about.iloc[owners].reset_index(drop=True).join(table))
     joined = {name: pd.concat(parts) for name, parts in tables.items()}
     return number, Scored(card, joined, raw, len(raw) - len(known))
+
+
+def examples_at(
+    examples: str, manifest: Manifest, split: str | None, card: ModelCard, numbers: Sequence[int]
+) -> list[Example]:
+    """Returns the examples that have these numbers in the column `example`."""
+    shards, wanted = (files.join(examples, shard) for shard in manifest.shards(split)), set(numbers)
+    stream = (example for shard in shards for example in KINDS[card.kind].examples(shard, card))
+    reached = enumerate(islice(stream, max(wanted, default=-1) + 1))
+    kept = {number: example for number, example in reached if number in wanted}
+    return [kept[number] for number in numbers]
 
 
 def _loaded(source: "str | ServedModel") -> "ServedModel":

@@ -14,8 +14,8 @@ from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.images.geometry import Box, whole
 from components.core.images.picture import Picture
-from components.core.inference.predictions import Prediction, Predictions
-from components.core.models import image_signatures
+from components.core.inference.predictions import FAMILIARITY, Prediction, Predictions
+from components.core.models import deciding, image_signatures
 from components.core.storage import files
 
 Result = TypeVar("Result")
@@ -73,6 +73,17 @@ class ServedModel:
             lambda data: self._call("boxes", image_bytes=data, boxes=corners), images
         )
 
+    def on_pixels(self, pixels: NDArray[Any]) -> Predictions:
+        return self._call("pixels", pixels=tf.cast(pixels, tf.float32))
+
+    def reasons(self, images: Sequence[bytes], boxes: Sequence[Box]) -> dict[str, NDArray[Any]]:
+        """Returns each image's `view` and, where the model has them, its `embedding` and `heat`."""
+        if "explain" not in self._model.signatures:  # A model of the first release.
+            return {"view": Preprocessing(self.card)(images, boxes).astype(np.uint8)}
+        explain, corners = self._model.signatures["explain"], corners_of(boxes)
+        outputs = with_decodable(lambda data: explain(image_bytes=data, boxes=corners), images)
+        return {name: value.numpy() for name, value in outputs.items()}
+
     def on_records(self, serialized: Sequence[bytes]) -> Predictions:
         try:
             return self._call("examples", examples=tf.constant(list(serialized)))
@@ -88,7 +99,11 @@ class ServedModel:
 
 def predictions_of(outputs: Mapping[str, Any], card: ModelCard) -> Predictions:
     """Picks each head's numbers out of a signature's outputs."""
-    return {head.name: _prediction(outputs, head) for head in card.heads}
+    batch = {head.name: _prediction(outputs, head) for head in card.heads}
+    if card.knows_unknown:
+        column = np.asarray(outputs[deciding.FAMILIARITY]).reshape(-1, 1)
+        batch[FAMILIARITY] = Prediction(column, np.ones(len(column), np.int64))
+    return batch
 
 
 def _prediction(outputs: Mapping[str, Any], head: Head) -> Prediction:

@@ -41,6 +41,7 @@ class Classifier(NamedTuple):
     head: keras.Model
     backbone: keras.Layer
     dense: dict[str, keras.Layer]  # Each output's last.
+    positions: keras.KerasTensor | None  # The features before pooling, unless the backbone pools.
 
 
 @contextmanager
@@ -62,7 +63,7 @@ def build(settings: Training, data: Transformed, code_folder: str = ".") -> Clas
 
 def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
     chosen = settings.model
-    features, network = feature_extractor(settings, data.statistics, code_folder)
+    features, network, positions = feature_extractor(settings, data.statistics, code_folder)
     # From zero: a random head would first send noise into a pretrained backbone.
     is_tuned = chosen.as_trained and transformers.is_pretrained_transformer(chosen, network)
     start = "zeros" if chosen.frozen or chosen.head_epochs or is_tuned else "glorot_uniform"
@@ -71,15 +72,14 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
     )
     pooled = keras.Input(features.output.shape[1:], name="features")
     model = keras.Model(features.input, top(features.output), name="classifier")
-    return Classifier(
-        model, features, keras.Model(pooled, top(pooled), name="head"), network, top.dense
-    )
+    head = keras.Model(pooled, top(pooled), name="head")
+    return Classifier(model, features, head, network, top.dense, positions)
 
 
 def feature_extractor(
     settings: Training, statistics: ChannelStatistics, code_folder: str
-) -> tuple[keras.Model, keras.Layer]:
-    """Returns the model from pixels to embeddings, and the backbone inside it."""
+) -> tuple[keras.Model, keras.Layer, keras.KerasTensor | None]:
+    """Returns the model from pixels to embeddings, its backbone, and its unpooled features."""
     chosen = settings.model
     network, scaling, size, pool = backbone(settings, code_folder)
     if scaling is None or chosen.normalize != "auto":
@@ -99,6 +99,7 @@ def feature_extractor(
         raise InputError(
             f"model.backbone: {chosen.backbone} must give one tensor of features, but gives {x}."
         )
+    positions = x if len(x.shape) > 2 and None not in x.shape[1:] else None
     if len(x.shape) > 2:
         averages = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
         x = (pool or averages[len(x.shape)](name="pool"))(x)
@@ -112,7 +113,7 @@ def feature_extractor(
             network.load_weights(path)
     if chosen.frozen:
         network.trainable = False
-    return keras.Model(images, x, name="features"), network
+    return keras.Model(images, x, name="features"), network, positions
 
 
 def backbone(settings: Training, code_folder: str) -> Backbone:

@@ -1,13 +1,16 @@
 """The signatures of a model of images."""
 
+import math
+
 import keras
 import tensorflow as tf
 
 from components.core.artifacts import source_record
 from components.core.artifacts.card import ModelCard
 from components.core.images import tensors
+from components.core.models.classifier import Classifier
 from components.core.models.decoding import decode
-from components.core.models.saved_model import Prediction, prediction
+from components.core.models.outputs import Outputs, Prediction
 
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
@@ -34,21 +37,49 @@ def views(image_bytes: tf.Tensor, boxes: tf.Tensor, card: ModelCard) -> tf.Tenso
     return tf.while_loop(lambda n, _: n < tf.size(distinct), one_image, (0, empty))[1].stack()
 
 
-def signatures(model: keras.Model, card: ModelCard) -> dict[str, object]:
+def _heat(positions: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, is_class: bool) -> tf.Tensor:
+    """Returns what each position adds to the highest logit: a class activation map."""
+    if positions.shape.rank == 3:  # A transformer's patches are its last tokens.
+        side = math.isqrt(positions.shape[1])
+        positions = tf.reshape(positions[:, -(side**2) :], [-1, side, side, positions.shape[2]])
+    # Where a class token is joined to the mean of the patches, their weights are the last.
+    kernel = tf.transpose(kernel[-positions.shape[3] :])
+    kernel -= tf.reduce_mean(kernel, axis=0) if is_class else 0.0
+    weights = tf.gather(kernel, tf.argmax(logits, axis=1))
+    return tf.reduce_sum(positions * weights[:, tf.newaxis, tf.newaxis], axis=3)
+
+
+def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str, object]:
     strings = tf.TensorSpec([None], tf.string, "image_bytes")
+    corners = tf.TensorSpec([None, 4], tf.float32, "boxes")
+    images = tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")
+    inner = {"logits": built.model.output, "embedding": built.features.output}
+    inner |= {} if built.positions is None else {"positions": built.positions}
+    model, first = keras.Model(built.model.input, inner), card.heads[0]
 
-    # One graph of the network, which all signatures call.
-    from_pixels = tf.function(
-        lambda pixels: prediction(model(pixels, training=False), card.heads),
-        input_signature=[tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")],
+    def run(pixels: tf.Tensor) -> tuple[Prediction, Prediction]:
+        values = model(pixels, training=False)
+        reasons = {"embedding": values["embedding"]}
+        if "positions" in values:
+            logits = values["logits"][first.key] if first.key else values["logits"]
+            kernel = tf.convert_to_tensor(built.dense[first.name].kernel)
+            is_class = first.task == "classification"
+            reasons["heat"] = _heat(values["positions"], kernel, logits, is_class)
+        return outputs(values["logits"], values["embedding"]), reasons
+
+    # One graph of the network and one of the decoding, which all signatures call.
+    network = tf.function(run, input_signature=[images])
+    prepare = tf.function(
+        lambda data, boxes: tf.cast(views(data, boxes, card), tf.float32),
+        input_signature=[strings, corners],
     )
 
-    def classify(image_bytes: tf.Tensor, boxes: tf.Tensor) -> Prediction:
-        return dict(from_pixels(tf.cast(views(image_bytes, boxes, card), tf.float32)))
+    def with_boxes(image_bytes: tf.Tensor, boxes: tf.Tensor) -> Prediction:
+        return dict(network(prepare(image_bytes, boxes))[0])
 
-    with_boxes = tf.function(
-        classify, input_signature=[strings, tf.TensorSpec([None, 4], tf.float32, "boxes")]
-    )
+    def explain(image_bytes: tf.Tensor, boxes: tf.Tensor) -> Prediction:
+        pixels = prepare(image_bytes, boxes)
+        return {**network(pixels)[1], "view": tf.cast(pixels, tf.uint8)}
 
     def whole_images(image_bytes: tf.Tensor) -> Prediction:
         return dict(with_boxes(image_bytes, tf.tile([_WHOLE], [tf.size(image_bytes), 1])))
@@ -68,8 +99,9 @@ def signatures(model: keras.Model, card: ModelCard) -> dict[str, object]:
 
     return {
         "serving_default": tf.function(whole_images, input_signature=[strings]),
-        "boxes": with_boxes,
-        "pixels": from_pixels,
+        "boxes": tf.function(with_boxes, input_signature=[strings, corners]),
+        "explain": tf.function(explain, input_signature=[strings, corners]),
+        "pixels": tf.function(lambda pixels: network(pixels)[0], input_signature=[images]),
         "examples": tf.function(
             from_examples, input_signature=[tf.TensorSpec([None], tf.string, "examples")]
         ),

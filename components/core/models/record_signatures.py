@@ -8,14 +8,14 @@ import tensorflow as tf
 from components.core.artifacts.card import ModelCard
 from components.core.features import tensors
 from components.core.features.values import Feature, safe_names
-from components.core.models.saved_model import Prediction, prediction
+from components.core.models.outputs import Outputs, Prediction
 
 
 def _lengths_names(name: str, feature: Feature) -> list[str]:
     return [f"{name}_row_lengths" + f"_{n + 1}" * bool(n) for n in range(feature.varying)]
 
 
-def functions(model: keras.Model, card: ModelCard) -> tuple[dict[str, Any], Any]:
+def functions(model: keras.Model, card: ModelCard, outputs: Outputs) -> tuple[dict[str, Any], Any]:
     """Returns the signatures, and the function of ragged tensors that they all call."""
     names = safe_names(card.inputs)
     batched, flat = {}, {}
@@ -31,7 +31,7 @@ def functions(model: keras.Model, card: ModelCard) -> tuple[dict[str, Any], Any]
             flat[key] = tf.TensorSpec([None], tf.int64, key)
 
     def predict(features: dict[str, Any]) -> Prediction:
-        return prediction(model(features, training=False), card.heads)
+        return outputs(model(features, training=False))
 
     shared = tf.function(predict, input_signature=[batched])
 

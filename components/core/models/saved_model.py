@@ -11,31 +11,14 @@ from numpy.typing import NDArray
 
 from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
+from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.linear_heads import LinearHead
-from components.core.features.heads import Head
+from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 
-Prediction = dict[str, tf.Tensor]
 _WEIGHT = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"  # Its key in the checkpoint.
-
-
-def prediction(logits: Any, heads: Sequence[Head]) -> Prediction:
-    """Turns logits into a signature's outputs. Ragged ones are flat, with row lengths."""
-    outputs = {}
-    for head in heads:
-        values = logits[head.key] if head.key else logits
-        if head.per_item:
-            outputs[head.named("row_lengths")], values = values.row_lengths(), values.flat_values
-        if head.task == "regression":
-            outputs[head.named("value")] = tf.reshape(values, [-1, *head.feature.item_shape])
-        elif head.task == "multi_label":
-            outputs[head.named("probabilities")] = tf.sigmoid(values)
-        else:
-            probabilities = outputs[head.named("probabilities")] = tf.nn.softmax(values)
-            outputs[head.named("label")] = tf.gather(head.classes, tf.argmax(probabilities, axis=1))
-            outputs[head.named("score")] = tf.reduce_max(probabilities, axis=1)
-    return outputs
+_FITTED = "fitted/{}/.ATTRIBUTES/VARIABLE_VALUE"  # That of a threshold, or of the references.
 
 
 def _identified(card: ModelCard, weights: Sequence[NDArray[Any]]) -> ModelCard:
@@ -51,6 +34,7 @@ def save(
     model: keras.Model,
     card: ModelCard,
     signatures: Mapping[str, Any],
+    outputs: Outputs,
     folder: str,
     functions: Mapping[str, Any] | None = None,
 ) -> ModelCard:
@@ -60,6 +44,7 @@ def save(
     module.weights = [variable.value for variable in model.weights]
     known = set(map(id, model.weights))
     module.seeds = [variable.value for variable in model.variables if id(variable) not in known]
+    module.fitted = outputs.variables
     for name, function in (functions or {}).items():
         setattr(module, name, function)
     signatures = dict(signatures)
@@ -74,9 +59,13 @@ def save(
 
 
 def save_with_new_heads(
-    template: str, heads: Mapping[str, LinearHead], card: ModelCard, folder: str
+    template: str,
+    heads: Mapping[str, LinearHead],
+    card: ModelCard,
+    references: Vectors | None,
+    folder: str,
 ) -> ModelCard:
-    """Writes the SavedModel in `template` again with other weights in its last layers.
+    """Writes the SavedModel in `template` again with other last layers and thresholds.
 
     It gives the same model as `save`, without building or tracing the network.
     """
@@ -85,6 +74,7 @@ def save_with_new_heads(
         values = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
     for name, place in card.head_weights.items():
         values[_WEIGHT.format(place)], values[_WEIGHT.format(place + 1)] = heads[name]
+    values |= {_FITTED.format(n): array for n, array in enumerate(fitted_arrays(card, references))}
     with files.made_on_disk(files.join(folder, "variables")) as local, tf.device("CPU"):
         tensors, prefix = list(map(tf.constant, values.values())), files.join(local, "variables")
         tf.raw_ops.SaveV2(
@@ -117,3 +107,13 @@ def load_weights(folder: str) -> list[NDArray[Any]]:
         reader = tf.train.load_checkpoint(files.join(local, "variables"))
         number = sum(key.startswith("weights/") for key in reader.get_variable_to_shape_map())
         return [reader.get_tensor(_WEIGHT.format(n)) for n in range(number)]
+
+
+def load_references(folder: str) -> Vectors | None:
+    """Returns the embeddings that the model compares an image with, as columns."""
+    if not (card := ModelCard.load(folder)).knows_unknown:
+        return None
+    with files.on_disk(files.join(folder, "variables")) as local:
+        reader = tf.train.load_checkpoint(files.join(local, "variables"))
+        references: Vectors = reader.get_tensor(_FITTED.format(len(fitted_arrays(card, None))))
+        return references

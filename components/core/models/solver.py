@@ -127,3 +127,29 @@ def cross_validated_penalty(problem: Problem, groups: Sequence[str]) -> float:
             break
         best, least = penalty, total
     return best
+
+
+def out_of_fold_logits(
+    problem: Problem, penalty: float, groups: NDArray[Any], fewest: int = 1
+) -> Vectors:
+    """Predicts each example with a head that saw none of its group.
+
+    It gives NaN where the other folds have under `fewest` examples of the class or tag.
+    """
+    from sklearn.model_selection import GroupKFold
+
+    logits = np.full(problem.targets.shape, np.nan, np.float32)
+    if (folds := min(_FOLDS, len(np.unique(groups)))) < 2:
+        return logits
+    given = problem.targets > 0.5
+    if problem.task == "classification":
+        given = problem.targets == problem.targets.max(axis=1, keepdims=True)
+    for train, test in GroupKFold(folds).split(problem.inputs, groups=groups):
+        parameters = solve(problem.rows(train), penalty, tolerance=1e-3)
+        logits[test] = problem.inputs[test] @ parameters[:-1] + parameters[-1]
+        is_rare = given[train].sum(axis=0) < fewest
+        if problem.task == "classification":
+            logits[test[given[test][:, is_rare].any(axis=1)]] = np.nan
+        else:
+            logits[np.ix_(test, is_rare)] = np.nan
+    return logits

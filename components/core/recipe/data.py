@@ -17,6 +17,8 @@ FORMATS = (
     "label_studio ilsvrc voc tfds tf_dataset tfrecord table"
 ).split()
 
+_NAMED_GROUP = "(?P<"
+
 
 def _compiles(pattern: str) -> str:
     try:
@@ -152,6 +154,10 @@ class Data(Section):
     """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
     group_near_copies: bool = False
     """Deals new images that look nearly the same to one split."""
+    slices: tuple[str, ...] = ()
+    """What results are given by: columns, features, or a pattern on the path with named groups."""
+    keep_columns: bool = False
+    """Carries a table's other columns into `predictions.parquet`."""
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
     """Each split's list file (images), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
@@ -195,6 +201,28 @@ class Data(Section):
                 raise InputError(f"data.source_splits.{split} takes one name for images.")
             names[str(split)] = name
         return names
+
+    @property
+    def slice_patterns(self) -> list[re.Pattern[str]]:
+        return [re.compile(entry) for entry in self.slices if _NAMED_GROUP in entry]
+
+    @property
+    def slice_columns(self) -> list[str]:
+        return [entry for entry in self.slices if _NAMED_GROUP not in entry]
+
+    @property
+    def slice_names(self) -> list[str]:
+        in_paths = (name for pattern in self.slice_patterns for name in pattern.groupindex)
+        return [*self.slice_columns, *in_paths]
+
+    @field_validator("slices", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        entries = [given] if isinstance(given, str) else given or ()
+        for entry in entries if isinstance(entries, list | tuple) else ():
+            if _NAMED_GROUP in str(entry):
+                _compiles(str(entry))
+        return entries
 
     @field_validator("format")
     @classmethod

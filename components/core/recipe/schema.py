@@ -6,10 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
@@ -18,33 +16,10 @@ from components.core.recipe import editions
 from components.core.recipe.augment import NO_AUGMENT, Augment
 from components.core.recipe.cluster import Kubeflow, Metadata
 from components.core.recipe.data import Audit, Crop, Data, Image, Target
+from components.core.recipe.gate import DecisionSettings, Gate
 from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names, or_plain
-from components.core.recipe.section import Fraction, KeyedError, Section
+from components.core.recipe.section import KeyedError, Section
 from components.core.recipe.training import Checkpoints, Model, Resources, Tracking, Train
-
-
-class Gate(Section):
-    min: dict[str, float] = Field(default_factory=dict)
-    """Floors, by metric."""
-    max: dict[str, float] = Field(default_factory=dict)
-    """Ceilings, by metric."""
-    min_class_recall: Fraction | None = None
-    """A floor on the recall of each class, new ones too."""
-    max_drop: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """By metric, how much worse it may be than in the model in service, or the best earlier one."""
-    max_class_drop: Fraction | None = None
-    """The same for the recall of each class."""
-    min_class_examples: PositiveInt = 10
-    """A class with fewer held-out examples is too few to judge."""
-    significance: Annotated[float, Field(gt=0, lt=1)] | None = 0.05
-    """A model is refused where chance would make it look so much worse less often. Or null."""
-    allow_untested: bool = False
-    """Blesses a model although nothing is held out."""
-
-    @field_validator("min", "max", "max_drop", mode="before")
-    @classmethod
-    def _none_is_empty(cls, bounds: object) -> object:
-        return {} if bounds is None else bounds
 
 
 class Retrain(Section):
@@ -92,6 +67,7 @@ class Training(Section):
     outputs: Outputs = Field(default_factory=dict)
     model: Model = Model()
     train: Train = Train()
+    decision: DecisionSettings = DecisionSettings()
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
 
     @property
@@ -146,6 +122,7 @@ class Recipe(Section):
     outputs: Outputs = Field(default_factory=dict)
     model: Model = Model()
     train: Train = Train()
+    decision: DecisionSettings = DecisionSettings()
     gate: Gate = Gate()
     retrain: Retrain = Retrain()
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
@@ -162,10 +139,12 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _fits_its_outputs(self) -> Self:
         known = metric_names(self.outputs)
-        for key, bounds in self.gate:
-            for name in bounds if isinstance(bounds, dict) else ():
+        for key in ("min", "max", "max_drop", "min_slice"):
+            for name in getattr(self.gate, key):
                 if name not in known:
                     raise KeyedError(f"gate.{key}", f"has no metric {name}. {nearest(name, known)}")
+        if self.gate.min_slice and not self.data.slices:
+            raise KeyedError("gate.min_slice", "needs data.slices, which says what a slice is.")
         for key in ("loss", "metrics") if self.outputs else ():
             if getattr(self.train, key) != getattr(Train(), key):
                 raise KeyedError(f"train.{key}", f"has no effect: give each output its own {key}.")

@@ -25,7 +25,7 @@ def files_of(manifest: Manifest) -> pa.Table:
     boxes = used["boxes"].combine_chunks()
     own = pa.ListArray.from_arrays(np.arange(len(used) + 1), used["label"].combine_chunks())
     of_boxes = pa.ListArray.from_arrays(boxes.offsets, boxes.values.field("label"))
-    kept = used.select(["path", "digest", "split", "width", "height", "brightness"])
+    kept = used.select(["path", "digest", "split", "group", "width", "height", "brightness"])
     labels = pc.if_else(used["label"].is_null(), of_boxes, own)
     return kept.append_column("labels", labels).replace_schema_metadata(None)
 

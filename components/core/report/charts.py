@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from components.core.artifacts.evaluation import Confusion
+from components.core.artifacts.evaluation import Confusion, DecisionScore
 
 _BLUE, _GREY, _GREEN = "#1f66c1", "#8a94a3", "#18794e"
 _MOST_POINTS = 4000
-_BINS = 10
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -50,19 +49,27 @@ def curve(history: Sequence[dict[str, float]], metric: str, best_epoch: int) -> 
     return _finished(axes)
 
 
-def calibration(rows: pd.DataFrame) -> tuple[str, float]:
-    """Returns the calibration chart, and the expected calibration error."""
-    right = (rows.label == rows.predicted).astype(float)
-    bins = (rows.score * _BINS).clip(upper=_BINS - 1).fillna(0).astype(int)
-    scores, shares = rows.score.groupby(bins).mean(), right.groupby(bins).mean()
-    sizes = bins.value_counts().sort_index()
+def calibration(bins: pd.DataFrame) -> str:
     axes = _axes("score", "share that is right")
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")
-    axes.scatter(
-        scores, shares, s=14 + 260 * (sizes / sizes.max()), color=_BLUE, alpha=0.75, clip_on=False
-    )
+    areas = 14 + 260 * bins["size"] / bins["size"].max()
+    axes.scatter(bins.score, bins.right, s=areas, color=_BLUE, alpha=0.75, clip_on=False)
     axes.set(xlim=(0, 1.04), ylim=(0, 1.06))
-    return _finished(axes), float(((scores - shares).abs() * sizes).sum() / len(rows))
+    return _finished(axes)
+
+
+def accuracy_against_share_answered(rows: pd.DataFrame, decisions: DecisionScore) -> str:
+    """Draws what answering only the surest examples would give, and what the model does."""
+    right = (rows.label == rows.predicted).to_numpy()[np.argsort(-rows.score, kind="stable")]
+    sizes = np.unique(np.linspace(1, len(right), 300).astype(int))
+    axes = _axes("share answered", "accuracy of the answers")
+    axes.plot(sizes / len(right), right.cumsum()[sizes - 1] / sizes, color=_BLUE)
+    for target in (target for target in decisions.targets if target.metric == "accuracy"):
+        axes.axhline(target.wanted, color=_GREY, linestyle=":", label="target")
+    style = {"color": _GREEN, "zorder": 3, "label": "this model"}
+    axes.scatter([decisions.answered], [decisions.accuracy or 0], **style)
+    axes.legend(frameon=False)
+    return _finished(axes)
 
 
 def predicted_against_actual(rows: pd.DataFrame) -> str:

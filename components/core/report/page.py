@@ -1,7 +1,7 @@
 """Fills the report's template. The page is one file, and asks nothing of the network."""
 
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from html import escape
@@ -13,16 +13,17 @@ import pandas as pd
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Evaluation, OutputScore
+from components.core.artifacts.explanations import Explanations
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import TrainingSummary
-from components.core.features.heads import Head
 from components.core.images.geometry import Box
 from components.core.inference.scoring import Scored
+from components.core.inference.tasks import TASKS, classification
 from components.core.progress import duration, log
 from components.core.recipe.metrics import direction_of
-from components.core.report import charts
+from components.core.report import charts, reasons
 from components.core.report.pictures import Pictures, thumbnail
 from components.core.storage import files
 
@@ -47,6 +48,7 @@ _TEMPLATES.filters |= {
         f"{value:.3f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:,.4g}"
     ),
     "number": "{:,}".format,
+    "percent": "{:.1%}".format,
     "duration": duration,
     "direction": direction_of,
 }
@@ -65,6 +67,10 @@ class Run:
     seconds: dict[str, float] = field(default_factory=dict)
     recipe: str = ""
     labels: LabelAudit | None = None
+    explanations: Explanations = field(default_factory=Explanations)
+    # For a model that is only scored, on other data: the heading, and its training examples.
+    title: str = ""
+    trained_on: Pictures | None = None
 
     @classmethod
     def load(cls, artifacts: Mapping[str, str], **details: Any) -> "Run":
@@ -77,6 +83,7 @@ class Run:
         scored = None
         if evaluation and evaluation.split:
             scored = Scored.load(artifacts["evaluation"], ModelCard.load(artifacts["model"]))
+            details["explanations"] = Explanations.load(artifacts["evaluation"])
         if "label_audit" in artifacts:
             details["labels"] = LabelAudit.load(artifacts["label_audit"])
         examples = artifacts["examples"]
@@ -114,6 +121,11 @@ def render(run: Run) -> str:
     )
 
 
+def render_explanations(explained: list[dict[str, Any]]) -> str:
+    """Each has what `reasons.drawn` gives, its `answer` and its `place`."""
+    return _TEMPLATES.get_template("explanations.html").render(explained=explained, shown=str)
+
+
 def _versions() -> Iterator[tuple[str, str]]:
     for name in _LIBRARIES:
         for package in metadata.distributions(name=name):
@@ -135,51 +147,44 @@ def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
     if run.evaluation is None or run.scored is None:
         return
     for name, score in run.evaluation.outputs.items():
-        head, rows = run.scored.head(name), run.scored.tables[name]
-        details, wrong = _DETAILS[head.task](head, score, rows[~rows.trained_on])
-        worst = wrong.head(_MISTAKES).to_dict("records")
-        sources = pictures.records(row["path"] for row in worst)
-        for row in worst:
+        rows = run.scored.unseen(head := run.scored.head(name))
+        details = _DETAILS[head.task](score, rows)
+        worst = TASKS[head.task].mistakes(head, rows).head(_MISTAKES).to_dict("records")
+        known = run.explanations.by_example if head == run.scored.card.heads[0] else {}
+        first = {row["example"]: row for row in worst[::-1] if row["example"] in known}
+        numbers = [number for number in known if number in first]
+        drawn = reasons.drawn(
+            [known[n] for n in numbers], run.trained_on or pictures, run.scored.card.cuts_boxes
+        )
+        explained = [dict(own, row=first[n]) for n, own in zip(numbers, drawn, strict=True)]
+        others = [row for row in worst if row is not first.get(row["example"])]
+        sources = pictures.records(row["path"] for row in others)
+        for row in others:
             source = sources.get(row["path"])
             box = Box("", *(row[corner] for corner in Box._fields[1:])) if source else None
             row["picture"] = source and thumbnail(source.image, box)
-        yield {"head": head, "score": score, "mistakes": worst, **details}
+        yield {"head": head, "score": score, "explained": explained, "mistakes": others, **details}
 
 
-Details = tuple[dict[str, Any], pd.DataFrame]  # For the template; and the mistakes, worst first.
-
-
-def _classification(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
+def _classification(score: OutputScore, rows: pd.DataFrame) -> dict[str, Any]:
     classes = sorted({name for pair in score.confusion for name in pair[:2]})
     confused = (pair for pair in score.confusion if pair.label != pair.predicted)
-    chart, gap = charts.calibration(rows)
     is_large = len(classes) > _CLASSES_IN_A_TABLE
-    details = {
+    return {
         "classes": classes,
         "matrix": {(label, predicted): number for label, predicted, number in score.confusion},
         "map": charts.confusion_map(score.confusion, classes) if is_large else None,
         "pairs": sorted(confused, key=lambda pair: -pair.number)[:_PAIRS],
-        "calibration": chart,
-        "calibration_gap": gap,
+        "calibration": charts.calibration(classification.calibration_bins(rows)),
+        "coverage": score.decisions
+        and charts.accuracy_against_share_answered(rows, score.decisions),
     }
-    return details, rows[rows.label != rows.predicted].nsmallest(_MISTAKES, "label_probability")
 
 
-def _multi_label(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
-    rows = rows.assign(gap=(rows.actual - rows.probability).abs())
-    return {}, rows[rows.gap > 0.5].nlargest(_MISTAKES, "gap")
-
-
-def _regression(head: Head, score: OutputScore, rows: pd.DataFrame) -> Details:
-    gap = (rows.actual - rows.predicted).abs() / (rows.actual.abs() if head.loss == "mape" else 1)
-    worst = rows.assign(gap=gap).nlargest(_MISTAKES, "gap")
-    return {"scatter": charts.predicted_against_actual(rows)}, worst
-
-
-_DETAILS = {
+_DETAILS: dict[str, Callable[[OutputScore, pd.DataFrame], dict[str, Any]]] = {
     "classification": _classification,
-    "multi_label": _multi_label,
-    "regression": _regression,
+    "multi_label": lambda score, rows: {},
+    "regression": lambda score, rows: {"scatter": charts.predicted_against_actual(rows)},
 }
 
 

@@ -1,5 +1,6 @@
 """ExampleGen's work on feature records: one pass that shapes, splits, surveys and stores them."""
 
+import json
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from components.core import digests
 from components.core.artifacts.manifest import RECORD_SCHEMA, Doubt, Manifest, Overview
 from components.core.errors import InputError, some
 from components.core.features import values
-from components.core.features.profiles import Record, Survey
+from components.core.features.profiles import Record, Survey, name_of
 from components.core.recipe.data import Data
 from components.core.recipe.section import for_cache_key
 from components.core.stage.sealing import Previous
@@ -134,6 +135,7 @@ class RecordSource:
             format=self.listing.format,
             features=survey.features,
             reading=self.data.reading,
+            slices=self.data.slice_names,
             filtered=sum(unit.filtered for unit in units),
         )
         return Manifest(overview, pa.Table.from_pylist(rows, RECORD_SCHEMA))
@@ -249,5 +251,20 @@ def _records(
             )
             split = splitter.assign(read.split or part.split, identity)
             # Protocol buffers merge when they are joined.
-            extra = records.serialize({values.PLACE: [place], values.DIGEST: [digest]})
-            yield Record(place, split, shaped.features), digest, content + extra
+            extra: dict[str, records.Values] = {values.PLACE: [place], values.DIGEST: [digest]}
+            extra |= {values.GROUP: [identity.group]} if identity.group else {}
+            if columns := _other_columns({**read.features, **shaped.features}, data, place):
+                extra[values.COLUMNS] = [json.dumps(columns)]
+            yield Record(place, split, shaped.features), digest, content + records.serialize(extra)
+
+
+def _other_columns(features: dict[str, values.Value], data: Data, place: str) -> dict[str, str]:
+    """Returns a record's slices, and its excluded features that are single values, as text."""
+    if not (data.slices or (data.keep_columns and data.exclude)):
+        return {}
+    single = {name: value.flat.flat[0] for name, value in features.items() if value.flat.size == 1}
+    for name in (name for name in data.slices if name not in single):
+        raise InputError(f"data.slices: {place}, has no feature {name} with a single value.")
+    names = [*data.slices, *data.exclude * data.keep_columns]
+    shown = {n: single[n] for n in names if n in single}
+    return {n: (name_of(v) if isinstance(v, bytes) else str(v))[:1000] for n, v in shown.items()}

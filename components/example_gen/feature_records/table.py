@@ -136,7 +136,7 @@ class _Tally:
             return "float32"
         if self.is_code or self.numbers < _MOSTLY * (self.numbers + self.words):
             return "string"
-        if self.words and (tasks or name in data.exclude or name == data.group):
+        if self.words and (tasks or name in (*data.exclude, *data.slices, data.group)):
             return "string"
         if self.words:
             raise InputError(

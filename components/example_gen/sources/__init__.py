@@ -11,6 +11,7 @@ from components.example_gen.sources import (
     archives,
     groups,
     layouts,
+    other_columns,
     own_splits,
     table_files,
     tfds,
@@ -83,6 +84,7 @@ def read_tree(tree: Tree, data: Data) -> Listing:
         _doubt_unused_files(tree, data, listing)
     _doubt_spellings(listing)
     groups.assign(listing, data)
+    other_columns.add_slices_of_paths(listing.items, data)
     return listing
 
 

@@ -7,7 +7,13 @@ from components.core.errors import InputError
 from components.core.recipe.data import Data
 from components.core.storage import text
 from components.example_gen.item import Item
-from components.example_gen.sources import row_paths, split_columns, split_lists, table_files
+from components.example_gen.sources import (
+    other_columns,
+    row_paths,
+    split_columns,
+    split_lists,
+    table_files,
+)
 from components.example_gen.sources.split_names import split_of_file
 from components.example_gen.sources.tables import Row, Table, plain, read_table
 from components.example_gen.sources.tree import Tree, is_image, once_per_tree, suffix_of
@@ -94,7 +100,7 @@ def _has_no_bytes(tree: Tree, path: str) -> bool:
 
 
 def _unmarked(table: Table) -> Table:
-    if table.header[:1] != ["path"] or table.header[-1] != "error":
+    if table.header[:1] != ["path"] or "error" not in table.header:
         return table
     rows = [
         Row(row.line, [cell[1:] if _MARKED_AS_TEXT.match(cell) else cell for cell in row.cells])
@@ -158,6 +164,7 @@ def rows_with_items(
         item = tree.item(image, None, own or split)
         item.group = text.name(row.cell(groups)) or None
         pairs.append((row, item))
+    other_columns.take(table, source.paths, pairs, data)
     return pairs
 
 

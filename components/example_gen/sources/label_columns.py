@@ -30,8 +30,8 @@ class UnclearColumnError(InputError):
 def candidates(table: Table, paths: int, data: Data) -> list[int]:
     """Returns the columns that could hold labels: those that have no other meaning."""
     taken = {paths, *split_columns.reader(table, data).columns}
-    if data.group:
-        taken.update(c for c in range(table.width) if plain(table.name(c)) == plain(data.group))
+    others = {plain(name) for name in (data.group, *data.slice_columns) if name}
+    taken.update(c for c in range(table.width) if plain(table.name(c)) in others)
     if table.column(["annotationid"]) is not None:
         taken.update(c for c in range(table.width) if plain(table.name(c)) == "id")
     return [

@@ -76,7 +76,7 @@ class Listing:
         for item in self.items:
             group = None if self.groups_move_nothing else item.group
             seen = item.facts, item.status, item.source_split, group, item.targets
-            digest.update(ascii(seen).encode())
+            digest.update(ascii((*seen, item.columns) if item.columns else seen).encode())
         for row in self.corrections:
             digest.update(ascii(tuple(row._replace(notes=()))).encode())
         return digest.hexdigest()

@@ -16,6 +16,7 @@ from components.example_gen.item import Item
 from components.example_gen.sources import (
     box_table,
     label_columns,
+    other_columns,
     split_columns,
     table_files,
     unpacking,
@@ -74,6 +75,7 @@ def read(tree: Tree, data: Data) -> Listing:
             item.source_split = in_row.split_of(row) or own
             item.group = text.name(row.cell(groups)) or None
             rows.append((row, item))
+        other_columns.take(table, source.paths, rows, data)
         if box_table.has_boxes(table) and not data.targets:
             listing.cuts_boxes, listing.one_class_per_image = True, False
             listing.items += box_table.items(source, rows, data)

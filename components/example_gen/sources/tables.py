@@ -42,8 +42,8 @@ class Table(NamedTuple):
         return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
 
     def name(self, column: int) -> str:
-        """Returns a column's name, which is its number where there is no header."""
-        return self.header[column] if self.header else str(column + 1)
+        """Returns a column's name, which is its number where the header doesn't reach."""
+        return self.header[column] if column < len(self.header) else str(column + 1)
 
     def values(self, column: int) -> list[str]:
         return [row.cell(column) for row in self.rows]

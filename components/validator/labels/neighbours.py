@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.embeddings import Vectors, unit_length
 
 NUMBER = 10
 # A large set is divided by k-means into cells of about this size, and only a few are searched.
@@ -19,10 +19,6 @@ class Neighbours(NamedTuple):
 
     rows: NDArray[np.int64]
     similarities: Vectors
-
-
-def unit_length(vectors: Vectors) -> Vectors:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
 
 
 def nearest(

@@ -16,13 +16,13 @@ from components.core.artifacts.embeddings import Vectors
 from components.core.models import solver
 from components.core.recipe.outputs import TaskName
 
-_FOLDS = 5
 _SAMPLE = 5000  # The rate is fitted on at least so many examples, where there are that many.
 _LEAST_RATE, _MOST_RATE = 0.002, 0.4
 # People mistake a class for one of a few others, however many there are.
 _MOST_MISTAKES = 9
 # A class can't be judged by fewer examples than this in the other folds.
 _FEWEST_EXAMPLES = 3
+_SURE = 0.85
 _FEWEST_FOR_A_PAIR = 10
 _CONFUSED_BELOW = 0.7
 
@@ -36,22 +36,14 @@ def out_of_fold_logits(
     task: TaskName, inputs: Vectors, targets: Vectors, groups: NDArray[Any]
 ) -> Vectors:
     """Predicts each example with a head that saw none of its group. NaN where none can."""
-    from sklearn.model_selection import GroupKFold
-
-    logits = np.full(targets.shape, np.nan, np.float32)
-    if (folds := min(_FOLDS, len(np.unique(groups)))) < 2:
-        return logits
     problem = solver.Problem(task, inputs, targets, np.ones(len(inputs), np.float32))
     penalty = solver.penalty_from_sample(problem, groups)
-    for train, test in GroupKFold(folds).split(inputs, groups=groups):
-        parameters = solver.solve(problem.rows(train), penalty, tolerance=1e-3)
-        logits[test] = inputs[test] @ parameters[:-1] + parameters[-1]
-        is_rare = targets[train].sum(axis=0) < _FEWEST_EXAMPLES
-        if task == "classification":
-            logits[test[targets[test][:, is_rare].any(axis=1)]] = np.nan
-        else:
-            logits[np.ix_(test, is_rare)] = np.nan
-    return logits
+    logits = solver.out_of_fold_logits(problem, penalty, groups, _FEWEST_EXAMPLES)
+    # Once more without the suspects, from which the heads would learn the very mistakes.
+    if (trusted := judge(task, logits, targets).wrong <= 0.5).all():
+        return logits
+    cleaner = problem._replace(weights=trusted.astype(np.float32))
+    return solver.out_of_fold_logits(cleaner, penalty, groups, _FEWEST_EXAMPLES)
 
 
 def judge(task: TaskName, logits: Vectors, targets: Vectors) -> Judgement:
@@ -88,7 +80,12 @@ def _chance_of_wrong(logits: Vectors, labels: NDArray[Any]) -> NDArray[np.float6
         lambda p: -np.log(sum(likelihoods(p, sample))).mean(), np.log([0.05, 1]), bounds=bounds
     )
     right, mistaken = likelihoods(fitted.x, known)
-    chance[known] = mistaken / (right + mistaken)
+    # A head learns a mistake that is always the same, such as one class for its neighbour, and the
+    # rate then comes out too low. So a sure prediction of another class is doubted as well.
+    others = special.softmax(logits[known].astype(float), axis=1)
+    others[np.arange(len(known)), labels[known]] = 0
+    odds = special.logit(others.max(axis=1)) - special.logit(_SURE)
+    chance[known] = np.maximum(mistaken / (right + mistaken), special.expit(odds))
     return chance
 
 

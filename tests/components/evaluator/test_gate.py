@@ -9,10 +9,11 @@ from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.inference.scoring import Scored
+from components.core.inference.statistics import chance_of_such_a_loss
 from components.core.inference.tasks import TASKS
+from components.core.recipe.gate import Gate
 from components.core.recipe.metrics import TASK_METRICS
-from components.core.recipe.schema import Gate
-from components.evaluator.comparison import Baseline, chance_of_such_a_loss
+from components.evaluator.comparison import Baseline
 from components.evaluator.gate import judge, untested
 from tests.data_sets import plain_head
 
@@ -20,7 +21,7 @@ from tests.data_sets import plain_head
 def scored_by(head, truths, found, name="candidate", trained_on=(), digests=None):
     table = TASKS[head.task].table(head, truths, np.array(found, np.float32))
     table["example"] = table["item"]
-    table["digest"] = table.example.map(digests or str)
+    table["group"] = table["digest"] = table.example.map(digests or str)
     table["trained_on"] = table.example.isin(trained_on)
     return Scored(ModelCard(id=name, heads=[head]), {head.name: table})
 
@@ -111,14 +112,14 @@ def test_the_metrics_of_tags_and_numbers_are_scikit_learns():
     ],
 )
 def test_floors_and_ceilings_decide(gate, refusal):
-    evaluation = judged(scored("aabb", "aaba"), **gate)
+    evaluation = judged(scored("aabb", "aaba"), significance=None, **gate)
     assert (refusals(evaluation), evaluation.blessed) == (refusal, not refusal)
 
 
 def test_a_model_must_beat_a_constant_answer_by_balanced_accuracy_where_classes_are_skewed():
     assert not judged(scored("aaabb", "aaaaa")).blessed
     assert not judged(scored("a" * 19 + "b", "a" * 20)).blessed
-    assert judged(scored("a" * 19 + "b", "a" * 16 + "bbbb")).blessed
+    assert judged(scored("a" * 190 + "b" * 10, "a" * 160 + "b" * 40)).blessed
 
 
 def test_with_nothing_held_out_only_the_recipe_can_bless():
@@ -175,14 +176,19 @@ def test_classes_are_compared_by_name_and_a_new_one_is_judged_by_floors():
     candidate = scored(labels, LABELS + "0" * 4 + "a" * 8, classes="0ab")
     evaluation = judged(candidate, in_service)
     assert (evaluation.blessed, evaluation.comparisons[0].examples) == (True, 200)
-    assert "New, and judged by floors: 0 (recall 0.333)." in [
-        c.statement for c in evaluation.checks
-    ]
+    assert evaluation.warnings[0].startswith(
+        "The new class 0 has a recall of 0.33, on 12 examples."
+    )
+    assert (
+        "(in service), leaving out the new class 0, is no worse" in evaluation.checks[-1].statement
+    )
+    assert not judged(candidate, in_service, min_class_recall={"0": 0.5}).blessed
+    assert judged(candidate, in_service, min_class_recall={"a": 0.5}).blessed
     assert not judged(candidate, in_service, min_class_recall=0.5).blessed
 
 
 @pytest.mark.parametrize("gate", [{}, {"significance": None, "max_drop": {"accuracy": 0.02}}])
-def test_twenty_slightly_worse_candidates_lose_no_more_than_one_may(gate):
+def test_twenty_slightly_worse_candidates_lose_about_as_much_as_one_may(gate):
     models = {
         str(n): scored(LABELS, with_errors(LABELS, range(10 + n)), name=str(n)) for n in range(21)
     }
@@ -193,4 +199,5 @@ def test_twenty_slightly_worse_candidates_lose_no_more_than_one_may(gate):
         baselines = (models[other] for other in dict.fromkeys([in_service, *best]))
         if (evaluation := judged(models[name], *baselines, **gate)).blessed:
             in_service, best = name, evaluation.best
-    assert int(in_service) == most_for_one == 4
+    # The test against the best so far allows for that model's luck, and max_drop doesn't.
+    assert (most_for_one, int(in_service)) == (4, 4 if gate else 5)

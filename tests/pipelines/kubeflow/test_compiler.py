@@ -56,6 +56,7 @@ def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp
         "validator",
         "transform",
         "embedding",
+        "label-audit",
         "training",
         "evaluator",
         "pusher",

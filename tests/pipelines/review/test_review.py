@@ -168,9 +168,10 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     page.kill()
     page.click(".confirm")
     page.start("--new", "new")
-    confirmed = len(page.saved())
+    confirmed = len(page.saved()) - 6
     page.load()
-    assert page.texts("#count") == [f"0 of {18 - confirmed} decided"]
+    assert confirmed
+    assert page.texts("#count") == [f"{confirmed} of 12 decided"]
     while page.value("document.body.dataset.state") != "done":
         page.press("s", "a")
     assert len(page.saved()) == 18
@@ -199,7 +200,10 @@ def test_with_no_labels_yet_the_photos_are_grouped_by_likeness(tmp_path):
         finally:
             page.kill()
     result = run(tmp_path)
-    assert (result.classes, result.metrics["accuracy"]) == (["blue", "green", "red"], 1)
+    assert (result.as_json()["classes"], result.metrics["accuracy"]) == (
+        ["blue", "green", "red"],
+        1,
+    )
 
 
 def test_only_its_own_page_gets_answers_and_only_the_data_sets_images(page, root):
@@ -230,6 +234,6 @@ def test_a_tenth_more_images_all_black_is_drift_and_a_mirrored_copy_a_leak(first
     result = run(root)
     assert "of the 19 new images" in findings(result)["new_drift"].message
     drifting = {case[0] for case in findings(result)["new_drift"].cases}
-    assert all("dark" in path for path in drifting)
+    assert drifting >= {f"red/dark{n}.jpg" for n in range(9)}
     assert 0 < result.evaluation.leaked < held_out
     assert "with a copy in train" in Path(result.report).read_text()

@@ -19,15 +19,25 @@ class Task(Protocol):
 
     def score(self, head: Head, rows: pd.DataFrame) -> OutputScore: ...
 
-    def constant(self, head: Head, rows: pd.DataFrame) -> tuple[str, float]:
+    def constant(self, head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, float]:
         """Returns the main metric, and its value for the best constant prediction."""
+        ...
+
+    def agreement(self, head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
+        """Returns how far each row's prediction agrees with its label. By chance, the mean is 0."""
+        ...
+
+    def mistakes(self, head: Head, rows: pd.DataFrame) -> pd.DataFrame:
+        """Returns the wrong rows, worst first."""
         ...
 
     def on_shared(self, head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
         """Restricts the predictions to the classes or tags that both outputs know."""
         ...
 
-    def parts(self, head: Head, rows: pd.DataFrame) -> tuple[str, NDArray[np.float64]]:
+    def parts(
+        self, head: Head, rows: pd.DataFrame, is_skewed: bool
+    ) -> tuple[str, NDArray[np.float64]]:
         """Returns the metric that models are compared by, and each row's part of it."""
         ...
 

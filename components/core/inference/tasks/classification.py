@@ -8,11 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from components.core.artifacts.evaluation import ClassScore, Confusion, OutputScore
-from components.core.features.balance import is_skewed
 from components.core.features.heads import Head
+from components.core.inference import statistics
 
 _LEAST_PROBABILITY = 1e-12
-_Z = 1.959964  # For 95%.
 
 
 def table(head: Head, truths: Sequence[Any], output: NDArray[np.float32]) -> pd.DataFrame:
@@ -38,6 +37,7 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     sizes, hits = rows.groupby("label").size(), right.groupby(rows.label).sum()
     guesses = rows.predicted.value_counts().reindex(sizes.index, fill_value=0)
     pairs = rows.groupby(["label", "predicted"]).size()
+    bins = calibration_bins(rows)
     metrics = {
         "accuracy": right.mean(),
         "balanced_accuracy": (hits / sizes).mean(),
@@ -49,8 +49,8 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
         task=head.task,
         items=len(rows),
         metrics=metrics,
-        # The crops of one image are no independent trials, so the images are what is counted.
-        accuracy_interval=_wilson(float(right.mean()), rows.digest.nunique()),
+        accuracy_interval=statistics.interval(right, rows.group),
+        calibration_gap=((bins.score - bins.right).abs() * bins["size"]).sum() / len(rows),
         per_class={
             name: ClassScore(precision=hit / max(guessed, 1), recall=hit / size, count=size)
             for name, hit, guessed, size in zip(sizes.index, hits, guesses, sizes, strict=True)
@@ -59,15 +59,27 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     )
 
 
-def _wilson(share: float, trials: int) -> tuple[float, float]:
-    centre, scale = share + _Z**2 / (2 * trials), 1 + _Z**2 / trials
-    spread = _Z * (share * (1 - share) / trials + (_Z / (2 * trials)) ** 2) ** 0.5
-    return max((centre - spread) / scale, 0.0), min((centre + spread) / scale, 1.0)
+def calibration_bins(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the mean `score`, the share that is `right` and the `size` of ten bins."""
+    bins = (rows.score * 10).clip(upper=9).fillna(0).astype(int)
+    grouped = rows.assign(right=rows.label == rows.predicted).groupby(bins)
+    return grouped[["score", "right"]].mean().assign(size=grouped.size())
 
 
-def constant(head: Head, rows: pd.DataFrame) -> tuple[str, float]:
+def agreement(head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
+    """Returns each row's part of the numerator of Cohen's kappa, centred on both sides."""
+    guessed = rows.label.map(rows.predicted.value_counts(normalize=True)).fillna(0)
+    common = rows.predicted.map(rows.label.value_counts(normalize=True)).fillna(0)
+    return np.asarray((rows.label == rows.predicted) - guessed - common + guessed.mean(), float)
+
+
+def mistakes(head: Head, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows.label != rows.predicted].sort_values("label_probability", kind="stable")
+
+
+def constant(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, float]:
     sizes = rows.label.value_counts()
-    if is_skewed(sizes):
+    if is_skewed:
         return "balanced_accuracy", 1 / len(sizes)
     return "accuracy", sizes.max() / len(rows)
 
@@ -85,8 +97,8 @@ def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
     return known.assign(**again.drop(columns="item").set_index(known.index))
 
 
-def parts(head: Head, rows: pd.DataFrame) -> tuple[str, NDArray[np.float64]]:
+def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:
     right, sizes = (rows.label == rows.predicted).to_numpy(float), rows.label.value_counts()
-    if is_skewed(sizes):
+    if is_skewed:
         return "balanced_accuracy", right / rows.label.map(sizes).to_numpy() / len(sizes)
     return "accuracy", right / len(rows)

@@ -58,13 +58,23 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     return OutputScore(task=head.task, items=items, metrics=metrics, per_class=per_tag)
 
 
-def constant(head: Head, rows: pd.DataFrame) -> tuple[str, float]:
+def constant(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, float]:
     return "auc", 0.5
+
+
+def agreement(head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
+    ranks = rows[["actual", "probability"]].astype(float).groupby(rows.tag).rank(pct=True)
+    return np.asarray((ranks - ranks.groupby(rows.tag).transform("mean")).prod(axis=1), float)
+
+
+def mistakes(head: Head, rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.assign(gap=(rows.actual - rows.probability).abs())
+    return rows[rows.gap > 0.5].sort_values("gap", ascending=False, kind="stable")
 
 
 def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.tag.isin(other.classes)].sort_values(["example", "item", "tag"])
 
 
-def parts(head: Head, rows: pd.DataFrame) -> tuple[str, NDArray[np.float64]]:
+def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:
     return "loss", _losses(rows) / len(rows)

@@ -54,14 +54,25 @@ def _constants(head: Head, rows: pd.DataFrame, metric: str) -> NDArray[np.float6
     return np.tile(medians, len(actual))
 
 
-def constant(head: Head, rows: pd.DataFrame) -> tuple[str, float]:
+def constant(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, float]:
     metric = _metric(head)
     return metric, float(_errors(metric, rows.actual, _constants(head, rows, metric)).mean())
+
+
+def agreement(head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
+    columns = np.arange(len(rows)) % head.width
+    ranks = rows[["actual", "predicted"]].groupby(columns).rank(pct=True)
+    return np.asarray((ranks - ranks.groupby(columns).transform("mean")).prod(axis=1), float)
+
+
+def mistakes(head: Head, rows: pd.DataFrame) -> pd.DataFrame:
+    gap = (rows.actual - rows.predicted).abs() / (rows.actual.abs() if head.loss == "mape" else 1)
+    return rows.assign(gap=gap).sort_values("gap", ascending=False, kind="stable")
 
 
 def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-def parts(head: Head, rows: pd.DataFrame) -> tuple[str, NDArray[np.float64]]:
+def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:
     return _metric(head), _errors(_metric(head), rows.actual, rows.predicted) / len(rows)

@@ -106,7 +106,9 @@ def test_a_thousand_classes_stay_under_5_mb(show, tmp_path):
     scores = np.random.default_rng(0).dirichlet(np.full(1000, 0.01), len(truths))
     table = TASKS["classification"].table(head, truths, scores)
     table = table.assign(example=range(len(table)), path=[f"val/{c}/1.jpg" for c in truths])
-    table = table.assign(xmin=0, ymin=0, xmax=1, ymax=1, digest=table.path, trained_on=False)
+    table = table.assign(
+        xmin=0, ymin=0, xmax=1, ymax=1, digest=table.path, group=table.path, trained_on=False
+    )
     scored = Scored(ModelCard(heads=[head]), {head.name: table})
     evaluation = gate.judge(scored, "val", recipe.gate)
     run = page.Run(

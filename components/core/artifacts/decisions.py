@@ -1,0 +1,54 @@
+"""How a model turns probabilities into decisions. It is a part of the model's card."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from components.core.features.heads import Head
+from components.core.recipe.gate import DecisionSettings
+
+NEVER = 2.0  # A probability that no class reaches.
+ALWAYS_FAMILIAR = -2.0  # Below any cosine.
+
+
+class Rule(BaseModel):
+    """One output's thresholds. Each list has a value for each class, tag or number."""
+
+    temperature: float = 1.0  # The logits are divided by it.
+    # From this probability on, the class is the answer although another may be likelier.
+    claim: list[float]
+    # Below this probability, a class is an unsure answer, and a tag is absent.
+    least_probability: list[float]
+    least_familiarity: list[float]  # Below it, the image is unknown.
+
+    @classmethod
+    def plain(cls, head: Head, least_familiarity: float = ALWAYS_FAMILIAR) -> "Rule":
+        """Returns the rule that takes the likeliest class, or each tag from 0.5 on."""
+        return cls(
+            claim=[NEVER] * head.width,
+            least_probability=[0.5 * (head.task == "multi_label")] * head.width,
+            least_familiarity=[least_familiarity] * head.width,
+        )
+
+
+class Target(BaseModel):
+    """What the recipe asks of an output, and what the examples that fitted its rule can show."""
+
+    output: str
+    metric: Literal["accuracy", "recall", "precision"]
+    name: str = ""  # The class or tag.
+    wanted: float
+    supported: float  # The metric is at least this, with 95% confidence.
+    examples: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric} of {self.name}" if self.name else "accuracy of the answers"
+
+
+class Decisions(BaseModel):
+    settings: DecisionSettings
+    rules: dict[str, Rule]  # By output.
+    targets: list[Target] = []
+    fitted_on: list[str] = []  # The splits.
+    knows_unknown: bool = False  # Whether the model holds embeddings to compare an image with.

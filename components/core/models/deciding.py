@@ -1,0 +1,68 @@
+"""The rule that turns probabilities into a decision, for NumPy, TensorFlow and Keras alike.
+
+`ops` is `numpy` or `keras.ops`. Fitting, scoring and each exported format run this same code.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from components.core.artifacts.decisions import Rule
+from components.core.artifacts.embeddings import Vectors
+
+# In place of a class's number.
+UNSURE, UNKNOWN = -1, -2
+FAMILIARITY = "familiarity"  # An image's mean cosine to its nearest training examples.
+NEIGHBOURS = 5
+_MOST_REFERENCES = 2048
+_MOST_NUMBERS = 2 << 20  # 8 MB of the model.
+
+
+class Thresholds(NamedTuple):
+    """A `Rule` as arrays, tensors or variables."""
+
+    temperature: Any
+    claim: Any
+    least_probability: Any
+    least_familiarity: Any
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Thresholds":
+        return cls(*(np.array(getattr(rule, name), np.float32) for name in cls._fields))
+
+
+def decide(ops: Any, task: str, outputs: Any, familiarity: Any, rule: Thresholds) -> dict[str, Any]:
+    """Returns `decision_index` for classes; else `unknown`, and for tags also `tags`.
+
+    `familiarity` is None for a model that calls nothing unknown.
+    """
+    if familiarity is None:
+        familiarity = ops.zeros_like(outputs[:, 0])
+    if task != "classification":
+        unknown = ops.less(familiarity, rule.least_familiarity[0])
+        if task == "regression":
+            return {"unknown": unknown}
+        present = ops.greater_equal(outputs, rule.least_probability)
+        is_known = ops.expand_dims(ops.logical_not(unknown), 1)
+        return {"unknown": unknown, "tags": ops.logical_and(present, is_known)}
+    claims = ops.divide(outputs, rule.claim)
+    is_claimed = ops.greater_equal(ops.max(claims, axis=1), 1.0)
+    chosen = ops.where(is_claimed, ops.argmax(claims, axis=1), ops.argmax(outputs, axis=1))
+    is_likely = ops.greater_equal(
+        ops.max(outputs, axis=1), ops.take(rule.least_probability, chosen)
+    )
+    index = ops.where(ops.logical_or(is_claimed, is_likely), chosen, UNSURE)
+    is_strange = ops.less(familiarity, ops.take(rule.least_familiarity, chosen))
+    return {"decision_index": ops.where(is_strange, UNKNOWN, index)}
+
+
+def references_of(vectors: Vectors) -> Vectors:
+    """Returns the first of a gallery's vectors as columns. Zeros fill it to a fixed size."""
+    number = max(min(_MOST_REFERENCES, _MOST_NUMBERS // vectors.shape[1]), NEIGHBOURS)
+    kept = vectors[:number]
+    return np.ascontiguousarray(np.pad(kept, [(0, number - len(kept)), (0, 0)]).T, np.float32)
+
+
+def familiarity_of(similarities: Vectors) -> Vectors:
+    """Takes each image's cosines to the references."""
+    return np.asarray(np.partition(similarities, -NEIGHBOURS)[:, -NEIGHBOURS:].mean(axis=1))

@@ -1,0 +1,103 @@
+"""Turns a network's logits into the outputs of an exported model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+from numpy.typing import NDArray
+
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import Vectors
+from components.core.features.heads import Head
+from components.core.models import deciding
+from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, Thresholds
+
+Prediction = dict[str, tf.Tensor]
+
+
+def fitted_arrays(card: ModelCard, references: Vectors | None) -> list[NDArray[Any]]:
+    """Returns each output's thresholds, and last the references."""
+    if card.decisions is None:
+        return []
+    rules = (Thresholds.of(card.decisions.rules[head.name]) for head in card.heads)
+    arrays = [array for rule in rules for array in rule]
+    return arrays if references is None else [*arrays, references]
+
+
+class Outputs:
+    """Keeps the thresholds in variables, so that new ones need no new graph."""
+
+    def __init__(self, card: ModelCard, references: Vectors | None = None) -> None:
+        self._card = card
+        self.variables = [tf.Variable(a, trainable=False) for a in fitted_arrays(card, references)]
+
+    def __call__(self, logits: Any, embedding: tf.Tensor | None = None) -> Prediction:
+        """Ragged outputs are flat, with row lengths."""
+        outputs, size = {}, len(Thresholds._fields)
+        if self._card.knows_unknown:
+            references = self.variables[-1]
+            outputs[FAMILIARITY] = _familiarity(embedding, lambda unit: tf.matmul(unit, references))
+        for number, head in enumerate(self._card.heads):
+            values = logits[head.key] if head.key else logits
+            if head.per_item:
+                outputs[head.named("row_lengths")] = values.row_lengths()
+                values = values.flat_values
+            own = [tf.convert_to_tensor(v) for v in self.variables[number * size :][:size]]
+            rule = Thresholds(*own) if own else None
+            numbers = _numbers(head, values, outputs.get(FAMILIARITY), rule)
+            if head.task == "regression":
+                numbers["value"] = tf.reshape(values, [-1, *head.feature.item_shape])
+            outputs |= {head.named(k): v for k, v in (numbers | _words(head, numbers)).items()}
+        return outputs
+
+
+def as_keras_tensors(
+    card: ModelCard, logits: Any, embedding: keras.KerasTensor, references: Vectors | None
+) -> dict[str, keras.KerasTensor]:
+    """Returns the outputs that are numbers, made of Keras's own layers and operations."""
+    outputs = {}
+    if references is not None:
+        compare = keras.layers.Dense(references.shape[1], use_bias=False, name="references")
+        outputs[FAMILIARITY] = _familiarity(embedding, compare)
+        compare.set_weights([references])
+    for head in card.heads:
+        rule = Thresholds.of(card.decisions.rules[head.name]) if card.decisions else None
+        values = logits[head.key] if head.key else keras.tree.flatten(logits)[0]
+        numbers = _numbers(head, values, outputs.get(FAMILIARITY), rule)
+        outputs |= {head.named(key): value for key, value in numbers.items()}
+    return outputs
+
+
+def _familiarity(embedding: Any, cosines: Callable[[Any], Any]) -> Any:
+    length = ops.sqrt(ops.sum(ops.square(embedding), axis=1, keepdims=True))
+    nearest, _ = ops.top_k(cosines(embedding / ops.maximum(length, 1e-12)), deciding.NEIGHBOURS)
+    return ops.mean(nearest, axis=1)
+
+
+def _numbers(head: Head, logits: Any, familiarity: Any, rule: Thresholds | None) -> dict[str, Any]:
+    if head.task == "regression":
+        if rule is None or familiarity is None:
+            return {"value": logits}
+        return {"value": logits, **deciding.decide(ops, head.task, logits, familiarity, rule)}
+    activation = ops.softmax if head.task == "classification" else ops.sigmoid
+    if rule is None:
+        return {"probabilities": activation(logits)}
+    probabilities = activation(ops.divide(logits, rule.temperature))
+    decided = deciding.decide(ops, head.task, probabilities, familiarity, rule)
+    return {"probabilities": probabilities, **decided}
+
+
+def _words(head: Head, numbers: Prediction) -> Prediction:
+    words = {}
+    if head.task == "classification":
+        words["label"] = tf.gather(head.classes, tf.argmax(numbers["probabilities"], axis=1))
+        words["score"] = tf.reduce_max(numbers["probabilities"], axis=1)
+    if (index := numbers.get("decision_index")) is not None:
+        words["decision"] = tf.gather(["", "", *head.classes], index - UNKNOWN)
+        reasons = tf.minimum(index, UNSURE + 1) - UNKNOWN
+        words["abstained"] = tf.gather(["unknown", "unsure", ""], reasons)
+    elif "unknown" in numbers:
+        words["abstained"] = tf.where(numbers["unknown"], "unknown", "")
+    return words

@@ -1,0 +1,148 @@
+"""The evidence of a model of images: from stored embeddings, or from a pass over some examples."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from components.core import progress
+from components.core.artifacts import gallery, transformed
+from components.core.artifacts.embeddings import Vectors, unit_length
+from components.core.artifacts.gallery import Gallery
+from components.core.artifacts.label_audit import TAG_SEPARATOR
+from components.core.features import tensors
+from components.core.features.heads import Head
+from components.core.images.tensors import evaluation_view
+from components.core.models.classifier import Classifier
+from components.core.registry import seen
+from components.core.storage import records
+from components.trainer.decisions.evidence import Evidence, Outcomes, familiarity
+from components.trainer.input.batches import ImageInput
+
+_MOST_OF_VAL = 20_000
+_BATCH = 32
+
+Embed = Callable[[str, NDArray[Any]], Vectors]  # From a split, and its examples' numbers in order.
+
+
+@dataclass
+class ImageEvidence:
+    source: ImageInput
+    heads: Sequence[Head]
+    embed: Embed
+    most_in_gallery: int
+
+    def _rows(self, split: str) -> pd.DataFrame:
+        """Describes each example of a split."""
+        stored = self.source.data.read_records(self.source.folder, split)
+        pairs = [(r[transformed.PATH][0].decode(), transformed.labels_of(r)) for r in stored]
+        rows = pd.DataFrame(pairs, columns=["path", "labels"])
+        listed = seen.load_files(self.source.folder)
+        images = (listed.to_pandas() if listed else rows.assign(digest=rows.path)).drop_duplicates(
+            "path"
+        )
+        images = images.set_index("path").reindex(rows.path, columns=["digest", "group"])
+        groups = images.group.where(images.group.notna(), images.digest)
+        number = rows.groupby("path").cumcount()
+        return rows.assign(digest=images.digest.to_numpy(), group=groups.to_numpy(), number=number)
+
+    @cached_property
+    def _train(self) -> pd.DataFrame:
+        return self._rows("train")
+
+    @cached_property
+    def gallery(self) -> Gallery | None:
+        if not self.source.settings.decision.unknown:
+            return None
+        first = self.heads[0]
+        names = {labels: _in_words(first, labels) for labels in self._train.labels.unique()}
+        rows = self._train.assign(label=self._train.labels.map(names))
+        classes = rows.label if first.task == "classification" else [""] * len(rows)
+        chosen = gallery.classes_in_turn(list(classes), rows.digest.tolist())[
+            : self.most_in_gallery
+        ]
+        vectors = self.embed("train", np.sort(chosen))[np.argsort(np.argsort(chosen))]
+        return Gallery(rows.iloc[chosen].reset_index(drop=True), unit_length(vectors))
+
+    def _outcomes(
+        self, rows: pd.DataFrame, vectors: Vectors, logits: dict[str, Vectors]
+    ) -> tuple[dict[str, Outcomes], Vectors | None]:
+        with tf.device("CPU"):
+            targets = tensors.targets(tf.constant(rows.labels.tolist()), self.heads)
+        familiar = self.gallery and familiarity(self.gallery, vectors, rows.group.tolist())
+        return {
+            head.name: Outcomes(
+                logits[head.name], targets[head.key].numpy(), rows.group.to_numpy(), familiar
+            )
+            for head in self.heads
+            if head.classes
+        }, familiar
+
+    def gather(
+        self,
+        logits_of: Callable[[Vectors], dict[str, Vectors]],
+        out_of_fold: dict[str, Vectors] | None = None,
+    ) -> Evidence:
+        """Uses val, and all of train if there are `out_of_fold` logits for it.
+
+        With those, val is spared where the gate judges by it.
+        """
+        parts, splits = {}, self.source.data.shards
+        if out_of_fold is not None:
+            vectors = self.embed("train", np.arange(len(self._train)))
+            parts["train"] = self._outcomes(self._train, vectors, out_of_fold)
+        if "val" in splits and (not parts or "test" in splits):
+            rows = (
+                self._rows("val").sort_values("digest", kind="stable")[:_MOST_OF_VAL].sort_index()
+            )
+            vectors = self.embed("val", rows.index.to_numpy())
+            parts["val"] = self._outcomes(rows, vectors, logits_of(vectors))
+        names = (head.name for head in self.heads if head.classes and parts)
+        joined = {name: Outcomes.joined(own[name] for own, _ in parts.values()) for name in names}
+        evidence = Evidence(list(parts), joined, self.gallery)
+        if own := self.gallery:
+            evidence.familiarity = np.concatenate(
+                [familiar for _, familiar in parts.values() if familiar is not None]
+                or [familiarity(own, own.vectors, own.rows.group.tolist())]
+            )
+        return evidence
+
+
+def through_the_model(source: ImageInput, built: Classifier) -> Embed:
+    size = source.settings.image
+    spec = [tf.TensorSpec([None], tf.string)]
+
+    def features(jpegs: tf.Tensor) -> tf.Tensor:
+        views = tf.map_fn(
+            lambda jpeg: evaluation_view(tf.io.decode_jpeg(jpeg, 3), size),
+            jpegs,
+            fn_output_signature=tf.TensorSpec([*size.size, 3], tf.uint8),
+        )
+        return built.features(tf.cast(views, tf.float32), training=False)
+
+    run = tf.function(features, input_signature=spec)
+
+    def embed(split: str, numbers: NDArray[Any]) -> Vectors:
+        wanted, parts = set(numbers.tolist()), []
+        stored = enumerate(source.data.read_records(source.folder, split))
+        jpegs = (record[transformed.IMAGE][0] for n, record in stored if n in wanted)
+        with progress.track(f"Fitting the decisions on {split}", len(wanted)) as advance:
+            while batch := list(islice(jpegs, _BATCH)):
+                parts.append(run(tf.constant(batch)).numpy())
+                advance(sum(map(len, parts)))
+        return np.concatenate(parts)
+
+    return embed
+
+
+def _in_words(head: Head, labels: bytes) -> str:
+    [truth] = head.truths(records.parse(labels))
+    if head.task == "regression":
+        return " ".join(f"{value:g}" for value in truth)
+    return truth if isinstance(truth, str) else TAG_SEPARATOR.join(sorted(truth))

@@ -1,0 +1,176 @@
+"""Scores a published or exported model on labelled data, outside the pipeline."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from components.core.artifacts.card import ModelCard, extra
+from components.core.artifacts.evaluation import Evaluation, warning
+from components.core.artifacts.findings import REPORTS
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import InputError, count, some
+from components.core.inference.scoring import Scored
+from components.core.progress import log
+from components.core.recipe import Recipe
+from components.core.recipe.data import Data, Target
+from components.core.registry import seen
+from components.core.report import page
+from components.core.stage.workers import Workers
+from components.core.storage import files, text
+from components.evaluator import floors, measuring
+from components.evaluator.scorer import Scorer
+from components.example_gen import corrections, ingestion
+from components.example_gen.ingestion import ImageSource
+from components.example_gen.source import open_source
+from pipelines import runs
+from pipelines.workspace import Workspace
+
+SPLIT = "this data"
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    evaluation: Evaluation
+    model: str
+    seen: int | None  # The examples that were left out, since the model was trained on them.
+    unknown_classes: dict[
+        str, int
+    ]  # Those that the model lacks, with their examples, left out too.
+    report: str
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.evaluation.metrics
+
+    def as_json(self) -> dict[str, Any]:
+        values = self.evaluation.model_dump(mode="json")
+        outputs = values["outputs"]
+        by_output = {name: own["per_class"] for name, own in outputs.items()}
+        return {
+            "model": self.model,
+            **{key: values[key] for key in ("metrics", "examples", "slices", "outputs")},
+            "seen": self.seen,
+            "by_class": by_output if len(outputs) > 1 else next(iter(by_output.values())),
+            "unknown_classes": self.unknown_classes,
+            "warnings": self.evaluation.warnings,
+            "report": self.report,
+        }
+
+
+def evaluate(
+    recipe: Recipe, workspace: Workspace, model: str, report: str | None = None
+) -> EvaluationResult:
+    card, has_list = (
+        ModelCard.load(model),
+        files.is_folder(files.join(extra(model), seen.TRAINED_ON)),
+    )
+    name = f"evaluation-{datetime.now():%Y%m%d-%H%M%S.%f}.html"
+    report = files.absolute(report or (workspace.path(REPORTS, name) if workspace.exists else name))
+    with tempfile.TemporaryDirectory() as examples:
+        manifest, skipped = _ingest(recipe, workspace, model, examples)
+        if not manifest.shards(None):
+            raise _nothing_to_score(recipe, skipped)
+        scorer = Scorer(examples, manifest, model, Workers(), all_splits=True)
+        scored, unknown = _of_known_classes(scorer.score(model))
+        if any(scored.unseen(head).empty for head in card.heads):
+            raise _nothing_to_score(recipe, skipped, unknown)
+        slices = manifest.overview.slices
+        evaluation = measuring.measure(scored, SPLIT, measuring.skewed_outputs(scored), slices)
+        evaluation.left_out += skipped
+        evaluation.checks = [
+            *map(warning, _remarks(manifest, unknown, has_list)),
+            *floors.of_targets(evaluation),
+        ]
+        for statement in evaluation.warnings:
+            log.warning("%s", statement)
+        run = page.Run(
+            examples,
+            manifest,
+            None,
+            evaluation,
+            scored,
+            explanations=scorer.explanations(scored),
+            title=f"Scored on {text.storable(recipe.data.path)}",
+            trained_on=runs.training_pictures(workspace, model),
+        )
+        files.write(report, page.render(run).encode())
+    number = evaluation.left_out if has_list else None
+    return EvaluationResult(evaluation, files.absolute(model), number, unknown, report)
+
+
+def _as_the_model_reads(recipe: Recipe, card: ModelCard) -> Data:
+    """Fills in what the model's own data had, where the recipe doesn't say."""
+    data = recipe.data
+    own: dict[str, Any] = {"bit_depth": card.bit_depth or 16, "voc_origin": card.voc_origin}
+    own |= {"features": card.reading.features, "exclude": card.reading.exclude}
+    changes = {key: value for key, value in own.items() if key not in data.model_fields_set}
+    if card.reading.map and not data.map:
+        raise InputError(
+            f"This model's records passed through data.map ({card.reading.map}), which is no part "
+            "of the model. Give its recipe as the target, with --set data.path=FOLDER."
+        )
+    if not data.targets and (card.kind == "records" or card.has_outputs):
+        changes["targets"] = tuple(Target(label=h.label, task=h.task) for h in card.heads)
+    return data.model_copy(update=changes | {"holdout": None, "merge_val": False})
+
+
+def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tuple[Manifest, int]:
+    """Stores the examples in `folder`. Also returns how many it left out as trained on."""
+    card = ModelCard.load(model)
+    data = _as_the_model_reads(workspace.settled(recipe), card)
+    source = open_source(data, recipe.code_folder)
+    if isinstance(source, ImageSource) != (card.kind == "images"):
+        raise InputError(f"The model takes {card.kind}, and {data.path} holds none.")
+    if not isinstance(source, ImageSource):
+        return source.ingest(folder, folder, Workers()), 0
+    # Only those that name their image by content, since these may be other files with like names.
+    rows = corrections.load(corrections.location(data, workspace.folder), bool(data.corrections))
+    listing = replace(source.listing, corrections=[r for r in rows if r.digest or data.corrections])
+    overview = ingestion.survey(listing, data, None, Workers())
+    overview.doubts = listing.doubts
+    trained_on, skipped = set(seen.load_trained_on(extra(model)).tolist()), 0
+    for item in listing.used:
+        if seen.hashes([str(item.digest)]).item() in trained_on:
+            skipped += len(item.boxes) if card.cuts_boxes and item.boxes else 1
+            item.set_aside("left_out", "was trained on").split = None
+    return ingestion.store(listing, data, overview, folder, Workers()), skipped
+
+
+def _of_known_classes(scored: Scored) -> tuple[Scored, dict[str, int]]:
+    """Leaves out the examples of classes that the model lacks, and counts them."""
+    tables, unknown = dict(scored.tables), dict[str, int]()
+    for head in (head for head in scored.card.heads if head.task == "classification"):
+        rows = tables[head.name]
+        tables[head.name] = rows[is_known := rows.label.isin(head.classes)]
+        unknown |= rows.label[~is_known].value_counts().sort_index().to_dict()
+    return replace(scored, tables=tables), unknown
+
+
+def _listed(unknown: dict[str, int]) -> str:
+    return some((f"{name} ({size:,})" for name, size in unknown.items()), 10)
+
+
+def _nothing_to_score(
+    recipe: Recipe, skipped: int, unknown: dict[str, int] | None = None
+) -> InputError:
+    causes = [f"It was trained on {count(skipped, 'example')} there."] * bool(skipped)
+    causes += [f"It doesn't know the classes {_listed(unknown)}."] if unknown else []
+    cause = " ".join(causes) or "Each example is unusable, or was trained on."
+    return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}")
+
+
+def _remarks(manifest: Manifest, unknown: dict[str, int], has_list: bool) -> list[str]:
+    remarks = [f"{doubt.message} {some(doubt.paths)}" for doubt in manifest.overview.doubts]
+    if bad := [
+        f"{r['path']} {r['reason']}" for r in manifest.rows("quarantined", ["path", "reason"])
+    ]:
+        remarks.append(f"{count(len(bad), 'file')} can't be used: {some(bad)}.")
+    if unknown:
+        remarks.append(f"Left out, since the model doesn't know their class: {_listed(unknown)}.")
+    if not has_list:
+        remarks.append(
+            "An exported model has no list of what it was trained on. Any such examples in this "
+            "data flatter its score."
+        )
+    return remarks
