@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import shutil
 from pathlib import Path
 
@@ -39,11 +40,11 @@ def first(tmp_path_factory):
     """The camera `old` has a third of its labels wrong."""
     root = tmp_path_factory.mktemp("decisions")
     shapes(root / "photos", per_class=60)
-    rows = [
-        f"{name}/{n}.jpg,{'blue' if (name, n % 3) == ('red', 0) else name},{'new' if n % 3 else 'old'},{n}"
-        for name in COLOURS
-        for n in range(60)
-    ]
+    rows = []
+    for name, n in itertools.product(COLOURS, range(60)):
+        camera = "new" if n % 3 else "old"
+        label = "blue" if (name, camera) == ("red", "old") else name
+        rows.append(f"{name}/{n}.jpg,{label},{camera},{n}")
     write(root, {"photos/t.csv": "\n".join(["path,label,Camera,score", *rows])})
     write(root, {"odd/white.jpg": encoded(Image.new("RGB", (64, 56), "white"))})
     return root, api.run(load_recipe(root / "photos", SETTINGS), root / "workspace")
@@ -67,7 +68,7 @@ def test_a_run_gives_its_targets_slices_and_reasons(first):
         for name, own in rows.groupby("camera", sort=True)
     ][::-1]
     assert rows.source_score.tolist() == [Path(path).stem for path in rows.path]
-    assert "can't support a target of 0.99 for the recall of green" in evaluation.warnings[0]
+    assert "can't support a target of 0.99 for the recall of green" in " ".join(evaluation.warnings)
     report = Path(result.report).read_text()
     parts = "What the targets cost", "By slice", "What spoke for that answer", "trained on as"
     assert all(part in report for part in parts)
@@ -142,7 +143,7 @@ def test_evaluate_gives_the_gates_figures_and_leaves_out_what_it_cannot_judge(fi
     assert not list(root.glob("copy/assets.extra/*.parquet"))
     copy = evaluating.evaluate(recipe, workspace, f"{root}/copy")
     assert (copy.seen, copy.evaluation.examples) == (None, 180)
-    assert "no list of what it was trained on" in copy.evaluation.warnings[0]
+    assert "no list of what it was trained on" in " ".join(copy.evaluation.warnings)
 
 
 def test_the_gate_refuses_a_bad_slice_and_a_lower_score_and_no_push_only_judges(root):

@@ -1,6 +1,8 @@
 """Turns a network's logits into the outputs of an exported model."""
 
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -15,6 +17,10 @@ from components.core.models import deciding
 from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, Thresholds
 
 Prediction = dict[str, tf.Tensor]
+# Keras's operations, but for those in which it adds steps that LiteRT and ONNX lack.
+_TENSORFLOW = SimpleNamespace(
+    **vars(ops) | {"argmax": partial(tf.argmax, output_type=tf.int32), "take": tf.gather}
+)
 
 
 def fitted_arrays(card: ModelCard, references: Vectors | None) -> list[NDArray[Any]]:
@@ -46,7 +52,7 @@ class Outputs:
                 values = values.flat_values
             own = [tf.convert_to_tensor(v) for v in self.variables[number * size :][:size]]
             rule = Thresholds(*own) if own else None
-            numbers = _numbers(head, values, outputs.get(FAMILIARITY), rule)
+            numbers = _numbers(_TENSORFLOW, head, values, outputs.get(FAMILIARITY), rule)
             if head.task == "regression":
                 numbers["value"] = tf.reshape(values, [-1, *head.feature.item_shape])
             outputs |= {head.named(k): v for k, v in (numbers | _words(head, numbers)).items()}
@@ -65,7 +71,7 @@ def as_keras_tensors(
     for head in card.heads:
         rule = Thresholds.of(card.decisions.rules[head.name]) if card.decisions else None
         values = logits[head.key] if head.key else keras.tree.flatten(logits)[0]
-        numbers = _numbers(head, values, outputs.get(FAMILIARITY), rule)
+        numbers = _numbers(ops, head, values, outputs.get(FAMILIARITY), rule)
         outputs |= {head.named(key): value for key, value in numbers.items()}
     return outputs
 
@@ -76,7 +82,9 @@ def _familiarity(embedding: Any, cosines: Callable[[Any], Any]) -> Any:
     return ops.mean(nearest, axis=1)
 
 
-def _numbers(head: Head, logits: Any, familiarity: Any, rule: Thresholds | None) -> dict[str, Any]:
+def _numbers(
+    ops: Any, head: Head, logits: Any, familiarity: Any, rule: Thresholds | None
+) -> dict[str, Any]:
     if head.task == "regression":
         if rule is None or familiarity is None:
             return {"value": logits}
