@@ -6,16 +6,32 @@ the logger `cropline`.
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from components.core.artifacts.card import ModelCard
 from components.core.errors import CroplineError, InputError
 from components.core.recipe import Recipe
-from pipelines import prediction, recipes
+from components.core.storage import files
+from pipelines import exporting, recipes
+from pipelines.prediction.loaded import Model
 from pipelines.result import RunResult
 from pipelines.workspace import DEFAULT, Workspace, model_folder
 
-__all__ = ["CroplineError", "InputError", "Recipe", "RunResult", "load_recipe", "predict", "run"]
+__all__ = [
+    "CroplineError",
+    "InputError",
+    "Model",
+    "Recipe",
+    "RunResult",
+    "evaluate",
+    "export",
+    "load",
+    "load_recipe",
+    "predict",
+    "run",
+]
+
+if TYPE_CHECKING:
+    from pipelines.evaluating import EvaluationResult
 
 Path = str | os.PathLike[str]
 
@@ -42,21 +58,68 @@ def run(
     )
 
 
+def load(
+    workspace_or_model: Path = DEFAULT, *, version: int | None = None, recipe: Recipe | None = None
+) -> Model:
+    """Loads a workspace's model in service or its `version`, or an exported model.
+
+    The model stays the same when a later run pushes another. `recipe` is as for `--recipe`.
+    """
+    path = os.path.expanduser(workspace_or_model)
+    if (workspace := Workspace(path)).exists:
+        model = Model(workspace.model(version), recipe)
+    elif version is not None:
+        raise InputError(f"{path} is no workspace, so it has no version {version}.")
+    elif not (files.info(path) or files.is_folder(path)):
+        raise InputError(f"There is no workspace or model at {path}.")
+    else:
+        model = Model(files.absolute(model_folder(DEFAULT, path)), recipe)
+    model.served.warm_up()
+    return model
+
+
 def predict(
-    paths: Path | Iterable[Path],
+    paths: Any,
     workspace: Path = DEFAULT,
     *,
     model: Path | None = None,
-    boxes: Path | None = None,
+    boxes: Any = None,
     top: int = 1,
     recipe: Recipe | None = None,
 ) -> list[dict[str, Any]]:
-    """Predicts with the model in service, and returns what `cropline predict --json` prints."""
+    """Predicts with the model that is in service now. It takes what `Model.predict` does."""
     folder = model_folder(workspace, os.fspath(model) if model else None)
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    annotations = os.fspath(boxes) if boxes else None
-    request = prediction.Request([os.fspath(path) for path in listed], annotations, recipe)
-    reader = prediction.reader_for(ModelCard.load(folder), request)
-    from components.core.inference.served import ServedModel
+    return Model(folder, recipe).predict(paths, top=top, boxes=boxes)
 
-    return [result for result, _ in prediction.predict(ServedModel(folder), reader, top)]
+
+def evaluate(
+    target: Path | Recipe,
+    workspace: Path = DEFAULT,
+    *,
+    model: Path | Model | None = None,
+    version: int | None = None,
+    report: Path | None = None,
+) -> "EvaluationResult":
+    """Scores a model on labelled data, as `cropline evaluate` does."""
+    from pipelines import evaluating
+
+    place, path = Workspace(workspace), model.path if isinstance(model, Model) else model
+    return evaluating.evaluate(
+        target if isinstance(target, Recipe) else load_recipe(target),
+        place,
+        place.model(version, os.fspath(path) if path else None),
+        os.fspath(report) if report else None,
+    )
+
+
+def export(
+    output: Path,
+    workspace: Path = DEFAULT,
+    *,
+    format: str | None = None,
+    version: int | None = None,
+    quantize: bool = False,
+) -> dict[str, Any]:
+    """Writes the model in service, and returns what `cropline export --json` prints."""
+    wanted = exporting.ExportRequest.of(format, os.fspath(output), quantize)
+    return exporting.export(Workspace.existing(workspace), wanted, version)

@@ -23,7 +23,7 @@ from components.evaluator.scorer import Scorer
 from components.example_gen import corrections, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
-from pipelines import runs
+from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 
 SPLIT = "this data"
@@ -34,14 +34,16 @@ class EvaluationResult:
     evaluation: Evaluation
     model: str
     seen: int | None  # The examples that were left out, since the model was trained on them.
-    unknown_classes: dict[
-        str, int
-    ]  # Those that the model lacks, with their examples, left out too.
+    # Those that the model lacks, with the number of their examples, which are left out too.
+    unknown_classes: dict[str, int]
     report: str
 
     @property
     def metrics(self) -> dict[str, float]:
         return self.evaluation.metrics
+
+    def _repr_html_(self) -> str | None:
+        return notebooks.framed(self.report)
 
     def as_json(self) -> dict[str, Any]:
         values = self.evaluation.model_dump(mode="json")

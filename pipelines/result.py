@@ -13,6 +13,7 @@ from components.core.errors import CroplineError
 from components.core.registry import serving
 from components.core.stage import metadata_json
 from components.core.storage import files
+from pipelines import notebooks
 from pipelines.history import Step
 from pipelines.workspace import Workspace
 
@@ -114,6 +115,9 @@ class RunResult:
     @property
     def exit_status(self) -> int:
         return NOT_BLESSED if self.blessed is False and not self.accepted else 0
+
+    def _repr_html_(self) -> str | None:
+        return notebooks.framed(self.report)
 
     def as_json(self) -> dict[str, Any]:
         audit, transformed, evaluation = self.audit, self.transformed, self.evaluation

@@ -103,7 +103,10 @@ def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split:
 
 def _beats_chance(head: Head, rows: pd.DataFrame, tries: int) -> Check:
     """Tests whether the predictions have anything to do with the labels."""
-    agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), rows.group)
+    # By chance, being right about one class in a group makes no other class there likelier right.
+    trial = ["group", "label"] if head.task == "classification" else ["group"]
+    numbers = rows.groupby(trial).ngroup()
+    agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), numbers)
     chance = min(tries * statistics.chance_of_such_a_loss(-agreement), 1)
     subject = f"Its predictions{f' of {head.name}' * bool(head.key)}"
     figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"

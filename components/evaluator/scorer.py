@@ -83,18 +83,18 @@ class Scorer:
 
     def explanations(self, scored: Scored) -> Explanations:
         """Explains the candidate's worst mistakes."""
-        from components.core.inference import served
+        from components.core.inference import loading
 
         if scored.card.kind != "images" or not (numbers := _worst_mistakes(scored)):
             return Explanations()
         examples, gallery = self._examples(numbers), Gallery.load(self.candidate)
         self.through_backbone.update(example.key for example in examples if scored.card.embeddings)
-        explained = explaining.explain(served.shared(self.candidate), gallery, examples)
+        explained = explaining.explain(loading.shared(self.candidate), gallery, examples)
         return Explanations(by_example=dict(zip(numbers, explained, strict=True)))
 
     def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
         """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""
-        from components.core.inference import served
+        from components.core.inference import loading
         from components.core.models import gpu_setup
 
         rows, kind = next(iter(scored.tables.values())), KINDS["images"]
@@ -105,7 +105,7 @@ class Scorer:
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
         with gpu_setup.exact_float32():
-            actual = predictions.by_example(keys, kind.predict(served.shared(model), sample))
+            actual = predictions.by_example(keys, kind.predict(loading.shared(model), sample))
         if _are_close(actual, from_head):
             return True
         log.warning(

@@ -29,7 +29,7 @@ from components.trainer.loop.fitting import Loop
 
 # In a Model artifact: the digest of all that its graph depends on.
 _GRAPH = "graph.txt"
-_GRAPH_VERSION = 1  # Raise it when the signatures change.
+_GRAPH_VERSION = 2  # Raise it when the signatures change.
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The Trainer's work on feature records."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from components.core.artifacts.card import ModelCard
+from components.core.artifacts.card import CODE_FOLDER, ModelCard
 from components.core.errors import InputError, count, some
 from components.core.features import tensors
 from components.core.features.heads import by_key
@@ -18,6 +19,7 @@ from components.core.models.outputs import Outputs
 from components.core.models.record_model import Built
 from components.core.progress import log
 from components.core.recipe.schema import Training
+from components.core.storage import files
 from components.trainer.decisions.evidence import Evidence, Outcomes
 from components.trainer.input import order
 from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
@@ -157,6 +159,8 @@ class RecordJob(Job[Built]):
         card = saved_model.save(
             built.model, card, signatures, outputs, folder, {"predict": predict}
         )
+        if card.reading.map:
+            files.write(files.join(folder, CODE_FOLDER), os.fsencode(self.running.code_folder))
         if not self.settings.model.is_users:
             saved_model.save_layers(built.model.network, folder)
         return card

@@ -17,7 +17,7 @@ _MOST_FAILURES = 50
 
 Model = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="An exported model, in place of the one in service."),
+    typer.Option(metavar="PATH", help="An exported SavedModel or ONNX file, to use instead."),
 ]
 
 
@@ -44,6 +44,9 @@ def predict(
         str | None,
         typer.Option(metavar="FILE", help="Read the files with this recipe's data keys."),
     ] = None,
+    maps_json: Annotated[
+        bool, typer.Option("--map", help="Pass JSON records through data.map, as other files are.")
+    ] = False,
     explain: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="Write heat maps and the nearest training images here."),
@@ -63,14 +66,16 @@ def predict(
             raise InputError("Give --csv or --json, not both.")
         folder = model_folder(workspace, model)
         card = ModelCard.load(folder)
-        request = prediction.Request(paths, boxes, recipes.load(recipe) if recipe else None)
+        request = prediction.Request(
+            paths, boxes, recipes.load(recipe) if recipe else None, folder, maps_json
+        )
         reader = prediction.reader_for(card, request)
         explainer = _explainer(folder, explain, workspace) if explain else None
         screen.redirect_library_output(None)
-        from components.core.inference.served import ServedModel
+        from components.core.inference import loading
 
         answers = prediction.predict(
-            ServedModel(folder), reader, top, explainer.add if explainer else None
+            loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
         )
         failed = []
 

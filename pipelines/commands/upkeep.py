@@ -184,7 +184,9 @@ def export(
     kind: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="NAME", help="saved_model, keras or tflite. By default as -o ends."
+            "--format",
+            metavar="NAME",
+            help="saved_model, onnx, tflite or keras. By default as -o ends.",
         ),
     ] = None,
     output: Annotated[
@@ -192,7 +194,7 @@ def export(
     ] = None,
     version: Version = None,
     quantize: Annotated[
-        bool, typer.Option("--quantize", help="TFLite with 8-bit weights.")
+        bool, typer.Option("--quantize", help="8-bit weights, for ONNX and TFLite.")
     ] = False,
     workspace: WorkspaceFolder = WORKSPACE,
     cluster: OnCluster = None,

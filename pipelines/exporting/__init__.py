@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from components.core.artifacts.card import ModelCard
-from components.core.errors import InputError, nearest
+from components.core.errors import InputError, nearest, some
+from components.core.progress import log
 from components.core.storage import files
 from pipelines.exporting import notes
 
@@ -14,7 +15,13 @@ if TYPE_CHECKING:
     from components.core.inference.served import ServedModel
     from pipelines.workspace import Workspace
 
-_ENDINGS = {"keras": ".keras", "tflite": ".tflite", "saved_model": ""}
+_ENDINGS = {"keras": ".keras", "tflite": ".tflite", "onnx": ".onnx", "saved_model": ""}
+# A SavedModel's folder under such a name would pass for what it isn't.
+_OTHER_ENDINGS = frozenset(
+    ".bin .ckpt .engine .gguf .gz .h5 .hdf5 .hef .joblib .js .json .lite .litert .mlmodel "
+    ".mlpackage .mnn .ncnn .npz .ort .pb .pbtxt .pickle .pkl .plan .pt .pt2 .pte .pth .rknn "
+    ".safetensors .tar .tgz .torch .torchscript .trt .weights .xml .zip".split()
+)
 
 
 @dataclass(frozen=True)
@@ -25,18 +32,42 @@ class ExportRequest:
 
     @classmethod
     def of(cls, kind: str | None, path: str | None, quantize: bool = False) -> "ExportRequest":
-        implied = next(name for name, end in _ENDINGS.items() if (path or "").endswith(end))
-        kind = (kind or implied).lower().replace("savedmodel", "saved_model")
+        path = files.absolute(path or "model")
+        stem, ending = os.path.splitext(path)
+        if ending.lower() in _OTHER_ENDINGS:
+            raise InputError(
+                f"cropline doesn't write {ending} files. End -o with .onnx, .tflite or .keras, or "
+                "give a folder's name for a SavedModel."
+            )
+        implied = next(
+            (name for name, end in _ENDINGS.items() if end == ending.lower() != ""), None
+        )
+        kind = (kind or implied or "saved_model").lower().replace("savedmodel", "saved_model")
         if kind not in _ENDINGS:
             raise InputError(f"--format can't be {kind}. {nearest(kind, _ENDINGS)}")
-        if implied not in (kind, "saved_model"):
+        if implied not in (kind, None):
             raise InputError(f"{path} ends as {implied} does, and --format is {kind}.")
-        if quantize and kind != "tflite":
-            raise InputError("--quantize is for --format tflite.")
-        stem = files.absolute(path or "model").removesuffix(_ENDINGS[kind])
-        if files.info(whole := stem + _ENDINGS[kind]) or files.names(whole):
+        if quantize and kind not in ("tflite", "onnx"):
+            raise InputError("--quantize is for the formats onnx and tflite.")
+        whole = (stem if implied else path) + _ENDINGS[kind]
+        if files.info(whole) or files.names(whole):
             raise InputError(f"{whole} exists already. Name another with -o.")
         return cls(kind, whole, quantize)
+
+
+def check_fits(card: ModelCard, kind: str) -> None:
+    """Refuses a format that can't hold this model's inputs."""
+    if card.kind == "images" or kind == "saved_model":
+        return
+    if kind == "keras":
+        raise InputError("A model of feature records is exported as saved_model, onnx or tflite.")
+    if varying := [name for name, feature in card.inputs.items() if feature.varying]:
+        raise InputError(
+            f"The inputs {some(varying)} vary in length, which only saved_model can hold."
+        )
+    texts = [name for name, feature in card.inputs.items() if feature.dtype == "string"]
+    if texts and kind == "tflite":
+        raise InputError(f"The inputs {some(texts)} are text. Export it as onnx or saved_model.")
 
 
 def export(
@@ -48,11 +79,9 @@ def export(
     version = workspace.version(number)
     if not version.is_intact:
         raise InputError(f"{version.folder} is damaged. A run pushes its model again.")
-    if version.card.kind != "images" and wanted.kind != "saved_model":
-        raise InputError(
-            "A model of feature records is exported as saved_model, which alone can hold its "
-            "parsing and its ragged inputs."
-        )
+    check_fits(version.card, wanted.kind)
+    for warning in (warnings := notes.warnings(version.card)):
+        log.warning("%s", warning)
     from pipelines.exporting.formats import FORMATS
 
     # Nothing appears where the user wants it until it has been written and has run.
@@ -66,7 +95,8 @@ def export(
         written = sorted(files.names(temporary), key=lambda other: other != name)
         size = sum(info.size for info in files.walk(temporary).values())
     paths = [files.join(folder, other) for other in written]
-    return {"format": wanted.kind, "version": number, "files": paths, "bytes": size, **scores}
+    facts = {"format": wanted.kind, "version": number, "files": paths, "bytes": size}
+    return facts | scores | {"warnings": warnings}
 
 
 def _scores(

@@ -23,15 +23,29 @@ def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, str
     return notes | {f"{stem}.input.txt": "\n".join(lines) + "\n"}
 
 
+def warnings(card: ModelCard) -> list[str]:
+    if not card.reading.map:
+        return []
+    return [
+        f"data.map ({card.reading.map}) is no part of the exported model. Pass each record "
+        "through it first, as `cropline predict` and `cropline serve` do."
+    ]
+
+
 def _input(card: ModelCard, kind: str) -> Iterator[str]:
     if card.kind == "records":
-        yield "The signature serving_default takes a batch of each raw feature:"
+        subject = "The signature serving_default" if kind == "saved_model" else "It"
+        yield f"{subject} takes a batch of each raw feature:"
         for name, safe in safe_names(card.inputs).items():
             yield f"{safe}: {card.inputs[name]}"
+        yield from warnings(card)
         return
     if kind == "saved_model":
         yield "The signature serving_default takes image_bytes, a batch of encoded images."
         yield "The signature boxes also takes boxes: xmin, ymin, xmax and ymax, as fractions."
+    elif kind == "onnx":
+        yield "pixels: float32 [batch, height, width, 3], RGB, from 0 to 255, of any size."
+        yield "Turn the image upright. The model resizes, crops and normalises it."
     else:
         height, width = card.image.size
         yield f"float32 [batch, {height}, {width}, 3], RGB, from 0 to 255. The model normalises it."

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from components.core.artifacts.card import ModelCard
+from components.core.images.geometry import Box
 from components.core.inference.held_out import KINDS, Example
 from components.core.recipe import Recipe
 from pipelines.prediction import results
@@ -28,6 +29,9 @@ class Request:
     paths: Sequence[str]
     boxes: str | None = None  # An annotation, or a folder of them.
     recipe: Recipe | None = None  # For its `data.map`.
+    model: str | None = None  # Its folder, which says where its `data.map` is if no recipe does.
+    maps_json: bool = False  # Whether JSON records are the source's, which `data.map` applies to.
+    drawn: Sequence[Box] = ()  # Boxes to cut out of every image, in place of annotations.
 
 
 class Reader(Protocol):
@@ -48,10 +52,9 @@ Explain = Callable[["ServedModel", list[Example], list[Result]], None]
 
 
 def predict(
-    model: "ServedModel", reader: Reader, top: int = 1, explain: Explain | None = None
+    model: "ServedModel", inputs: Iterator[Input], top: int = 1, explain: Explain | None = None
 ) -> Iterator[tuple[Result, int]]:
     """Each result in order, with the number of files done. One that failed has an `error`."""
-    inputs = reader.inputs()
     while batch := list(islice(inputs, KINDS[model.card.kind].batch)):
         examples = [question.example for question in batch if question.example]
         answers = iter(answers_to(model, examples, top))

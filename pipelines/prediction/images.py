@@ -1,6 +1,7 @@
 """Image files, folders of them, and their boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError, UnusableFileError, count, some
@@ -15,16 +16,16 @@ from components.example_gen import annotations, yolo_labels
 from components.example_gen.checking import read_file
 from components.example_gen.item import Annotation
 from components.example_gen.sources.tree import Tree, suffix_of
-from pipelines.prediction import Input, Request
+from pipelines.prediction import Input, Request, Result
 from pipelines.prediction.pairing import Boxes, Pairing, is_annotation
 
 
 class ImageReader:
     def __init__(self, card: ModelCard, request: Request) -> None:
         self._data = data = request.recipe.data if request.recipe else Data(path=".")
-        self._bit_depth = card.bit_depth
+        self._bit_depth, self._drawn = card.bit_depth, request.drawn
         self._origin = data.voc_origin if "voc_origin" in data.model_fields_set else card.voc_origin
-        pairing = Pairing(data, request.boxes, looks_nearby=card.cuts_boxes)
+        pairing = Pairing(data, request.boxes, looks_nearby=card.cuts_boxes and not request.drawn)
         self._pairs: list[tuple[str, Boxes]] = []
         images: list[str] = []
         for path in request.paths:
@@ -39,7 +40,7 @@ class ImageReader:
             raise InputError(f"There are no images in {some(request.paths)}.")
         self.size = len(self._pairs)
         bare = sum(boxes is None for _, boxes in self._pairs)
-        if bare and (card.cuts_boxes or request.boxes):
+        if bare and not request.drawn and (card.cuts_boxes or request.boxes):
             why = "This model learnt from box crops, and there" if card.cuts_boxes else "There"
             log.warning(
                 f"{why} are no boxes for {count(bare, 'image')}, so each is taken whole. Give "
@@ -54,11 +55,7 @@ class ImageReader:
             except UnusableFileError as error:
                 yield Input(about, None, str(error), done)
                 continue
-            for box in boxes:
-                corners = {"box": dict(zip(Box._fields[1:], box.corners, strict=True))}
-                yield Input(about | corners, Example(data, box, {}, {}), "", done)
-            if not boxes:
-                yield Input(about, Example(data, whole(""), {}, {}), "", done)
+            yield from inputs_of(about, data, self._drawn or boxes, done)
 
     def _file(self, path: str, limit: str) -> bytes:
         return read_file(path, (files.info(path) or MISSING).size, self._data.limits, limit)
@@ -84,10 +81,40 @@ class ImageReader:
             # With a label of its own, since a box to be classified may have none.
             frame = picture.size, picture.orientation, self._data.box_frame
             boxes, _ = annotations.fit(annotation, *frame, "?")
-        if not picture.is_servable:
-            return picture.as_png(), boxes
-        picture.decode(scale=0)
-        return picture.data, boxes
+        return checked(picture), boxes
+
+
+def checked(picture: Picture) -> bytes:
+    """Returns bytes that the model decodes rightly. A damaged image raises `UnusableFileError`."""
+    if not picture.is_servable:
+        return picture.as_png()
+    picture.decode(scale=0)
+    return picture.data
+
+
+def inputs_of(about: Result, data: bytes, boxes: Sequence[Box], done: int = 0) -> Iterator[Input]:
+    """Yields an input for each box, or one for the whole image."""
+    for box in boxes:
+        corners = {"box": dict(zip(Box._fields[1:], box.corners, strict=True))}
+        yield Input(about | corners, Example(data, box, {}, {}), "", done)
+    if not boxes:
+        yield Input(about, Example(data, whole(""), {}, {}), "", done)
+
+
+def box_of(corners: Any) -> Box:
+    """Takes xmin, ymin, xmax and ymax as fractions: a list, a dict, or text with commas."""
+    try:
+        given = corners.split(",") if isinstance(corners, str) else corners
+        given = [given[name] for name in Box._fields[1:]] if isinstance(given, dict) else given
+        box = Box("", *map(float, given))
+        if 0 <= box.xmin < box.xmax <= 1 and 0 <= box.ymin < box.ymax <= 1:
+            return box
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise InputError(
+        f"A box is xmin, ymin, xmax and ymax, as fractions of the image from 0 to 1, and not "
+        f"{str(corners)[:80]}."
+    )
 
 
 def _images(path: str) -> list[str]:

@@ -1,7 +1,8 @@
 """Feature records: as the source has them, or as JSON objects of what the model takes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from components.core.features import values
 from components.core.features.profiles import name_of
 from components.core.features.values import Feature, Value, shown
 from components.core.inference.held_out import Example
+from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.storage import files, records, text
 from components.example_gen.feature_records import listing, table
 from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.feature_records.shaping import Preprocessor
 from components.example_gen.sources.tree import Tree
-from pipelines.prediction import Input, Request
+from pipelines.prediction import Input, Request, mapping
 
 _JSON = "json"
 
@@ -29,20 +31,22 @@ class RecordReader:
         self._card = card
         self._files = [pair for path in request.paths for pair in _files(path)]
         self.size = len(self._files)
-        mapped = request.recipe.data.map if request.recipe else None
-        if card.reading.map and not mapped and any(kind != _JSON for _, kind in self._files):
-            raise InputError(
-                f"This model's records passed through data.map ({card.reading.map}), which is no "
-                "part of the model. Give the recipe with --recipe, so that these do too."
+        self._request = request
+        if any(kind != _JSON for _, kind in self._files) or request.maps_json:
+            _ = self._preprocessor  # So that a missing recipe is told before anything is loaded.
+        elif card.reading.map:
+            log.warning(
+                "JSON records that have all the model's inputs are taken as mapped already. To "
+                f"pass them through data.map ({card.reading.map}), give --map."
             )
-        reading = card.reading.model_copy(
-            update={"filter": None, "map": card.reading.map and mapped}
-        )
         given = request.recipe.data if request.recipe else Data(path=".")
-        data = Data(path=".", limits=given.limits, features=reading.features)
+        data = Data(path=".", limits=given.limits, features=card.reading.features)
         self._columns = Columns({name: own.dtype for name, own in card.inputs.items()}, data)
-        self._is_mapped = bool(reading.map)
-        self._shaper = Preprocessor(reading, request.recipe.code_folder if request.recipe else ".")
+        self._is_mapped = bool(card.reading.map)
+
+    @cached_property
+    def _preprocessor(self) -> Preprocessor:
+        return mapping.preprocessor_for(self._card, self._request.model, self._request.recipe)
 
     def inputs(self) -> Iterator[Input]:
         for done, (path, kind) in enumerate(self._files):
@@ -64,13 +68,34 @@ class RecordReader:
         return listing.FORMATS[kind].read(path, columns)
 
     def _input(self, about: dict[str, Any], record: Any, done: int) -> Input:
+        place = f"record {about['record']}"
         try:
             if isinstance(record, Read):
-                shaped = self._shaper.shaped(record, f"record {about['record']}")
+                shaped = self._preprocessor.shaped(record, place)
                 record = shaped.features if shaped else {}
+            elif self._is_mapped and (self._request.maps_json or self._lacks_inputs(record)):
+                record = mapping.mapped(record, self._preprocessor, self._card, place)
             return Input(about, example_of(record, self._card), "", done)
         except InputError as error:
             return Input(about, None, str(error), done)
+
+    def _lacks_inputs(self, record: Any) -> bool:
+        specs = self._card.reading.features
+        optional = {name for name, spec in specs.items() if spec.default is not None}
+        needed = {name for name, feature in self._card.inputs.items() if not feature.varying}
+        return isinstance(record, Mapping) and not needed - optional <= record.keys()
+
+
+def inputs_of(rows: Iterable[Any], preprocessor: Preprocessor, card: ModelCard) -> Iterator[Input]:
+    """Yields an input for each dict of features, which are as the source has them."""
+    for number, record in enumerate(rows, 1):
+        about = {"path": None, "record": number}
+        try:
+            if card.reading.map:
+                record = mapping.mapped(record, preprocessor, card, f"record {number}")
+            yield Input(about, example_of(record, card))
+        except InputError as error:
+            yield Input(about, None, str(error))
 
 
 def example_of(record: Any, card: ModelCard) -> Example:
@@ -101,7 +126,7 @@ def _fitted(name: str, given: Any, feature: Feature, card: ModelCard) -> Value:
             is_text[0] != is_text[1] or (feature.dtype == "int64" and (typed != flat).any())
         ):
             raise ValueError
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         wanted = f"{feature.dtype} of the shape {shown(feature.shape)}"
         raise UnusableFileError(f"has a feature {name} that isn't {wanted}") from None
     if name in card.categories:

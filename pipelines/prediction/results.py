@@ -68,6 +68,16 @@ def decisions(card: ModelCard, result: dict[str, Any]) -> dict[str, Any]:
     return {head.named(key): by_name[head.name][key] for head in heads for key in _DECIDED}
 
 
+def each_decision(
+    card: ModelCard, result: dict[str, Any]
+) -> Iterator[tuple[Head, Any, str | None]]:
+    """Yields each output's decision and reason to abstain, for each item of one result."""
+    for head in card.heads:
+        own = result["outputs"][head.name] if len(card.heads) > 1 else result
+        columns = (own[key] if head.per_item else [own[key]] for key in _DECIDED)
+        yield from ((head, *pair) for pair in zip(*columns, strict=True))
+
+
 def columns(card: ModelCard, top: int) -> list[str]:
     return list(cells(card, failed(card, ""), top))
 

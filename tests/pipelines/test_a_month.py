@@ -80,7 +80,7 @@ def test_a_month(tmp_path):
     # A new class.
     add_parts(root, "yellow", range(300, 314))
     statements = [check["statement"] for check in run().json["evaluation"]["checks"]]
-    assert any(message.startswith("New, and judged by floors: yellow") for message in statements)
+    assert any(message.startswith("New in this model: yellow") for message in statements)
     assert served() == 3
     splits = defaultdict(set)
     for entry in command("runs", "--trace", 3).json["files"]:

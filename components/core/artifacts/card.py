@@ -1,5 +1,7 @@
 """The model card: an exported model's description, kept in its `assets.extra/` folder."""
 
+import functools
+
 from pydantic import BaseModel, Field
 
 from components.core.artifacts.decisions import Decisions
@@ -14,6 +16,8 @@ from components.core.storage import files
 EXTRA = "assets.extra"
 FILE = f"{EXTRA}/cropline.json"
 KERAS_CONFIG = f"{EXTRA}/keras.json"  # The network's layers. Its weights are the SavedModel's.
+CODE_FOLDER = f"{EXTRA}/code_folder.txt"  # Where its `data.map` is. No export keeps this.
+ONNX_KEY = "cropline"  # An ONNX file has its card in its metadata.
 
 
 class ModelCard(BaseModel):
@@ -63,9 +67,28 @@ class ModelCard(BaseModel):
 
     @classmethod
     def load(cls, model: str) -> "ModelCard":
+        if is_onnx(model):
+            return cls.model_validate_json(_card_in_onnx(model, files.info(model)))
         if not files.info(files.join(model, FILE)):
             raise InputError(f"{model} is not a model that cropline exported: it has no {FILE}.")
         return cls.model_validate_json(files.read(files.join(model, FILE)))
+
+
+def is_onnx(model: str) -> bool:
+    # The first release wrote a SavedModel's folder under any name, such as model.onnx.
+    return model.lower().endswith(".onnx") and files.info(model) is not None
+
+
+@functools.lru_cache(maxsize=2)
+def _card_in_onnx(path: str, _version: files.FileInfo | None) -> str:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = onnx.load_from_string(files.read(path)).metadata_props
+        return str({entry.key: entry.value for entry in entries}[ONNX_KEY])
+    except (DecodeError, KeyError):
+        raise InputError(f"{path} is damaged, or is not a model that cropline exported.") from None
 
 
 def extra(model: str) -> str:

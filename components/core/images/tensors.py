@@ -44,7 +44,7 @@ def evaluation_view(image: tf.Tensor, settings: Image) -> tf.Tensor:
 
 def as_stored(image: tf.Tensor, corners: tf.Tensor, short_side: int | None) -> tf.Tensor:
     """Cuts a box and shrinks it as Transform does: `Box.pixels`, then `geometry.capped`."""
-    sides = tf.shape(image)[1::-1]
+    sides = tf.gather(tf.shape(image), [1, 0])
     edges = tf.cast(tf.reshape(tf.clip_by_value(corners, 0, 1), [2, 2]), tf.float64)
     edges = tf.cast(tf.round(tf.sort(edges, axis=0) * tf.cast(sides, tf.float64)), tf.int32)
     start = tf.minimum(edges[0], sides - 1)

@@ -174,9 +174,9 @@ def examples_at(
 
 
 def _loaded(source: "str | ServedModel") -> "ServedModel":
-    from components.core.inference import served
+    from components.core.inference import loading
 
-    return served.shared(source) if isinstance(source, str) else source
+    return loading.shared(source) if isinstance(source, str) else source
 
 
 def _check_lengths(

@@ -1,9 +1,9 @@
 """Runs an exported model through its serving signatures, as a client would."""
 
+import contextlib
 import functools
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -15,22 +15,30 @@ from components.core.features.heads import Head
 from components.core.images.geometry import Box, whole
 from components.core.images.picture import Picture
 from components.core.inference.predictions import FAMILIARITY, Prediction, Predictions
-from components.core.models import deciding, image_signatures
+from components.core.models import deciding, image_signatures, warm_up
 from components.core.storage import files
 
 Result = TypeVar("Result")
-_loading = threading.Lock()
+Tensors = dict[str, NDArray[Any]]  # A signature's inputs or outputs, by name.
+DEFAULT = "serving_default"
+IMAGES = "image_bytes"
+BOXES, EXAMPLES = "boxes", "examples"  # Each is a signature, and also one of its inputs.
 
 
 class InvalidInputError(InputError):
-    """The model can't take these records."""
+    """The model can't take this input."""
+
+    @classmethod
+    def of(cls, error: tf.errors.OpError) -> "InvalidInputError":
+        lines = [line.strip() for line in error.message.split("\n") if line.strip()]
+        return cls(next(line for line in reversed(lines) if not line.startswith("[[")))
 
 
-def corners_of(boxes: Sequence[Box]) -> tf.Tensor:
-    return tf.constant([box.corners for box in boxes], tf.float32)
+def corners_of(boxes: Sequence[Box]) -> NDArray[np.float32]:
+    return np.array([box.corners for box in boxes], np.float32)
 
 
-def with_decodable(function: Callable[[tf.Tensor], Result], images: Sequence[bytes]) -> Result:
+def with_decodable(function: Callable[[tf.Tensor], Result], images: Collection[bytes]) -> Result:
     """Calls a function that decodes a batch of images in TensorFlow."""
     try:
         return function(tf.constant(list(images)))
@@ -55,46 +63,84 @@ class Preprocessing:
         return np.asarray(views, np.float32)
 
 
+class TensorSpec(NamedTuple):
+    dtype: str  # As TensorFlow names it.
+    shape: tuple[int | None, ...]
+
+
+class Signature(NamedTuple):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+
 class ServedModel:
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.load(folder)
         with files.on_disk(folder) as local:
             self._model = tf.saved_model.load(local)
 
-    def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
-        """Predicts for each image and its box. The bytes must be `picture.servable`."""
-        is_whole = all(box.corners == whole("").corners for box in boxes)
-        if is_whole:
-            return with_decodable(
-                lambda data: self._call("serving_default", image_bytes=data), images
-            )
-        corners = corners_of(boxes)
-        return with_decodable(
-            lambda data: self._call("boxes", image_bytes=data, boxes=corners), images
-        )
+    @functools.cached_property
+    def signatures(self) -> dict[str, Signature]:
+        def specs(tensors: Mapping[str, tf.TensorSpec]) -> dict[str, TensorSpec]:
+            return {
+                name: TensorSpec(spec.dtype.name, tuple(spec.shape) if spec.shape else (None,))
+                for name, spec in sorted(tensors.items())
+            }
 
-    def on_pixels(self, pixels: NDArray[Any]) -> Predictions:
-        return self._call("pixels", pixels=tf.cast(pixels, tf.float32))
+        return {
+            name: Signature(specs(own.structured_input_signature[1]), specs(own.structured_outputs))
+            for name, own in self._model.signatures.items()
+        }
 
-    def reasons(self, images: Sequence[bytes], boxes: Sequence[Box]) -> dict[str, NDArray[Any]]:
-        """Returns each image's `view` and, where the model has them, its `embedding` and `heat`."""
-        if "explain" not in self._model.signatures:  # A model of the first release.
-            return {"view": Preprocessing(self.card)(images, boxes).astype(np.uint8)}
-        explain, corners = self._model.signatures["explain"], corners_of(boxes)
-        outputs = with_decodable(lambda data: explain(image_bytes=data, boxes=corners), images)
+    def call(self, signature: str, inputs: Tensors) -> Tensors:
+        """Runs one signature. Text, and encoded images, are arrays of bytes."""
+        function = self._model.signatures[signature]
+        given = {name: tf.constant(values) for name, values in inputs.items()}
+        try:
+            if (images := inputs.get(IMAGES)) is not None and self.card.kind == "images":
+                outputs = with_decodable(lambda data: function(**given | {IMAGES: data}), images)
+            else:
+                outputs = function(**given)
+        except tf.errors.InvalidArgumentError as error:
+            raise InvalidInputError.of(error) from error
         return {name: value.numpy() for name, value in outputs.items()}
 
-    def on_records(self, serialized: Sequence[bytes]) -> Predictions:
-        try:
-            return self._call("examples", examples=tf.constant(list(serialized)))
-        except tf.errors.InvalidArgumentError as error:
-            lines = [line.strip() for line in error.message.split("\n") if line.strip()]
-            raise InvalidInputError(
-                next(s for s in reversed(lines) if not s.startswith("[["))
-            ) from error
+    def warm_up(self) -> None:
+        signature, name, content = warm_up.request_for(self.card)
+        with contextlib.suppress(InvalidInputError):  # The user's own network may refuse zeros.
+            self.call(signature, {name: as_strings([content])})
 
-    def _call(self, signature: str, **inputs: tf.Tensor) -> Predictions:
-        return predictions_of(self._model.signatures[signature](**inputs), self.card)
+    def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
+        """Predicts for each image and its box. The bytes must be `picture.servable`."""
+        return predictions_of(self.call(*call_for_images(images, boxes)), self.card)
+
+    def on_pixels(self, pixels: NDArray[Any]) -> Predictions:
+        outputs = self.call("pixels", {"pixels": np.asarray(pixels, np.float32)})
+        return predictions_of(outputs, self.card)
+
+    def on_records(self, serialized: Sequence[bytes]) -> Predictions:
+        return predictions_of(self.call(*call_for_records(serialized)), self.card)
+
+    def reasons(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Tensors:
+        """Returns each image's `view` and, where the model has them, its `embedding` and `heat`."""
+        if "explain" not in self.signatures:  # An ONNX file, or a model of the first release.
+            return {"view": Preprocessing(self.card)(images, boxes).astype(np.uint8)}
+        return self.call("explain", {IMAGES: as_strings(images), BOXES: corners_of(boxes)})
+
+
+def as_strings(contents: Sequence[bytes]) -> NDArray[Any]:
+    """Returns an array of objects, since NumPy's own strings lose their trailing zero bytes."""
+    return np.array(list(contents), object)
+
+
+def call_for_images(images: Sequence[bytes], boxes: Sequence[Box]) -> tuple[str, Tensors]:
+    if all(box.corners == whole("").corners for box in boxes):
+        return DEFAULT, {IMAGES: as_strings(images)}
+    return BOXES, {IMAGES: as_strings(images), BOXES: corners_of(boxes)}
+
+
+def call_for_records(serialized: Sequence[bytes]) -> tuple[str, Tensors]:
+    return EXAMPLES, {EXAMPLES: as_strings(serialized)}
 
 
 def predictions_of(outputs: Mapping[str, Any], card: ModelCard) -> Predictions:
@@ -110,14 +156,3 @@ def _prediction(outputs: Mapping[str, Any], head: Head) -> Prediction:
     rows = np.asarray(outputs[head.prediction]).reshape(-1, head.width)
     lengths = outputs[head.named("row_lengths")] if head.per_item else np.ones(len(rows), np.int64)
     return Prediction(rows, np.asarray(lengths))
-
-
-def shared(folder: str) -> ServedModel:
-    """Returns the model, which is loaded once for all the threads of a process."""
-    with _loading:
-        return _loaded(folder, ModelCard.load(folder).id)
-
-
-@functools.lru_cache(maxsize=2)
-def _loaded(folder: str, _id: str) -> ServedModel:
-    return ServedModel(folder)

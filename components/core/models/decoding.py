@@ -1,55 +1,73 @@
-"""Decodes an image inside the graph to the picture that `images.picture` gives."""
+"""Decodes an image inside the graph to the picture that `images.picture` gives, or refuses it."""
 
 import tensorflow as tf
 
 from components.core.images import tensors
-from components.core.images.geometry import UPRIGHT
+from components.core.models import exif
 
-# The EXIF block holds at most 64 kB, and only JFIF or a colour profile comes before it.
-_HEAD = 1 << 18
-_ORIENTATION_TAG = 0x0112
+_WEBP_ANIMATION, _WEBP_ALPHA = 0x02, 0x10
 
 
 def decode(data: tf.Tensor, bit_depth: int | None = None) -> tf.Tensor:
-    """JPEG, turned upright; PNG, over white; GIF, BMP and WebP as they are.
+    """Returns the first frame of a JPEG, PNG, WebP, BMP or GIF, upright and laid over white.
 
     `bit_depth` is how many bits an opaque 16-bit PNG uses.
     """
-    is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
-    image = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _other(data, bit_depth))
-    return tf.ensure_shape(image, [None, None, 3])
+    starts = tf.strings.substr(data + bytes(2), 0, 2) == [b"\xff\xd8", b"\x89P", b"RI", b"BM"]
+    decoders = [
+        lambda: (_jpeg(data), exif.block_of_jpeg(data)),
+        lambda: (_png(data, bit_depth), exif.after(_png_header(data), b"eXIf")),
+        lambda: (_webp(data), exif.block_of_webp(data)),
+        lambda: (_bmp(data), tf.constant(b"")),
+        lambda: (_gif(data), tf.constant(b"")),  # TensorFlow refuses any other format there.
+    ]
+    which = tf.argmax(tf.concat([starts, [True]], axis=0), output_type=tf.int32)
+    image, block = tf.switch_case(which, decoders)
+    return tf.ensure_shape(exif.upright(image, block), [None, None, 3])
+
+
+def _unless(is_refused: tf.Tensor, what: str, value: tf.Tensor) -> tf.Tensor:
+    refusal = tf.debugging.Assert(
+        ~is_refused, [f"The model can't decode {what}. Send it as a PNG."]
+    )
+    with tf.control_dependencies([refusal]):
+        return tf.identity(value)
+
+
+def _over_white(image: tf.Tensor) -> tf.Tensor:
+    image = tf.cast(image, tf.float32)
+    alpha = image[..., 3:] / 255
+    return tensors.as_uint8(image[..., :3] * alpha + 255 * (1 - alpha))
 
 
 def _jpeg(data: tf.Tensor) -> tf.Tensor:
-    image = tf.io.decode_jpeg(data, 3, dct_method=tensors.DCT)
-    turns = tf.constant([UPRIGHT[n] for n in range(1, 9)])[_orientation(data) - 1]
-    image = tf.cond(turns[0], lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
-    return tf.reverse(image, tf.boolean_mask([1, 0], turns[1:]))
+    is_profiled_cmyk = tf.cond(
+        tf.io.extract_jpeg_shape(data)[2] == 4,
+        lambda: exif.after(data, b"ICC_PROFILE\0") != b"",
+        lambda: tf.constant(False),
+    )
+    data = _unless(is_profiled_cmyk, "a CMYK JPEG with a colour profile", data)
+    return tf.io.decode_jpeg(data, 3, dct_method=tensors.DCT)
 
 
-def _other(data: tf.Tensor, bit_depth: int | None) -> tf.Tensor:
-    def over_white() -> tf.Tensor:
-        image = tf.cast(tf.io.decode_png(data, 4), tf.float32)
-        alpha = image[..., 3:] / 255
-        return tensors.as_uint8(image[..., :3] * alpha + 255 * (1 - alpha))
+def _png_header(data: tf.Tensor) -> tf.Tensor:
+    return tf.strings.split(data, b"IDAT", maxsplit=1)[0]
 
-    def plain() -> tf.Tensor:
-        return tf.io.decode_image(data, 3, expand_animations=False)
 
-    # Only a PNG that has alpha: to one of under 8 bits, TensorFlow would add a faint one.
-    header = tf.strings.split(data, b"IDAT", maxsplit=1)[0]
-    colour_type = tf.strings.substr(header + bytes(26), 25, 1)
-    has_alpha = tf.reduce_any(colour_type == [b"\x04", b"\x06"])
-    has_alpha |= tf.size(tf.strings.split(header, b"tRNS")) > 1
-    is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
+def _png(data: tf.Tensor, bit_depth: int | None) -> tf.Tensor:
+    header = _png_header(data)
+    byte = exif.byte_reader(header)
 
     def opaque() -> tf.Tensor:
         if bit_depth is None:
-            return plain()
-        is_deep = is_png & (tf.strings.substr(header + bytes(26), 24, 1) == b"\x10")
-        return tf.cond(is_deep, lambda: _deep_png(data, bit_depth), plain)
+            return tf.io.decode_png(data, 3)
+        return tf.cond(
+            byte(24) == 16, lambda: _deep_png(data, bit_depth), lambda: tf.io.decode_png(data, 3)
+        )
 
-    return tf.cond(is_png & has_alpha, over_white, opaque)
+    # Only a PNG that has alpha: to one of under 8 bits, TensorFlow would add a faint one.
+    has_alpha = tf.reduce_any(byte(25) == [4, 6]) | (exif.after(header, b"tRNS") != b"")
+    return tf.cond(has_alpha, lambda: _over_white(tf.io.decode_png(data, 4)), opaque)
 
 
 def _deep_png(data: tf.Tensor, bit_depth: int) -> tf.Tensor:
@@ -57,37 +75,39 @@ def _deep_png(data: tf.Tensor, bit_depth: int) -> tf.Tensor:
     return tensors.as_uint8(values * (255 / ((1 << bit_depth) - 1)))
 
 
-def _orientation(data: tf.Tensor) -> tf.Tensor:
-    """The EXIF orientation, which TensorFlow's decoder ignores; 1 where there is none."""
-    head = tf.io.decode_raw(tf.strings.substr(data, 0, _HEAD), tf.uint8)
+def _webp(data: tf.Tensor) -> tf.Tensor:
+    flags = exif.webp_flags(data)
+    # TensorFlow 2.21 writes past its buffer for an animation that isn't marked as having alpha.
+    marked = tf.gather([bytes([n | _WEBP_ALPHA]) for n in range(256)], flags)
+    data = tf.cond(
+        tf.bitwise.bitwise_and(flags, _WEBP_ANIMATION) > 0,
+        lambda: tf.strings.substr(data, 0, 20) + marked + tf.strings.substr(data, 21, -1),
+        lambda: data,
+    )
+    # Not `decode_webp`, which would keep an older TensorFlow Serving from loading the model at all.
+    frames = tf.io.decode_image(data, 0)
+    image = tf.reshape(frames, tf.concat([[-1], tf.shape(frames)[-3:]], axis=0))[0]
+    return tf.cond(tf.shape(image)[2] == 4, lambda: _over_white(image), lambda: image)
 
-    def byte(at: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(head, tf.clip_by_value(at, 0, tf.size(head) - 1)), tf.int32)
 
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return (byte(at + 1) == 0xE1) & tf.reduce_all(
-            byte(at + 4 + tf.range(6)) == list(b"Exif\0\0")
-        )
+def _bmp(data: tf.Tensor) -> tf.Tensor:
+    """TensorFlow reads neither a palette nor the compression, so both are looked at here."""
+    byte = exif.byte_reader(data)
+    header_size, bits, compression = byte(14), byte(28), byte(30)
+    is_plain = (header_size >= 40) & (compression == 0) & tf.reduce_any(bits == [8, 24, 32])
+    data = _unless(~is_plain, "a BMP that is compressed, masked, or of 1, 4 or 16 bits", data)
+    image = tf.io.decode_bmp(data, 3)
+    palette = byte(14 + header_size + 4 * tf.range(256)[:, tf.newaxis] + [2, 1, 0])
+    return tf.cond(
+        bits == 8,
+        lambda: tf.gather(tf.cast(palette, tf.uint8), tf.cast(image[..., 0], tf.int32)),
+        lambda: image,
+    )
 
-    def goes_on(at: tf.Tensor) -> tf.Tensor:
-        return (at < tf.size(head)) & (byte(at) == 0xFF) & (byte(at + 1) != 0xDA) & ~is_exif(at)
 
-    def next_segment(at: tf.Tensor) -> list[tf.Tensor]:
-        return [at + tf.where(byte(at + 1) == 0xFF, 1, 2 + byte(at + 2) * 256 + byte(at + 3))]
-
-    [segment] = tf.while_loop(goes_on, next_segment, [tf.constant(2)])
-    tiff = segment + 10
-    little_endian = byte(tiff) == ord("I")
-
-    def short(at: tf.Tensor) -> tf.Tensor:
-        return tf.where(little_endian, byte(at) + 256 * byte(at + 1), 256 * byte(at) + byte(at + 1))
-
-    def low_half(at: tf.Tensor) -> tf.Tensor:
-        return short(at + tf.where(little_endian, 0, 2))
-
-    directory = tiff + low_half(tiff + 4)
-    entries = directory + 2 + 12 * tf.range(tf.minimum(short(directory), 512))
-    # The standard says SHORT, and some phones write LONG.
-    values = tf.where(short(entries + 2) == 4, low_half(entries + 8), short(entries + 8))
-    valid = (short(entries) == _ORIENTATION_TAG) & (values <= 8) & is_exif(segment)
-    return tf.maximum(tf.reduce_max(tf.where(valid, values, 1)), 1)
+def _gif(data: tf.Tensor) -> tf.Tensor:
+    """TensorFlow paints transparent pixels black, and then nothing tells them from black ones."""
+    image = tf.io.decode_image(data, 3, expand_animations=False)
+    flags = exif.byte_reader(exif.after(data, b"\x21\xf9\x04"))(0)
+    has_black = tf.reduce_any(tf.reduce_max(image, axis=-1) == 0)
+    return _unless((flags % 2 == 1) & has_black, "a GIF with transparency", image)

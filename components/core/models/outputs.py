@@ -17,6 +17,7 @@ from components.core.models import deciding
 from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, Thresholds
 
 Prediction = dict[str, tf.Tensor]
+REFERENCES = "references"  # The step that compares an embedding with the training examples.
 # Keras's operations, but for those in which it adds steps that LiteRT and ONNX lack.
 _TENSORFLOW = SimpleNamespace(
     **vars(ops) | {"argmax": partial(tf.argmax, output_type=tf.int32), "take": tf.gather}
@@ -44,7 +45,9 @@ class Outputs:
         outputs, size = {}, len(Thresholds._fields)
         if self._card.knows_unknown:
             references = self.variables[-1]
-            outputs[FAMILIARITY] = _familiarity(embedding, lambda unit: tf.matmul(unit, references))
+            outputs[FAMILIARITY] = _familiarity(
+                embedding, lambda unit: tf.matmul(unit, references, name=REFERENCES)
+            )
         for number, head in enumerate(self._card.heads):
             values = logits[head.key] if head.key else logits
             if head.per_item:
@@ -65,7 +68,7 @@ def as_keras_tensors(
     """Returns the outputs that are numbers, made of Keras's own layers and operations."""
     outputs = {}
     if references is not None:
-        compare = keras.layers.Dense(references.shape[1], use_bias=False, name="references")
+        compare = keras.layers.Dense(references.shape[1], use_bias=False, name=REFERENCES)
         outputs[FAMILIARITY] = _familiarity(embedding, compare)
         compare.set_weights([references])
     for head in card.heads:
@@ -102,7 +105,8 @@ def _words(head: Head, numbers: Prediction) -> Prediction:
     if head.task == "classification":
         words["label"] = tf.gather(head.classes, tf.argmax(numbers["probabilities"], axis=1))
         words["score"] = tf.reduce_max(numbers["probabilities"], axis=1)
-    if (index := numbers.get("decision_index")) is not None:
+    if "decision_index" in numbers:
+        index = numbers["decision_index"]
         words["decision"] = tf.gather(["", "", *head.classes], index - UNKNOWN)
         reasons = tf.minimum(index, UNSURE + 1) - UNKNOWN
         words["abstained"] = tf.gather(["unknown", "unsure", ""], reasons)

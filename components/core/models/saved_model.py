@@ -8,15 +8,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 from numpy.typing import NDArray
+from tensorflow.core.protobuf import saved_model_pb2
 
 from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
 from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.linear_heads import LinearHead
+from components.core.models import warm_up
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 
+_XLA_MARK = "_XlaMustCompile"
 _WEIGHT = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"  # Its key in the checkpoint.
 _FITTED = "fitted/{}/.ATTRIBUTES/VARIABLE_VALUE"  # That of a threshold, or of the references.
 
@@ -49,13 +52,42 @@ def save(
         setattr(module, name, function)
     signatures = dict(signatures)
     if named := {head.named("classes"): head.classes for head in card.heads if head.classes}:
-        signatures["classes"] = tf.function(
-            lambda: {key: tf.constant(names) for key, names in named.items()}, input_signature=[]
-        )
+        signatures |= _class_signatures(named)
     with files.made_on_disk(folder) as local:
         tf.saved_model.save(module, local, signatures)
+        _remove_xla_marks(local)
+    warm_up.save(card, signatures, folder)
     card.save(folder)
     return card
+
+
+def _class_signatures(named: Mapping[str, list[str]]) -> dict[str, Any]:
+    """TensorFlow Serving's REST interface refuses `classes`, which has no input."""
+
+    def classes() -> dict[str, tf.Tensor]:
+        return {key: tf.constant(names) for key, names in named.items()}
+
+    def class_names(unused: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {key: tf.tile([names], [tf.size(unused), 1]) for key, names in named.items()}
+
+    unused = tf.TensorSpec([None], tf.int32, "unused")
+    return {
+        "classes": tf.function(classes, input_signature=[]),
+        "class_names": tf.function(class_names, input_signature=[unused]),
+    }
+
+
+def _remove_xla_marks(folder: str) -> None:
+    """Keras marks grouped convolutions for XLA, which TensorFlow Serving has off by default."""
+    path = files.join(folder, "saved_model.pb")
+    if _XLA_MARK.encode() not in (content := files.read(path)):
+        return
+    saved = saved_model_pb2.SavedModel.FromString(content)
+    for function in saved.meta_graphs[0].graph_def.library.function:
+        for marked in (function, *function.node_def):
+            marked.attr.pop(_XLA_MARK, None)
+    files.write(path, saved.SerializeToString())
+    files.remove(files.join(folder, "fingerprint.pb"))  # It is that of the graph as it was.
 
 
 def save_with_new_heads(
@@ -83,7 +115,7 @@ def save_with_new_heads(
             shape_and_slices=[""] * len(values),
             tensors=tensors,
         )
-    for name in ("saved_model.pb", KERAS_CONFIG):
+    for name in ("saved_model.pb", KERAS_CONFIG, warm_up.FILE):
         if files.info(files.join(template, name)):
             files.copy(files.join(template, name), files.join(folder, name))
     number = sum(key.startswith("weights/") for key in values)

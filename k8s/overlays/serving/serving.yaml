@@ -17,7 +17,10 @@ spec:
     matchLabels: {app.kubernetes.io/name: cropline-serving}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: cropline-serving}
+      labels:
+        app.kubernetes.io/name: cropline-serving
+        # The full Kubeflow platform would add Istio's sidecar, which refuses every request.
+        sidecar.istio.io/inject: "false"
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -28,7 +31,7 @@ spec:
       containers:
         - name: serving
           # Its TensorFlow must not be older than the one that exported the model.
-          image: tensorflow/serving:latest
+          image: tensorflow/serving:2.21.0
           command: [tensorflow_model_server]
           args:
             - --port=8500

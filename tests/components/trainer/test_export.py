@@ -3,7 +3,8 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageCms
+from tensorflow_serving.apis import prediction_log_pb2
 
 from components.core.artifacts.source_record import SourceRecord
 from components.core.images.geometry import Box, whole
@@ -56,10 +57,80 @@ def test_the_graph_turns_a_jpeg_as_ingestion_does(orientation, byte_order):
     assert distance(decoded(data), Picture(data).decode()[0]) < 0.5
 
 
-@pytest.mark.parametrize("kind", ["PNG", "GIF", "BMP", "WEBP"])
-def test_the_graph_reads_the_other_common_formats(kind):
-    data = encoded(texture(0), kind, lossless=True)
-    assert distance(decoded(data), Picture(data).decode()[0]) == 0
+def with_alpha(picture):
+    picture = picture.convert("RGBA")
+    picture.putalpha(texture(1).convert("L"))
+    return picture
+
+
+def keyed(picture):
+    picture = picture.quantize(8)
+    picture.info["transparency"] = 0
+    return picture
+
+
+FRAMES = {"save_all": True, "append_images": [texture(2), texture(3)]}
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+FORMS = {
+    **{kind: encoded(texture(0), kind, lossless=True) for kind in ("PNG", "GIF", "BMP", "WEBP")},
+    **{f"animated {kind}": encoded(texture(0), kind, **FRAMES) for kind in ("PNG", "GIF", "WEBP")},
+    **{
+        f"{kind} with alpha": encoded(with_alpha(texture(0)), kind)
+        for kind in ("PNG", "WEBP", "BMP")
+    },
+    **{f"turned {kind}": encoded(texture(0), kind, exif=exif(6)) for kind in ("PNG", "WEBP")},
+    **{f"{mode} BMP": encoded(texture(0, (33, 21)).convert(mode), "BMP") for mode in "LP1"},
+    "lossy WEBP": encoded(texture(0), "WEBP"),
+    "animated WEBP with alpha": encoded(with_alpha(texture(0)), "WEBP", **FRAMES),
+    "BMP of few colours": encoded(texture(0).quantize(5), "BMP"),
+    "CMYK JPEG": encoded(texture(0).convert("CMYK")),
+    "CMYK JPEG with a profile": encoded(texture(0).convert("CMYK"), icc_profile=SRGB),
+    "transparent GIF": encoded(keyed(texture(0)), "GIF"),
+    "transparent PNG": encoded(keyed(texture(0)), "PNG"),
+    "TIFF": encoded(texture(0), "TIFF"),
+}
+REFUSED = {"1 BMP", "CMYK JPEG with a profile", "transparent GIF", "TIFF"}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_signature_sees_the_pixels_that_ingestion_does_or_refuses(trained, form):
+    def view(data):
+        explain = trained[2].signatures["explain"]
+        return explain(image_bytes=tf.constant([data]), boxes=tf.constant([whole("").corners]))[
+            "view"
+        ][0]
+
+    if form in REFUSED:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"as a PNG|Unknown image file"):
+            view(FORMS[form])
+    else:
+        assert distance(view(FORMS[form]), view(Picture(FORMS[form]).as_png())) < 0.5
+
+
+def test_tensorflow_serving_finds_a_warm_up_request_that_the_model_takes(trained):
+    path = f"{trained[0].workspace}/model/assets.extra/tf_serving_warmup_requests"
+    [record] = tf.data.TFRecordDataset(path).as_numpy_iterator()
+    request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+    inputs = {name: tf.constant(tf.make_ndarray(value)) for name, value in request.inputs.items()}
+    assert trained[2].signatures[request.model_spec.signature_name](**inputs)["label"].shape == [1]
+
+
+def test_a_model_with_grouped_convolutions_needs_no_xla(shape_examples, tmp_path):
+    (tmp_path / "grouped.py").write_text(
+        "from keras import Sequential, layers\n"
+        "def build(shape, width):\n"
+        "    return Sequential([layers.Conv2D(8, 3), layers.Conv2D(8, 3, groups=4)])\n"
+    )
+    job = job_for(
+        shape_examples, tmp_path, f"model.backbone={tmp_path}/grouped.py:build", "train.epochs=1"
+    )
+    served, pixels = (
+        exported(job, tmp_path),
+        np.asarray(texture(0, (32, 32)), np.float32)[np.newaxis],
+    )
+    assert b"_XlaMustCompile" not in (tmp_path / "model/saved_model.pb").read_bytes()
+    wanted = tf.nn.softmax(job.built.model(pixels))
+    np.testing.assert_allclose(served.on_pixels(pixels)["label"].rows, wanted, atol=1e-5)
 
 
 def test_the_graph_sees_every_servable_real_file_as_ingestion_does(real_data):

@@ -127,9 +127,9 @@ def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tm
     assert evaluation.metrics["radius_r2"] > 0.8 if weight else evaluation.metrics["radius_r2"] < 0
     [found] = api.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
     assert {name: sorted(fields) for name, fields in found["outputs"].items()} == {
-        "colour": ["label", "score"],
-        "marks": ["labels", "scores"],
-        "radius": ["value"],
+        "colour": ["abstained", "decision", "label", "score"],
+        "marks": ["abstained", "decision", "labels", "scores"],
+        "radius": ["abstained", "decision", "value"],
     }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import shutil
 import time
 from pathlib import Path
@@ -125,8 +126,8 @@ def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
 
     page.kill()
     page.press("a", "k")
-    page.until("!document.getElementById('problem').hidden")
-    assert "2 not saved yet" in page.texts("#problem")[0]
+    page.until("document.getElementById('problem').textContent.startsWith('2 not saved yet')")
+    assert "isn't answering" in page.texts("#problem")[0]
     page.start()
     assert page.saved() == {
         paths[0]: ("relabel", "red"),
@@ -182,7 +183,7 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     cluster = "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"
     done = Run(root, root / "photos", *SETTINGS, *cluster).until("pusher")
     assert "embedder" not in done  # The review has embedded them.
-    assert f"+18 photos, new class {ODD}" in cropline("runs", "--json", cwd=root).stdout
+    assert f"+18 photos, new class {ODD}" in cropline("runs", cwd=root).stdout
 
 
 def test_with_no_labels_yet_the_photos_are_grouped_by_likeness(tmp_path):
@@ -224,16 +225,16 @@ def test_only_its_own_page_gets_answers_and_only_the_data_sets_images(page, root
     assert "has the decision 'perhaps'" in page.texts("#problem")[0]
 
 
-def test_a_tenth_more_images_all_black_is_drift_and_a_mirrored_copy_a_leak(first, root):
+def test_a_tenth_more_images_all_black_is_drift_and_a_mirrored_copy_a_leak(root):
     for n in range(9):
         write(root, {f"photos/red/dark{n}.jpg": encoded(texture(n).point(lambda v: v // 40))})
-    held_out = first[1].evaluation.outputs["label"].items
-    for path in sorted((root / "photos/blue").glob("[0-9].jpg")):
-        mirrored = Image.open(path).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        write(root, {f"photos/blue/mirrored{path.name}": encoded(mirrored)})
+    for n, tint in enumerate(itertools.product((0, 255), repeat=3)):
+        picture = Image.blend(texture(50 + n), Image.new("RGB", (64, 48), tint), 0.5)
+        write(root, {f"photos/blue/tinted{n}.jpg": encoded(picture)})
+        write(root, {f"photos/blue/mirrored{n}.jpg": encoded(ImageOps.mirror(picture))})
     result = run(root)
-    assert "of the 19 new images" in findings(result)["new_drift"].message
+    assert "of the 25 new images" in findings(result)["new_drift"].message
     drifting = {case[0] for case in findings(result)["new_drift"].cases}
     assert drifting >= {f"red/dark{n}.jpg" for n in range(9)}
-    assert 0 < result.evaluation.leaked < held_out
+    assert 0 < result.evaluation.leaked < result.evaluation.examples
     assert "with a copy in train" in Path(result.report).read_text()

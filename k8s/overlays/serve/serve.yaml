@@ -1,0 +1,52 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: cropline-serve
+spec:
+  selector: {app.kubernetes.io/name: cropline-serve}
+  ports:
+    - {name: http, port: 8501}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cropline-serve
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: cropline-serve}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cropline-serve
+        # The full Kubeflow platform would add Istio's sidecar, which refuses every request.
+        sidecar.istio.io/inject: "false"
+    spec:
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: serve
+          image: cropline
+          command: [cropline, serve, --host=0.0.0.0, --workspace=/volume/workspace]
+          env:
+            # Without this secret, anyone in the cluster can use the model.
+            - name: CROPLINE_TOKEN
+              valueFrom: {secretKeyRef: {name: cropline-serve, key: token, optional: true}}
+          ports:
+            - containerPort: 8501
+          readinessProbe:
+            httpGet: {path: /health, port: 8501}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: "2", memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: work, mountPath: /volume, readOnly: true}
+      volumes:
+        - name: work
+          persistentVolumeClaim: {claimName: cropline-work, readOnly: true}

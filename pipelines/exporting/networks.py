@@ -1,0 +1,61 @@
+"""The network of a SavedModel without its decoding or parsing, which other formats can't hold."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from components.core.artifacts.card import ModelCard
+from components.core.images.geometry import Box
+from components.core.inference.onnx_model import features_of
+from components.core.inference.predictions import Predictions
+from components.core.inference.served import (
+    DEFAULT,
+    Preprocessing,
+    ServedModel,
+    Tensors,
+    as_strings,
+    predictions_of,
+)
+from components.core.models import internals
+
+
+class FrozenNetwork(NamedTuple):
+    function: Any  # Takes the inputs and gives the outputs in these orders, and has no variables.
+    inputs: dict[str, tf.TensorSpec]
+    outputs: list[str]
+
+
+def frozen(model: str, wanted: Collection[str] | None = None) -> FrozenNetwork:
+    """Returns the network with the outputs that are `wanted`, or all. Predictions come first."""
+    card, loaded = ModelCard.load(model), tf.saved_model.load(model)
+    signature = loaded.signatures["pixels" if card.kind == "images" else DEFAULT]
+    inputs = dict(sorted(signature.structured_input_signature[1].items()))
+    outputs = [head.prediction for head in card.heads]
+    others = signature.structured_outputs.keys() - set(outputs)
+    outputs += sorted(name for name in others if wanted is None or name in wanted)
+
+    def run(*values: tf.Tensor) -> list[tf.Tensor]:
+        return list(map(signature(**dict(zip(inputs, values, strict=True))).get, outputs))
+
+    function = tf.function(run).get_concrete_function(*inputs.values())
+    return FrozenNetwork(internals.frozen(function), inputs, outputs)
+
+
+class NetworkModel(ServedModel):
+    """Lets a bare network be scored, by preparing its input as the SavedModel does."""
+
+    def __init__(self, card: ModelCard, network: Callable[[Tensors], Mapping[str, Any]]) -> None:
+        self.card, self._network, self._lock = card, network, threading.Lock()
+        self._preprocess = Preprocessing(card)
+
+    def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
+        return self._predict({"pixels": self._preprocess(images, boxes)})
+
+    def on_records(self, serialized: Sequence[bytes]) -> Predictions:
+        return self._predict(features_of(as_strings(serialized), self.card))
+
+    def _predict(self, inputs: Tensors) -> Predictions:
+        with self._lock:
+            return predictions_of(self._network(inputs), self.card)

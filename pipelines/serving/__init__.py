@@ -1,0 +1,1 @@
+"""`cropline serve`: the model in service, over HTTP."""
