@@ -12,7 +12,7 @@ comma := ,
 BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
 	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
 
-.PHONY: install demo test test-quick test-cluster lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-quick test-cluster test-gpu lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ install: .venv/installed
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		-r requirements.txt -r requirements-dev.txt -e .
 	@touch $@
+
+install-gpu: install
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps -r requirements-gpu.txt
 
 demo: install
 	$(BIN)/cropline demo --workspace demo-workspace
@@ -37,6 +40,10 @@ test-cluster: install
 	scripts/cluster_tools.sh
 	PATH="$(CURDIR)/.tools/env/bin:$$PATH" CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" \
 		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
+
+# `make test` runs the same tests on logical CPU devices.
+test-gpu: install
+	CROPLINE_REAL_GPUS=1 $(BIN)/pytest --capture=no --quiet tests/gpu/test_on_a_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

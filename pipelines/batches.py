@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from components.core.artifacts.transformed import Transformed
-from components.core.models import normalization
+from components.core.models import gpu_setup, normalization
 from components.core.recipe.loading import checked
 from components.core.recipe.schema import Training
+from components.core.recipe.training import Resources
 from components.trainer.input.batches import ImageInput
 from components.trainer.input.numpy_batches import Arrays, arrays
 from components.trainer.loop.feed import WorkerShard
@@ -36,6 +37,7 @@ def numpy_batches(
     seed: int = 42,
     start_step: int = 0,
     synthetic: bool = False,
+    gpus: int | None = 0,
 ) -> Iterator[Arrays]:
     """Batches of the newest run's transformed examples, through the Trainer's own input pipeline.
 
@@ -46,7 +48,11 @@ def numpy_batches(
 
     Pixels are 0..255 unless `normalize` is `imagenet`, `mean_std` or `min_max`. `transpose` makes
     the last four axes height, width, channel, example.
+
+    The batches are made on the CPU, and the GPUs are hidden from TensorFlow so that your framework
+    has them to itself. If you train in TensorFlow, leave it some with `gpus`, or all with None.
     """
+    gpu_setup.configure(checked(Resources, {"gpus": gpus}))
     folder = transformed_examples(Workspace(workspace))
     data = Transformed.load(folder)
     settings = checked(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pipelines.commands import data, kubeflow, models, reviewing, running, serving, training, upkeep
+from pipelines.commands import data, doctor, kubeflow, models, reviewing, running, serving, training, upkeep
 
 app = typer.Typer(
     help="From labelled images or feature records to a checked, versioned Keras model.",
@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 _FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review
 _MODELS = models.predict, models.evaluate, serving.serve
-_UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune
+_UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune, doctor.doctor
 _CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule
 for command in (*_FIRST, *_MODELS, *_UPKEEP, *_CLUSTER, training.bench, training.train):
     app.command()(command)

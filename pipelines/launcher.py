@@ -11,6 +11,7 @@ from tfx.orchestration import metadata
 from tfx.orchestration.local import runner_utils
 from tfx.orchestration.portable import launcher, runtime_parameter_utils
 
+from components.core.models import cuda, gpu_setup
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.registry import serving
@@ -34,6 +35,7 @@ class Launcher:
         self._result, self._observer, workspace = result, observer, result.workspace
         folders = workspace.from_inside("."), workspace.from_inside(serving.FOLDER)
         self._run = RunSettings(workspace.settled(recipe), *folders, **options)
+        gpu_setup.configure(recipe.resources)  # Before any stage starts TensorFlow.
         self._history = history.History(workspace)
         self.pipeline = self._compiled()
         for stage, step in self._history.steps(result.id).items():
@@ -47,7 +49,9 @@ class Launcher:
         self._observer.started(stage, list(self._nodes))
         started = time.perf_counter()
         before()
-        with self._result.workspace.entered():
+        # For Beam's worker processes. Those that prepare the data have no use for a GPU.
+        gpus = 0 if stage in DATA_STAGES else self._run.recipe.resources.gpus
+        with self._result.workspace.entered(), cuda.limited_to(gpus):
             self._tfx_launcher(stage).launch()
         self._add_to_result(stage, time.perf_counter() - started)
         self._observer.finished(stage, self._result)

@@ -11,8 +11,8 @@ from pathlib import Path
 CROPLINE = str(Path(sys.executable).with_name("cropline"))
 
 # TFX takes ten seconds to import, so most commands are forks of one process that has done it.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["pipelines.local", "pipelines.cli", "tests.command"])
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["pipelines.local", "pipelines.cli", "tests.command"])
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 
@@ -42,7 +42,7 @@ class Started:
         self._streams = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
         paths = [stream.name for stream in self._streams]
         given = self.arguments, str(cwd), os.environ | environment, paths, prelude
-        self.process = _FORKS.Process(target=_main, args=given)
+        self.process = FORKS.Process(target=_main, args=given)
         self.process.start()
 
     stdout = property(lambda self: Path(self._streams[0].name).read_text())

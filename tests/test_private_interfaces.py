@@ -62,3 +62,8 @@ def test_tensorflow_freezes_a_functions_variables():
     frozen = internals.frozen(function)
     weight.assign(5.0)
     assert np.ravel(frozen(tf.constant(3.0))).tolist() == [6]
+
+
+def test_keras_sums_gradients_in_the_method_that_we_replace():
+    optimizer = keras.optimizers.SGD()
+    assert "self._all_reduce_sum_gradients(" in inspect.getsource(optimizer._backend_update_step)

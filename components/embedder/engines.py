@@ -67,7 +67,11 @@ class Runtime:
     threads: int | None = None
     uses_litert: bool = False
     precision: Precision = "float32"  # For all examples but the gate's.
-    device: str = "CPU"
+    gpus: int = 0
+
+    @property
+    def device(self) -> str:
+        return count(self.gpus, "GPU") if self.gpus else "CPU"
 
     def embed(self, sources: Sources, is_int8: bool) -> Vectors:
         preprocess = self._shared("preprocessing", lambda: Preprocessing(self.store.preprocessing))
@@ -84,8 +88,7 @@ class Runtime:
     def _engine(self, is_int8: bool) -> _Engine:
         if self.uses_litert:
             return _Engine(litert.replicas(self.store, is_int8, self.threads or cpu_count()), 1)
-        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        return _Engine([self._in_tensorflow(device.name) for device in devices], 16)
+        return _Engine(list(map(self._in_tensorflow, gpu_setup.logical_devices(self.gpus))), 16)
 
     def _in_tensorflow(self, device: str) -> Callable[[Vectors], Vectors]:
         with tf.device(device):
@@ -115,8 +118,8 @@ def choose(
 ) -> Runtime:
     """Picks the quickest way to run the backbone that gives the right embeddings."""
     runtime = Runtime(store, threads)
-    if gpus := gpu_setup.configure(resources):
-        return replace(runtime, device=count(len(gpus), "GPU"))
+    if gpus := gpu_setup.require(resources):
+        return replace(runtime, gpus=len(gpus))
     if examples < _LEAST_FOR_LITERT:
         return runtime
     path = files.join(store.folder, _VERDICT)

@@ -11,6 +11,7 @@ from components.core.artifacts.types import DataAudit, ExampleEmbeddings, LabelF
 from components.core.recipe.gate import Gate
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.schema import Beam
+from components.core.recipe.training import Resources
 from components.core.registry import serving
 from components.core.stage.component import (
     Channels,
@@ -62,8 +63,11 @@ class Evaluator(StageComponent):
         recipe: str = "",
         embeddings: types.BaseChannel | None = None,
         label_audit: types.BaseChannel | None = None,
+        resources: Resources | None = None,
     ) -> None:
-        runtime = as_json(serving=serving, beam=beam, recipe=recipe)
+        runtime = as_json(
+            serving=serving, beam=beam, recipe=recipe, resources=resources or Resources()
+        )
         inputs = {"examples": examples, "model": model, "model_run": model_run, "audit": audit}
         super().__init__(
             as_json(gate=gate), runtime, **inputs, embeddings=embeddings, label_audit=label_audit
@@ -73,4 +77,11 @@ class Evaluator(StageComponent):
 def node(run: RunSettings, channels: Channels) -> Evaluator:
     inputs = {name: channels[name] for name in Evaluator.SPEC_CLASS.INPUTS if name in channels}
     gate, beam, text = run.recipe.gate, run.recipe.beam, as_yaml(run.recipe)
-    return Evaluator(**inputs, gate=gate, serving=run.serving, beam=beam, recipe=text)
+    return Evaluator(
+        **inputs,
+        gate=gate,
+        serving=run.serving,
+        beam=beam,
+        recipe=text,
+        resources=run.recipe.resources,
+    )

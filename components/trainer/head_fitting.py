@@ -30,7 +30,7 @@ from components.trainer.input.batches import Batch, ImageInput
 
 # The solver honours these keys of `train`, or has no use for them. Any other needs the loop.
 _SOLVER_KEYS = {"class_weights", "label_smoothing", "transformer_learning_rate"}
-_SOLVER_KEYS |= {"precision", "shuffle_buffer", "steps_per_execution", "xla"}
+_SOLVER_KEYS |= {"decay_all_matrices", "precision", "shuffle_buffer", "steps_per_execution", "xla"}
 # The most examples from which the standardisation and the penalty are found.
 _SAMPLE = 10_000
 

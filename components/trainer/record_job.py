@@ -53,6 +53,7 @@ class RecordJob(Job[Built]):
 
     def feed(self, prefetch: bool = True) -> Feed:
         train, resources = self.settings.train, self.running.resources
+        categories = self.built.categories
         if resources.cache == "pixels":
             resources = resources.model_copy(update={"cache": "records"})
 
@@ -62,7 +63,10 @@ class RecordJob(Job[Built]):
             def arrange(serialized: tf.Tensor, weights: tf.Tensor) -> Any:
                 serialized = tf.ensure_shape(serialized, [share.of(train.batch_size)])
                 targets = by_key(tensors.targets(serialized, self.heads, smoothing))
-                return tensors.parse(serialized, self.inputs), targets, weights
+                features = tensors.parse(serialized, self.inputs)
+                if not self.settings.model.is_users:
+                    features = record_model.for_mlp(features, list(self.inputs), categories)
+                return features, targets, weights
 
             arranged = batches.map(arrange, resources.input_threads or tf.data.AUTOTUNE)
             return (
@@ -107,7 +111,22 @@ class RecordJob(Job[Built]):
             some(self.inputs, 12),
         )
         epochs = self.settings.train.epochs or _EPOCHS
-        return replace(self.base_plan(self.built.model), epochs=epochs, unit="records"), self.feed()
+        return replace(self.whole_plan(), epochs=epochs, unit="records"), self.feed()
+
+    def whole_plan(self) -> TrainingPlan:
+        plan, model = super().whole_plan(), self.built.model
+        if not self.settings.model.is_users:
+            # The feed turns its text into numbers, since neither XLA nor a GPU works on text.
+            return replace(plan, model=model.network, whole_model=model)
+        texts = [name for name, feature in self.inputs.items() if feature.dtype == "string"]
+        if plan.train.xla and texts:
+            log.warning(
+                "Training without train.xla, since XLA can't take the text in %s. If your model "
+                "doesn't read it, name the other features in `inputs`.",
+                some(texts),
+            )
+            return replace(plan, train=plan.train.model_copy(update={"xla": False}))
+        return plan
 
     def _check_predictions(self) -> None:
         with self.devices.strategy.scope():

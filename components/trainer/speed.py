@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from components.core import progress
+from components.core.models import gpu_setup
 from components.trainer.loop import failures, optimizers
 from components.trainer.loop.feed import ONE_WORKER
 from components.trainer.loop.objective import Objective
@@ -19,8 +20,8 @@ _WARM_UP_STEPS = 3
 
 def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
     """Measures examples a second: the median of `repeat` timings of `steps` batches each."""
-    devices, plan = job.devices, job.base_plan(job.built.model)
-    train, model, folder = job.settings.train, plan.model, job.running.code_folder
+    devices, plan = job.devices, job.whole_plan()
+    train, model, folder = plan.train, plan.model, job.running.code_folder
     with devices.strategy.scope():
         objective = Objective(plan.outputs, plan.widths, folder)
         optimizer = optimizers.build(train, model.trainable_variables, folder)
@@ -33,7 +34,7 @@ def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) ->
 
     def training(batches: tf.data.Dataset) -> Callable[[int], object]:
         stream = iter(devices.spread(batches))
-        return lambda number: float(trainer.train(stream, tf.constant(number), 1)[0])
+        return lambda number: float(trainer.train(stream, tf.constant(number), 1).loss)
 
     def one_batch() -> tf.data.Dataset:
         first = next(iter(job.feed(prefetch=False).train(0, ONE_WORKER)))
@@ -45,7 +46,7 @@ def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) ->
         "both": lambda: training(job.feed().train(0, ONE_WORKER)),
     }
     timings: dict[str, list[float]] = {name: [] for name in parts}
-    with failures.explained(train):
+    with failures.explained(train), gpu_setup.op_determinism(job.running.resources.deterministic):
         for name, start in parts.items():
             with progress.track(f"Timing {name}", repeat) as advance:
                 take = start()

@@ -60,7 +60,11 @@ class Job(ABC, Generic[Built]):
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
         """Returns what the loop trains and its data, and tells the user."""
-        return self.base_plan(self.built.model), self.feed()
+        return self.whole_plan(), self.feed()
+
+    def whole_plan(self) -> TrainingPlan:
+        """Returns the plan of the model that takes `feed`'s batches."""
+        return self.base_plan(self.built.model)
 
     def samples(self) -> list[Sample]:
         return []

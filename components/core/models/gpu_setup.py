@@ -8,32 +8,88 @@ from typing import Any
 import tensorflow as tf
 
 from components.core.errors import CroplineError, count
+from components.core.models import cuda, gpu_diagnosis, internals
 from components.core.progress import log
 from components.core.recipe.training import Resources
 
+# On import, since a caller's own code may start TensorFlow before it calls ours.
+cuda.prepare()
+_machine = functools.cache(gpu_diagnosis.survey)
 
-@functools.cache
+
 def configure(resources: Resources) -> list[Any]:
-    """Returns the physical GPUs to use. Call it before TensorFlow runs anything."""
-    gpus = tf.config.list_physical_devices("GPU")
-    if len(gpus) < (resources.gpus or 0):
-        raise CroplineError(
-            f"resources.gpus asks for {count(resources.gpus or 0, 'GPU')}, but TensorFlow finds "
-            f"{len(gpus) or 'none'}. Check the driver with nvidia-smi, and that "
-            "tensorflow[and-cuda] is installed."
-        )
-    gpus = gpus[: resources.gpus]
+    """Hides all but `resources.gpus` GPUs from TensorFlow, and returns the physical ones to use.
+
+    Each entry point calls it before TensorFlow runs anything. A later call can't bring a GPU back.
+    """
+    visible = tf.config.get_visible_devices("GPU")
+    gpus = list(visible[: resources.gpus])
+    try:
+        tf.config.set_visible_devices(gpus, "GPU")
+    except RuntimeError:
+        held = count(len(visible), "GPU")
+        _warn_once(f"TensorFlow already runs in this process, so it holds {held} until that ends.")
     try:
         if resources.inter_op_threads:
             tf.config.threading.set_inter_op_parallelism_threads(resources.inter_op_threads)
         if resources.intra_op_threads:
             tf.config.threading.set_intra_op_parallelism_threads(resources.intra_op_threads)
-        tf.config.set_visible_devices(gpus, "GPU")
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
     except RuntimeError:
-        log.warning("TensorFlow already runs in this process, so it keeps its threads and GPUs.")
-    return list(gpus)
+        _warn_once("TensorFlow already runs in this process, so it keeps its threads.")
+    for warning in warnings(gpus, resources.gpus):
+        _warn_once(warning)
+    return gpus
+
+
+def require(resources: Resources) -> list[Any]:
+    """Does the same, and fails if there are fewer GPUs than `resources.gpus`."""
+    visible = len(tf.config.get_visible_devices("GPU"))
+    if resources.gpus and visible < resources.gpus:
+        cause = _why_fewer(visible) or f"Check `nvidia-smi` and {cuda.VISIBLE_DEVICES}."
+        raise CroplineError(
+            f"resources.gpus asks for {count(resources.gpus, 'GPU')}, but TensorFlow finds "
+            f"{visible or 'none'}. {cause} To train with fewer, lower resources.gpus."
+        )
+    return configure(resources)
+
+
+def _why_fewer(visible: int) -> str | None:
+    """Says why TensorFlow has only so many GPUs, unless those are all that CUDA shows it."""
+    known = len(tf.config.list_physical_devices("GPU"))
+    if visible < known:
+        return (
+            f"An earlier call in this process left TensorFlow {visible} of {count(known, 'GPU')}. "
+            "Restart Python to use more."
+        )
+    return None if known else gpu_diagnosis.why_unused(_machine())
+
+
+def warnings(gpus: list[Any], wanted: int | None) -> list[str]:
+    """Returns a sentence for each GPU that is unsupported, and one if any is wanted but unused."""
+    details = map(tf.config.experimental.get_device_details, gpus)
+    sentences = [
+        gpu_diagnosis.why_unsupported(gpu["device_name"], gpu["compute_capability"])
+        for gpu in details
+        if "compute_capability" in gpu
+    ]
+    if len(gpus) != wanted and _machine().gpus and (cause := _why_fewer(len(gpus))):
+        sentences.append(f"Running on {count(len(gpus), 'GPU') if gpus else 'the CPU'}. {cause}")
+    return list(dict.fromkeys(filter(None, sentences)))
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def name_of(gpu: Any) -> str:
+    return str(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"))
+
+
+def logical_devices(gpus: int | None) -> list[str]:
+    """Starts TensorFlow, and returns the devices to compute on: its first GPUs, or else the CPU."""
+    devices = tf.config.list_logical_devices("GPU")[:gpus] or tf.config.list_logical_devices("CPU")
+    return [device.name for device in devices]
 
 
 @contextmanager
@@ -45,3 +101,16 @@ def exact_float32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+@contextmanager
+def op_determinism(wanted: bool) -> Iterator[None]:
+    """Has each operation give the same bits every time, which on a GPU some otherwise don't."""
+    if not wanted or internals.is_op_determinism_enabled():
+        yield
+        return
+    tf.config.experimental.enable_op_determinism()
+    try:
+        yield
+    finally:
+        internals.disable_op_determinism()

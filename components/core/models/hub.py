@@ -36,22 +36,56 @@ def newest_revision(name: str) -> str:
 
 def folder_of(name: str, revision: str | None, with_weights: bool) -> str:
     """Returns the local copy of a preset. Once a pinned one is there, this needs no network."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import snapshot_download
 
-    model: dict[str, Any] = {"repo_id": name.removeprefix(PREFIX), "revision": revision}
-    patterns = ["*.json", *["model*.safetensors", "model*.weights.h5"] * with_weights]
+    model = _repository(name, revision)
+    if with_weights and not has_weights(name, revision):
+        wanted = _missing_files(name, revision, with_weights)
+        with _explained(name):
+            _download(name, model, wanted)
     with _explained(name):
-        cached = (try_to_load_from_cache(filename=file, **model) for file in _WEIGHTS)
-        if with_weights and not any(isinstance(path, str) for path in cached):
-            listed: Any = snapshot_download(**model, allow_patterns=patterns, dry_run=True)
-            _download(name, model, [file for file in listed if file.will_download])
-        return str(snapshot_download(**model, allow_patterns=patterns))
+        return str(snapshot_download(**model, allow_patterns=_patterns(with_weights)))
+
+
+def has_weights(name: str, revision: str | None) -> bool:
+    """Says whether they are on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    model = _repository(name, revision)
+    with _explained(name):
+        return any(isinstance(try_to_load_from_cache(filename=f, **model), str) for f in _WEIGHTS)
+
+
+def megabytes_to_download(name: str, revision: str | None, with_weights: bool) -> int:
+    return _megabytes(_missing_files(name, revision, with_weights))
+
+
+def _repository(name: str, revision: str | None) -> dict[str, Any]:
+    return {"repo_id": name.removeprefix(PREFIX), "revision": revision}
+
+
+def _patterns(with_weights: bool) -> list[str]:
+    return ["*.json", *["model*.safetensors", "model*.weights.h5"] * with_weights]
+
+
+def _missing_files(name: str, revision: str | None, with_weights: bool) -> list[Any]:
+    from huggingface_hub import snapshot_download
+
+    with _explained(name):
+        listed: Any = snapshot_download(
+            **_repository(name, revision), allow_patterns=_patterns(with_weights), dry_run=True
+        )
+    return [file for file in listed if file.will_download]
+
+
+def _megabytes(wanted: list[Any]) -> int:
+    return int(-(-sum(file.file_size for file in wanted) // _MEGABYTE))
 
 
 def _download(name: str, model: dict[str, Any], wanted: list[Any]) -> None:
     from huggingface_hub import hf_hub_download, utils
 
-    total, done = -(-sum(file.file_size for file in wanted) // _MEGABYTE), 0
+    total, done = _megabytes(wanted), 0
     if total:
         log.info("Downloading %s (%s MB), once for this machine.", name, f"{total:,}")
     with progress.track("Downloading, in MB", total) as advance:

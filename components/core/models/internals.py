@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorflow.python.framework import convert_to_constants
+from tensorflow.python.framework import config, convert_to_constants
 
 
 def last_output_shape(layer: Any) -> tuple[int | None, ...]:
@@ -24,3 +24,16 @@ def backbone_class(preset: str) -> Any:
 def frozen(concrete_function: Any) -> Any:
     """Returns the same function with constants in place of its variables."""
     return convert_to_constants.convert_variables_to_constants_v2(concrete_function)
+
+
+def is_op_determinism_enabled() -> bool:
+    return bool(config.is_op_determinism_enabled())
+
+
+def disable_op_determinism() -> None:
+    config.disable_op_determinism()
+
+
+def skip_all_reduce(optimizer: Any) -> None:
+    """Has an optimizer take its gradients as they are. Keras would sum them over the replicas."""
+    optimizer._all_reduce_sum_gradients = list

@@ -26,6 +26,7 @@ EDITIONS: dict[Edition, dict[str, Any]] = {
         "model.backbone": DINOV2,
         "model.as_trained": True,
         "model.embeddings": "auto",
+        "train.decay_all_matrices": False,
         "train.transformer_learning_rate": 1e-5,
     },
 }

@@ -167,6 +167,8 @@ class Train(Section):
     """Weights in the loss, by class name. `auto` balances skewed classes."""
     weight_decay: PositiveFloat | None = None
     """Decoupled decay of kernels; biases and normalisation are left alone."""
+    decay_all_matrices: bool = True
+    """Also decays the biases and normalisation that have two axes, as in attention and GRUs."""
     clip_norm: PositiveFloat | None = None
     """Cap on the norm of all gradients together."""
     accumulate: PositiveInt = 1
@@ -238,7 +240,9 @@ class Tracking(Section):
 
 class Resources(Section):
     gpus: NonNegativeInt | None = None
-    """GPUs to train on; with fewer, the Trainer stops. By default all that it finds."""
+    """[GPUs](gpus.md) to use, by default all. With fewer, the Embedder and the Trainer stop."""
+    deterministic: bool = False
+    """Trains with TensorFlow's op determinism, which a GPU needs to resume exactly."""
     inter_op_threads: PositiveInt | None = None
     """Operations that run side by side."""
     intra_op_threads: PositiveInt | None = None

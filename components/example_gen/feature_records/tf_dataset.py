@@ -6,6 +6,7 @@ from typing import Any
 
 from components.core.errors import InputError, some
 from components.core.features.values import Value
+from components.core.models import cuda
 from components.core.storage import files, records
 from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.sources.tree import Tree
@@ -31,6 +32,7 @@ def _prefix(folder: str) -> str:
 def read(path: str, columns: Columns) -> Iterator[Read]:
     import tensorflow as tf
 
+    cuda.prepare()
     with files.on_disk(path) as folder:
         shards = [
             files.join(path, name) for name in files.walk(folder) if name.endswith(".snapshot")
@@ -46,7 +48,9 @@ def read(path: str, columns: Columns) -> Iterator[Read]:
             for element in dataset:
                 seen += 1
                 tensors = _by_name(element)
-                yield Read({n: _value(tensor, specs[n]) for n, tensor in tensors.items()}, varies)
+                with tf.device("CPU"):
+                    values = {name: _value(tensor, specs[name]) for name, tensor in tensors.items()}
+                yield Read(values, varies)
             problem = f"it has {seen:,} of its {expected:,} records" if seen < expected else ""
         except (tf.errors.OpError, ValueError) as error:
             problem = getattr(error, "message", str(error)).strip()[-200:]

@@ -37,14 +37,16 @@ class Devices:
         return self.share.index == 0
 
     def spread(self, batches: tf.data.Dataset) -> Any:
-        """Divides each of this worker's batches among its devices."""
+        """Divides each of this worker's batches among its devices, and copies it there ahead."""
+        if self.strategy is tf.distribute.get_strategy():  # The default: a CPU, and nothing else.
+            return batches
         local = self.replicas // self.share.count
         if local > 1:
             batches = batches.flat_map(
                 lambda *batch: tf.data.Dataset.range(local).map(lambda n: part(batch, n, local))
             ).prefetch(local)
-        if self.replicas == 1:
-            return batches
+        # The loop counts its steps. Without this, the workers would vote on each batch's existence.
+        self.strategy.extended.experimental_enable_get_next_as_optional = False
         return self.strategy.distribute_datasets_from_function(lambda _: batches)
 
     def any_worker(self, *flags: bool) -> list[bool]:
@@ -73,9 +75,8 @@ def workers_in_cluster() -> int:
 @functools.cache
 def find(resources: Resources) -> Devices:
     """Sets up the devices. Call it before TensorFlow runs anything, which fixes them."""
-    gpus = gpu_setup.configure(resources)
-    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {"device_name": "CPU"}
-    kind = details.get("device_name", "GPU")
+    gpus = gpu_setup.require(resources)
+    kind = gpu_setup.name_of(gpus[0]) if gpus else "CPU"
     if (workers := workers_in_cluster()) > 1:
         options = tf.distribute.experimental.CommunicationOptions(
             timeout_seconds=_PEER_TIMEOUT_SECONDS
@@ -88,17 +89,20 @@ def find(resources: Resources) -> Devices:
         return Devices(
             strategy, share, f"{strategy.num_replicas_in_sync} x {kind} on {workers} workers"
         )
-    local = tf.config.list_logical_devices("GPU" if gpus else "CPU")
+    local = gpu_setup.logical_devices(resources.gpus)
     if len(local) > 1:
         return Devices(
             tf.distribute.MirroredStrategy(local), WorkerShard(), f"{len(local)} x {kind}"
         )
+    if tf.config.list_logical_devices("GPU"):
+        # It prefetches to a GPU, and keeps to the CPU where the GPUs could no longer be hidden.
+        return Devices(tf.distribute.OneDeviceStrategy(local[0]), WorkerShard(), kind)
     return Devices(tf.distribute.get_strategy(), WorkerShard(), kind)
 
 
 def peak_memory() -> int:
     """Returns the peak bytes used on the first GPU or, without one, by the process."""
-    if tf.config.get_visible_devices("GPU"):
+    if tf.config.list_logical_devices("GPU"):
         return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

@@ -20,6 +20,20 @@ def diverged(train: Train, epoch: int) -> InputError:
     )
 
 
+def _unsupported(message: str, train: Train) -> str | None:
+    """Explains TensorFlow's refusal of an operation, where a key of the recipe is the cause."""
+    # Between its own sentences, TensorFlow lists the source lines that made the operation.
+    lines = [line.strip() for line in message.splitlines() if not line.startswith("  ")]
+    if cause := next((line for line in lines if "determinis" in line.lower()), None):
+        return (
+            f"This model has an operation with no deterministic form: {cause[:300]}\nTurn off "
+            f"{'train.xla or ' * train.xla}resources.deterministic."
+        )
+    if train.xla and (cause := next((line for line in lines if "XLA" in line), None)):
+        return f"XLA can't compile this model: {cause[:300]}\nTurn off train.xla."
+    return None
+
+
 @contextmanager
 def explained(train: Train) -> Iterator[None]:
     try:
@@ -30,6 +44,10 @@ def explained(train: Train) -> Iterator[None]:
             "raise train.accumulate to match, lower image.size, or set train.precision to "
             f"mixed_float16. {_KEPT}"
         ) from error
+    except (tf.errors.UnimplementedError, tf.errors.InvalidArgumentError) as error:
+        if advice := _unsupported(error.message, train):
+            raise InputError(advice) from error
+        raise
     except tf.errors.DataLossError as error:
         raise DamagedRecordError("A shard of examples") from error
     except _WORKER_LOST as error:

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from components.core import progress
 from components.core.errors import CroplineError, InputError
+from components.core.models import gpu_setup
 from components.core.progress import log
 from components.core.recipe.schema import Running
 from components.core.recipe.training import Tracking, Train
@@ -23,7 +24,10 @@ from components.trainer.loop.feed import Feed
 from components.trainer.loop.interruption import TrainingInterruptedError, deferred_signals
 from components.trainer.loop.objective import Objective, Output
 from components.trainer.loop.state import Monitor, State
-from components.trainer.loop.steps import Steps
+from components.trainer.loop.steps import Progress, Steps
+
+# Reading the loss makes Python wait for a GPU, which then idles until it is sent the next step.
+_SECONDS_BETWEEN_READS = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,15 @@ class TrainingPlan:
         }
 
 
+@dataclass
+class _UnreadSteps:
+    """The steps that were sent to the devices, and whose loss hasn't been read back."""
+
+    results: list[Progress] = field(default_factory=list)
+    steps: int = 0
+    started: float = 0.0
+
+
 class Loop:
     """Trains from the newest checkpoint, and leaves the best weights in the model."""
 
@@ -77,6 +90,7 @@ class Loop:
         self._align_statistics = replicas.statistics_aligner(model, devices)
         self._scheduled_rate: float | None = None
         self._throughput = throughput.Throughput(train.batch_size)
+        self._unread = _UnreadSteps()
         self.state = State()
         self._best: Arrays = []
         self._saved_at = time.monotonic()
@@ -89,7 +103,11 @@ class Loop:
         return Steps(plan.model, variables, optimizer, self._objective, plan.train, self._devices)
 
     def run(self) -> State:
-        with failures.explained(self._plan.train), ExitStack() as at_the_end:
+        with (
+            failures.explained(self._plan.train),
+            gpu_setup.op_determinism(self._plan.running.resources.deterministic),
+            ExitStack() as at_the_end,
+        ):
             at_the_end.callback(self.checkpoints.wait)
             self._restore()
             if self._is_finished:
@@ -141,6 +159,7 @@ class Loop:
             tracking.write_csv(self.checkpoints.folder, self.state.history)
 
     def _save(self) -> None:
+        self._read_loss()
         with self._devices.strategy.scope():
             values = [np.asarray(variable.numpy()) for variable in self._variables]
             metrics = self._objective.snapshot()
@@ -200,22 +219,41 @@ class Loop:
         left = self._epoch_steps - self.state.step
         accumulate = min(train.accumulate, left)
         updates = min(train.steps_per_execution, left // accumulate)
+        rate = None
         if scheduled:
             step = self._position - plan.head_epochs * self._epoch_steps
             rate = optimizers.scheduled_rate(
                 train, step, self._epoch_steps, plan.epochs - plan.head_epochs
             )
-            if rate is not None:
-                steps.optimizer.learning_rate = rate
             self._scheduled_rate = rate
+        has_callbacks = bool(self._callbacks.callbacks)
+        if has_callbacks and rate is not None:  # They may read the rate, or set their own.
+            steps.optimizer.learning_rate, rate = rate, None
         self._callbacks.on_train_batch_begin(self.state.step)
-        started = time.perf_counter()
-        loss, waited = map(float, steps.train(batches, tf.constant(updates), accumulate))
-        self._throughput.add(updates * accumulate, time.perf_counter() - started, waited)
-        if not math.isfinite(loss):
-            raise failures.diverged(self._plan.train, self.state.epoch + 1)
+        if not self._unread.steps:
+            self._unread.started = time.perf_counter()
+        rate = None if rate is None else tf.constant(rate, tf.float32)
+        self._unread.results.append(steps.train(batches, tf.constant(updates), accumulate, rate))
+        self._unread.steps += updates * accumulate
+        is_due = time.perf_counter() - self._unread.started > _SECONDS_BETWEEN_READS
+        # Workers wait for each other after each execution anyway, and must all see a NaN at once.
+        is_shared = self._devices.share.count > 1
+        loss = 0.0
+        if has_callbacks or is_due or is_shared or self._throughput.is_warming_up:
+            loss = self._read_loss()
         self.state.step += updates * accumulate
         self._callbacks.on_train_batch_end(self.state.step - 1, {"loss": loss / updates})
+
+    def _read_loss(self) -> float:
+        """Waits for the devices, and returns the summed loss of the steps since the last call."""
+        unread, self._unread = self._unread, _UnreadSteps()
+        loss = sum(float(result.loss) for result in unread.results)
+        if not math.isfinite(loss):
+            raise failures.diverged(self._plan.train, self.state.epoch + 1)
+        if unread.steps:
+            waited = sum(float(result.waited) for result in unread.results)
+            self._throughput.add(unread.steps, time.perf_counter() - unread.started, waited)
+        return loss
 
     def _check_rate(self, steps: Steps) -> None:
         rate, expected = steps.optimizer.learning_rate.numpy(), self._scheduled_rate
@@ -246,6 +284,7 @@ class Loop:
 
     def _finish_epoch(self, steps: Steps, val: Any, watched: bool) -> None:
         train, model, state = self._plan.train, self._plan.model, self.state
+        self._read_loss()
         with self._devices.strategy.scope():
             logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
         with self._averaged(steps):

@@ -6,6 +6,7 @@ import keras
 
 from components.core import user_code
 from components.core.errors import InputError, nearest
+from components.core.models import internals
 from components.core.recipe.training import Train, is_users_code
 
 
@@ -15,6 +16,11 @@ def _built_in(name: str) -> type[keras.Optimizer]:
     except (ValueError, TypeError):
         known = (other.lower() for other in dir(keras.optimizers) if other[0].isupper())
         raise InputError(f"train.optimizer can't be {name}. {nearest(name, known)}") from None
+
+
+def _decays(variable: keras.Variable, train: Train) -> bool:
+    is_bias_or_norm = "bias" in variable.name or variable.name in ("gamma", "beta", "scale")
+    return len(variable.shape) > 1 and (train.decay_all_matrices or not is_bias_or_norm)
 
 
 def build(train: Train, variables: list[keras.Variable], code_folder: str) -> keras.Optimizer:
@@ -27,7 +33,8 @@ def build(train: Train, variables: list[keras.Variable], code_folder: str) -> ke
         arguments |= {"use_ema": True, "ema_momentum": train.ema}
     with user_code.as_input_error(f"train.optimizer {name}"):
         optimizer = kind(**arguments, **train.optimizer.args)
-    optimizer.exclude_from_weight_decay([v for v in variables if len(v.shape) < 2])
+    optimizer.exclude_from_weight_decay([v for v in variables if not _decays(v, train)])
+    internals.skip_all_reduce(optimizer)  # `Steps` does it, before clipping and loss scaling.
     if train.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     optimizer.build(variables)

@@ -1,5 +1,6 @@
 """How fast the loop runs, and how much of that is waiting for input."""
 
+import math
 from dataclasses import dataclass
 
 from components.core.progress import duration, log
@@ -20,12 +21,16 @@ class Throughput:
     waited: float = 0.0
     has_estimated: bool = False
 
+    @property
+    def is_warming_up(self) -> bool:
+        return self.executions < _WARM_UP_EXECUTIONS
+
     def add(self, steps: int, seconds: float, waited: float) -> None:
-        self.executions += 1
-        if self.executions > _WARM_UP_EXECUTIONS:
+        if not self.is_warming_up:
             self.steps += steps
             self.seconds += seconds
             self.waited += waited
+        self.executions += 1
 
     def say_time_left(self, steps_left: int, will_slow_down: bool) -> None:
         """Says once, after the first few steps, how long a long training is going to take."""
@@ -46,8 +51,9 @@ class Throughput:
             figures |= {
                 "step_seconds": self.seconds / self.steps,
                 "images_per_second": self.steps * self.batch_size / self.seconds,
-                "input_wait": self.waited / self.seconds,
             }
+            if not math.isnan(self.waited):
+                figures["input_wait"] = self.waited / self.seconds
         self.steps, self.seconds, self.waited = 0, 0.0, 0.0
         return figures
 
@@ -56,7 +62,8 @@ def in_words(logs: dict[str, float], unit: str) -> str:
     memory = f"peak memory {logs['peak_memory_mb'] / 1000:.1f} GB"
     if "step_seconds" not in logs:
         return memory
+    waiting = f"{logs['input_wait']:.0%} waiting for input, " if "input_wait" in logs else ""
     return (
         f"{logs['step_seconds'] * 1000:,.0f} ms a step, {logs['images_per_second']:,.0f} {unit}/s, "
-        f"{logs['input_wait']:.0%} waiting for input, {memory}"
+        f"{waiting}{memory}"
     )

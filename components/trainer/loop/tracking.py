@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from components.core.errors import CroplineError, InputError
+from components.core.progress import log
 from components.core.recipe.training import Tracking, Wandb
 from components.core.storage import files
 
@@ -74,21 +75,32 @@ def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> A
         import wandb
     except ImportError:
         raise InputError("tracking.wandb needs the wandb extra: pip install wandb.") from None
-    # Kept beside the checkpoints, so that a resumed training continues its run.
-    kept = files.join(folder, "wandb-run.txt")
-    if not files.info(kept):
-        files.write(kept, uuid.uuid4().hex[:12].encode())
-    try:
+
+    def start(run_id: str) -> Any:
         return wandb.init(
             **settings.model_dump(),
-            id=files.read(kept).decode(),
+            id=run_id,
             resume="allow",
             config=description,
             dir=tempfile.gettempdir() if files.is_url(folder) else folder,
             settings=wandb.Settings(console="off", silent=True),
         )
+
+    # Kept beside the checkpoints, so that a resumed training continues its run.
+    kept = files.join(folder, "wandb-run.txt")
+    if files.info(kept):
+        try:
+            return start(earlier := files.read(kept).decode())
+        except wandb.Error as error:
+            # The service never takes a deleted run's id again, and may only let the call time out.
+            message = "Weights & Biases can't continue the run %s (%s). Starting a new one."
+            log.warning(message, earlier, str(error).partition("\n")[0])
+    try:
+        run = start(uuid.uuid4().hex[:12])
     except wandb.Error as error:
         raise CroplineError(
             f"Weights & Biases can't start a run: {error}\n"
             "Run `wandb login`, or set WANDB_MODE=offline."
         ) from error
+    files.write(kept, run.id.encode())
+    return run

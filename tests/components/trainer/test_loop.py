@@ -9,10 +9,13 @@ import pytest
 import tensorflow as tf
 
 from components.core.errors import CroplineError, InputError
+from components.core.models import internals
+from components.core.recipe import load_recipe
 from components.core.recipe.training import Loss, Resources
 from components.trainer.fit import Output, Running, Train, fit
-from components.trainer.loop import devices
+from components.trainer.loop import devices, failures, fitting, optimizers
 from components.trainer.loop.interruption import TrainingInterruptedError
+from components.trainer.loop.steps import Progress, Steps
 
 pytestmark = pytest.mark.slow
 
@@ -283,6 +286,83 @@ def test_clipping_decay_and_averaging_do_what_they_say(tmp_path):
         0.75 * flat(plain) + 0.25 * second,
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize(("edition", "spared"), [(1, {1}), (2, {1, 2})])
+def test_from_edition_2_no_bias_is_decayed_whatever_its_axes(edition, spared):
+    x = keras.Input([3, 4])
+    attended = keras.layers.MultiHeadAttention(2, 2)(x, x)
+    normalized = keras.layers.LayerNormalization([1, 2])(attended)
+    variables = keras.Model(x, keras.layers.GRU(2)(normalized)).trainable_variables
+    for variable in variables:
+        variable.assign(tf.ones(variable.shape))
+    train = load_recipe("/photos", [f"defaults={edition}", "train.weight_decay=0.5"]).train
+    optimizers.build(train, variables, ".").apply([tf.zeros(v.shape) for v in variables])
+    for variable in variables:
+        is_spared = "kernel" not in variable.name and variable.ndim in spared
+        assert (variable.numpy() == 1).all() == is_spared, variable.path
+
+
+def test_steps_are_sent_without_waiting_for_the_loss_of_each(tmp_path, monkeypatch):
+    events, real = [], Steps.__init__
+
+    class Loss(float):
+        def __float__(self):
+            events.append("read")
+            return self.real
+
+    def watched(steps, *arguments):
+        real(steps, *arguments)
+        train = steps.train
+
+        def send(*given):
+            events.append("step")
+            loss, waited = train(*given)
+            return Progress(Loss(loss), waited)
+
+        steps.train = send
+
+    monkeypatch.setattr(Steps, "__init__", watched)
+    monkeypatch.setattr(fitting, "_SECONDS_BETWEEN_READS", np.inf)
+    fitted(tmp_path, epochs=1)
+    assert events == ["step", "read"] * 2 + ["step"] * 5 + ["read"] * 5
+
+
+def test_a_nan_that_is_read_late_still_reaches_no_checkpoint(tmp_path):
+    poisoned = tf.data.Dataset.from_tensor_slices((np.where(X[40, 0] == X, np.nan, X), Y)).batch(8)
+    with pytest.raises(InputError, match="NaN or infinite in epoch 1"):
+        # With loss scaling the update is skipped, so that only the loss shows it.
+        fitted(tmp_path, data=poisoned, precision="mixed_float16")
+    assert [path.name for path in tmp_path.glob("*/*.npz")] == ["epoch-000000-step-000000000.npz"]
+
+
+class Determinism(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.was_deterministic = internals.is_op_determinism_enabled()
+
+
+def test_op_determinism_lasts_as_long_as_the_training(tmp_path):
+    running = {"resources": {"deterministic": True}}
+    result = fitted(tmp_path, epochs=1, running=running, callbacks=[f"{HERE}:Determinism"])
+    assert (result.model.was_deterministic, internals.is_op_determinism_enabled()) == (True, False)
+
+
+def test_a_model_that_xla_cannot_compile_names_the_key(tmp_path):
+    def through_text():
+        inputs = keras.Input([4])
+        reread = keras.layers.Lambda(lambda x: tf.strings.to_number(tf.as_string(x)), (4,))
+        return keras.Model(inputs, keras.layers.Dense(3)(reread(inputs)))
+
+    with pytest.raises(InputError, match=r"XLA can't compile .*AsString.*\nTurn off train.xla"):
+        fitted(tmp_path, through_text, xla=True)
+
+
+def test_an_operation_with_no_deterministic_form_names_the_key():
+    # Only a GPU's kernels refuse, and this is how.
+    refusal = "Deterministic GPU implementation of unsorted segment reduction op not available."
+    message = r"segment reduction op not available.\nTurn off resources.deterministic"
+    with pytest.raises(InputError, match=message), failures.explained(Train()):
+        raise tf.errors.UnimplementedError(None, None, f"Graph execution error:\n\n{refusal}")
 
 
 def test_a_class_of_weight_zero_is_never_predicted(tmp_path):

@@ -9,6 +9,7 @@ from PIL import ImageDraw
 
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
+from components.trainer.jobs import open_job
 from pipelines import api, recipes
 from tests.data_sets import COLOURS, encoded, texture, write
 from tests.record_sets import houses, trained, write_records
@@ -22,6 +23,19 @@ HOUSES = [
     "train.learning_rate=0.01",
     "model.args.layers=[32]",
 ]
+BY_TOWN = """
+import keras
+import tensorflow as tf
+
+class ByTown(keras.Model):
+    def __init__(self, inputs, widths):
+        super().__init__()
+        self.heads = {name: keras.layers.Dense(width) for name, width in widths.items()}
+
+    def __call__(self, features, training=False):
+        length = tf.cast(tf.strings.length(features["town"]), tf.float32)[:, None]
+        return {name: head(length) for name, head in self.heads.items()}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +51,24 @@ def test_two_outputs_of_records_learn_their_planted_relations(house_model):
     assert evaluation.metrics["price_mape"] < 3
     assert evaluation.metrics["kind_accuracy"] > 0.97
     assert job.built.categories == {"town": ["Ely", "Hull", "Ürümqi"]}
+
+
+def test_xla_trains_the_default_model_on_text_and_is_left_off_for_a_users(
+    house_model, tmp_path, caplog
+):
+    work = house_model[0]
+
+    def job(*settings):
+        recipe = load_recipe(work / "d", [*HOUSES, "train.xla=true", *settings])
+        return open_job(f"{work}/cut", recipe.training, recipe.running(), str(tmp_path))
+
+    first_epoch = job("train.epochs=1", "train.schedule=constant").train().state.history[0]
+    assert first_epoch["val_loss"] < first_epoch["loss"]
+    assert "without train.xla" not in caplog.text
+    write(tmp_path, {"net.py": BY_TOWN})
+    own = job(f"model={{backbone: '{tmp_path}/net.py:ByTown'}}", "train.epochs=1")
+    assert len(own.train().state.history) == 1
+    assert "Training without train.xla, since XLA can't take the text in town." in caplog.text
 
 
 def test_a_weight_of_0_leaves_a_head_unlearned_and_a_constant_is_named(

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 from components.trainer.fit import Train, fit
+from components.trainer.loop.steps import Steps
 
 pytestmark = pytest.mark.slow
 
@@ -43,11 +45,43 @@ def observe(folder):
     def dense():
         return [keras.layers.Dense(4)]
 
+    def all_reduces(name, **train):
+        """Counts those of one update, in the graph that TensorFlow traces for it."""
+        calls, real = [], Steps._run
+
+        def counted(*arguments):
+            ops = tf.distribute.CrossDeviceOps
+            with (
+                mock.patch.object(ops, "reduce", autospec=True, side_effect=ops.reduce) as one,
+                mock.patch.object(
+                    ops, "batch_reduce", autospec=True, side_effect=ops.batch_reduce
+                ) as several,
+            ):
+                progress = real(*arguments)
+            calls.append(one.call_count + several.call_count)
+            return progress
+
+        with mock.patch.object(Steps, "_run", counted):
+            return trained(name, dense, **train).model, calls
+
     normalized = trained("normalized", with_statistics)
     seeds = normalized.model.layers[2].variables[0].value.values
-    overflowing = trained("float16", dense, precision="mixed_float16").model
-    plain, xla = (trained(str(xla), dense, xla=xla).model.get_weights()[0] for xla in (False, True))
+    settings = {
+        "plain": {},
+        "xla": {"xla": True},
+        "float16": {"precision": "mixed_float16"},
+        "clipped": {"clip_norm": 0.1, "accumulate": 2, "ema": 0.9, "weight_decay": 0.1},
+    }
+    runs = {name: all_reduces(name, **train) for name, train in settings.items()}
+    overflowing = runs["float16"][0]
+    plain, xla = (runs[name][0].get_weights()[0] for name in ("plain", "xla"))
+    clipping = {"name": "sgd", "args": {"global_clipnorm": 0.01}}
+    clipped = trained("by keras", dense, optimizer=clipping, learning_rate=1, steps_per_epoch=1)
+    keras.utils.set_random_seed(42)
+    pairs = zip(clipped.model.get_weights(), network(*dense()).get_weights(), strict=True)
     return {
+        "all_reduces": {name: calls for name, (_, calls) in runs.items()},
+        "clipped_step": float(tf.linalg.global_norm([new - old for new, old in pairs])),
         "val_loss": normalized.history[0]["val_loss"],
         "exported_loss": float(
             keras.losses.SparseCategoricalCrossentropy(True)(Y, normalized.model(X))
@@ -80,6 +114,14 @@ def test_an_overflow_on_the_second_replica_lowers_the_loss_scale(observed):
 
 def test_xla_on_two_devices_gives_the_same_weights(observed):
     assert observed["xla_difference"] < 1e-5
+
+
+def test_an_update_has_a_single_all_reduce(observed):
+    assert observed["all_reduces"] == {"plain": [1], "xla": [1], "float16": [1], "clipped": [1]}
+
+
+def test_an_optimizers_own_clipping_applies_to_the_whole_batchs_gradient(observed):
+    assert observed["clipped_step"] == pytest.approx(0.01, rel=1e-3)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,43 @@
+"""The command that checks whether a run can work here."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from components.core.errors import CroplineError, InputError, some
+from pipelines import terminal
+from pipelines.commands.options import WORKSPACE, Json, Overrides, WorkspaceFolder
+
+
+def doctor(
+    target: Annotated[
+        str | None,
+        typer.Argument(help="A recipe file, a data folder or recipe:NAME, to check what it needs."),
+    ] = None,
+    overrides: Overrides = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    as_json: Json = False,
+) -> None:
+    """Check the install, GPUs, hub, storage, database and cluster."""
+    with terminal.opened() as screen:
+        from components.core.models import cuda
+        from pipelines.doctor import examine
+
+        if overrides and target is None:
+            raise InputError("--set changes a recipe, so give one, or a data folder.")
+        screen.redirect_library_output(None)
+        screen.say("Loading TensorFlow...", "dim")
+        screen.is_quiet = True  # The findings repeat what the libraries would warn of.
+        cuda.prepare()
+        checks = []
+        for part, finding in examine(target, overrides or (), workspace):
+            checks.append({"part": part, **finding._asdict()})
+            if not as_json:
+                message = textwrap.indent(finding.message, " " * 19).lstrip()
+                screen.write(f"{part:10}{finding.state:9}{message}")
+        failed = [check["part"] for check in checks if check["state"] == "failed"]
+        if as_json:
+            screen.write_json({"ok": not failed, "checks": checks})
+        if failed:
+            raise CroplineError(f"To mend: {some(failed, len(failed))}.")

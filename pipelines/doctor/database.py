@@ -1,0 +1,33 @@
+"""Checks that ML Metadata's store opens."""
+
+import copy
+
+from components.core.errors import CroplineError, count
+from components.core.recipe import Recipe
+from components.core.storage import files
+from pipelines.doctor.finding import Finding
+from pipelines.history import History
+from pipelines.workspace import METADATA, Workspace
+
+
+def check(workspace: Workspace, recipe: Recipe | None) -> Finding:
+    server = (recipe and recipe.metadata.server) or workspace.mark.metadata
+    if not server and files.is_url(workspace.folder):
+        raise CroplineError(
+            "A workspace in a bucket needs a database server. Set metadata.postgresql or "
+            "metadata.mysql."
+        )
+    if not server and not files.info(workspace.path(METADATA)):
+        return Finding("ok", f"The first run makes {METADATA} in the workspace.")
+    workspace = copy.copy(workspace)
+    workspace.mark = workspace.mark.model_copy(update={"metadata": server})
+    try:
+        runs = len(History(workspace).runs())
+    except CroplineError as error:
+        if not server:
+            advice = "Restore it from a backup, or use a new workspace. serving/ keeps the models."
+            raise CroplineError(f"{error}\n{advice}") from error
+        if recipe and recipe.kubeflow.image:
+            return Finding("warning", f"{error}\nThat is no fault if only the cluster reaches it.")
+        raise
+    return Finding("ok", f"Opened {workspace.mark.store}, with {count(runs, 'run')}.")
