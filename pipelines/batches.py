@@ -37,7 +37,7 @@ def numpy_batches(
     seed: int = 42,
     start_step: int = 0,
     synthetic: bool = False,
-    gpus: int | None = 0,
+    gpus: int | None = None,
 ) -> Iterator[Arrays]:
     """Batches of the newest run's transformed examples, through the Trainer's own input pipeline.
 
@@ -49,8 +49,8 @@ def numpy_batches(
     Pixels are 0..255 unless `normalize` is `imagenet`, `mean_std` or `min_max`. `transpose` makes
     the last four axes height, width, channel, example.
 
-    The batches are made on the CPU, and the GPUs are hidden from TensorFlow so that your framework
-    has them to itself. If you train in TensorFlow, leave it some with `gpus`, or all with None.
+    The batches are made on the CPU. `gpus` is `resources.gpus` for this process's TensorFlow: with
+    0, another framework has the GPUs to itself.
     """
     gpu_setup.configure(checked(Resources, {"gpus": gpus}))
     folder = transformed_examples(Workspace(workspace))

@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from pipelines.commands import data, doctor, kubeflow, models, reviewing, running, serving, training, upkeep
+from pipelines.commands import (
+    data,
+    doctor,
+    kubeflow,
+    models,
+    reviewing,
+    running,
+    serving,
+    training,
+    upkeep,
+)
 
 app = typer.Typer(
     help="From labelled images or feature records to a checked, versioned Keras model.",

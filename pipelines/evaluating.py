@@ -63,13 +63,15 @@ class EvaluationResult:
 def evaluate(
     recipe: Recipe, workspace: Workspace, model: str, report: str | None = None
 ) -> EvaluationResult:
+    from components.core.models import gpu_setup
+
     card, has_list = (
         ModelCard.load(model),
         files.is_folder(files.join(extra(model), seen.TRAINED_ON)),
     )
     name = f"evaluation-{datetime.now():%Y%m%d-%H%M%S.%f}.html"
     report = files.absolute(report or (workspace.path(REPORTS, name) if workspace.exists else name))
-    with tempfile.TemporaryDirectory() as examples:
+    with tempfile.TemporaryDirectory() as examples, gpu_setup.exact_inference(recipe.resources):
         manifest, skipped = _ingest(recipe, workspace, model, examples)
         if not manifest.shards(None):
             raise _nothing_to_score(recipe, skipped)

@@ -6,6 +6,7 @@ from typing import Any
 
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.manifest import Manifest
+from components.core.models import cuda
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.workers import Workers
@@ -55,8 +56,9 @@ class Inspection:
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     recipe = workspace.settled(recipe)
-    source = open_source(recipe.data, recipe.code_folder, workspace.folder)
-    manifest = source.ingest(None, workspace.folder, Workers())
+    with cuda.limited_to(0):  # Some formats are read with TensorFlow.
+        source = open_source(recipe.data, recipe.code_folder, workspace.folder)
+        manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
     targets = {text.storable(item.path): _targets(item, recipe) for item in items}

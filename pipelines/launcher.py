@@ -49,8 +49,7 @@ class Launcher:
         self._observer.started(stage, list(self._nodes))
         started = time.perf_counter()
         before()
-        # For Beam's worker processes. Those that prepare the data have no use for a GPU.
-        gpus = 0 if stage in DATA_STAGES else self._run.recipe.resources.gpus
+        gpus = 0 if stage in DATA_STAGES else None  # Beam's processes need none to prepare data.
         with self._result.workspace.entered(), cuda.limited_to(gpus):
             self._tfx_launcher(stage).launch()
         self._add_to_result(stage, time.perf_counter() - started)

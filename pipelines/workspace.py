@@ -147,7 +147,7 @@ class Workspace:
                 f"The workspace {self.folder} holds data, and a workspace is never read as data. "
                 "Give --workspace a new or empty folder."
             )
-        mark = self._with_store(recipe.metadata.server if recipe else {})
+        mark = self.with_store(recipe.metadata.server if recipe else {})
         mark.defaults = (recipe and recipe.defaults) or mark.defaults
         probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
@@ -166,7 +166,8 @@ class Workspace:
         is_foreign = not self.exists and bool(files.names(self.folder))
         return here.is_relative_to(data) and (here == data or is_foreign)
 
-    def _with_store(self, server: dict[str, dict[str, Any]]) -> WorkspaceInfo:
+    def with_store(self, server: dict[str, dict[str, Any]]) -> WorkspaceInfo:
+        """Returns the mark for a run with this metadata server, or refuses the server."""
         mark = self.mark.model_copy(update={"metadata": server or self.mark.metadata})
         if files.is_url(self.folder) and not mark.metadata:
             raise InputError(

@@ -118,7 +118,7 @@ def choose(
 ) -> Runtime:
     """Picks the quickest way to run the backbone that gives the right embeddings."""
     runtime = Runtime(store, threads)
-    if gpus := gpu_setup.require(resources):
+    if gpu_setup.require(resources) and (gpus := gpu_setup.logical_gpus(resources.gpus)):
         return replace(runtime, gpus=len(gpus))
     if examples < _LEAST_FOR_LITERT:
         return runtime

@@ -1,7 +1,7 @@
 """The Embedder's artifacts."""
 
 from components.core.artifacts.embeddings import EMBEDDED
-from components.core.models import cuda, gpu_setup
+from components.core.models import gpu_setup
 from components.core.recipe.schema import Beam, EmbedderSettings
 from components.core.recipe.training import Resources
 from components.core.stage.executor import Execution, StageExecutor
@@ -20,8 +20,7 @@ class Executor(StageExecutor):
         )
         resources = Resources.model_validate(runtime["resources"])
         threads = Beam.model_validate(runtime["beam"]).workers
-        gpu_setup.configure(resources)
-        with cuda.limited_to(resources.gpus):
+        with gpu_setup.exact_inference(resources):
             work.compute(execution.workers().threaded(), resources, threads)
         embedded = work.save(execution.output("embeddings"), execution.run_id)
         execution.outputs["embeddings"].set_int_custom_property(EMBEDDED, embedded)

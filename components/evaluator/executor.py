@@ -11,7 +11,7 @@ from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import TrainingSummary
-from components.core.models import cuda, gpu_setup
+from components.core.models import gpu_setup
 from components.core.recipe.gate import Gate
 from components.core.recipe.training import Resources
 from components.core.report import page
@@ -34,10 +34,7 @@ _TIMES = {
 
 class Executor(StageExecutor):
     def execute(self, execution: Execution) -> None:
-        resources = Resources.model_validate(execution.runtime["resources"])
-        gpu_setup.configure(resources)
-        # In exact float32, the gate's figures are the same on any device.
-        with cuda.limited_to(resources.gpus), gpu_setup.exact_float32():
+        with gpu_setup.exact_inference(Resources.model_validate(execution.runtime["resources"])):
             self._evaluate(execution)
 
     def _evaluate(self, execution: Execution) -> None:

@@ -95,7 +95,6 @@ class Scorer:
     def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
         """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""
         from components.core.inference import loading
-        from components.core.models import gpu_setup
 
         rows, kind = next(iter(scored.tables.values())), KINDS["images"]
         # Where a probability is near 1, a wrong embedding would hardly change it.
@@ -104,8 +103,7 @@ class Scorer:
         sample = self._examples(list(numbers)[:PARITY_SAMPLE])
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
-        with gpu_setup.exact_float32():
-            actual = predictions.by_example(keys, kind.predict(loading.shared(model), sample))
+        actual = predictions.by_example(keys, kind.predict(loading.shared(model), sample))
         if _are_close(actual, from_head):
             return True
         log.warning(

@@ -21,7 +21,6 @@ def doctor(
 ) -> None:
     """Check the install, GPUs, hub, storage, database and cluster."""
     with terminal.opened() as screen:
-        from components.core.models import cuda
         from pipelines.doctor import examine
 
         if overrides and target is None:
@@ -29,7 +28,6 @@ def doctor(
         screen.redirect_library_output(None)
         screen.say("Loading TensorFlow...", "dim")
         screen.is_quiet = True  # The findings repeat what the libraries would warn of.
-        cuda.prepare()
         checks = []
         for part, finding in examine(target, overrides or (), workspace):
             checks.append({"part": part, **finding._asdict()})

@@ -42,7 +42,7 @@ def predict(
     top: Annotated[int, typer.Option(min=1, metavar="K", help="Show the K likeliest classes.")] = 1,
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Read the files with this recipe's data keys."),
+        typer.Option(metavar="FILE", help="Take the data keys and resources from this recipe."),
     ] = None,
     maps_json: Annotated[
         bool, typer.Option("--map", help="Pass JSON records through data.map, as other files are.")
@@ -66,14 +66,15 @@ def predict(
             raise InputError("Give --csv or --json, not both.")
         folder = model_folder(workspace, model)
         card = ModelCard.load(folder)
-        request = prediction.Request(
-            paths, boxes, recipes.load(recipe) if recipe else None, folder, maps_json
-        )
+        settings = recipes.load(recipe) if recipe else None
+        request = prediction.Request(paths, boxes, settings, folder, maps_json)
         reader = prediction.reader_for(card, request)
         explainer = _explainer(folder, explain, workspace) if explain else None
         screen.redirect_library_output(None)
         from components.core.inference import loading
+        from components.core.models import gpu_setup
 
+        gpu_setup.configure(settings.resources if settings else None)
         answers = prediction.predict(
             loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
         )

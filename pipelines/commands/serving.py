@@ -64,7 +64,8 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="Requests at once.")
     ] = Limits.queue,
     recipe: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Take data.map from this recipe.")
+        str | None,
+        typer.Option(metavar="FILE", help="Take data.map and resources from this recipe."),
     ] = None,
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
@@ -86,11 +87,13 @@ def serve(
         keeper = Keeper(keep, keep_megabytes) if keep else None
         screen.say(f"Loading the model{', and converting it to int8' * quantize}.")
         screen.redirect_library_output(None)
+        from components.core.models import gpu_setup
         from pipelines.serving import app
         from pipelines.serving.following import Follower
         from pipelines.serving.metrics import Metrics
         from pipelines.serving.service import Service
 
+        gpu_setup.configure(settings.resources if settings else None)
         follower = Follower(source, settings, quantize, metrics := Metrics())
         service = Service(
             follower, Limits(max_megabytes, max_megapixels, max_queue), metrics, keeper

@@ -203,6 +203,7 @@ def export(
 ) -> None:
     """Write the model in service for use elsewhere, and score what was written."""
     with terminal.opened() as screen:
+        from components.core.models import cuda
         from components.core.storage import files
         from pipelines import exporting
 
@@ -220,5 +221,6 @@ def export(
         else:
             here = _here(workspace)
             screen.redirect_library_output(None)
-            result = exporting.export(here, wanted, version)
+            with cuda.limited_to(0):  # Converting needs no GPU.
+                result = exporting.export(here, wanted, version)
         _show(screen, result, as_json, worded.of_export)

@@ -11,16 +11,11 @@ from pipelines.workspace import METADATA, Workspace
 
 
 def check(workspace: Workspace, recipe: Recipe | None) -> Finding:
-    server = (recipe and recipe.metadata.server) or workspace.mark.metadata
-    if not server and files.is_url(workspace.folder):
-        raise CroplineError(
-            "A workspace in a bucket needs a database server. Set metadata.postgresql or "
-            "metadata.mysql."
-        )
+    workspace = copy.copy(workspace)
+    workspace.mark = workspace.with_store(recipe.metadata.server if recipe else {})
+    server = workspace.mark.metadata
     if not server and not files.info(workspace.path(METADATA)):
         return Finding("ok", f"The first run makes {METADATA} in the workspace.")
-    workspace = copy.copy(workspace)
-    workspace.mark = workspace.mark.model_copy(update={"metadata": server})
     try:
         runs = len(History(workspace).runs())
     except CroplineError as error:

@@ -19,15 +19,15 @@ def check(resources: Resources) -> Finding:
             raise CroplineError(gpu_diagnosis.why_unused(gpu_diagnosis.survey()))
         return Finding("ok", "This machine has no NVIDIA GPU, so runs use the CPU.")
     # TensorFlow lists a GPU that is too old for it, and then makes no device of it.
-    if not (devices := tf.config.list_logical_devices("GPU")[: resources.gpus]):
+    if not (devices := gpu_setup.logical_gpus(resources.gpus)):
         raise CroplineError("\n".join(["TensorFlow can't start on the GPUs.", *warnings]))
     for device in devices:
-        if fault := _fault_of(device.name):
+        if fault := _fault_of(device):
             advice = (
                 "Check with `nvidia-smi` that its memory is free, update the driver, and install "
                 f"CUDA's libraries with `{cuda.INSTALL}`."
             )
-            raise CroplineError("\n".join([f"{device.name} {fault}", *(warnings or [advice])]))
+            raise CroplineError("\n".join([f"{device} {fault}", *(warnings or [advice])]))
     names = some(dict.fromkeys(map(gpu_setup.name_of, gpus)))
     message = f"cuDNN, cuBLAS and XLA work on {count(len(gpus), 'GPU')} ({names})."
     return Finding("warning" if warnings else "ok", "\n".join([message, *warnings]))

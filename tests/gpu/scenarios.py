@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from components.core.artifacts import embeddings
-from components.core.models import gpu_diagnosis, gpu_setup
+from components.core.models import gpu_setup
 from components.core.recipe import load_recipe
 from components.core.stage.workers import Workers
 from components.embedder.embedding import EmbeddingPass
@@ -23,12 +23,12 @@ _HALF_MEGABYTES = 1500
 
 
 def start(is_real):
-    """Returns the two devices' names, or the reason why there is no GPU."""
+    """Returns the two devices' names, or nothing where TensorFlow has no GPU."""
     logging.getLogger("cropline").setLevel(logging.ERROR)
     if not is_real:
         simulated.install(2)
     if not (gpus := tf.config.list_physical_devices("GPU")):
-        return gpu_diagnosis.why_unused(gpu_diagnosis.survey())
+        return []
     tf.config.set_visible_devices(gpus[:2], "GPU")
     if len(gpus) == 1:
         half = tf.config.LogicalDeviceConfiguration(_HALF_MEGABYTES)

@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
 
 from tests.command import Started, cropline, sets
-from tests.data_sets import FROZEN, QUICK
+from tests.data_sets import FROZEN, QUICK, write
 from tests.gpu import machines, simulated
 
 pytestmark = pytest.mark.slow
@@ -24,13 +25,9 @@ def _note(key, value):
         print(json.dumps([key, value]), file=file)
 
 
-def _note_start(gpus):
-    _note("start", [gpus, os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH")])
-
-
 def end_at_the_start(code=None):
     """TensorFlow can't change its GPUs once it has started, so nothing later matters."""
-    simulated.install(3, lambda gpus: (_note_start(gpus), os._exit(STARTED)))
+    simulated.install(3, lambda gpus: (_note("start", gpus), os._exit(STARTED)))
     if code:
         exec(code, {})
         sys.exit("TensorFlow never started.")
@@ -45,7 +42,7 @@ def watch_beam():
         return real(workers, title, *arguments)
 
     BeamWorkers.results = results
-    simulated.install(3, _note_start)
+    simulated.install(3, lambda gpus: _note("start", gpus))
 
 
 def notes(path):
@@ -59,13 +56,14 @@ def whole_run(shape_photos, tmp_path_factory):
     options = {"prelude": prelude("watch_beam()"), "NOTES": str(folder / "notes")}
     done = cropline("run", shape_photos, *settings, cwd=folder, **options)
     (folder / "photos").symlink_to(shape_photos)
+    write(folder, {"one.yaml": "{data: {path: photos}, resources: {gpus: 1}}"})
     return folder, done.stderr
 
 
 def test_a_run_keeps_to_its_gpus_and_so_do_beams_workers(whole_run):
     folder, said = whole_run
     seen = notes(folder / "notes")
-    assert seen.pop("start") == [2, "true"]
+    assert seen.pop("start") == 2
     assert "in float32 on 2 GPUs" in said
     assert (seen["Embedding"], seen["Embedding for the gate"]) == ("0,1", "0,1")
     assert set(seen.values()) == {"", "0,1"}, seen
@@ -74,12 +72,11 @@ def test_a_run_keeps_to_its_gpus_and_so_do_beams_workers(whole_run):
 @pytest.fixture
 def gpus_taken(whole_run, tmp_path):
     def run(*arguments, code=None):
+        (tmp_path / "notes").write_text("")
         options = {"prelude": prelude(f"end_at_the_start({code!r})"), "NOTES": f"{tmp_path}/notes"}
         done = Started(*arguments, cwd=whole_run[0], **options).wait()
         assert done.returncode == STARTED, done.stderr
-        gpus, grows = notes(tmp_path / "notes")["start"]
-        assert grows == "true"
-        return gpus
+        return notes(tmp_path / "notes")["start"]
 
     return run
 
@@ -94,9 +91,13 @@ def limit(gpus):
         (["train", "photos", *sets(*QUICK)], 3),
         (["train", "photos", *limit(1)], 1),
         (["bench", "photos", *limit(0)], 0),
-        (["run", "photos", *sets(*FROZEN, "gate.min.accuracy=0.1", "resources.gpus=1")], 1),
         (["review", "photos", *sets(*FROZEN, "seed=1", "resources.gpus=1"), "--json"], 1),
         (["doctor", "photos", *limit(2)], 2),
+        (["predict", "photos"], 3),
+        (["predict", "photos", "--recipe", "one.yaml"], 1),
+        (["serve", "--port", "0", "--recipe", "one.yaml"], 1),
+        (["evaluate", "one.yaml"], 1),
+        (["export", "-o", "model.onnx"], 0),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else value,
 )
@@ -104,26 +105,46 @@ def test_a_command_takes_only_its_gpus(gpus_taken, arguments, gpus):
     assert gpus_taken(*arguments) == gpus
 
 
+PYTHON = f"""
+import cropline
+from components.trainer.fit import Running, fit
+from pipelines.batches import numpy_batches
+recipe = cropline.load_recipe("one.yaml", {QUICK})
+"""
+
+
 @pytest.mark.parametrize(
-    ("code", "gpus"),
+    "call",
     [
-        ("from pipelines.batches import numpy_batches as f; next(f('workspace', [4]))", 0),
-        ("from pipelines.batches import numpy_batches as f; next(f('workspace', [4], gpus=1))", 1),
-        (
-            "from components.trainer.fit import Running, fit\n"
-            "fit(None, None, checkpoints='', running=Running(resources={'gpus': 2}))",
-            2,
-        ),
-        (
-            f"import cropline; settings = {[*QUICK, 'resources.gpus=1']}\n"
-            "cropline.run(cropline.load_recipe('photos', settings))",
-            1,
-        ),
+        "cropline.run(recipe)",
+        "cropline.load(recipe=recipe)",
+        "cropline.predict('photos', recipe=recipe)",
+        "cropline.evaluate(recipe)",
+        "next(numpy_batches('workspace', [4], gpus=1))",
+        "fit(None, None, checkpoints='', running=Running(resources=recipe.resources))",
     ],
-    ids=["numpy_batches", "numpy_batches with gpus", "fit", "run"],
 )
-def test_a_function_takes_only_its_gpus(gpus_taken, code, gpus):
-    assert gpus_taken(code=code) == gpus
+def test_a_function_takes_only_its_gpus(gpus_taken, call):
+    assert gpus_taken(code=PYTHON + call) == 1
+
+
+WITHOUT_THE_LAUNCHER = """
+from unittest import mock
+import cropline
+mock.patch("pipelines.launcher.gpu_setup").start()
+cropline.run(cropline.load_recipe("one.yaml", {settings}), {workspace!r})
+"""
+
+
+@pytest.mark.parametrize(("stage", "seed"), [("embedder", 1), ("evaluator", 42)])
+def test_a_component_keeps_to_its_gpus_in_any_pipeline(
+    gpus_taken, whole_run, tmp_path, stage, seed
+):
+    workspace = shutil.copytree(whole_run[0] / "workspace", tmp_path / "copy")
+    shutil.rmtree(workspace / "pipeline" / stage)
+    settings = [*FROZEN, f"seed={seed}"]
+    code = WITHOUT_THE_LAUNCHER.format(settings=settings, workspace=str(workspace))
+    assert gpus_taken(code=code) == 1
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +162,7 @@ def test_a_tf_dataset_source_does_not_start_tensorflow_on_the_gpus(
 ):
     settings = sets("outputs.label=classification", "resources.gpus=0")
     assert gpus_taken("run", saved_dataset, *settings, "--workspace", tmp_path / "new") == 0
+    assert gpus_taken("inspect", saved_dataset, *settings[:2]) == 0
 
 
 def test_a_run_on_a_machine_whose_gpu_is_not_used_says_why_once(shape_photos, tmp_path):

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from components.core.models import gpu_diagnosis
 from tests.command import FORKS
 from tests.data_sets import FROZEN, TINY
 from tests.gpu import scenarios
@@ -31,8 +32,9 @@ def process():
 def gpus(process):
     """The names of two devices. A machine with one GPU has it cut in two."""
     started = process(scenarios.start, IS_REAL)
-    if isinstance(started, str):
-        pytest.skip(f"TensorFlow has no GPU. {started}")
+    if not started:
+        machine = gpu_diagnosis.survey()
+        (pytest.fail if machine.gpus else pytest.skip)(gpu_diagnosis.why_unused(machine))
     return list(map(scenarios.place, started))
 
 
@@ -63,34 +65,7 @@ def assert_learns_like(trained, reference, tolerance):
     np.testing.assert_allclose(losses(trained), losses(reference), atol=tolerance)
 
 
-def test_one_gpu_holds_the_model_and_the_next_batch_and_trains_as_the_cpu_does(
-    train, in_float32, gpus
-):
-    on_the_cpu = train("resources.gpus=0")
-    print_speed("float32", on_the_cpu)
-    print_speed("float32", in_float32)
-    assert (on_the_cpu.variables_on, on_the_cpu.batches_on) == (["CPU:0"], ["CPU:0"])
-    assert (in_float32.variables_on, in_float32.batches_on) == (gpus[:1], gpus[:1])
-    assert_learns_like(in_float32, on_the_cpu, 0.03)
-
-
-@pytest.mark.parametrize("setting", ["train.precision=mixed_float16", "train.xla=true"])
-def test_a_quicker_step_trains_as_float32_does(train, in_float32, setting):
-    trained = train(ONE, setting)
-    print_speed(setting, trained)
-    assert_learns_like(trained, in_float32, 0.1)
-
-
-def test_two_devices_train_as_one_does(train, gpus):
-    plain = f"model={{backbone: '{os.path.dirname(__file__)}/../pipelines/faults.py:plain'}}"
-    settings = plain, "train.precision=mixed_float16", "train.clip_norm=0.5"
-    one, two = (train(*settings, "train.learning_rate=0.3", *more) for more in ([ONE], []))
-    print_speed("mixed_float16, clipped,", two)
-    assert (two.variables_on, two.batches_on) == (gpus, gpus)
-    assert_learns_like(two, one, 0.02)
-    np.testing.assert_allclose(two.weights, one.weights, atol=0.02)
-
-
+# First, since TensorFlow keeps the cuDNN algorithms that it has chosen for as long as it runs.
 def test_with_op_determinism_a_stopped_training_resumes_to_the_same_bits(train, tmp_path):
     run = partial(
         train,
@@ -103,6 +78,34 @@ def test_with_op_determinism_a_stopped_training_resumes_to_the_same_bits(train, 
     resumed = run(folder=tmp_path)
     assert (resumed.weights == unbroken.weights).all()
     assert losses(resumed) == losses(unbroken)
+
+
+def test_one_gpu_holds_the_model_and_the_next_batch_and_trains_as_the_cpu_does(
+    train, in_float32, gpus
+):
+    on_the_cpu = train("resources.gpus=0")
+    print_speed("float32", on_the_cpu)
+    print_speed("float32", in_float32)
+    assert (on_the_cpu.variables_on, on_the_cpu.batches_on) == (["CPU:0"], ["CPU:0"])
+    assert (in_float32.variables_on, in_float32.batches_on) == (gpus[:1], gpus[:1])
+    assert_learns_like(in_float32, on_the_cpu, 0.03)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_mixed_precision_trains_as_float32_does_also_under_xla(train, in_float32, xla):
+    trained = train(ONE, "train.precision=mixed_float16", f"train.xla={xla}")
+    print_speed("mixed_float16" + " with XLA" * xla, trained)
+    assert_learns_like(trained, in_float32, 0.1)
+
+
+def test_two_devices_train_as_one_does(train, gpus):
+    plain = f"model={{backbone: '{os.path.dirname(__file__)}/../pipelines/faults.py:plain'}}"
+    settings = plain, "train.precision=mixed_float16", "train.clip_norm=0.5"
+    one, two = (train(*settings, "train.learning_rate=0.3", *more) for more in ([ONE], []))
+    print_speed("mixed_float16, clipped,", two)
+    assert (two.variables_on, two.batches_on) == (gpus, gpus)
+    assert_learns_like(two, one, 0.02)
+    np.testing.assert_allclose(two.weights, one.weights, atol=0.02)
 
 
 def test_the_embedder_gives_the_cpus_embeddings_on_two_devices(

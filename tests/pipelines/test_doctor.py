@@ -137,6 +137,8 @@ def test_a_database_that_is_down_or_damaged_is_named(tmp_path):
     assert findings(down, "kubeflow.image=x")["database"].state == "warning"
     write(tmp_path, {"workspace/metadata.sqlite": "not a database" * 100})
     assert_only_failure(findings(), "database", "metadata.sqlite.*Restore it from a backup")
+    write(tmp_path, {"workspace/pipeline/trainer/a": ""})
+    assert_only_failure(findings(down), "database", "has its runs in metadata.sqlite.*Use a new")
 
 
 def test_the_hub_is_asked_only_about_the_recipes_backbone(server, tmp_path):

@@ -1,1 +1,6 @@
 """The networks. A new source of backbones is a module and a line in `classifier.SOURCES`."""
+
+from components.core.models import cuda
+
+# Every command, Beam worker and `import cropline` comes by here before it starts TensorFlow.
+cuda.prepare()

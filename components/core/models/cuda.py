@@ -1,7 +1,6 @@
 """CUDA's libraries and environment variables. Nothing here imports TensorFlow."""
 
 import ctypes
-import functools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +25,6 @@ LIBRARIES = (
 _OUT_OF_REACH = ("libcusolver.so.11", "libnvrtc.so.12")
 
 
-@functools.cache
 def prepare() -> None:
     """Does what has to come before TensorFlow first looks for GPUs."""
     # Otherwise it takes all the memory of each GPU. Child processes inherit the variable.

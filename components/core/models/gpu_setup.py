@@ -12,17 +12,15 @@ from components.core.models import cuda, gpu_diagnosis, internals
 from components.core.progress import log
 from components.core.recipe.training import Resources
 
-# On import, since a caller's own code may start TensorFlow before it calls ours.
-cuda.prepare()
 _machine = functools.cache(gpu_diagnosis.survey)
 
 
-def configure(resources: Resources) -> list[Any]:
+def configure(resources: Resources | None) -> list[Any]:
     """Hides all but `resources.gpus` GPUs from TensorFlow, and returns the physical ones to use.
 
     Each entry point calls it before TensorFlow runs anything. A later call can't bring a GPU back.
     """
-    visible = tf.config.get_visible_devices("GPU")
+    resources, visible = resources or Resources(), tf.config.get_visible_devices("GPU")
     gpus = list(visible[: resources.gpus])
     try:
         tf.config.set_visible_devices(gpus, "GPU")
@@ -72,7 +70,7 @@ def warnings(gpus: list[Any], wanted: int | None) -> list[str]:
         for gpu in details
         if "compute_capability" in gpu
     ]
-    if len(gpus) != wanted and _machine().gpus and (cause := _why_fewer(len(gpus))):
+    if len(gpus) != wanted and (cause := _why_fewer(len(gpus))) and _machine().gpus:
         sentences.append(f"Running on {count(len(gpus), 'GPU') if gpus else 'the CPU'}. {cause}")
     return list(dict.fromkeys(filter(None, sentences)))
 
@@ -86,10 +84,14 @@ def name_of(gpu: Any) -> str:
     return str(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"))
 
 
+def logical_gpus(most: int | None) -> list[str]:
+    """Starts TensorFlow, and returns its first GPUs. A physical one may give several, or none."""
+    return [device.name for device in tf.config.list_logical_devices("GPU")[:most]]
+
+
 def logical_devices(gpus: int | None) -> list[str]:
-    """Starts TensorFlow, and returns the devices to compute on: its first GPUs, or else the CPU."""
-    devices = tf.config.list_logical_devices("GPU")[:gpus] or tf.config.list_logical_devices("CPU")
-    return [device.name for device in devices]
+    """Returns the devices to compute on: the first GPUs, or else the CPU."""
+    return logical_gpus(gpus) or [device.name for device in tf.config.list_logical_devices("CPU")]
 
 
 @contextmanager
@@ -101,6 +103,14 @@ def exact_float32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+@contextmanager
+def exact_inference(resources: Resources) -> Iterator[None]:
+    """Keeps to `resources.gpus`, also in Beam's processes, and to exact float32."""
+    configure(resources)
+    with cuda.limited_to(resources.gpus), exact_float32():
+        yield
 
 
 @contextmanager

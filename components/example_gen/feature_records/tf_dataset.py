@@ -6,7 +6,6 @@ from typing import Any
 
 from components.core.errors import InputError, some
 from components.core.features.values import Value
-from components.core.models import cuda
 from components.core.storage import files, records
 from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.sources.tree import Tree
@@ -32,7 +31,6 @@ def _prefix(folder: str) -> str:
 def read(path: str, columns: Columns) -> Iterator[Read]:
     import tensorflow as tf
 
-    cuda.prepare()
     with files.on_disk(path) as folder:
         shards = [
             files.join(path, name) for name in files.walk(folder) if name.endswith(".snapshot")

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import util
@@ -31,7 +32,6 @@ def gpus_that_tensorflow_lists(site_packages, reachable, is_prepared):
     for path in reachable:
         ctypes.CDLL(path)
     if is_prepared:
-        cuda.prepare.cache_clear()
         cuda.prepare()
     has_nvrtc = "libnvrtc.so.12" in open("/proc/self/maps").read()  # noqa: SIM115
     return len(tf.config.list_physical_devices("GPU")), has_nvrtc
@@ -46,6 +46,16 @@ def test_tensorflow_lists_a_gpu_only_once_cusolver_is_loaded_from_pips_folder(tm
     given = gpus_that_tensorflow_lists, str(tmp_path), [*machines.driver(tmp_path), *reachable]
     assert in_a_new_process(*given, False) == (0, False)
     assert in_a_new_process(*given, True) == (1, True)
+
+
+def test_importing_cropline_loads_cusolver_and_turns_on_memory_growth_before_tensorflow(tmp_path):
+    cusolver = machines.wheels(tmp_path)["libcusolver.so.11"]
+    code = f"""import os, sys, cropline
+print({cusolver!r} in open("/proc/self/maps").read(), os.environ["TF_FORCE_GPU_ALLOW_GROWTH"])
+print("tensorflow" in sys.modules)"""
+    environment = {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert said.split() == ["True", "true", "False"]
 
 
 @pytest.mark.parametrize(
