@@ -1,6 +1,7 @@
 """Finds the machine's NVIDIA GPUs without TensorFlow, and says why TensorFlow can't use them."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +32,7 @@ def survey() -> Machine:
         return Machine(_on_the_bus(), driver_error="nvidia-smi isn't installed")
     except (OSError, subprocess.TimeoutExpired) as error:
         return Machine(_on_the_bus(), driver_error=str(error))
-    rows = [line.rsplit(", ", 1) for line in answer.stdout.splitlines() if ", " in line]
+    rows = re.findall(r"^(.+), (\d[\d.]*)$", answer.stdout, re.MULTILINE)
     if answer.returncode or not rows:
         said = (answer.stdout + answer.stderr).strip().partition("\n")[0].rstrip(".")
         return Machine(_on_the_bus(), driver_error=f'nvidia-smi says "{said}"')

@@ -242,7 +242,7 @@ class Resources(Section):
     gpus: NonNegativeInt | None = None
     """[GPUs](gpus.md) to use, by default all. With fewer, the Embedder and the Trainer stop."""
     deterministic: bool = False
-    """Trains with TensorFlow's op determinism, which a GPU needs to resume exactly."""
+    """Trains with TensorFlow's op determinism, which a GPU needs to [resume exactly](gpus.md)."""
     inter_op_threads: PositiveInt | None = None
     """Operations that run side by side."""
     intra_op_threads: PositiveInt | None = None

@@ -106,7 +106,7 @@ def test_a_variable_that_hides_every_gpu_is_named(why_unused, tmp_path, monkeypa
 
 
 def test_an_old_driver_is_named(why_unused, tmp_path, monkeypatch):
-    machines.nvidia_smi(tmp_path, "Tesla T4, 470.256.02")
+    machines.nvidia_smi(tmp_path, "WARNING: infoROM is corrupted, at gpu 0", "Tesla T4, 470.256.02")
     monkeypatch.setenv(cuda.VISIBLE_DEVICES, "0")
     assert "the driver, 470.256.02, is too old for CUDA 12" in why_unused()
 
