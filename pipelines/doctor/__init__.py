@@ -70,7 +70,7 @@ class _Checks:
         except _NotCheckedError:
             return None
 
-    @cached_property
+    @property
     def _workspace(self) -> "Workspace":
         from components.core.storage import files
         from pipelines.workspace import Workspace
