@@ -33,9 +33,9 @@ REQUESTS = 10_000
 
 class Server:
     def __init__(self, workspace: Path, *flags: str) -> None:
-        command = [Path(sys.executable).with_name("cropline"), "serve", "--port=0", "--json"]
+        command = [str(Path(sys.executable).with_name("cropline")), "serve", "--port=0", "--json"]
         self.process = subprocess.Popen(
-            [*command, "--workspace", workspace, *flags], stdout=subprocess.PIPE
+            [*command, f"--workspace={workspace}", *flags], stdout=subprocess.PIPE
         )
         assert self.process.stdout
         self._address = json.loads(self.process.stdout.readline())["url"].removeprefix("http://")

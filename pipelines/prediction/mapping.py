@@ -40,7 +40,7 @@ def mapped(record: Any, preprocessor: Preprocessor, card: ModelCard, place: str)
     """Passes a record of plain values, as JSON has them, through the map."""
     if not isinstance(record, Mapping):
         return record
-    features = {}
+    features: dict[str, Any] = {}
     for name, given in record.items():
         try:
             features |= {} if given is None else {name: _value(given, name, card)}

@@ -75,7 +75,7 @@ def each_decision(
     for head in card.heads:
         own = result["outputs"][head.name] if len(card.heads) > 1 else result
         columns = (own[key] if head.per_item else [own[key]] for key in _DECIDED)
-        yield from ((head, *pair) for pair in zip(*columns, strict=True))
+        yield from ((head, decision, why) for decision, why in zip(*columns, strict=True))
 
 
 def columns(card: ModelCard, top: int) -> list[str]:

@@ -121,7 +121,8 @@ def _signature(loaded: Loaded, request: _InferRequest, names: set[str]) -> str:
 def _values(given: _Input, binary: io.BytesIO, loaded: Loaded) -> NDArray[Any]:
     if given.datatype not in _NUMPY:
         raise InputError(f"{given.name[:100]} has an unknown datatype. {nearest('', _NUMPY)}")
-    dtype, size = _NUMPY[given.datatype], given.parameters and given.parameters.binary_data_size
+    dtype = _NUMPY[given.datatype]
+    size = given.parameters.binary_data_size if given.parameters else None
     try:
         if size is not None:
             values = _from_binary(binary.read(size), dtype)
@@ -158,7 +159,7 @@ def _reply(loaded: Loaded, request: _InferRequest, outputs: Tensors) -> Response
     for asked in request.outputs or [_Named(name=name) for name in sorted(outputs)]:
         if (values := outputs.get(asked.name)) is None:
             raise InputError(f"There is no such output. {nearest(asked.name[:100], outputs)}")
-        entry = {
+        entry: dict[str, Any] = {
             "name": asked.name,
             "datatype": _DATATYPES[values.dtype.name],
             "shape": values.shape,
