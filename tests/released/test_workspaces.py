@@ -11,6 +11,7 @@ from tests.command import cropline
 from tests.data_sets import shapes
 from tests.released import interface
 from tests.released.make_fixtures import command_lines
+from tests.server import serving
 
 pytestmark = pytest.mark.slow
 RELEASE = Path(__file__).with_name("format-1")
@@ -74,6 +75,11 @@ def test_every_command_works_and_an_unchanged_run_trains_nothing(kind, tmp_path)
         [explained] = command("predict data/red/1.jpg --explain reasons").json
         assert (explained["decision"], explained["abstained"]) == (explained["label"], None)
         assert Path(explained["heat_map"]).exists()
+        with serving(cwd=tmp_path) as client:
+            photo = (tmp_path / "data/red/1.jpg").read_bytes()
+            [answer] = client.post("/predict", content=photo).json()
+        assert answer["label"] == explained["label"]
+        assert answer["score"] == pytest.approx(explained["score"])
 
 
 def test_a_rollback_still_holds_and_can_be_lifted(tmp_path):
