@@ -71,9 +71,9 @@ def test_wait_follows_a_run_without_access_to_the_cluster(backend, command, stat
         }
 
     backend.on_get_run = advance
-    message = command("submit", "--wait", status=status).stderr
-    assert "example_gen: running" in message
-    assert message in message
+    told = command("submit", "--wait", status=status).stderr
+    assert "example_gen: running" in told
+    assert message in told
 
 
 def test_a_schedule_is_one_recurring_run_with_seconds_first_and_no_catch_up(backend, command):

@@ -43,8 +43,10 @@ def containers(spec):
 
 
 def tasks(spec):
-    dags = [spec["root"], *spec["components"].values()]
-    return {name: t for dag in dags for name, t in dag.get("dag", {}).get("tasks", {}).items()}
+    """By their component's name, since a task's own is unique only within its DAG."""
+    dags = [part["dag"] for part in (spec["root"], *spec["components"].values()) if "dag" in part]
+    found = (task for dag in dags for task in dag["tasks"].values())
+    return {task["componentRef"]["name"].removeprefix("comp-"): task for task in found}
 
 
 def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp_path):
@@ -165,9 +167,9 @@ def test_run_parameters_override_any_key_but_those_of_the_pods(recipe):
     ],
 )
 def test_bad_cluster_settings_are_named(recipe, tmp_path, setting, message):
-    message = cropline("compile", recipe, *sets(setting), cwd=tmp_path, status=2).stderr
-    assert message in message
-    assert "s3cret" not in message
+    told = cropline("compile", recipe, *sets(setting), cwd=tmp_path, status=2).stderr
+    assert message in told
+    assert "s3cret" not in told
 
 
 def test_compile_does_not_overwrite_a_recipe(recipe, tmp_path):
