@@ -8,7 +8,7 @@ import yaml
 
 from components.core.stages import GPU_STAGES, STAGES
 from pipelines.kubeflow.compiler import compile_to
-from pipelines.kubeflow.plan import Plan
+from pipelines.kubeflow.plan import REFUSED, Plan
 from tests.command import Started
 from tests.data_sets import QUICK
 
@@ -27,7 +27,7 @@ def compiled(path, target, *settings):
 class Run:
     def __init__(self, root, target, *settings, environment=None, **parameters):
         self.id, self.root = str(uuid.uuid4()), Path(root)
-        self._spec, _ = compiled(self.root / "pipeline.yaml", target, *settings)
+        self.spec, _ = compiled(self.root / "pipeline.yaml", target, *settings)
         self._parameters = {"run": self.id, "data_path": "", "overrides": [], "accept": ""}
         self._parameters |= parameters
         self._environment = environment or {}
@@ -37,26 +37,38 @@ class Run:
 
     def start(self, name, **environment):
         key, folder = name.replace("_", "-"), self.folder(name)
-        wanted = self._spec["components"][f"comp-{key}"].get("outputDefinitions", {})
+        wanted = self.spec["components"][f"comp-{key}"].get("outputDefinitions", {})
         names = [
             *wanted.get("artifacts", ()),
             "executor-logs",
         ]  # The driver adds that to each task.
         slots = {n: {"artifacts": [{"uri": str(folder / n)}]} for n in names}
+        values = {n: {"outputFile": str(folder / n)} for n in wanted.get("parameters", ())}
         given = {
             "inputs": {"parameterValues": self._parameters},
-            "outputs": {"artifacts": slots, "outputFile": str(folder / "output.json")},
+            "outputs": {
+                "artifacts": slots,
+                "parameters": values,
+                "outputFile": str(folder / "output.json"),
+            },
         }
-        container = self._spec["deploymentSpec"]["executors"][f"exec-{key}"]["container"]
+        container = self.spec["deploymentSpec"]["executors"][f"exec-{key}"]["container"]
         words = [*container["command"], *container["args"]]
         words = [word.replace("{{$}}", json.dumps(given)) for word in words]
-        return Started(*words[1:], cwd=self.root, **self._environment | environment)
+        variables = {variable["name"]: variable["value"] for variable in container["env"]}
+        return Started(*words[1:], cwd=self.root, **variables | self._environment | environment)
 
     def task(self, name, status=0, **environment):
         done = self.start(name, **environment).wait()
         assert done.returncode == status, done.stderr
         assert "cropline failed" not in done.stderr
         return done
+
+    def refusal(self):
+        """Runs the Pusher, and gives the message of the task that then fails the run."""
+        self.task("pusher")
+        assert self.outputs("pusher")["parameterValues"] == {REFUSED: True}
+        return self.task(REFUSED, 3).stderr
 
     def outputs(self, name):
         return json.loads((self.folder(name) / "output.json").read_text())

@@ -1,3 +1,4 @@
+# For `kubeflow.service_account: cropline`. It may do far less than Kubeflow's default account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -38,8 +38,9 @@ def compile(
             raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
         if files.info(output) and not files.read(output).startswith(b"# PIPELINE DEFINITION"):
             raise InputError(f"{output} exists, and is no compiled pipeline. Name another with -o.")
-        from pipelines.kubeflow.compiler import compile_to
+        from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
 
+        warn_of_unused_keys(plan.settings)
         compile_to(plan, output)
         screen.say(
             f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
@@ -79,6 +80,8 @@ def _awaited(
 ) -> tuple[str, "Outcome"]:
     from pipelines.kubeflow import remote
     from pipelines.kubeflow.outcomes import Outcome
+    from pipelines.kubeflow.plan import REFUSED
+    from pipelines.result import NOT_BLESSED
 
     state, failed = service.follow(run)
     if state in ("SUCCEEDED", "FAILED"):
@@ -92,6 +95,11 @@ def _awaited(
             screen.say(f"The run's result can't be fetched from the workspace. {error}", "yellow")
     if state == "SUCCEEDED":
         return state, Outcome(status=0, message="The run has succeeded.")
+    if state == "FAILED" and REFUSED in failed:
+        told = (
+            f"Not blessed: the gate refused the model. Its report is at {service.url('runs', run)}"
+        )
+        return state, Outcome(status=NOT_BLESSED, message=told, result={"blessed": False})
     where = f" in {failed[0]}" if failed else ""
     told = f"The run has {'failed' + where if state == 'FAILED' else 'been stopped'}."
     return state, Outcome(status=1, message=f"{told} Its logs are at {service.url('runs', run)}")

@@ -1,19 +1,22 @@
-"""Compiles the KFP DAG: a check, and then a container for each stage.
+"""Compiles the KFP DAG: a check, a container for each stage, and a task that fails on a refusal.
 
 Tasks pass only parameters, since Kubeflow copies an input artifact whole to each node. They find
 their inputs in the workspace, by the run's id.
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from kfp import compiler, dsl, kubernetes
 
-from components.core.recipe.cluster import GPU, VOLUME_MOUNT, Pod
+from components.core.errors import InputError, some
+from components.core.progress import log
+from components.core.recipe.cluster import VOLUME_MOUNT, Kubeflow, Pod, in_bytes
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES, TABLE
-from pipelines.kubeflow.plan import Plan
+from pipelines.kubeflow.plan import REFUSED, Plan
 
 # The outputs that Kubeflow reads or shows. The other stages have none.
 _OUTPUTS: dict[str, dict[str, Any]] = {
@@ -24,13 +27,32 @@ _OUTPUTS: dict[str, dict[str, Any]] = {
         "confusion": dsl.Output[dsl.ClassificationMetrics],
         "report": dsl.Output[dsl.HTML],
     },
+    "pusher": {"model": dsl.Output[dsl.Model], REFUSED: dsl.OutputPath(bool)},
 }
 _INPUTS = {"run": str, "data_path": str, "overrides": list, "accept": str}
 _READ_THE_DATA = ("check", *(stage.name for stage in TABLE if stage.reads_source))
+_SHARED_MEMORY = "shared-memory"
+_VOLUME_NAME_RULE = "a volume's name has at most 63 characters and no dot"
+# The volumes that Kubeflow and Argo put into a task's pod.
+_THEIR_VOLUMES = (
+    *(f"{name}-scratch" for name in ("gcs", "s3", "minio", "dot-local", "dot-cache", "dot-config")),
+    *("kfp-launcher", "custom-ca", "var-run-argo", "tmp-dir-argo"),
+)
 
 
-def compile_to(plan: Plan, path: str) -> None:
-    tasks = {name: _task_maker(plan, name) for name in ("check", *STAGES)}
+def warn_of_unused_keys(settings: Kubeflow) -> None:
+    names = [name for name in STAGES if name != "trainer" or settings.workers == 1]
+    if names := [name for name in names if settings.pod(name).priority_class]:
+        log.warning(
+            "Kubeflow can't give a task's pod a priority class, so priority_class has no effect on "
+            "%s. With Kueue, use the label kueue.x-k8s.io/priority-class.",
+            some(names),
+        )
+
+
+def compile_to(plan: Plan, path: str, retry_policy: bool = False) -> None:
+    """Writes the pipeline. With `retry_policy`, a server before 2.18 refuses it."""
+    tasks = {name: _task_maker(plan, name) for name in ("check", *STAGES, REFUSED)}
     optional = {stage: _if_it_has_work(stage, tasks[stage]) for stage in GPU_STAGES}
 
     def pipeline(data_path: str = "", overrides: list = [], accept: str = "") -> None:  # type: ignore[type-arg]  # noqa: B006
@@ -52,9 +74,12 @@ def compile_to(plan: Plan, path: str) -> None:
             else:
                 last = tasks[stage](**given).after(last)
                 conditions |= last.outputs
+        # Kubeflow tells which task failed, but not its exit status.
+        with dsl.If(conditions[REFUSED] == True, name="not-blessed"):  # noqa: E712
+            tasks[REFUSED](**given)
 
     whole = dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
-    _keep_retrying(whole.pipeline_spec)
+    _keep_retrying(whole.pipeline_spec, retry_policy)
     compiler.Compiler().compile(whole, path)
 
 
@@ -68,12 +93,15 @@ def _if_it_has_work(stage: str, make_task: Callable[..., Any]) -> Any:
     return dsl.pipeline(optional, name=stage.removesuffix("er") + "ing")
 
 
-def _keep_retrying(spec: Any) -> None:
-    """Argo ends all attempts at this time after the first began, and the SDK caps it at an hour."""
+def _keep_retrying(spec: Any, retry_policy: bool) -> None:
     for component in (spec.root, *spec.components.values()):
         for task in component.dag.tasks.values():
             if task.HasField("retry_policy"):
-                task.retry_policy.backoff_max_duration.FromTimedelta(timedelta(days=90))
+                retry = task.retry_policy
+                # Argo ends all attempts this long after the first began. The SDK allows an hour.
+                retry.backoff_max_duration.FromTimedelta(timedelta(days=90))
+                if retry_policy:  # Both a pod that failed and one that was lost.
+                    retry.policy = retry.POLICY_ALWAYS
 
 
 def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
@@ -83,6 +111,9 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
     if is_launcher:
         access = pod.model_dump(include={"env", "secrets", "secret_files"})
         pod = settings.pods.model_copy(update={"gpus": 0, **access})
+    if name == REFUSED:
+        pod = pod.model_copy(update={"gpus": 0, "retries": 0})
+    _check_volume_names(settings, pod)
     component = _component(name, settings.image_of(pod), plan.argument)
 
     def make(**inputs: Any) -> Any:
@@ -98,13 +129,31 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
         if settings.data_volume and name in _READ_THE_DATA:
             kubernetes.mount_pvc(task, settings.data_volume, settings.data_mount)
         if name == "trainer":
-            kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", medium="Memory")
+            kubernetes.empty_dir_mount(task, _SHARED_MEMORY, "/dev/shm", medium="Memory")
         if is_launcher:
+            kubernetes.use_field_path_as_env(
+                task, "CROPLINE_POD_ACCOUNT", "spec.serviceAccountName"
+            )
             kubernetes.use_field_path_as_env(task, "CROPLINE_POD_NAME", "metadata.name")
             kubernetes.use_field_path_as_env(task, "CROPLINE_POD_UID", "metadata.uid")
         return task
 
     return make
+
+
+def _check_volume_names(settings: Kubeflow, pod: Pod) -> None:
+    """Kubeflow names a pod's volume after its claim or Secret, and the rule for those is looser."""
+    mounted = [("kubeflow.volume", settings.volume), ("kubeflow.data_volume", settings.data_volume)]
+    mounted += [("secret_files", secret) for secret in pod.secret_files]
+    taken = {*_THEIR_VOLUMES, _SHARED_MEMORY}
+    for key, name in ((key, name) for key, name in mounted if name):
+        if name in taken or not re.fullmatch(r"[-a-z0-9]{1,63}", name):
+            rule = "the pod has another of that name" if name in taken else _VOLUME_NAME_RULE
+            raise InputError(
+                f"{key} can't name {name}. Kubeflow makes that the name of a volume, and {rule}. "
+                f"Use a {'Secret' if key == 'secret_files' else 'claim'} with another name."
+            )
+        taken.add(name)
 
 
 def _component(name: str, image: str | None, plan: str) -> Any:
@@ -124,19 +173,32 @@ def _component(name: str, image: str | None, plan: str) -> Any:
     return dsl.container_component(container)
 
 
+def _whole(memory: str) -> str:
+    """The SDK takes no fraction, as in 1.5Gi."""
+    return str(in_bytes(memory)) if "." in memory else memory
+
+
 def _apply(task: Any, pod: Pod) -> None:
-    task.set_cpu_request(pod.cpu).set_memory_request(pod.memory)
+    task.set_cpu_request(pod.cpu).set_memory_request(_whole(pod.memory))
+    if pod.limits.cpu:
+        task.set_cpu_limit(pod.limits.cpu)
+    if pod.limits.memory:
+        task.set_memory_limit(_whole(pod.limits.memory))
     if pod.gpus:
-        task.set_accelerator_type(GPU).set_accelerator_limit(pod.gpus)
+        task.set_accelerator_type(pod.gpu_resource).set_accelerator_limit(pod.gpus)
     if pod.retries:
         task.set_retry(pod.retries, backoff_duration="30s", backoff_factor=2)
-    for variable, value in pod.env.items():
+    for variable, value in pod.environment.items():
         task.set_env_variable(variable, value)
     for variable, source in pod.secrets.items():
         secret, key = source.split("/")
         kubernetes.use_secret_as_env(task, secret, {key: variable})
     for secret, folder in pod.secret_files.items():
         kubernetes.use_secret_as_volume(task, secret, folder)
+    for label, value in pod.labels.items():
+        kubernetes.add_pod_label(task, label, value)
+    for annotation, value in pod.annotations.items():
+        kubernetes.add_pod_annotation(task, annotation, value)
     for label, value in pod.node_selector.items():
         kubernetes.add_node_selector(task, label, value)
     for toleration in pod.tolerations:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from components.core.recipe.cluster import GPU, VOLUME_MOUNT, Kubeflow, Pod
+from components.core.recipe.cluster import VOLUME_MOUNT, Kubeflow, Pod
 
 Manifest = dict[str, Any]
 
@@ -16,7 +16,8 @@ _KEPT_SECONDS = 300
 
 
 def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str]) -> Manifest:
-    labels = {"app.kubernetes.io/name": "cropline", GROUP: group, JOB: name}
+    # The user's go on the Job too, which is where Kueue looks.
+    labels = {"app.kubernetes.io/name": "cropline", **pod.labels, GROUP: group, JOB: name}
     volumes: dict[str, Manifest] = {
         "/tmp": {"emptyDir": {}},
         "/dev/shm": {"emptyDir": {"medium": "Memory"}},
@@ -25,12 +26,13 @@ def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str])
     if settings.volume:
         volumes[VOLUME_MOUNT] = {"persistentVolumeClaim": {"claimName": settings.volume}}
     secrets = {variable: source.split("/") for variable, source in pod.secrets.items()}
+    gpus = {pod.gpu_resource: pod.gpus} if pod.gpus else {}
     container = {
         "name": "main",
         "image": settings.image_of(pod),
         "command": command,
         "env": [
-            *({"name": variable, "value": value} for variable, value in pod.env.items()),
+            *({"name": variable, "value": value} for variable, value in pod.environment.items()),
             *(
                 {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
                 for variable, (secret, key) in secrets.items()
@@ -38,7 +40,7 @@ def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str])
         ],
         "resources": {
             "requests": {"cpu": pod.cpu, "memory": pod.memory},
-            "limits": {GPU: pod.gpus} if pod.gpus else {},
+            "limits": pod.limits.model_dump(exclude_none=True) | gpus,
         },
         "volumeMounts": [{"name": f"v{n}", "mountPath": at} for n, at in enumerate(volumes)],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -49,6 +51,7 @@ def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str])
         "serviceAccountName": settings.service_account,
         "automountServiceAccountToken": False,
         "imagePullSecrets": [{"name": secret} for secret in settings.pull_secrets],
+        "priorityClassName": pod.priority_class,
         "nodeSelector": pod.node_selector,
         "tolerations": [each.model_dump(exclude_none=True) for each in pod.tolerations],
         "terminationGracePeriodSeconds": _GRACE_SECONDS,
@@ -61,11 +64,14 @@ def job(name: str, group: str, settings: Kubeflow, pod: Pod, command: list[str])
         "volumes": [{"name": f"v{n}", **source} for n, source in enumerate(volumes.values())],
     }
     # A sidecar of Istio, which Kubeflow's namespaces inject, would keep the Job from ending.
-    metadata = {"labels": labels | {"sidecar.istio.io/inject": "false"}}
+    metadata = {
+        "labels": {"sidecar.istio.io/inject": "false", **labels},
+        "annotations": pod.annotations,
+    }
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": name, "labels": labels},
+        "metadata": {"name": name, "labels": labels, "annotations": pod.annotations},
         "spec": {
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": _KEPT_SECONDS,

@@ -12,8 +12,10 @@ from components.core.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
 from components.core.storage import files
 from pipelines import recipes
 
+# The task that fails the run if the gate refused the model, and the Pusher's output that starts it.
+REFUSED = "refused"
 _SHAPE_THE_PODS = ("kubeflow", "metadata")
-_FOR_THE_CLIENT = ("host", "token_file", "context", "experiment")
+_FOR_THE_CLIENT = ("host", "token_file", "ca_file", "context", "experiment")
 
 
 def literal(text: str) -> str:

@@ -1,15 +1,13 @@
 """The checks of a run's first task, so that no GPU waits for a run that can't work."""
 
-import os
-
 from components.core.errors import CroplineError, InputError
-from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.cluster import VOLUME_MOUNT
 from components.core.storage import files
 from components.example_gen import source
 from components.example_gen.ingestion import ImageSource
 from components.trainer import identity
+from pipelines.kubeflow import volumes
 
 
 def check(recipe: Recipe, run: str) -> None:
@@ -35,12 +33,7 @@ def _data(recipe: Recipe) -> None:
             f"{error}\nIn a pod, the volume {claim} is at {mount}, and is read as user "
             f"{settings.user}. A relative data.path starts there."
         ) from error
-    if settings.data_volume and os.access(settings.data_mount, os.W_OK):
-        log.warning(
-            "The volume %s can be written to. Kubeflow can't mount a claim read-only, so set "
-            "readOnly on its PersistentVolume.",
-            settings.data_volume,
-        )
+    volumes.warn_of_writable_data(settings)
 
 
 def _backbone(recipe: Recipe) -> None:

@@ -19,7 +19,7 @@ from components.core.errors import CroplineError
 from components.core.progress import log
 from components.core.storage import files
 from pipelines.kubeflow import manifests
-from pipelines.kubeflow.cluster import Cluster
+from pipelines.kubeflow.cluster import Cluster, job_failure
 from pipelines.kubeflow.plan import Plan
 
 # If this process is killed, the Job ends by itself.
@@ -91,6 +91,8 @@ def send(path: str) -> None:
 def opened(plan: Plan) -> Iterator[Remote]:
     settings, cluster = plan.settings, Cluster(plan.settings)
     name = f"cropline-command-{uuid.uuid4().hex[:8]}"
+    account = settings.service_account or cluster.likely_account()
+    settings = settings.model_copy(update={"service_account": account})
     pod = settings.pods.model_copy(update={"gpus": 0})
     job = manifests.job(name, name, settings, pod, ["sleep", str(_LIFE_SECONDS)])
     job["spec"]["activeDeadlineSeconds"] = _LIFE_SECONDS + int(60 * settings.start_minutes)
@@ -98,7 +100,10 @@ def opened(plan: Plan) -> Iterator[Remote]:
     cluster.create_job(job)
     try:
         log.info("Waiting for the Job %s, in the namespace %s.", name, settings.namespace)
-        [running] = cluster.wait_until_running(name, 1)
-        yield Remote(cluster, running.metadata.name, plan.workspace)
+        pods = cluster.wait_until_running(name, 1)
+        if [pod.status.phase for pod in pods] != ["Running"]:
+            cause = job_failure(cluster.job(name)) or "its pod ended"
+            raise CroplineError(f"The Job {name} has failed: {cause}.")
+        yield Remote(cluster, pods[0].metadata.name, plan.workspace)
     finally:
-        cluster.delete_group(name)
+        cluster.clean_up(name)

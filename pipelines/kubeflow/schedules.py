@@ -1,7 +1,6 @@
 """Kubeflow's recurring runs. One can't be edited, and two may have the same name."""
 
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from components.core.errors import InputError
@@ -16,14 +15,8 @@ class Schedule:
     def __init__(self, service: Service) -> None:
         self._service, self._client, self._settings = service, service.client, service.settings
 
-    def _all(self) -> list[Any]:
-        """Oldest first. There are several only after a replacement that failed half-way."""
-        lister = partial(self._client.list_recurring_runs, namespace=self._settings.namespace)
-        schedules = self._service.named(self._settings.name, lister, "recurring_runs")
-        return sorted(schedules, key=lambda each: each.created_at)
-
     def _existing(self) -> list[Any]:
-        if not (schedules := self._all()):
+        if not (schedules := self._service.schedules()):
             raise InputError(
                 f"There is no schedule {self._settings.name} in the namespace "
                 f"{self._settings.namespace}. Make one with --cron."
@@ -31,7 +24,7 @@ class Schedule:
         return schedules
 
     def listed(self) -> list[dict[str, Any]]:
-        return [self._described(each) for each in self._all()]
+        return [self._described(each) for each in self._service.schedules()]
 
     def _described(self, schedule: Any) -> dict[str, Any]:
         timing, is_paused = schedule.trigger.cron_schedule, schedule.mode == "DISABLE"
@@ -47,20 +40,17 @@ class Schedule:
 
     def set(self, plan: Plan, six_fields: str) -> None:
         """Replaces the schedule, making the new one first. A paused one stays paused."""
-        experiment, version = self._service.experiment, self._service.upload(plan)
-        before = self._all()
-        with self._service.explained():
-            self._client.create_recurring_run(
-                experiment,
-                self._settings.name,
-                cron_expression=six_fields,
-                max_concurrency="1",  # The API writes an int64 as text.
-                no_catchup=True,
-                enabled=not before or before[-1].mode != "DISABLE",
-                service_account=self._settings.service_account,
-                **version,
-            )
-        self._each(self._client.delete_recurring_run, before)
+        version, before = self._service.upload(plan), self._service.schedules()
+        self._service.create(
+            self._client.create_recurring_run,
+            self._settings.name,
+            cron_expression=six_fields,
+            max_concurrency="1",  # The API writes an int64 as text.
+            no_catchup=True,
+            enabled=not before or before[-1].mode != "DISABLE",
+            **version,
+        )
+        self._each(self._client.delete_schedule, before)
 
     def pause(self) -> None:
         self._each(self._client.disable_recurring_run, self._existing())
@@ -68,10 +58,10 @@ class Schedule:
     def resume(self) -> None:
         *older, newest = self._existing()
         self._each(self._client.enable_recurring_run, [newest])
-        self._each(self._client.delete_recurring_run, older)
+        self._each(self._client.delete_schedule, older)
 
     def delete(self) -> None:
-        self._each(self._client.delete_recurring_run, self._existing())
+        self._each(self._client.delete_schedule, self._existing())
 
     def _each(self, change: Any, schedules: list[Any]) -> None:
         with self._service.explained():

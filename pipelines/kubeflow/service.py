@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import os
-import socket
+import re
 import tempfile
 import time
 import warnings
@@ -12,35 +12,42 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
-from urllib.parse import urlsplit
 
-import kfp
 import urllib3
 from kfp_server_api import ApiException
 
 from components.core import digests
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
-from components.core.recipe.cluster import Kubeflow
+from components.core.recipe.cluster import OWN_ACCOUNT, Kubeflow
 from components.core.stages import STAGES
-from components.core.storage import files, text
-from pipelines.kubeflow.compiler import compile_to
-from pipelines.kubeflow.plan import Plan
+from components.core.storage import files
+from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
+from pipelines.kubeflow.connection import TOKEN, Client
+from pipelines.kubeflow.plan import REFUSED, Plan
 
-TOKEN = "CROPLINE_KFP_TOKEN"
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS = 2
 _MOST_MISSED_POLLS = 60
+_ALLOW_THE_ACCOUNT = (
+    "From Kubeflow Pipelines 2.18 on, it must be in the API server's ALLOWEDSERVICEACCOUNTS, and "
+    "with several users you need the verb `use` on it."
+)
 
 
-class _UnreachableError(CroplineError):
-    pass
+class _RequestError(CroplineError):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status  # Of HTTP, or 0 if there was no answer.
+
+    @property
+    def may_pass(self) -> bool:
+        """A token that has expired may soon be replaced."""
+        return self.status in (0, 401, 429) or self.status >= 500
 
 
-class _Client(kfp.Client):
-    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
-        """Tries once, where KFP's own tries for 25 seconds and then hides the cause."""
-        return self._healthz_api.healthz_service_get_healthz(_request_timeout=30)
+class _AccountError(_RequestError):
+    """The server won't run a pipeline as this service account."""
 
 
 class Service:
@@ -54,17 +61,7 @@ class Service:
             )
         self._host = host
         with self.explained(), warnings.catch_warnings(action="ignore"):
-            # The client would wait without end for a host that doesn't answer.
-            parts = urlsplit(host)
-            socket.create_connection((parts.hostname, parts.port or parts.scheme), 15).close()
-            self.client = _Client(host, namespace=settings.namespace, existing_token=self._token())
-
-    def _token(self) -> str | None:
-        if not (path := self.settings.token_file):
-            return os.getenv(TOKEN, "").strip() or None
-        if not files.info(path := os.path.expanduser(path)):
-            raise InputError(f"kubeflow.token_file {path} doesn't exist.")
-        return text.decode(files.read(path)).strip()
+            self.client = Client(host, settings)
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -75,23 +72,32 @@ class Service:
         except ApiException as error:
             raise self._refusal(error) from error
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise _UnreachableError(
-                f"Kubeflow at {self._host} can't be reached: {getattr(error, 'reason', error)}. "
-                "Check kubeflow.host, and that a port-forward is still running."
+            cause = getattr(error, "reason", error)
+            advice = (
+                "If a private authority signed its certificate, give that in kubeflow.ca_file."
+                if "CERTIFICATE_VERIFY_FAILED" in str(cause)
+                else "Check kubeflow.host, and that a port-forward is still running."
+            )
+            raise _RequestError(
+                f"Kubeflow at {self._host} can't be reached: {cause}. {advice}"
             ) from error
 
-    def _refusal(self, error: ApiException) -> CroplineError:
+    def _refusal(self, error: ApiException) -> _RequestError:
         try:
-            cause = json.loads(error.body)["message"]
+            body = json.loads(error.body)
+            cause = body["message" if "message" in body else "error_message"]  # As uploads say.
         except (TypeError, ValueError, KeyError):
             cause = error.reason
+        told = f"Kubeflow at {self._host} refused ({error.status}): {cause}"
+        if error.status != 401 and re.search("service account|serviceaccounts", str(cause)):
+            advice = f"Leave kubeflow.service_account out, or have it allowed. {_ALLOW_THE_ACCOUNT}"
+            return _AccountError(f"{told}\n{advice}", error.status)
         advice = {
             401: f"Give a valid bearer token, in {TOKEN} or in kubeflow.token_file.",
             403: f"Is kubeflow.namespace ({self.settings.namespace}) yours?",
             404: "Behind Kubeflow's dashboard, kubeflow.host ends in /pipeline.",
         }.get(error.status, "")
-        kind = _UnreachableError if error.status in (0, 502, 503, 504) else CroplineError
-        return kind(f"Kubeflow at {self._host} refused ({error.status}): {cause}\n{advice}".strip())
+        return _RequestError(f"{told}\n{advice}".strip(), error.status)
 
     def named(self, name: str, lister: Callable[..., Any], field: str) -> list[Any]:
         """Returns the entries with this name, from every page of a listing."""
@@ -119,9 +125,22 @@ class Service:
 
     def upload(self, plan: Plan) -> dict[str, str]:
         """Returns the ids of the pipeline and of its version, which is named by its contents."""
+        warn_of_unused_keys(self.settings)
+        _ = self.experiment  # It tells a login page from Kubeflow.
+        try:
+            return self._upload(plan, retry_policy=True)
+        except _RequestError as error:
+            # The API tells no version. 2.16 answers an unknown field with 500, and 2.17 with 400.
+            if error.status not in (400, 500):
+                raise
+        version = self._upload(plan, retry_policy=False)
+        log.info("This Kubeflow takes no retry policy, so Argo's decides which pods start again.")
+        return version
+
+    def _upload(self, plan: Plan, retry_policy: bool) -> dict[str, str]:
         name, namespace, client = self.settings.name, self.settings.namespace, self.client
         with tempfile.TemporaryDirectory() as folder:
-            compile_to(plan, path := files.join(folder, "pipeline.yaml"))
+            compile_to(plan, path := files.join(folder, "pipeline.yaml"), retry_policy)
             version = f"{name}-{digests.of_bytes(files.read(path))[:12]}"
             lister = partial(client.list_pipelines, namespace=namespace)
             pipelines = self.named(name, lister, "pipelines")
@@ -134,16 +153,47 @@ class Service:
                 versions = versions or [client.upload_pipeline_version(path, version, pipeline)]
         return {"pipeline_id": pipeline, "version_id": versions[0].pipeline_version_id}
 
-    def start(self, plan: Plan, accept: str = "") -> dict[str, str]:
-        experiment, version = self.experiment, self.upload(plan)
+    def schedules(self) -> list[Any]:
+        """Oldest first. There are several only after a replacement that failed half-way."""
+        lister = partial(self.client.list_recurring_runs, namespace=self.settings.namespace)
+        schedules = self.named(self.settings.name, lister, "recurring_runs")
+        return sorted(schedules, key=lambda each: each.created_at)
+
+    def _uses_own_account(self) -> bool:
+        """It was once the default, and an install may have given it rights that its runs need."""
+        experiment = self.experiment
         with self.explained():
-            run = self.client.run_pipeline(
-                experiment,
-                f"{self.settings.name} {datetime.now(UTC):%Y-%m-%d %H:%M}",
-                params={"accept": accept} if accept else {},
-                service_account=self.settings.service_account,
-                **version,
+            newest = self.client.list_runs(
+                page_size=1, sort_by="created_at desc", experiment_id=experiment
             )
+        earlier = [*(newest.runs or ()), *self.schedules()]
+        return any(each.service_account == OWN_ACCOUNT for each in earlier)
+
+    def create(self, make: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        """Makes a run or a schedule in the experiment, with the right service account."""
+        make = partial(make, self.experiment, *given, **named)
+        if not self.settings.service_account and self._uses_own_account():
+            try:
+                with self.explained():
+                    made = make(service_account=OWN_ACCOUNT)
+            except _AccountError:
+                log.warning(
+                    "Kubeflow now refuses the service account %s, which earlier runs used, so this "
+                    "takes Kubeflow's default. %s Then name it in kubeflow.service_account.",
+                    OWN_ACCOUNT,
+                    _ALLOW_THE_ACCOUNT,
+                )
+            else:
+                log.info("It runs as the service account %s, as earlier runs did.", OWN_ACCOUNT)
+                return made
+        with self.explained():
+            return make(service_account=self.settings.service_account)
+
+    def start(self, plan: Plan, accept: str = "") -> dict[str, str]:
+        version = self.upload(plan)
+        name = f"{self.settings.name} {datetime.now(UTC):%Y-%m-%d %H:%M}"
+        parameters = {"accept": accept} if accept else {}
+        run = self.create(self.client.run_pipeline, name, params=parameters, **version)
         return {"run": run.run_id, "url": self.url("runs", run.run_id), **version}
 
     def url(self, kind: str, identifier: str) -> str:
@@ -157,9 +207,12 @@ class Service:
             try:
                 with self.explained():
                     status = self.client.get_run(run)
-            except _UnreachableError:
-                if (missed := missed + 1) > _MOST_MISSED_POLLS:
+            except _RequestError as error:
+                if not error.may_pass:
                     raise
+                if (missed := missed + 1) > _MOST_MISSED_POLLS:
+                    url = self.url("runs", run)
+                    raise CroplineError(f"{error}\nThe run goes on: {url}") from error
             else:
                 missed, states = 0, _states(status)
                 for name in (name for name in states if told.get(name) != states[name]):
@@ -174,4 +227,4 @@ def _states(run: Any) -> dict[str, str]:
     """Kubeflow also lists its drivers and each retry, under longer names."""
     tasks = run.run_details.task_details or () if run.run_details else ()
     states = {str(task.display_name).replace("-", "_"): task.state for task in tasks}
-    return {name: states[name] for name in ("check", *STAGES) if states.get(name)}
+    return {name: states[name] for name in ("check", *STAGES, REFUSED) if states.get(name)}

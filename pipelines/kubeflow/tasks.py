@@ -15,9 +15,9 @@ from components.core.recipe import Recipe
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
 from components.core.storage import files
 from pipelines.history import History
-from pipelines.kubeflow import outcomes
+from pipelines.kubeflow import outcomes, volumes
 from pipelines.kubeflow.outcomes import Outcome
-from pipelines.kubeflow.plan import Plan, literal
+from pipelines.kubeflow.plan import REFUSED, Plan, literal
 from pipelines.lock import Lease
 from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
@@ -39,7 +39,7 @@ def _stop(number: int, _frame: object) -> None:
 
 @dataclass
 class Task:
-    name: str  # A stage, check or worker.
+    name: str  # A stage, check, refused or worker.
     compiled: Plan
     given: dict[str, Any]  # Kubeflow's ExecutorInput.
     observer: Observer
@@ -69,6 +69,8 @@ class Task:
         signal.signal(signal.SIGTERM, _stop)
         self._prepare()
         self._repeat_a_failure()
+        if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
+            return None
         lease = Lease(workspace, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
         try:
             if self.name == "worker":  # It only watches the lease, which its launcher holds.
@@ -94,16 +96,15 @@ class Task:
                 outcomes.save(self._workspace, self._run, outcome)
 
     def _prepare(self) -> None:
-        settings = self.compiled.settings
         try:
             self._workspace.prepare(self.compiled.recipe)
         except InputError as error:
-            if not isinstance(error.__cause__, OSError):
+            if not isinstance(cause := error.__cause__, OSError):
                 raise
+            advice = volumes.advice_on_writing(self.compiled.settings, cause)
             raise InputError(
                 f"The workspace {self._workspace.folder} can't be written: "
-                f"{error.__cause__.strerror}. Let user {settings.user} or group {settings.group} "
-                f"write to the volume {settings.volume}, or set kubeflow.user and kubeflow.group."
+                f"{cause.strerror or cause}. {advice}"
             ) from error
         # The check downloads the backbone once, for every pod and run.
         if not files.is_url(self._workspace.folder):
@@ -119,6 +120,8 @@ class Task:
     def _check(self) -> None:
         from pipelines.kubeflow import readiness, ui
 
+        # Before the store is opened, which may be what fails.
+        volumes.warn_of_sqlite(self._workspace)
         History(self._workspace)
         readiness.check(self._workspace.pinned(self._recipe), self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
@@ -145,16 +148,21 @@ class Task:
         if stage == DATA_STAGES[-1]:
             due = launcher.gpu_stages_with_work()
             conditions = {condition: name in due for name, condition in GPU_STAGES.items()}
-        ui.write_outputs(self.given, conditions, result.evaluation, result.report)
         if stage == STAGES[-1]:
-            self._conclude(result)
+            conditions = self._conclude(result)
+        ui.write_outputs(self.given, conditions, result)
 
-    def _conclude(self, result: RunResult) -> None:
+    def _conclude(self, result: RunResult) -> dict[str, bool]:
+        """Records the verdict, and returns the Pusher's parameters."""
         message = "\n".join(self.verdict(result))
         outcome = Outcome(status=result.exit_status, message=message, result=result.as_json())
         outcomes.save(self._workspace, self._run, outcome)
-        self._repeat_a_failure()
+        # A schedule keeps its pipeline, so that may be from before there was a task for refusals.
+        has_task = REFUSED in self.given["outputs"].get("parameters", {})
+        if not has_task:
+            self._repeat_a_failure()
         log.info("%s", message)
+        return {REFUSED: outcome.has_failed} if has_task else {}
 
     def _train_on_workers(self, result: RunResult) -> None:
         """Trains on several pods, if asked. The Trainer then exports their checkpoint."""

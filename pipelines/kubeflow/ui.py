@@ -6,27 +6,27 @@ from kfp import dsl
 
 from components.core.artifacts.evaluation import Evaluation
 from components.core.storage import files
+from pipelines.result import RunResult
 
 _MOST_CLASSES = 30  # Kubeflow draws each cell. The report has all classes.
 
 
 def write_outputs(
-    given: dict[str, Any],
-    parameters: dict[str, Any],
-    evaluation: Evaluation | None = None,
-    report: str | None = None,
+    given: dict[str, Any], parameters: dict[str, Any], result: RunResult | None = None
 ) -> None:
     """Writes the task's parameters and artifacts. `given` is Kubeflow's ExecutorInput."""
     slots = given["outputs"].get("artifacts", {})
     artifacts = {name: dict(slot["artifacts"][0]) for name, slot in slots.items()}
-    if "report" in artifacts:
-        page = files.read(report) if report else b"<p>This run trained no model.</p>"
+    if result and "report" in artifacts:
+        page = files.read(result.report) if result.report else b"<p>This run trained no model.</p>"
         files.write(dsl.HTML(uri=artifacts["report"]["uri"]).path, page)
-    if evaluation and "metrics" in artifacts:
-        # Metadata is JSON, which has no NaN.
-        finite = {k: v for k, v in evaluation.metrics.items() if abs(v) < float("inf")}
-        artifacts["metrics"]["metadata"] = finite | {"blessed": int(evaluation.blessed)}
+    if result and "metrics" in artifacts and (evaluation := result.evaluation):
+        artifacts["metrics"]["metadata"] = _metrics(result) | {"blessed": int(evaluation.blessed)}
         artifacts["confusion"]["metadata"] = _confusion(evaluation)
+    if result and "model" in artifacts:
+        artifacts["model"]["metadata"] = facts = _model(result)
+        # The model stays in the workspace, so its artifact is a note of where.
+        files.write_json(dsl.Model(uri=artifacts["model"]["uri"]).path, facts)
     files.write_json(
         given["outputs"]["outputFile"],
         {
@@ -34,6 +34,24 @@ def write_outputs(
             "artifacts": {name: {"artifacts": [filled]} for name, filled in artifacts.items()},
         },
     )
+
+
+def _metrics(result: RunResult) -> dict[str, Any]:
+    """Metadata is JSON, which has no NaN."""
+    return {name: value for name, value in result.metrics.items() if abs(value) < float("inf")}
+
+
+def _model(result: RunResult) -> dict[str, Any]:
+    """Describes this run's model, if it is in service. Kubeflow shows the artifact either way."""
+    if not (version := result.version):
+        return {"display_name": "no model pushed", "in_service": 0}
+    return _metrics(result) | {
+        "display_name": f"model version {version.number}",
+        "framework": "tensorflow",
+        "in_service": 1,
+        "version": version.number,
+        "path": version.folder,
+    }
 
 
 def _confusion(evaluation: Evaluation) -> dict[str, Any]:

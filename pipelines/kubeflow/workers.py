@@ -12,7 +12,7 @@ from components.core.errors import CroplineError
 from components.core.progress import log
 from components.core.recipe.cluster import Kubeflow
 from pipelines.kubeflow import manifests
-from pipelines.kubeflow.cluster import POLL_SECONDS, Cluster, UnreachableError
+from pipelines.kubeflow.cluster import POLL_SECONDS, Cluster, UnreachableError, job_failure
 
 _LEAVING_SECONDS = 150
 _LOG_OVERLAP_SECONDS = 60
@@ -44,7 +44,7 @@ def train(settings: Kubeflow, run: str, command: list[str], on_failure: Callable
                 raise CroplineError(f"{failure}\nA new run resumes from the last checkpoint.")
             log.warning("%s\nAll workers start again, from the last checkpoint.", failure)
     finally:
-        cluster.delete_group(group)
+        cluster.clean_up(group)
 
 
 def _clear(cluster: Cluster, group: str) -> None:
@@ -57,6 +57,9 @@ def _clear(cluster: Cluster, group: str) -> None:
 
 def _start(cluster: Cluster, settings: Kubeflow, group: str, command: list[str]) -> str:
     name = f"{group}-{uuid.uuid4().hex[:5]}"
+    # The workers get the account that Kubeflow gave this pod, and so its access to buckets.
+    account = os.getenv("CROPLINE_POD_ACCOUNT") or settings.service_account
+    settings = settings.model_copy(update={"service_account": account})
     job = manifests.worker_job(name, group, settings, command)
     # Kubernetes then deletes the Job with this pod. If the pod is only killed, its lease runs out,
     # which the workers notice.
@@ -76,16 +79,16 @@ def _follow(cluster: Cluster, name: str, size: int) -> str | None:
     chief = _Log(cluster)
     while True:
         with suppress(UnreachableError):  # The training doesn't need the API server.
-            status = cluster.job_status(name)
+            job = cluster.job(name)
             pods = sorted(cluster.pods(manifests.JOB, name), key=_index)
             if pods and _index(pods[0]) == 0:
                 chief.show_new_lines(pods[0].metadata.name)
-            if status.succeeded == size:
+            if job.status.succeeded == size:
                 return None
             if failed := [pod for pod in pods if pod.status.phase == "Failed"]:
                 return "\n".join(_failure(cluster, pod) for pod in failed)
-            if status.failed:
-                return "A worker has failed, or its pod was deleted."
+            if cause := job_failure(job):
+                return f"The Job {name} has failed: {cause}."
         time.sleep(POLL_SECONDS)
 
 

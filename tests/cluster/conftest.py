@@ -4,9 +4,14 @@ from tests.cluster import pipelines_server
 
 
 @pytest.fixture
-def backend(real_data, monkeypatch, tmp_path):
+def specification(real_data):
+    return real_data / "kubeflow/kfp_api_single_file.swagger.json"
+
+
+@pytest.fixture
+def backend(specification, monkeypatch, tmp_path):
     """Commands find it, and its token, in their environment. They find no Kubernetes."""
-    with pipelines_server.serving(real_data / "kubeflow/kfp_api_single_file.swagger.json") as found:
+    with pipelines_server.serving(specification) as found:
         monkeypatch.setenv("KF_PIPELINES_ENDPOINT", found.host)
         monkeypatch.setenv("CROPLINE_KFP_TOKEN", pipelines_server.TOKEN)
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))

@@ -2,8 +2,12 @@
 
 import json
 import secrets
+import threading
 from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import urllib3
 
 from tests.cluster.servers import eventually, free_port, output_of, running, succeeds
 
@@ -12,12 +16,12 @@ NAMESPACE = "kubeflow"
 
 class ControlPlane:
     def __init__(self, folder, port, token):
-        self.folder, self._port = Path(folder), port
+        self.folder, self.server = Path(folder), f"https://127.0.0.1:{port}"
         self.admin = self.kubeconfig("admin", token)
 
-    def kubeconfig(self, name, token):
+    def kubeconfig(self, name, token, server=None):
         authority = str(self.folder / "apiserver.crt")
-        cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": authority}
+        cluster = {"server": server or self.server, "certificate-authority": authority}
         context = {"cluster": "test", "user": name, "namespace": NAMESPACE}
         config = {
             "clusters": [{"name": "test", "cluster": cluster}],
@@ -35,6 +39,29 @@ class ControlPlane:
 
     def names(self, kind):
         return self.kubectl("get", kind, "-o", "name").split()
+
+
+@contextmanager
+def behind_a_gateway(plane, token, loses):
+    """Gives a kubeconfig. Where `loses(method, path)`, a request is done but answered with 503."""
+    pool = urllib3.PoolManager(ca_certs=str(plane.folder / "apiserver.crt"))
+
+    class Gateway(BaseHTTPRequestHandler):
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            url, headers = plane.server + self.path, dict(self.headers)
+            answer = pool.request(self.command, url, body=body or None, headers=headers)
+            is_lost = loses(self.command, self.path.partition("?")[0])
+            self.send_response(503 if is_lost else answer.status)
+            self.end_headers()
+            self.wfile.write(b"" if is_lost else answer.data)
+
+        do_GET = do_POST = do_DELETE = forward  # noqa: N815
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield plane.kubeconfig("gateway", token, f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class Kubelet:
 
     def _begin(self, pod):
         container, name = pod.spec.containers[0], pod.metadata.name
-        if container.resources.limits:
+        if any("/" in resource for resource in container.resources.limits or ()):  # A GPU.
             unscheduled = {"type": "PodScheduled", "status": "False", "message": NO_ROOM}
             self._status(pod, conditions=[unscheduled])
             return

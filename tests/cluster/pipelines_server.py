@@ -1,4 +1,8 @@
-"""A stand-in for the Kubeflow Pipelines backend, held to its published REST specification."""
+"""A stand-in for the Kubeflow Pipelines backend, held to its published REST specification.
+
+Where versions differ, it does as their source does, under backend/src/apiserver. For 2.18, which
+has the retry policy and ALLOWEDSERVICEACCOUNTS, it follows kubeflow/pipelines#13386 and #14181.
+"""
 
 import email
 import json
@@ -16,12 +20,19 @@ from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
 TOKEN = "a-test-token"
+RUNNER = "pipeline-runner"
 _PAGE = 2
 _KINDS = {"recurringruns": "recurring_run", "versions": "pipeline_version"}
 
 
 class RefusedError(Exception):
     pass
+
+
+def retry_policies(spec):
+    dags = [part["dag"] for part in (spec["root"], *spec["components"].values()) if "dag" in part]
+    tasks = (task for dag in dags for task in dag["tasks"].values())
+    return [task["retryPolicy"] for task in tasks if "retryPolicy" in task]
 
 
 class Backend:
@@ -33,6 +44,9 @@ class Backend:
         self.stored = {
             k: [] for k in ("experiment", "pipeline", "pipeline_version", "run", "recurring_run")
         }
+        self.version, self.token = "2.18", TOKEN
+        self.allowed_accounts = []
+        self.specs = {}  # By the id of the pipeline's version.
         self.violations = []
         self.broken = ()  # A method and a path's end that fail.
         self.on_get_run = lambda run: None
@@ -42,7 +56,7 @@ class Backend:
 
     def answer(self, method, url, headers, body):
         path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
-        if headers.get("authorization") != f"Bearer {TOKEN}":
+        if headers.get("authorization") != f"Bearer {self.token}":
             raise RefusedError(401, "Unauthenticated")
         if self.broken and method == self.broken[0] and self.broken[1] in path:
             raise RefusedError(500, "the database is down")
@@ -70,7 +84,7 @@ class Backend:
         if parts == ["healthz"]:
             return {"multi_user": False}
         if parts[-1].startswith("upload"):
-            return self._upload(query)
+            return self._upload(query, body)
         kind = _KINDS.get(parts[-1], _KINDS.get(parts[0], parts[0][:-1]))
         if len(parts) == 2:
             identifier, _, verb = parts[1].partition(":")
@@ -78,11 +92,26 @@ class Backend:
             if method == "get":
                 self.on_get_run(found)
                 return found
-            found.update(mode=verb.upper()) if verb else self.stored[kind].remove(found)
+            found.update(mode=verb.upper()) if verb else self._delete(found, query)
             return {}
         return self._create(kind, body) if method == "post" else self._list(kind, parts, query)
 
+    def _delete(self, schedule, query):
+        """A schedule owns its workflows, so Kubernetes deletes them unless they are orphaned."""
+        self.stored["recurring_run"].remove(schedule)
+        if query.get("propagation_policy") != "ORPHAN":
+            for run in self.stored["run"]:
+                if run.get("recurring_run_id") == schedule["recurring_run_id"]:
+                    run["state"] = "FAILED"
+
+    def _account(self, asked):
+        if self.version >= "2.18" and asked not in (None, "", RUNNER, *self.allowed_accounts):
+            raise RefusedError(400, f'service account "{asked}" is not allowed')
+        return asked or RUNNER
+
     def _create(self, kind, body):
+        if kind in ("run", "recurring_run"):
+            body = body | {"service_account": self._account(body.get("service_account"))}
         if reference := body.get("pipeline_version_reference"):
             assert any(
                 reference.items() <= each.items() for each in self.stored["pipeline_version"]
@@ -95,31 +124,43 @@ class Backend:
         self.stored[kind].append(made)
         return made
 
-    def _upload(self, query):
+    def _upload(self, query, spec):
+        # template.go takes a document with an unknown field for no pipeline at all.
+        if self.version < "2.18" and any("policy" in retry for retry in retry_policies(spec)):
+            status = 500 if self.version == "2.16" else 400
+            raise RefusedError(status, "Failed to create a pipeline version")
         kind = "pipeline_version" if "pipelineid" in query else "pipeline"
         if any(each["display_name"] == query["name"] for each in self.stored[kind]):
             raise RefusedError(409, f"The name {query['name']} already exists")
         if kind == "pipeline":
             made = self._create(kind, {"display_name": query["name"]})
-            self._upload(query | {"pipelineid": made["pipeline_id"]})
+            self._upload(query | {"pipelineid": made["pipeline_id"]}, spec)
             return made
-        return self._create(
+        made = self._create(
             kind, {"display_name": query["name"], "pipeline_id": query["pipelineid"]}
         )
+        self.specs[made["pipeline_version_id"]] = spec
+        return made
 
     def _list(self, kind, parts, query):
         found = [each for each in self.stored[kind] if len(parts) == 1 or parts[1] in each.values()]
         for predicate in json.loads(query.get("filter", "{}")).get("predicates", ()):
             assert predicate["operation"] in ("EQUALS", 1)
             found = [each for each in found if each[predicate["key"]] == predicate["stringValue"]]
+        if experiment := query.get("experiment_id"):
+            found = [each for each in found if each["experiment_id"] == experiment]
+        if query.get("sort_by"):
+            assert query["sort_by"] == "created_at desc"
+            found.reverse()
         start = int(query.get("page_token") or 0)
-        more = {"next_page_token": str(start + _PAGE)} if start + _PAGE < len(found) else {}
+        end = start + min(_PAGE, int(query.get("page_size", _PAGE)))
+        more = {"next_page_token": str(end)} if end < len(found) else {}
         field = "recurringRuns" if kind == "recurring_run" else f"{kind}s"
-        return {field: found[start : start + _PAGE], **more}
+        return {field: found[start:end], **more}
 
 
 @contextmanager
-def serving(specification):
+def serving(specification, tls=None):
     backend = Backend(specification)
 
     class Handler(BaseHTTPRequestHandler):
@@ -131,7 +172,8 @@ def serving(specification):
                     backend.answer(self.command.lower(), self.path, self.headers, body),
                 )
             except RefusedError as error:
-                status, found = error.args[0], {"message": error.args[1]}
+                field = "error_message" if "/upload" in self.path else "message"
+                status, found = error.args[0], {field: error.args[1]}
             except Exception as error:
                 backend.violations.append(f"{self.command} {self.path}: {error!r:.400}")
                 status, found = 400, {"message": backend.violations[-1]}
@@ -142,8 +184,10 @@ def serving(specification):
         do_GET = do_POST = do_DELETE = answer  # noqa: N815
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        backend.host = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        backend.host = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         yield backend
         server.shutdown()
     assert not backend.violations

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from pipelines import demo
-from tests.cluster.servers import eventually, output_of, running
+from tests.cluster.servers import eventually, output_of, running, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import QUICK, shapes, write
 
@@ -65,6 +65,19 @@ def test_the_image_has_no_root_no_compiler_and_tfxs_own_wheels(image):
     script = "id -u; command -v gcc g++ cc uv; pip list --format=freeze | grep -i '^ml.metadata'"
     user, metadata = inside(image, script).split()
     assert (user, metadata.partition("==")[2][:4]) == ("1000", "1.21")
+
+
+def test_the_job_for_a_new_claim_lets_the_images_user_write(image, folder):
+    job = yaml.safe_load((REPOSITORY / "k8s/make-writable.yaml").read_text())
+    [container] = job["spec"]["template"]["spec"]["containers"]
+    security = container["securityContext"]
+    rights = [f"--user={security['runAsUser']}", "--cap-drop=ALL"]
+    rights += [f"--cap-add={name}" for name in security["capabilities"]["add"]]
+    folder.chmod(0o755)
+    run = "podman", "run", "--rm", "--network=none", f"--volume={folder}:/volume"
+    assert not succeeds(*run, image, "mkdir", "/volume/workspace")
+    output_of(*run, *rights, image, *container["command"])
+    assert succeeds(*run, image, "mkdir", "/volume/workspace")
 
 
 def test_ones_own_code_goes_on_top(image, folder):

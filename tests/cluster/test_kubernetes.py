@@ -4,12 +4,18 @@ import json
 import re
 import shutil
 import signal
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from components.core.errors import CroplineError
 from components.core.recipe import load_recipe
+from components.core.recipe.cluster import Kubeflow, Pod
+from pipelines.kubeflow import cluster, workers
 from tests.cluster import control_plane, kubelet
+from tests.cluster.pipelines_server import RUNNER
 from tests.cluster.servers import eventually, output_of, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import shapes
@@ -74,7 +80,19 @@ def test_the_cronjobs_pod_is_admitted_and_its_recipe_loads(plane):
     del pod["spec"]["securityContext"]
     with pytest.raises(AssertionError, match="violates PodSecurity"):
         plane.kubectl("create", "--dry-run=server", "-f", "-", given=pod)
+    sizes = {variable["name"]: variable for variable in pod["spec"]["containers"][0]["env"]}
+    assert sizes.keys() >= Pod().environment.keys()
+    assert (
+        sizes["LOKY_MAX_CPU_COUNT"]["valueFrom"]["resourceFieldRef"]["resource"] == "requests.cpu"
+    )
     assert load_recipe(K8S / "overlays/cronjob/recipe.yaml").data.path == "/data"
+
+
+def test_the_job_that_makes_a_claim_writable_meets_the_baseline_standard(plane):
+    plane.kubectl("create", "namespace", "baseline")
+    plane.kubectl("label", "namespace", "baseline", "pod-security.kubernetes.io/warn=baseline")
+    flags = "--namespace=baseline", "--dry-run=server", "--validate=strict", "--warnings-as-errors"
+    assert "created" in plane.kubectl("apply", *flags, "-f", K8S / "make-writable.yaml")
 
 
 @pytest.mark.parametrize("wish", ["list secrets", "create pods", "delete persistentvolumeclaims"])
@@ -135,6 +153,106 @@ def test_workers_that_find_no_node_end_the_stage_with_the_schedulers_reason(plan
     assert nothing_is_left(plane)
 
 
+@pytest.fixture(scope="module")
+def runner_token(plane):
+    """Kubeflow's own account. Of what the launcher uses, its role has all but events."""
+    plane.kubectl("create", "serviceaccount", RUNNER)
+    plane.kubectl("create", "role", RUNNER, "--verb=*", "--resource=jobs,services,pods,pods/log")
+    account = f"--serviceaccount={control_plane.NAMESPACE}:{RUNNER}"
+    plane.kubectl("create", "rolebinding", RUNNER, f"--role={RUNNER}", account)
+    return plane.kubectl("create", "token", RUNNER).strip()
+
+
+@pytest.fixture
+def launch(plane, node, runner_token, monkeypatch):
+    """Is the launcher under Kubeflow's account, with workers that end at once."""
+    monkeypatch.setenv("KUBECONFIG", plane.kubeconfig("runner", runner_token))
+    monkeypatch.setenv("CROPLINE_POD_ACCOUNT", RUNNER)
+    for module in (cluster, workers):
+        monkeypatch.setattr(module, "POLL_SECONDS", 0.1)
+
+    def run(start_minutes=1, **pod):
+        stages = {"trainer": {"gpus": 0, "retries": 0, **pod}}
+        settings = Kubeflow(image="x", workers=2, start_minutes=start_minutes, stages=stages)
+        workers.train(settings, "run", ["cropline", "--version"], lambda: None)
+
+    yield run
+    assert nothing_is_left(plane)
+
+
+def test_workers_get_the_launchers_account_and_the_pods_keys(plane, node, launch):
+    plane.kubectl("create", "priorityclass", "urgent", "--value=77")
+    launch(
+        cpu="500m",
+        limits={"cpu": 1, "memory": "5Gi"},
+        labels={"team": "a"},
+        annotations={"example.com/owner": "Pets & co"},
+        priority_class="urgent",
+    )
+    pod = node.pods[-1]
+    assert (pod.spec.service_account_name, pod.spec.priority) == (RUNNER, 77)
+    assert pod.metadata.labels["team"] == "a"
+    assert pod.metadata.annotations["example.com/owner"] == "Pets & co"
+    [container] = pod.spec.containers
+    assert container.resources.limits == {"cpu": "1", "memory": "5Gi"}
+    assert {v.name: v.value for v in container.env}["CROPLINE_MEMORY_BYTES"] == str(5 << 30)
+
+
+def test_the_launcher_outlasts_lost_answers_and_an_outage(
+    plane, node, launch, runner_token, monkeypatch
+):
+    monkeypatch.setattr(cluster, "_RETRIES", cluster._RETRIES.new(backoff_factor=0))
+    asked, before = Counter(), len(node.pods)
+
+    def loses(method, path):
+        asked[method, path] += 1
+        if method == "GET" and "/jobs/" in path:  # For longer than one request is retried.
+            return 2 <= asked[method, path] <= 12
+        is_clean_up = method == "DELETE" and len(node.pods) > before
+        return is_clean_up or asked[method, path] == 1
+
+    with control_plane.behind_a_gateway(plane, runner_token, loses) as kubeconfig:
+        monkeypatch.setenv("KUBECONFIG", kubeconfig)
+        launch()
+    assert len(node.pods) == before + 2
+    assert {number for (method, _), number in asked.items() if method == "POST"} == {2}
+
+
+def test_a_job_that_fails_before_its_pods_run_ends_the_wait(plane, launch):
+    queue = {"kueue.x-k8s.io/queue-name": "gpus"}
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(
+            launch, gpus=1, gpu_resource="nvidia.com/mig-1g.10gb", labels=queue
+        )
+        eventually(lambda: len(plane.names("pods")) == 2)
+        [job] = json.loads(plane.kubectl("get", "jobs", "-o", "json"))["items"]
+        plane.kubectl("delete", plane.names("pods")[0], "--wait=false")
+        with pytest.raises(CroplineError, match="failed"):
+            waiting.result()
+    assert queue.items() <= job["metadata"]["labels"].items()
+    [container] = job["spec"]["template"]["spec"]["containers"]
+    assert container["resources"]["limits"] == {"nvidia.com/mig-1g.10gb": "1"}
+
+
+def test_a_job_without_pods_is_explained_though_events_are_forbidden(plane, launch):
+    with pytest.raises(CroplineError, match=r"start_minutes.*get events"):
+        launch(start_minutes=0.005, priority_class="absent")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(launch, start_minutes=0.1, priority_class="absent")
+        [job] = eventually(lambda: plane.names("jobs"))
+        plane.kubectl("patch", job, "--patch", '{"spec": {"suspend": true}}')
+        with pytest.raises(CroplineError, match="suspended, as by Kueue"):
+            waiting.result()
+
+
+def test_a_commands_job_takes_an_account_that_exists(plane, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", plane.admin)
+    plane.kubectl("create", "namespace", "stock")
+    plane.kubectl("create", "serviceaccount", RUNNER, "--namespace=stock")
+    assert cluster.Cluster(Kubeflow(namespace="stock")).likely_account() == RUNNER
+    assert cluster.Cluster(Kubeflow()).likely_account() == "cropline"
+
+
 def test_the_first_task_finds_that_the_account_may_not_make_jobs(plane, tmp_path):
     other = plane.kubeconfig("other", plane.kubectl("create", "token", "default").strip())
     message = run_in(tmp_path, plane).task("check", 1, KUBECONFIG=other).stderr
@@ -178,7 +296,7 @@ def test_submit_waits_and_exits_as_run_would(plane, node, trained, backend, tmp_
         )
         run.id = found["run_id"]
         run.until("evaluator")
-        run.task("pusher", 3)
+        run.refusal()
         found["state"] = "FAILED"
 
     backend.on_get_run = perform

@@ -24,6 +24,7 @@ def test_submit_uploads_a_pipeline_then_a_version_for_each_change_and_starts_run
     where = sets(
         "kubeflow.namespace=team", "kubeflow.experiment=pets", "kubeflow.service_account=me"
     )
+    backend.allowed_accounts = ["me"]
     urls = [command("submit", *where, *sets(f"seed={seed}")).stdout for seed in (1, 1, 2)]
     stored = backend.stored
     assert urls == [f"{backend.host}/#/runs/details/{run['run_id']}\n" for run in stored["run"]]
@@ -74,6 +75,23 @@ def test_wait_follows_a_run_without_access_to_the_cluster(backend, command, stat
     told = command("submit", "--wait", status=status).stderr
     assert "example_gen: running" in told
     assert message in told
+
+
+def test_wait_exits_3_for_a_refusal_without_access_to_the_cluster(backend, command):
+    def refuse(run):
+        states = {"pusher": "SUCCEEDED", "refused-driver": "SUCCEEDED", "refused": "FAILED"}
+        tasks = [{"display_name": name, "state": state} for name, state in states.items()]
+        run.update(state="FAILED", run_details={"task_details": tasks})
+
+    backend.on_get_run = refuse
+    done = command("submit", "--wait", "--json", status=3)
+    assert "Not blessed" in done.stderr
+    assert (done.json["blessed"], done.json["state"]) == (False, "FAILED")
+    [spec] = {json.dumps(spec) for spec in backend.specs.values()}
+    assert any(
+        "refused" in part.get("dag", {}).get("tasks", ())
+        for part in json.loads(spec)["components"].values()
+    )
 
 
 def test_a_schedule_is_one_recurring_run_with_seconds_first_and_no_catch_up(backend, command):

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import tensorflow as tf
+from joblib import cpu_count
 
 from components.core.artifacts.transformed import Transformed
 from components.core.features.tensors import numbers
 from components.core.images import tensors
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
+from components.core.stage.memory import free_memory
 from components.trainer.input import crops, mixing, order
 from components.trainer.input.policies import Policy
 from components.trainer.input.stores import Examples, OnDisk
@@ -98,6 +100,9 @@ class ImageInput:
         options.threading.max_intra_op_parallelism = 1
         if self.resources.input_threads:
             options.threading.private_threadpool_size = self.resources.input_threads
+        # By default it tunes its threads and buffers to the whole node.
+        options.autotune.cpu_budget = cpu_count()
+        options.autotune.ram_budget = max(1, free_memory() // 2)
         options.experimental_optimization.inject_prefetch = False
         if prefetch:
             batches = batches.prefetch(self.resources.prefetch or tf.data.AUTOTUNE)

@@ -33,6 +33,14 @@ spec:
               command: [cropline, run, /recipe/recipe.yaml, --workspace, /volume/workspace]
               env:
                 - {name: HF_HOME, value: /volume/workspace/downloads/huggingface}
+                # Without these, the libraries size themselves by the node.
+                - name: LOKY_MAX_CPU_COUNT
+                  valueFrom: {resourceFieldRef: {resource: requests.cpu}}
+                - {name: OMP_NUM_THREADS, value: $(LOKY_MAX_CPU_COUNT)}
+                - {name: TF_NUM_INTRAOP_THREADS, value: $(LOKY_MAX_CPU_COUNT)}
+                - {name: TF_NUM_INTEROP_THREADS, value: $(LOKY_MAX_CPU_COUNT)}
+                - name: CROPLINE_MEMORY_BYTES
+                  valueFrom: {resourceFieldRef: {resource: requests.memory}}
               # For a GPU, take the GPU image and add `limits: {nvidia.com/gpu: 1}`.
               resources:
                 requests: {cpu: "2", memory: 8Gi}

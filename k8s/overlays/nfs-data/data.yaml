@@ -6,9 +6,9 @@ spec:
   accessModes: [ReadOnlyMany]
   capacity: {storage: 1Ti}
   storageClassName: ""
-  # Kubeflow can't mount a claim read-only, so the volume itself is.
+  # Kubeflow can't mount a claim read-only, and the kubelet ignores `nfs.readOnly` here.
   mountOptions: [ro]
-  nfs: {server: nfs.example.com, path: /exports/photos, readOnly: true}
+  nfs: {server: nfs.example.com, path: /exports/photos}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

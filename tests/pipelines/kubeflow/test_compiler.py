@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -6,6 +9,7 @@ from components.core.errors import InputError
 from components.core.recipe import load_recipe
 from components.core.stages import STAGES
 from pipelines import recipes
+from pipelines.kubeflow.compiler import warn_of_unused_keys
 from pipelines.kubeflow.plan import Plan
 from tests.command import cropline, sets
 from tests.data_sets import write
@@ -63,12 +67,19 @@ def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp
         "evaluator",
         "pusher",
     ]
-    assert {c["args"][0] for c in containers(spec).values()} == {"check", *STAGES}
+    assert {c["args"][0] for c in containers(spec).values()} == {"check", *STAGES, "refused"}
     assert all(order[n] in found[name]["dependentTasks"] for n, name in enumerate(order[1:]))
     assert not any(task.get("cachingOptions") for task in found.values())
     assert not any("artifacts" in task["inputs"] for task in found.values())
     conditions = [t["triggerPolicy"]["condition"] for t in found.values() if "triggerPolicy" in t]
-    assert [condition.endswith("has_work'] == true") for condition in conditions] == [True, True]
+    assert sorted(condition.partition("--")[2] for condition in conditions) == [
+        "has_work'] == true",
+        "has_work'] == true",
+        "pusher-refused'] == true",
+    ]
+    assert "retryPolicy" not in found["refused"]
+    # Only a server of 2.18 or later would take the file.
+    assert not any("policy" in task.get("retryPolicy", ()) for task in found.values())
     for name, output in (("embedding", "embed"), ("training", "train")):
         assert found[name]["inputs"]["parameters"]["has_work"]["taskOutputParameter"] == {
             "outputParameterKey": output,
@@ -128,6 +139,81 @@ def test_the_launcher_of_several_workers_holds_no_gpu(recipe, tmp_path):
         False,
     )
     assert not {"nodeSelector", "tolerations"} & pods["exec-trainer"].keys()
+
+
+def test_a_task_gets_labels_annotations_limits_and_its_kind_of_gpu(recipe, tmp_path):
+    spec, pods = compiled(
+        tmp_path / "p.yaml",
+        recipe,
+        "kubeflow.pods.labels={team: a, kueue.x-k8s.io/queue-name: cpus}",
+        "kubeflow.pods.limits={cpu: 4, memory: 8Gi}",
+        "kubeflow.stages.trainer.labels={kueue.x-k8s.io/queue-name: gpus}",
+        "kubeflow.stages.trainer.annotations={example.com/owner: Pets & co}",
+        "kubeflow.stages.trainer.limits.memory=40Gi",
+        "kubeflow.stages.trainer.gpu_resource=nvidia.com/mig-1g.10gb",
+    )
+    assert pods["exec-trainer"]["podMetadata"] == {
+        "labels": {"team": "a", "kueue.x-k8s.io/queue-name": "gpus"},
+        "annotations": {"example.com/owner": "Pets & co"},
+    }
+    assert pods["exec-check"]["podMetadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "cpus"
+    trainer = containers(spec)["exec-trainer"]
+    resources = trainer["resources"]
+    assert (resources["resourceCpuLimit"], resources["resourceMemoryLimit"]) == ("4", "40Gi")
+    assert resources["accelerator"]["resourceType"] == "nvidia.com/mig-1g.10gb"
+    variables = {variable["name"]: variable["value"] for variable in trainer["env"]}
+    assert variables["LOKY_MAX_CPU_COUNT"] == "4"
+    assert variables["CROPLINE_MEMORY_BYTES"] == str(40 << 30)
+
+
+def test_a_priority_class_that_kubeflow_cant_set_is_named(recipe, caplog):
+    warn_of_unused_keys(Plan.of(str(recipe)).settings)
+    urgent = ["kubeflow.stages.trainer.priority_class=urgent", "kubeflow.workers=2"]
+    warn_of_unused_keys(Plan.of(str(recipe), urgent).settings)
+    [message] = caplog.messages
+    assert "has no effect on embedder." in message
+
+
+SIZES = """
+import json, sys, joblib, numpy, os, psutil, threadpoolctl
+from unittest import mock
+from components.core.stage.memory import free_memory
+node = mock.Mock(available=512 << 30)
+with mock.patch("psutil.virtual_memory", return_value=node):
+    memory = free_memory() + psutil.Process().memory_info().rss
+threads = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+print(json.dumps([joblib.cpu_count(), threads, round(memory / 1e9, 1)]))
+"""
+
+
+def test_a_pod_without_limits_sizes_itself_by_its_requests(recipe, tmp_path):
+    spec, _ = compiled(tmp_path / "p.yaml", recipe, "kubeflow.pods={cpu: 500m, memory: 1.5G}")
+    variables = {v["name"]: v["value"] for v in containers(spec)["exec-transform"].get("env", ())}
+    sizes = subprocess.check_output([sys.executable, "-c", SIZES], env=os.environ | variables)
+    assert json.loads(sizes) == [1, 1, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("kubeflow.volume=work.v2", "kubeflow.volume can't name work.v2.* no dot"),
+        (f"kubeflow.data_volume={'a' * 64}", "kubeflow.data_volume .* 63 characters"),
+        ("kubeflow.stages.pusher.secret_files={gcp.key: /key}", "secret_files can't name gcp.key"),
+        ("kubeflow.pods.secret_files={photos: /key}", "another of that name"),
+        ("kubeflow.volume=s3-scratch", "another of that name"),
+        ("kubeflow.pods.limits.memory=8Gi", "stages.trainer.limits.memory is 8Gi.* of 32Gi"),
+        ("kubeflow.pods.limits.cpu=1500m", "kubeflow.pods.limits.cpu is 1500m.* of 2"),
+        ("kubeflow.pods.labels.team=a b", "kubeflow.pods.labels.team can't be 'a b'"),
+        ("kubeflow.pods.annotations={a/b/c: x}", "can't have the name 'a/b/c'"),
+        ("kubeflow.pods.annotations.a='{{pod.name}}'", "Argo would fill in"),
+        ("kubeflow.pods.gpu_resource=mig-1g.10gb", "kubeflow.pods.gpu_resource should match"),
+    ],
+)
+def test_what_kubernetes_would_refuse_is_refused_at_compile_time(
+    recipe, tmp_path, setting, message
+):
+    with pytest.raises(InputError, match=message):
+        compiled(tmp_path / "p.yaml", recipe, setting)
 
 
 def test_the_recipe_arrives_as_text_and_without_the_token(recipe, tmp_path):

@@ -1,6 +1,8 @@
 """Kubeflow runs, with each task a local process."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +50,20 @@ def test_the_tasks_push_a_model_and_give_kubeflow_its_metrics_matrix_and_report(
     assert "<h1>Blessed</h1>" in (run.folder("evaluator") / "report").read_text()
 
 
+def test_the_pushed_model_is_a_model_artifact_that_says_where_it_is(first):
+    run = first[0]
+    declared = run.spec["components"]["comp-pusher"]["outputDefinitions"]["artifacts"]["model"]
+    assert declared["artifactType"]["schemaTitle"] == "system.Model"
+    outputs = run.outputs("pusher")
+    [shown] = outputs["artifacts"]["model"]["artifacts"]
+    facts = shown["metadata"]
+    assert (facts["version"], facts["accuracy"]) == (1, 1)
+    assert facts["path"] == str(run.root / "workspace/serving/1")
+    assert None not in facts.values()  # Kubeflow's launcher fails on one.
+    assert json.loads(Path(shown["uri"]).read_text()) == facts
+    assert outputs["parameterValues"] == {"refused": False}
+
+
 def test_a_local_run_shares_the_cache_and_the_lineage(first, root):
     found = cropline("run", "photos", *sets(*QUICK), "--json", cwd=root).json
     assert {stage["state"] for stage in found["stages"].values()} == {"cached"}
@@ -58,10 +74,17 @@ def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time
     run = run_in(root, overrides=["gate.min.accuracy=1.1"])
     assert "trainer" not in run.until("evaluator")
     assert "<h1>Not blessed</h1>" in (run.folder("evaluator") / "report").read_text()
-    for _ in range(2):
-        assert "is below gate.min.accuracy" in run.task("pusher", 3).stderr
+    assert "is below gate.min.accuracy" in run.refusal()
+    assert "is below gate.min.accuracy" in run.task("refused", 3).stderr
     outcome = cropline("outcome", run.id, "--workspace", "workspace", "--json", cwd=root).json
     assert (outcome["status"], outcome["result"]["blessed"]) == (3, False)
+
+
+def test_a_pipeline_without_the_task_for_refusals_fails_in_its_pusher(root):
+    run = run_in(root, overrides=["gate.min.accuracy=1.1"])
+    del run.spec["components"]["comp-pusher"]["outputDefinitions"]
+    run.until("evaluator")
+    assert "is below gate.min.accuracy" in run.task("pusher", 3).stderr
 
 
 def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
@@ -83,6 +106,8 @@ def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothin
     assert f"in use by the Kubeflow run {run.id}" in cropline("prune", cwd=root, status=1).stderr
     assert run.id in run_in(root).task("check", 1).stderr
     assert "Not training yet" in run.task("pusher").stderr
+    [shown] = run.outputs("pusher")["artifacts"]["model"]["artifacts"]
+    assert shown["metadata"] == {"display_name": "no model pushed", "in_service": 0}
     cropline("prune", cwd=root)
 
 
@@ -98,6 +123,17 @@ def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothin
 )
 def test_the_first_task_finds_what_would_fail_later(root, settings, parameters, message):
     assert message in run_in(root, *settings, **parameters).task("check", 2).stderr
+
+
+def test_the_first_task_warns_of_sqlite_on_nfs(first, root):
+    mounts = [("/dev/sda", "/", "ext4", "rw"), ("server:/work", str(root), "nfs4", "rw")]
+    on_nfs = (
+        "import collections, psutil\n"
+        "Mount = collections.namedtuple('Mount', 'device mountpoint fstype opts')\n"
+        f"psutil.disk_partitions = lambda all: [Mount(*mount) for mount in {mounts}]"
+    )
+    assert "SQLite, on a volume of type nfs4" in run_in(root).task("check", prelude=on_nfs).stderr
+    assert "SQLite" not in first[1]["check"].stderr
 
 
 def test_a_trainer_that_was_promised_a_gpu_stops_without_one(root):

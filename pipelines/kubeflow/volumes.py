@@ -1,0 +1,61 @@
+"""What a pod can tell about its volumes, and the advice that follows from it."""
+
+import errno
+import os
+from pathlib import Path
+
+import psutil
+
+from components.core.progress import log
+from components.core.recipe.cluster import Kubeflow
+from components.core.storage import files
+from pipelines.workspace import Workspace
+
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse")
+
+
+def advice_on_writing(settings: Kubeflow, error: OSError) -> str:
+    """Says how to mend a workspace that can't be written."""
+    claim, user, group = settings.volume, settings.user, settings.group
+    if files.is_url(settings.workspace):
+        return "Check the bucket's name, and the credentials in kubeflow.pods.secrets."
+    if error.errno == errno.EROFS:
+        return (
+            f"The volume {claim} is read-only for every user. Take `ro` out of its "
+            "PersistentVolume's mountOptions or its NFS export, or name another in kubeflow.volume."
+        )
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"Make the volume {claim} larger."
+    return (
+        f"Let user {user} or group {group} write to the volume {claim}, or set kubeflow.user and "
+        "kubeflow.group. A new claim belongs to root, and Kubeflow can't set fsGroup: "
+        f"k8s/make-writable.yaml is a Job that runs `chown {user}:{group}` on it. If NFS refuses "
+        "that to root, run it on the server."
+    )
+
+
+def warn_of_writable_data(settings: Kubeflow) -> None:
+    # The kubelet ignores an NFS PersistentVolume's `readOnly`.
+    if settings.data_volume and os.access(settings.data_mount, os.W_OK):
+        log.warning(
+            "The volume %s can be written to, and Kubeflow can't mount a claim read-only. Put "
+            "`mountOptions: [ro]` on its PersistentVolume, or export it read-only.",
+            settings.data_volume,
+        )
+
+
+def warn_of_sqlite(workspace: Workspace) -> None:
+    if workspace.mark.metadata:
+        return
+    if (kind := _file_system(workspace.folder)).startswith(_NETWORK_FILE_SYSTEMS):
+        log.warning(
+            "The metadata store is SQLite, on a volume of type %s, where file locks often fail and "
+            "it can be damaged. Set metadata.postgresql, with a new kubeflow.workspace.",
+            kind,
+        )
+
+
+def _file_system(folder: str) -> str:
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    path = Path(folder).resolve()
+    return next((str(kinds[place]) for place in (path, *path.parents) if place in kinds), "")
