@@ -1,4 +1,4 @@
-"""Lets TFX reach a `gs://` workspace through our file layer, and so with the same credentials."""
+"""Lets TFX reach a workspace in a bucket through our file layer, and so with our credentials."""
 
 from tfx.dsl.io import filesystem, filesystem_registry
 
@@ -8,7 +8,7 @@ from components.core.storage import files
 class _Buckets(filesystem.Filesystem):
     """What TFX's launcher asks of a pipeline root. A bucket has no empty folders to make."""
 
-    SUPPORTED_SCHEMES = ["gs://"]
+    SUPPORTED_SCHEMES = list(files.BUCKET_SCHEMES)
 
     @staticmethod
     def exists(path: str) -> bool:

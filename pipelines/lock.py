@@ -94,8 +94,10 @@ class Lease:
         number, claim = self._newest()
         if claim and claim.run != self._claim.run and self._is_live(claim):
             raise self.refusal()
-        is_made = files.create(self._path(number + 1), self._ours(self._seconds))
-        *older, newest = self._numbers()
+        path, ours = self._path(number + 1), self._ours(self._seconds)
+        # A client that got no reply tries again, and is then refused by its own first try.
+        is_made = files.create(path, ours) or _holds(path, ours)
+        *older, newest = self._numbers() or [0]
         if not is_made or newest != number + 1:
             raise self.refusal()
         for number in older:
@@ -148,6 +150,13 @@ class Lease:
         finally:
             ended.set()
             keeper.join()
+
+
+def _holds(path: str, data: bytes) -> bool:
+    try:
+        return files.read(path) == data
+    except FileNotFoundError:
+        return False
 
 
 def _file_lock(workspace: Workspace) -> filelock.BaseFileLock:

@@ -154,12 +154,18 @@ class Workspace:
             if not self.exists or mark != self.mark:
                 self._update_mark(**dict(mark))
             files.write(probe, b"")
+            overwrites = files.create(probe, b"")
             files.remove(probe)
         except OSError as error:
             raise InputError(
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
                 "with --workspace."
             ) from error
+        if overwrites:
+            raise InputError(
+                f"The store of {self.folder} ignores conditional writes (If-None-Match), so it "
+                "can't keep two runs apart. Upgrade it, or put the workspace elsewhere."
+            )
 
     def _holds(self, data_path: str) -> bool:
         here, data = Path(self.folder).resolve(), Path(data_path).resolve()

@@ -6,7 +6,6 @@ import pytest
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
-from components.core.storage import gcs
 from tests.data_sets import prepare, shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -14,6 +13,8 @@ settings.load_profile("seeded")
 
 # No test may look for a cloud's metadata server, or talk to a tracking service.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", WANDB_MODE="offline")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ENDPOINT_URL="http://127.0.0.1:9")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
 
 
@@ -47,15 +48,19 @@ def shape_examples(shape_photos, tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(monkeypatch):
-    """Google's own client, anonymous, against an emulator of its JSON API on loopback."""
+def gcs(monkeypatch):
+    """An emulator of Cloud Storage's JSON API on loopback, which gcsfs asks anonymously."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="photos")
     server.start()
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-    gcs._client.cache_clear()
     yield "gs://photos"
-    gcs._client.cache_clear()
     server.stop()
+
+
+@pytest.fixture
+def bucket(gcs):
+    """For tests that hold in either cloud. `tests/cluster/test_s3.py` runs them on S3."""
+    return gcs

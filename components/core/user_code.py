@@ -107,7 +107,7 @@ def digest(names: Iterable[str], folder: str, weight_files: Iterable[str] = ()) 
         _follow(*_locate(name, folder), sources)
     weights = []
     for path in (files.join(folder, name) for name in weight_files):
-        if not files.is_url(path) and (
+        if (files.is_in_bucket(path) or not files.is_url(path)) and (
             files.info(path) or files.info(files.join(path, "config.json"))
         ):
             parts = [path] if files.info(path) else [files.join(path, p) for p in files.walk(path)]

@@ -82,6 +82,9 @@ class Runtime:
     def _shared(self, name: str, make: Callable[[], Any]) -> Any:
         with _loading:
             if (key := (self.store.folder, name)) not in _loaded:
+                # A worker that outlives its runs, as Dask's do, keeps one backbone at a time.
+                for other in [other for other in _loaded if other[0] != self.store.folder]:
+                    del _loaded[other]
                 _loaded[key] = make()
             return _loaded[key]
 

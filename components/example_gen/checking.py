@@ -1,12 +1,13 @@
 """Reads and decodes each source file once, to learn what it is and whether it can be used."""
 
 import posixpath
+import socket
 from contextlib import closing
 from dataclasses import dataclass, field
 
 from components.core import digests
 from components.core.artifacts.manifest import TRANSIENT
-from components.core.errors import UnusableFileError
+from components.core.errors import CroplineError, UnusableFileError
 from components.core.images import appearance
 from components.core.images.picture import Picture
 from components.core.recipe.data import Data, Limits
@@ -75,6 +76,7 @@ def read_file(path: str, size: int, limits: Limits, limit: str) -> bytes:
 
 
 def check_all(source: Reader, items: list[Item]) -> list[Item]:
+    has_lost_files = False
     for item in items:
         try:
             if item.status == "used":
@@ -82,7 +84,23 @@ def check_all(source: Reader, items: list[Item]) -> list[Item]:
         except UnusableFileError as error:
             cause = TRANSIENT if isinstance(error, _VanishedError) else None
             item.set_aside("quarantined", str(error), cause)
+            has_lost_files |= isinstance(error, _VanishedError)
+        except FileNotFoundError:  # A file of records.
+            _require_root(source)
+            raise
+    if has_lost_files:
+        _require_root(source)
     return items
+
+
+def _require_root(source: Reader) -> None:
+    """A worker that lacks the data's volume would otherwise quarantine all that it is given."""
+    if not files.names(source.root):
+        raise CroplineError(
+            f"The worker on {socket.gethostname()} can't see the data in {source.root}. Each Beam "
+            "worker needs it at that path. An archive or a Parquet file is unpacked under "
+            "XDG_CACHE_HOME, which the workers must then share."
+        )
 
 
 def measure_all(source: Reader, items: list[Item]) -> list[Item]:

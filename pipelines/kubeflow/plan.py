@@ -38,7 +38,7 @@ class Plan:
             )
         if files.is_url(plan.workspace) and not plan.recipe.metadata.server:
             raise InputError(
-                "A kubeflow.workspace in gs:// needs metadata.postgresql or metadata.mysql."
+                "A kubeflow.workspace in a bucket needs metadata.postgresql or metadata.mysql."
             )
         return plan
 

@@ -1,6 +1,8 @@
+import uuid
+
 import pytest
 
-from tests.cluster import pipelines_server
+from tests.cluster import object_store, pipelines_server
 
 
 @pytest.fixture
@@ -16,3 +18,16 @@ def backend(specification, monkeypatch, tmp_path):
         monkeypatch.setenv("CROPLINE_KFP_TOKEN", pipelines_server.TOKEN)
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
         yield found
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with object_store.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3(seaweedfs):
+    """A new folder in a bucket, with the endpoint and the credentials in the environment."""
+    with object_store.settings(**seaweedfs):
+        yield f"s3://cropline/{uuid.uuid4().hex[:8]}"

@@ -109,8 +109,8 @@ def feature_extractor(
             raise InputError(
                 f"model.weights is pretrained, random or a file, but {path} doesn't exist."
             )
-        with as_input_error(f"model.weights {path}"):
-            network.load_weights(path)
+        with as_input_error(f"model.weights {path}"), files.on_disk(path) as local:
+            network.load_weights(local)
     if chosen.frozen:
         network.trainable = False
     return keras.Model(images, x, name="features"), network, positions

@@ -1,4 +1,4 @@
-"""keras-hub presets, from the Hugging Face hub, from Kaggle or in a local folder."""
+"""keras-hub presets, from the Hugging Face hub, from Kaggle, or in a folder on a disk or in a bucket."""
 
 import inspect
 import os
@@ -6,6 +6,7 @@ import os
 import keras
 import numpy as np
 
+from components.core.errors import InputError
 from components.core.models import hub, internals, normalization, transformers
 from components.core.models.backbone import Backbone, Request
 from components.core.models.normalization import IMAGENET, Normalization
@@ -22,11 +23,20 @@ def offers(request: Request) -> bool:
 
 
 def build(request: Request) -> Backbone:
-    import keras_hub
-
     preset = _place(request)
+    if files.is_in_bucket(preset):
+        if not files.is_folder(preset):
+            raise InputError(f"model.backbone: the folder {preset} doesn't exist.")
+        with files.on_disk(preset) as local:
+            return _build(local, request)
     if preset.startswith(hub.PREFIX):
         preset = hub.folder_of(preset, request.revision, request.pretrained)
+    return _build(preset, request)
+
+
+def _build(preset: str, request: Request) -> Backbone:
+    import keras_hub
+
     with as_input_error(f"model.backbone {request.name}"):
         arguments = {"dtype": keras.config.dtype_policy().name, **request.args}
         kind = internals.backbone_class(preset)

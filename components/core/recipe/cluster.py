@@ -169,9 +169,9 @@ class Kubeflow(Section):
     group: NonNegativeInt = 1000
     """The pods' group id."""
     volume: Name | None = "cropline-work"
-    """The workspace's volume claim, mounted at `/volume`. Null, with a `gs://` workspace."""
+    """The workspace's volume claim, mounted at `/volume`. Null, with a workspace in a bucket."""
     workspace: str = "workspace"
-    """A folder on that volume, or a `gs://` address."""
+    """A folder on that volume, or a `gs://` or `s3://` address."""
     data_volume: Name | None = None
     """The data's claim. A relative `data.path` is on it or, without one, on `volume`."""
     data_mount: Folder = "/data"
@@ -191,7 +191,7 @@ class Kubeflow(Section):
     @model_validator(mode="after")
     def _has_a_place(self) -> Self:
         if self.volume is None and "://" not in self.workspace:
-            raise KeyedError("volume", "can be null only where kubeflow.workspace is in gs://.")
+            raise KeyedError("volume", "can be null only where kubeflow.workspace is in a bucket.")
         if self.data_volume and self.data_volume == self.volume:
             raise KeyedError("data_volume", "is kubeflow.volume, which is mounted. Leave it out.")
         if self.data_mount.rstrip("/") in (VOLUME_MOUNT, CODE_MOUNT):

@@ -140,7 +140,7 @@ Hook = Annotated[str, Field(pattern=r"^.+:\w+$")]
 
 class Data(Section):
     path: Annotated[str, Field(min_length=1)]
-    """A folder, archive, label file or glob, relative to the recipe; or `gs://...`, `tfds://...`, `wandb://...`."""
+    """A folder, archive, label file or glob, relative to the recipe; or an [address](data.md)."""
     format: str = "auto"
     """A [layout of images](data.md#layouts), or a [format of records](outputs.md#sources)."""
     split: Split = Split()

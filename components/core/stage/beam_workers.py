@@ -2,20 +2,22 @@
 
 import os
 import pickle
+import re
+import socket
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from unittest import mock
 
 import apache_beam as beam
 import joblib
-from apache_beam.options.pipeline_options import PipelineOptions
 
 from components.core import progress
 from components.core.errors import CroplineError
 from components.core.recipe.schema import Beam
+from components.core.stage import beam_job
 from components.core.stage.workers import Result, Sizes, Task, Work, Workers
 from components.core.storage import files
 
@@ -51,10 +53,8 @@ class BeamWorkers(Workers):
                 # Worker processes start with `python -m`, which would otherwise put the user's
                 # own `components` folder, in the working directory, before ours.
                 mock.patch.dict(os.environ, PYTHONSAFEPATH="1"),
-                beam.Pipeline(options=self._options(sum(sizes))) as pipeline,
             ):
-                # Create reshuffles, which is what spreads the numbers over the workers.
-                _ = pipeline | beam.Create(range(len(tasks))) | title >> beam.Map(_perform, folder)
+                _run(title, folder, len(tasks), self._flags(sum(sizes)))
             if files.info(files.join(folder, "failure")):
                 raise pickle.loads(files.read(files.join(folder, "failure")))
             done = (files.join(folder, f"results/{number}") for number in range(len(tasks)))
@@ -62,33 +62,56 @@ class BeamWorkers(Workers):
         finally:
             files.remove(folder)
 
-    def _options(self, images: int) -> PipelineOptions:
+    def _flags(self, images: int) -> list[str]:
         workers = self.settings.workers or joblib.cpu_count()
         mode: str = self.settings.mode
         if mode == "auto":
             large = workers >= _CORES_FOR_PROCESSES and images >= _IMAGES_FOR_PROCESSES
             mode = "multi_processing" if large and not self.threads_only else "multi_threading"
-        return PipelineOptions(
-            [
-                f"--runner={LOCAL_RUNNER}",
-                f"--direct_running_mode={mode}",
-                f"--direct_num_workers={1 if mode == 'in_memory' else workers}",
-                *self.settings.options,
-            ]
-        )
+        return [
+            f"--runner={LOCAL_RUNNER}",
+            f"--direct_running_mode={mode}",
+            f"--direct_num_workers={1 if mode == 'in_memory' else workers}",
+            *self.settings.options,
+        ]
+
+
+class WorkerAccessError(CroplineError):
+    """A worker can't use the workspace, and so can't leave its failure there."""
+
+
+def _run(title: str, folder: str, tasks: int, flags: Sequence[str]) -> None:
+    # Create reshuffles, which is what spreads the numbers over the workers.
+    transform = beam.Create(range(tasks)) | title >> beam.Map(_perform, folder)
+    try:
+        beam_job.run(transform, flags)
+    except Exception as error:
+        # Most runners pass on only the text of a worker's traceback.
+        said = re.search(r"The Beam worker on [\w.-]+ can't .*? same credentials\.", str(error))
+        if said:
+            raise WorkerAccessError(said[0]) from error
+        raise
 
 
 def _perform(number: int, folder: str) -> None:
-    failure = files.join(folder, "failure")
-    # The folder is gone when the run was interrupted.
-    if files.info(failure) or not files.info(task_file := files.join(folder, f"tasks/{number}")):
-        return
-    work, task = pickle.loads(files.read(task_file))
+    failure, result = files.join(folder, "failure"), files.join(folder, f"results/{number}")
     try:
-        files.write(files.join(folder, f"results/{number}"), pickle.dumps(work(task)))
+        # Dask runs a lost worker's finished tasks again.
+        if files.info(failure) or files.info(result):
+            return
+        work, task = pickle.loads(files.read(files.join(folder, f"tasks/{number}")))
+        try:
+            files.write(result, pickle.dumps(work(task)))
+        except (CroplineError, OSError) as error:
+            # Beam would bury the message in a traceback, and retry what can't succeed.
+            files.write(failure, pickle.dumps(error))
     except (CroplineError, OSError) as error:
-        # Beam would bury the message in a traceback, and retry what can't succeed.
-        files.write(failure, pickle.dumps(error))
+        reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        raise WorkerAccessError(
+            f"The Beam worker on {socket.gethostname()} can't use the workspace: "
+            f"{' '.join(reason.split()).rstrip('.')}. Each worker needs the workspace and the data "
+            "at the same paths as the stage or, for a bucket, the same credentials."
+        ) from error
 
 
 @contextmanager
@@ -98,8 +121,9 @@ def _watching(title: str, folder: str, sizes: Sequence[int]) -> Iterator[None]:
 
         def watch() -> None:
             while not finished.wait(0.5):
-                names = files.names(files.join(folder, "results"))
-                advance(sum(sizes[int(name)] for name in names if name.isdigit()))
+                with suppress(CroplineError):  # The bucket may be away for a moment.
+                    names = files.names(files.join(folder, "results"))
+                    advance(sum(sizes[int(name)] for name in names if name.isdigit()))
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()

@@ -1,4 +1,4 @@
-"""Files on a disk or in `gs://`, behind one set of functions. No path is ever read as a glob."""
+"""Files on a disk or in a bucket, behind one set of functions. No path is ever read as a glob."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from components.core.storage.store import FileInfo, Skip, Store
 
 __all__ = ["FileInfo"]
 
+BUCKET_SCHEMES = ("gs://", "s3://")
+
 _LOCAL = LocalStore()
 
 
@@ -21,14 +23,23 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def is_in_bucket(path: str) -> bool:
+    return path.startswith(BUCKET_SCHEMES)
+
+
 def _store(path: str) -> Store:
     if not is_url(path):
         return _LOCAL
-    if not path.startswith("gs://"):
-        raise InputError(f"{path} is neither a local path nor a gs:// address.")
-    from components.core.storage.gcs import GcsStore
+    # Each client takes a second to import.
+    if path.startswith("gs://"):
+        from components.core.storage.gcs import GcsStore
 
-    return GcsStore()
+        return GcsStore()
+    if path.startswith("s3://"):
+        from components.core.storage.s3 import S3Store
+
+        return S3Store()
+    raise InputError(f"{path} is neither a local path nor a gs:// or s3:// address.")
 
 
 def join(folder: str, *parts: str) -> str:
@@ -116,7 +127,8 @@ def copy(source: str, target: str) -> None:
 
 def link(source: str, target: str) -> None:
     """Makes a hard link where the store has them, and a copy elsewhere."""
-    if is_url(source) != is_url(target) or not _store(source).link(source, target):
+    store = _store(source)
+    if type(store) is not type(_store(target)) or not store.link(source, target):
         copy(source, target)
 
 
@@ -126,14 +138,17 @@ def copy_folder(source: str, target: str) -> None:
 
 
 @contextmanager
-def on_disk(folder: str) -> Iterator[str]:
-    """Gives a local folder with these files: the folder itself, or a temporary copy."""
-    if not is_url(folder):
-        yield folder
+def on_disk(path: str) -> Iterator[str]:
+    """Gives a local folder or file with this content: the path itself, or a temporary copy."""
+    if not is_url(path):
+        yield path
         return
     with tempfile.TemporaryDirectory() as temporary:
-        copy_folder(folder, temporary)
-        yield temporary
+        if info(path):
+            copy(path, local := join(temporary, posixpath.basename(path)))
+        else:
+            copy_folder(path, local := temporary)
+        yield local
 
 
 @contextmanager

@@ -89,12 +89,20 @@ def _ending_in(tree: Tree, parts: list[str]) -> Matches:
     return by_base
 
 
+def _is_followed(tree: Tree, path: str) -> bool:
+    """Says whether a path outside the data's folder is looked up where it points."""
+    if path.startswith("s3://"):
+        # Labelling tools export such addresses beside copies of the images, which need no sign-in.
+        return files.is_url(tree.root) or not tree.images
+    return path.startswith("gs://") or not files.is_url(path)
+
+
 def _matches(tree: Tree, path: str, near: str) -> Matches:
     parts = _parts(path)
     by_base = _ending_in(tree, parts) if len(parts) < 64 else {}
     for base in (near, ""):
         exact = path if files.is_url(path) else posixpath.normpath(posixpath.join(base, path))
-        is_outside = leaves_root(exact) and (exact.startswith("gs://") or not files.is_url(exact))
+        is_outside = leaves_root(exact) and _is_followed(tree, exact)
         if exact in tree.listed or (is_outside and files.info(tree.full(exact))):
             by_base[base] = [exact]
     if by_base or posixpath.dirname(path) in tree.folders:

@@ -1,0 +1,92 @@
+"""Runs one Beam job to its end, and cancels it if the stage is stopped first."""
+
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+from components.core.errors import CroplineError
+from components.core.progress import log
+
+
+def run(transform: Any, flags: Sequence[str]) -> None:
+    """`flags` are Beam's own options."""
+    runner = PipelineOptions(list(flags)).view_as(StandardOptions).runner
+    if runner.lower().removesuffix("runner").endswith("dask"):
+        _run_on_dask(transform, flags)
+    else:
+        _wait(_start(transform, flags))
+
+
+def _start(transform: Any, flags: Sequence[str]) -> Any:
+    pipeline = beam.Pipeline(options=PipelineOptions(list(flags)))
+    _ = pipeline | transform
+    return pipeline.run()
+
+
+def _wait(job: Any) -> None:
+    try:
+        with _sigterm_as_error():
+            job.wait_until_finish()
+    except BaseException:
+        try:
+            job.cancel()
+        except Exception as error:  # Each runner has its own kinds.
+            log.warning("The Beam job couldn't be cancelled, and may still run: %s", error)
+        raise
+
+
+@contextmanager
+def _sigterm_as_error() -> Iterator[None]:
+    """SIGTERM would end this process at once, and leave the job running."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(number: int, _frame: object) -> None:
+        error = CroplineError("Stopped by SIGTERM.")
+        error.exit_status = 128 + number
+        raise error
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _run_on_dask(transform: Any, flags: Sequence[str]) -> None:
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker
+
+    # By default the runner gives 128 tasks at a time to one worker, which is most jobs whole.
+    if not any(flag.startswith("--dask_npartitions") for flag in flags):
+        flags = ["--dask_partition_size=1", *flags]
+    try:
+        job = _start(transform, flags)
+    except OSError as error:
+        raise CroplineError(
+            f"The Dask scheduler can't be reached: {error}. Check --dask_client_address in "
+            "beam.options."
+        ) from error
+    try:
+        if not job.client.nthreads():
+            log.warning("The Dask scheduler has no worker, so this stage waits for one.")
+        _wait(job)
+    except KilledWorker as error:
+        raise CroplineError(
+            f"One task was on {error.allowed_failures + 1} Dask workers when they died, the last "
+            f"at {error.last_worker.address}. See their logs: they may need more memory."
+        ) from error
+    except CancelledError as error:
+        raise CroplineError(
+            "The Dask scheduler went away, or cancelled the job. Run the same command again."
+        ) from error
+    finally:
+        # The runner connects anew for each job, and closes nothing.
+        job.client.close()

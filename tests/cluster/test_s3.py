@@ -1,0 +1,123 @@
+"""The file layer and the lease, on a real SeaweedFS."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from components.core.errors import CroplineError, InputError
+from components.core.recipe import load_recipe
+from components.core.storage import files
+from pipelines.lock import Lease, LockedError
+from pipelines.workspace import Workspace
+from tests.cluster.object_store import READER, proxy, settings
+from tests.components.core.storage.test_files import (  # noqa: F401
+    test_a_disk_and_a_bucket_behave_alike,
+    test_a_failed_write_leaves_the_old_file,
+    test_a_file_is_created_once,
+    test_a_large_file_is_read_in_pieces_and_an_empty_one_is_a_file,
+    test_a_table_may_give_the_addresses_of_its_images,
+    test_an_object_that_is_replaced_while_it_is_read_gives_no_mixture,
+    test_data_in_a_bucket_gives_what_it_gives_on_a_disk,
+    test_no_path_is_a_glob_or_a_prefix_of_its_neighbours,
+)
+from tests.pipelines.test_lock import (  # noqa: F401
+    test_a_lease_that_ran_out_is_good_until_someone_else_takes_the_workspace,
+    test_a_process_and_a_lease_keep_each_other_out,
+    test_of_many_at_once_one_gets_the_lease,
+)
+
+
+@pytest.fixture
+def root(s3):
+    return s3
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3
+
+
+@pytest.fixture
+def workspace(s3):
+    return Workspace(f"{s3}/w")
+
+
+def test_a_change_within_one_second_is_seen(s3):
+    seen = set()
+    for number in range(9):
+        files.write(f"{s3}/x", str(number).encode())
+        seen.add(files.info(f"{s3}/x"))
+    assert len(seen) == 9
+
+
+def test_a_file_goes_from_one_cloud_to_the_other(s3, gcs):
+    files.write(f"{s3}/x", b"1")
+    files.link(f"{s3}/x", f"{gcs}/y")
+    files.link(f"{gcs}/y", f"{s3}/z")
+    assert files.read(f"{s3}/z") == b"1"
+
+
+def test_names_lists_one_level_and_deletes_go_in_batches(s3):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: files.write(f"{s3}/a/{n % 2}/{n}", b""), range(1001)))
+    with proxy() as requests:
+        assert files.names(f"{s3}/a") == ["0", "1"]
+        [(_, listing)] = requests
+        assert "delimiter=%2F" in listing
+        assert len(files.walk(f"{s3}/a")) == 1001
+        files.remove(f"{s3}/a")
+    assert [method for method, _ in requests if method not in ("GET", "HEAD")] == ["POST"] * 2
+    assert files.walk(s3) == {}
+
+
+def test_a_removed_folder_is_gone_at_once(s3):
+    for name in ("a/1/deep/x", "a/2/x"):
+        files.write(f"{s3}/{name}", b"")
+    files.remove(f"{s3}/a/1")
+    assert files.names(f"{s3}/a") == ["2"]
+    assert not files.is_folder(f"{s3}/a/1")
+
+
+def test_a_create_whose_reply_was_lost_still_gives_the_lease(workspace):
+    statuses = []
+
+    def first_reply_lost(request, status):
+        if "If-None-Match" not in request.headers:
+            return status
+        statuses.append(status)
+        return 503 if len(statuses) == 1 else status
+
+    with proxy(first_reply_lost):
+        Lease(workspace, "a", "run a", 60).take()
+    assert statuses == [200, 412]
+    with pytest.raises(LockedError, match="in use by run a"):
+        Lease(workspace, "b", "run b", 60).take()
+
+
+def test_a_store_without_conditional_writes_is_refused(workspace):
+    recipe = load_recipe("photos", ["metadata.mysql={database: runs}"])
+    workspace.prepare(recipe)
+    takes_all = proxy(lambda _, status: 200 if status == 412 else status)
+    with takes_all, pytest.raises(InputError, match="ignores conditional writes"):
+        workspace.prepare(recipe)
+
+
+def test_a_failure_of_the_store_is_no_fault_of_a_file(s3):
+    """An OSError would have the file quarantined."""
+    files.write(path := f"{s3}/x", bytes(5 << 20))
+    with files.reading(path) as file, settings(AWS_SECRET_ACCESS_KEY="wr0ng"):
+        for act in (file.read, lambda: files.read(path), lambda: files.names(s3)):
+            with pytest.raises(CroplineError, match=f"S3 refused access to {s3}/"):
+                act()
+    with settings(**READER):
+        for act in (lambda: files.write(path, b""), lambda: files.remove(path)):
+            with pytest.raises(CroplineError, match=f"S3 .* {path}"):
+                act()
+    with settings(AWS_MAX_ATTEMPTS="1", AWS_ENDPOINT_URL="http://127.0.0.1:9"):  # noqa: SIM117
+        with pytest.raises(CroplineError, match=r"Could not connect.*127.0.0.1:9"):
+            files.info(path)
+    with settings():
+        del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+        with pytest.raises(CroplineError, match="needs credentials. Set AWS_ACCESS_KEY_ID"):
+            files.info(path)
