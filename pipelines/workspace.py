@@ -154,7 +154,8 @@ class Workspace:
             if not self.exists or mark != self.mark:
                 self._update_mark(**dict(mark))
             files.write(probe, b"")
-            overwrites = files.create(probe, b"")
+            # Some older stores that speak S3's protocol take the header, and do nothing with it.
+            overwrites = probe.startswith("s3://") and files.create(probe, b"")
             files.remove(probe)
         except OSError as error:
             raise InputError(

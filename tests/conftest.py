@@ -1,8 +1,10 @@
 import os
 import socket
+from http import HTTPStatus
 from pathlib import Path
 
 import pytest
+from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
@@ -53,6 +55,20 @@ def gcs(monkeypatch):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
+    insert = objects._multipart_upload
+
+    def insert_unless_refused(request, response, storage):
+        """The emulator lacks this precondition, which the JSON API answers with 412."""
+        stored = storage.objects.get(request.params["bucket_name"], {})
+        if (
+            request.query.get("ifGenerationMatch") == ["0"]
+            and request.data["meta"]["name"] in stored
+        ):
+            response.status = HTTPStatus.PRECONDITION_FAILED
+        else:
+            insert(request, response, storage)
+
+    monkeypatch.setattr(objects, "_multipart_upload", insert_unless_refused)
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="photos")
     server.start()
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")

@@ -86,11 +86,13 @@ class _Forward(BaseHTTPRequestHandler):
         reply = store.getresponse()
         content = reply.read()
         self.server.requests.append((self.command, self.path))
-        self.send_response_only(self.server.status_for(self, reply.status))
+        self.send_response_only(status := self.server.status_for(self, reply.status))
+        content = content if status == reply.status else b""
         for name, value in reply.getheaders():
             if name.lower() not in ("transfer-encoding", "content-length"):
                 self.send_header(name, value)
-        self.send_header("Content-Length", reply.getheader("Content-Length", len(content)))
+        length = reply.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
+        self.send_header("Content-Length", length)
         self.end_headers()
         self.wfile.write(content)
 

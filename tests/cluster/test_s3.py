@@ -1,6 +1,7 @@
 """The file layer and the lease, on a real SeaweedFS."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -24,7 +25,6 @@ from tests.components.core.storage.test_files import (  # noqa: F401
 from tests.pipelines.test_lock import (  # noqa: F401
     test_a_lease_that_ran_out_is_good_until_someone_else_takes_the_workspace,
     test_a_process_and_a_lease_keep_each_other_out,
-    test_of_many_at_once_one_gets_the_lease,
 )
 
 
@@ -79,6 +79,29 @@ def test_a_removed_folder_is_gone_at_once(s3):
     assert not files.is_folder(f"{s3}/a/1")
 
 
+def test_of_two_runs_that_both_find_the_lease_free_the_store_lets_one_win(workspace, monkeypatch):
+    both_have_looked, create = threading.Barrier(2, timeout=60), files.create
+
+    def together(path, data):
+        both_have_looked.wait()
+        return create(path, data)
+
+    def wins(run):
+        try:
+            Lease(workspace, run, f"run {run}", 60).take()
+        except LockedError as error:
+            return str(error)
+        return True
+
+    monkeypatch.setattr(files, "create", together)
+    for _ in range(5):
+        with ThreadPoolExecutor(2) as pool:
+            got = dict(zip("ab", pool.map(wins, "ab"), strict=True))
+        [winner] = (run for run in got if got[run] is True)
+        assert f"in use by run {winner}" in got["ab".replace(winner, "")]
+        Lease(workspace, winner, "", 60).release()
+
+
 def test_a_create_whose_reply_was_lost_still_gives_the_lease(workspace):
     statuses = []
 
@@ -119,5 +142,5 @@ def test_a_failure_of_the_store_is_no_fault_of_a_file(s3):
             files.info(path)
     with settings():
         del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
-        with pytest.raises(CroplineError, match="needs credentials. Set AWS_ACCESS_KEY_ID"):
+        with pytest.raises(CroplineError, match=r"needs credentials\. Set AWS_ACCESS_KEY_ID"):
             files.info(path)

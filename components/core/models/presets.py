@@ -1,4 +1,4 @@
-"""keras-hub presets, from the Hugging Face hub, from Kaggle, or in a folder on a disk or in a bucket."""
+"""keras-hub presets, from the Hugging Face hub, from Kaggle, or in a folder of a disk or bucket."""
 
 import inspect
 import os

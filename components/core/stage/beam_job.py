@@ -3,14 +3,18 @@
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from components.core.errors import CroplineError
+from components.core.errors import CroplineError, InputError
 from components.core.progress import log
+
+# Beam doesn't know this runner by its short name.
+_DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
 
 def run(transform: Any, flags: Sequence[str]) -> None:
@@ -23,7 +27,10 @@ def run(transform: Any, flags: Sequence[str]) -> None:
 
 
 def _start(transform: Any, flags: Sequence[str]) -> Any:
-    pipeline = beam.Pipeline(options=PipelineOptions(list(flags)))
+    try:
+        pipeline = beam.Pipeline(options=PipelineOptions(list(flags)))
+    except ValueError as error:
+        raise InputError(f"beam.options: {error}") from error
     _ = pipeline | transform
     return pipeline.run()
 
@@ -60,15 +67,13 @@ def _sigterm_as_error() -> Iterator[None]:
 
 
 def _run_on_dask(transform: Any, flags: Sequence[str]) -> None:
-    from concurrent.futures import CancelledError
-
     from distributed import KilledWorker
 
     # By default the runner gives 128 tasks at a time to one worker, which is most jobs whole.
     if not any(flag.startswith("--dask_npartitions") for flag in flags):
         flags = ["--dask_partition_size=1", *flags]
     try:
-        job = _start(transform, flags)
+        job = _start(transform, [*flags, f"--runner={_DASK_RUNNER}"])
     except OSError as error:
         raise CroplineError(
             f"The Dask scheduler can't be reached: {error}. Check --dask_client_address in "

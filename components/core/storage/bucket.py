@@ -30,6 +30,10 @@ class BucketStore(ABC):
     def delete(self, paths: list[str]) -> None:
         """Deletes objects in batches. No path is read as a glob."""
 
+    def left_by(self, names: list[str]) -> list[str]:
+        """Returns what must also be deleted, after these objects, for their folder to be gone."""
+        return []
+
     def is_refused_create(self, error: Exception) -> bool:
         return isinstance(error, FileExistsError)
 
@@ -116,7 +120,8 @@ class BucketStore(ABC):
                 filesystem.put_file(file.name, path)
 
     def remove(self, path: str) -> None:
-        paths = [f"{path.rstrip('/')}/{name}" for name in self._below(path, recursive=True)]
+        folder, names = path.rstrip("/") + "/", list(self._below(path, recursive=True))
+        paths = [folder + name for name in names + self.left_by(names)]
         if paths := paths + [path] * bool(self.info(path)):
             with self.asking(path):
                 self.delete(paths)

@@ -36,6 +36,11 @@ class S3Store(BucketStore):
                     f"S3 didn't delete s3://{bucket}/{kept['Key']}: {kept.get('Message')}"
                 )
 
+    def left_by(self, names: list[str]) -> list[str]:
+        # SeaweedFS has real folders, and goes on listing an empty one for some minutes.
+        folders = {name[:n] for name in names for n in range(len(name)) if name[n - 1 : n] == "/"}
+        return sorted(folders | {""} if names else (), reverse=True)
+
     def is_refused_create(self, error: Exception) -> bool:
         # s3fs knows only Amazon's wording of the first. The second is for writes that overlap.
         code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")

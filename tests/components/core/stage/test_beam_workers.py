@@ -1,14 +1,19 @@
 import os
+import signal
+import threading
 
 import pytest
+from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.runners.portability.local_job_service import LocalJobServicer
 
-from components.core.errors import InputError
+from components.core.errors import CroplineError, InputError
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
 from components.core.stage.beam_workers import BeamWorkers
 from components.core.stage.workers import in_chunks
 from components.core.storage import files
 from tests.data_sets import list_source, write
+from tests.server import eventually
 
 
 def test_worker_processes_find_our_code_from_a_folder_with_its_own_components(
@@ -30,6 +35,8 @@ def test_results_keep_their_order_and_a_failure_its_message(tmp_path):
     assert workers.map("Negating", abs, range(0, -20, -1), [1] * 20) == list(range(20))
     with pytest.raises(InputError, match=r"^The data folder /absent doesn't exist"):
         workers.map("Listing", list_source, [Data(path="/absent")], [1])
+    with pytest.raises(InputError, match=r"^beam\.options: Unexpected pipeline runner: Dusk"):
+        BeamWorkers(str(tmp_path), Beam(options=["--runner=Dusk"])).map("Negating", abs, [1], [1])
 
 
 @pytest.mark.parametrize(
@@ -47,3 +54,42 @@ def test_a_job_leaves_the_environment_as_it_was(tmp_path, monkeypatch):
     workers = BeamWorkers(str(tmp_path), Beam())
     assert workers.map("Reading", os.getenv, ["PYTHONSAFEPATH"], [1]) == ["1"]
     assert "PYTHONSAFEPATH" not in os.environ
+
+
+@pytest.fixture
+def job_server(tmp_path):
+    """Beam's own job service, which speaks the protocol of Flink's and Spark's, and its options."""
+    service = LocalJobServicer(str(tmp_path / "staging"))
+    endpoint = f"--job_endpoint=localhost:{service.start_grpc_server()}"
+    flags = "--runner=PortableRunner", endpoint, "--environment_type=LOOPBACK"
+    yield service, Beam(options=(*flags, "--sdk_location=container"))
+    service.stop()
+
+
+def stop_the_stage(task):
+    number, cancelled = task
+    eventually(lambda: callable(signal.getsignal(signal.SIGTERM)))  # The stage is waiting.
+    signal.pthread_kill(threading.main_thread().ident, number)
+    eventually(lambda: os.path.exists(cancelled))
+
+
+@pytest.mark.parametrize(
+    ("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, CroplineError)]
+)
+def test_a_stopped_stage_cancels_its_job(job_server, tmp_path, number, error):
+    service, settings = job_server
+    workers = BeamWorkers(str(tmp_path / "scratch"), settings)
+    with pytest.raises(error):
+        workers.map("Stopping", stop_the_stage, [(number, tmp_path / "cancelled")], [1])
+    [job] = service.GetJobs(beam_job_api_pb2.GetJobsRequest()).job_info
+    (tmp_path / "cancelled").touch()
+    assert job.state == beam_job_api_pb2.JobState.CANCELLED
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_portable_runners_worker_without_the_workspace_is_named(
+    job_server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(files, "write", lambda *_: None)  # The worker's disk lacks the tasks.
+    with pytest.raises(CroplineError, match=r"^The Beam worker on \S+ can't .*/tasks/0: No such"):
+        BeamWorkers(str(tmp_path), job_server[1]).map("Negating", abs, [1], [1])
