@@ -20,6 +20,8 @@ _STATES = {
     metadata_store_pb2.Execution.CACHED: "cached",
     metadata_store_pb2.Execution.FAILED: "failed",
 }
+# ML Metadata's own message for this is empty.
+_MYSQL_8 = " On MySQL 8, the user must be identified with mysql_native_password."
 
 
 def connection(workspace: Workspace) -> Any:
@@ -82,6 +84,7 @@ class History:
         except (RuntimeError, errors.StatusError) as error:
             advice = "".join(
                 f"\nCheck metadata.{engine}, and the password in {PASSWORDS[engine]}."
+                + _MYSQL_8 * (engine == "mysql")
                 for engine in workspace.mark.metadata
             )
             raise CroplineError(

@@ -27,6 +27,9 @@ _FOLDER = "lease"
 _FILE_LOCK = "lock"
 _PROCESS_SECONDS = 120  # For a process that can have no file lock.
 _WRITING_SECONDS = 10
+# Some S3 stores, such as SeaweedFS 4.09, let two creates that overlap both succeed. The later one
+# stays, so a holder waits for it to land before it looks.
+_SETTLING_SECONDS = 2
 
 
 class LockedError(CroplineError):
@@ -95,10 +98,12 @@ class Lease:
         if claim and claim.run != self._claim.run and self._is_live(claim):
             raise self.refusal()
         path, ours = self._path(number + 1), self._ours(self._seconds)
-        # A client that got no reply tries again, and is then refused by its own first try.
-        is_made = files.create(path, ours) or _holds(path, ours)
+        files.create(path, ours)
+        if path.startswith("s3://"):
+            time.sleep(_SETTLING_SECONDS)
         *older, newest = self._numbers() or [0]
-        if not is_made or newest != number + 1:
+        # The file decides, since a client that tries again is refused by its own first try.
+        if newest != number + 1 or not _holds(path, ours):
             raise self.refusal()
         for number in older:
             files.remove(self._path(number))
@@ -177,6 +182,7 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
             raise lease.refusal() from None
         lease.take()
         stack.callback(lease.release)
+        workspace.reload()  # Another run may have made it at the same moment.
         if is_remote:
             stack.enter_context(lease.kept())
         yield

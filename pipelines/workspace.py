@@ -49,6 +49,9 @@ _NEW = WorkspaceInfo(format=FORMAT, defaults=editions.NEWEST)
 class Workspace:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = files.absolute(os.path.expanduser(folder))
+        self.reload()
+
+    def reload(self) -> None:
         self.mark = self._read_mark() if self.exists else _NEW
 
     @classmethod
@@ -142,6 +145,7 @@ class Workspace:
 
     def prepare(self, recipe: Recipe | None = None) -> None:
         """Makes the workspace if need be, and checks that it can be written."""
+        self.reload()
         if recipe and self._holds(recipe.data.path):
             raise InputError(
                 f"The workspace {self.folder} holds data, and a workspace is never read as data. "

@@ -1,3 +1,4 @@
+import getpass
 import os
 
 import pytest
@@ -23,6 +24,21 @@ def database(tmp_path_factory):
     with running(folder / "log", *user, *server):
         eventually(lambda: succeeds("pg_isready", "-h", "127.0.0.1", "-p", port))
         yield f"metadata.postgresql={{host: 127.0.0.1, port: {port}, user: cropline, dbname: runs}}"
+
+
+@pytest.fixture(scope="module")
+def mariadb(tmp_path_factory):
+    """The setting for a real MariaDB, whose user has rights to one database that isn't made yet."""
+    folder, port = tmp_path_factory.mktemp("mariadb"), free_port()
+    common = "--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"
+    output_of("mariadb-install-db", *common, "--skip-test-db")
+    grant = f'GRANT ALL ON runs.* TO cropline@"127.0.0.1" IDENTIFIED BY "{PASSWORD}";'
+    (folder / "init.sql").write_text(grant)
+    flags = "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"
+    flags += "--skip-name-resolve", f"--init-file={folder}/init.sql"
+    with running(folder / "log", "/usr/sbin/mariadbd", *common, *flags):
+        eventually(lambda: "ready for connections" in (folder / "log").read_text())
+        yield f"metadata.mysql={{host: 127.0.0.1, port: {port}, user: cropline, database: runs}}"
 
 
 def states(found):
@@ -66,23 +82,31 @@ def test_kubeflows_tasks_and_a_local_run_share_their_metadata_in_postgresql(data
     assert "Use a new workspace" in cropline("run", "photos", *other, cwd=tmp_path, status=2).stderr
 
 
-def test_a_workspace_in_a_bucket_with_worker_processes(database, bucket, tmp_path):
+def test_a_workspace_in_a_bucket_with_worker_processes_and_mariadb(mariadb, bucket, tmp_path):
     """No stage can lean on a shared process or on a local disk."""
 
     def command(*arguments, **options):
         where = "--workspace", f"{bucket}/w", "--json"
-        return cropline(*arguments, *where, cwd=tmp_path, PGPASSWORD=PASSWORD, **options).json
+        return cropline(*arguments, *where, cwd=tmp_path, MYSQL_PWD=PASSWORD, **options).json
 
     files.copy_folder(str(shapes(tmp_path / "photos")), f"{bucket}/set")
     command("run", f"{bucket}/set", status=2)
-    run = "run", f"{bucket}/set", *sets(*QUICK, database)
+    run = "run", f"{bucket}/set", *sets(*QUICK, mariadb)
     found = command(*run, *sets("beam={mode: multi_processing, workers: 2}"))
     assert (found["model"], found["metrics"]["accuracy"]) == (f"{bucket}/w/serving/1", 1)
     assert states(command(*run)) == {"cached"}
     files.remove(f"{bucket}/set/red/0.jpg")
-    assert command(*run)["model"] == f"{bucket}/w/serving/2"
+    reason = "it's 100%5C \\'; \"süß\" 🐈\n"
+    refused = *run, *sets("gate.max.loss=0"), "--accept", reason
+    assert command(*refused)["model"] == f"{bucket}/w/serving/2"
+    assert command("runs")[0]["accepted"] == reason
     assert command("rollback")["restores"] == 1
     assert command("prune", "--keep", "1")["removed"]["versions"]
     assert command("predict", "photos/red/0.jpg")[0]["label"] == "red"
     assert len(command("runs")) == 3
+    wrong = cropline(
+        "runs", "--workspace", f"{bucket}/w", cwd=tmp_path, status=1, MYSQL_PWD="wr0ng"
+    )
+    assert "MYSQL_PWD. On MySQL 8, the user must be identified with" in wrong.stderr
+    assert "wr0ng" not in wrong.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["photos"]

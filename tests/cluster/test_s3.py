@@ -2,13 +2,17 @@
 
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from types import SimpleNamespace
 
 import pytest
 
 from components.core.errors import CroplineError, InputError
 from components.core.recipe import load_recipe
 from components.core.storage import files
+from pipelines import lock
 from pipelines.lock import Lease, LockedError
 from pipelines.workspace import Workspace
 from tests.cluster.object_store import READER, proxy, settings
@@ -39,7 +43,8 @@ def bucket(s3):
 
 
 @pytest.fixture
-def workspace(s3):
+def workspace(s3, monkeypatch):
+    monkeypatch.setattr(lock, "_SETTLING_SECONDS", 0)  # These tests hold the store to its word.
     return Workspace(f"{s3}/w")
 
 
@@ -79,12 +84,17 @@ def test_a_removed_folder_is_gone_at_once(s3):
     assert not files.is_folder(f"{s3}/a/1")
 
 
-def test_of_two_runs_that_both_find_the_lease_free_the_store_lets_one_win(workspace, monkeypatch):
-    both_have_looked, create = threading.Barrier(2, timeout=60), files.create
+@pytest.mark.parametrize("is_atomic", [True, False])
+def test_of_two_runs_that_both_find_the_lease_free_one_wins(workspace, monkeypatch, is_atomic):
+    """In SeaweedFS 4.09, creates that overlap all succeed."""
+    meet, create = threading.Barrier(2, timeout=60).wait, files.create
 
     def together(path, data):
-        both_have_looked.wait()
-        return create(path, data)
+        meet()
+        return create(path, data) if is_atomic else files.write(path, data) or True
+
+    if not is_atomic:  # However slow the machine, both writes land within the wait.
+        monkeypatch.setattr(lock, "time", SimpleNamespace(time=time.time, sleep=lambda _: meet()))
 
     def wins(run):
         try:
@@ -94,12 +104,19 @@ def test_of_two_runs_that_both_find_the_lease_free_the_store_lets_one_win(worksp
         return True
 
     monkeypatch.setattr(files, "create", together)
-    for _ in range(5):
+    for _ in range(3):
         with ThreadPoolExecutor(2) as pool:
             got = dict(zip("ab", pool.map(wins, "ab"), strict=True))
         [winner] = (run for run in got if got[run] is True)
         assert f"in use by run {winner}" in got["ab".replace(winner, "")]
         Lease(workspace, winner, "", 60).release()
+
+
+def test_two_runs_that_make_one_workspace_agree_on_its_name_in_the_database(workspace):
+    recipe, other = load_recipe("photos", ["metadata.mysql={database: runs}"]), copy(workspace)
+    workspace.prepare(recipe)
+    other.prepare(recipe)
+    assert other.mark.pipeline == workspace.mark.pipeline
 
 
 def test_a_create_whose_reply_was_lost_still_gives_the_lease(workspace):
