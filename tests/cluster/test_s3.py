@@ -1,4 +1,4 @@
-"""The file layer and the lease, on a real SeaweedFS."""
+"""The file layer, the lease and each command, on a real SeaweedFS."""
 
 import os
 import threading
@@ -7,15 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from components.core import user_code
+from components.core.artifacts.transformed import NO_STATISTICS
 from components.core.errors import CroplineError, InputError
+from components.core.models import classifier
 from components.core.recipe import load_recipe
 from components.core.storage import files
 from pipelines import lock
 from pipelines.lock import Lease, LockedError
 from pipelines.workspace import Workspace
 from tests.cluster.object_store import READER, proxy, settings
+from tests.cluster.test_metadata_database import PASSWORD, database  # noqa: F401
+from tests.command import cropline, sets
 from tests.components.core.storage.test_files import (  # noqa: F401
     test_a_disk_and_a_bucket_behave_alike,
     test_a_failed_write_leaves_the_old_file,
@@ -26,10 +32,12 @@ from tests.components.core.storage.test_files import (  # noqa: F401
     test_data_in_a_bucket_gives_what_it_gives_on_a_disk,
     test_no_path_is_a_glob_or_a_prefix_of_its_neighbours,
 )
+from tests.data_sets import FROZEN, TINY, encoded, list_source, shapes, texture, write
 from tests.pipelines.test_lock import (  # noqa: F401
     test_a_lease_that_ran_out_is_good_until_someone_else_takes_the_workspace,
     test_a_process_and_a_lease_keep_each_other_out,
 )
+from tests.server import eventually, serving
 
 
 @pytest.fixture
@@ -161,3 +169,62 @@ def test_a_failure_of_the_store_is_no_fault_of_a_file(s3):
         del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
         with pytest.raises(CroplineError, match=r"needs credentials\. Set AWS_ACCESS_KEY_ID"):
             files.info(path)
+
+
+def test_addresses_in_a_table_beside_copies_of_its_images_need_no_store(shape_photos, tmp_path):
+    files.copy_folder(str(shape_photos), str(tmp_path))
+    names = list(files.walk(str(tmp_path)))
+    rows = [f"s3://elsewhere/set/{name},{name.partition('/')[0]}" for name in names]
+    write(tmp_path, {"labels.csv": "\n".join(["path,label", *rows])})
+    assert [
+        item.path for item in list_source(load_recipe(tmp_path / "labels.csv").data).items
+    ] == names
+
+
+def test_weights_come_from_a_bucket_and_count_in_the_cache_key(s3, tmp_path):
+    def network(*changes):
+        training = load_recipe("photos", [*TINY, *changes]).training
+        return classifier.feature_extractor(training, NO_STATISTICS, ".")[1]
+
+    saved, path = network(), f"{s3}/net.weights.h5"
+    saved.set_weights([weights + 1 for weights in saved.get_weights()])
+    saved.save_weights(tmp_path / "net.weights.h5")
+    files.copy(f"{tmp_path}/net.weights.h5", path)
+    np.testing.assert_equal(network(f"model.weights={path}").get_weights(), saved.get_weights())
+    before = user_code.digest([], ".", [path])
+    files.write(path, b"other")
+    assert user_code.digest([], ".", [path]) != before
+
+
+def test_each_command_works_with_data_and_workspace_in_the_bucket(s3, database, tmp_path):  # noqa: F811
+    where = "--workspace", f"{s3}/w"
+
+    def command(*arguments):
+        return cropline(*arguments, *where, "--json", cwd=tmp_path, PGPASSWORD=PASSWORD).json
+
+    files.copy_folder(str(shapes(tmp_path / "photos")), f"{s3}/set")
+    files.write(f"{s3}/new/a.jpg", encoded(texture(999)))
+    recipe = f"{s3}/set", *sets(*FROZEN, database, "gate.significance=null")
+    first = command("run", *recipe)
+    assert (first["model"], first["embedded"]) == (f"{s3}/w/serving/1", 75)
+    [question] = command("review", *recipe, "--new", f"{s3}/new")
+    assert (question["path"], question["kind"]) == (f"{s3}/new/a.jpg", "new")
+
+    with serving(*where, cwd=tmp_path) as client:
+        photo = files.read(f"{s3}/set/red/0.jpg")
+        assert client.post("/predict", content=photo).json()[0]["label"] == "red"
+        files.write(f"{s3}/w/corrections.csv", b"path,label,decision\nred/0.jpg,,leave_out\n")
+        second = command("run", *recipe)
+        assert (second["version"], second["embedded"] <= 8) == (2, True)
+        eventually(lambda: client.get("/v2/models/cropline").json()["versions"] == ["2"])
+
+    scored = command("evaluate", f"{s3}/set")
+    assert scored["metrics"]["accuracy"] > 0.9
+    assert b"<html" in files.read(scored["report"])
+    assert command("predict", f"{s3}/set/blue/0.jpg")[0]["label"] == "blue"
+    command("export", "-o", f"{s3}/exported")
+    assert files.info(f"{s3}/exported/saved_model.pb")
+    assert command("rollback")["restores"] == 1
+    assert command("prune", "--keep", "1")["removed"]["versions"]
+    assert not any(command("prune", "--keep", "1")["removed"].values())
+    assert [path.name for path in tmp_path.iterdir()] == ["photos"]

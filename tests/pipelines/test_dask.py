@@ -35,12 +35,11 @@ PRELOAD = """
 import os
 from contextlib import contextmanager, suppress
 from components.core.storage import files
-
-writing = files.writing
+from components.core.storage.local import LocalStore
 
 @contextmanager
 def noted(path):
-    with writing(path) as file:
+    with LocalStore().writing(path) as file:
         yield file
         if "transformed_examples" in path:
             with suppress(FileNotFoundError):
