@@ -1,20 +1,25 @@
 #!/usr/bin/env bash
-# Gets what `make test-cluster` runs against: podman, a base image, a Kubernetes API server and
-# PostgreSQL. It needs root on Debian, and micromamba.
+# Gets what `make test-cluster` runs against: podman, a base image, a Kubernetes API server,
+# PostgreSQL, MariaDB and SeaweedFS. It needs root on Debian, and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 mkdir -p "$tools"
 
-if ! command -v podman >/dev/null || ! command -v debootstrap >/dev/null || ! command -v runc >/dev/null; then
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq podman buildah runc debootstrap >/dev/null
-fi
+conda=(kubernetes-server kubernetes-client etcd kustomize postgresql seaweedfs)
+debian=(podman runc mmdebstrap mariadb-server-core mariadb-client-core)
 
-if [ ! -x "$tools/env/bin/kube-apiserver" ]; then
+if [ "$(cat "$tools/env/packages" 2>/dev/null)" != "${conda[*]}" ]; then
   command -v micromamba >/dev/null || { echo "Install micromamba first." >&2; exit 2; }
-  micromamba create --yes --quiet --prefix "$tools/env" -c conda-forge \
-    kubernetes-server kubernetes-client etcd kustomize postgresql
+  rm -rf "$tools/env"
+  micromamba create --yes --quiet --prefix "$tools/env" -c conda-forge "${conda[@]}" &&
+    echo "${conda[*]}" > "$tools/env/packages"
+fi &
+conda_job=$!
+
+if ! dpkg --status "${debian[@]}" >/dev/null 2>&1; then
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${debian[@]}" >/dev/null
 fi
 
 # Podman's defaults fail on a host with hybrid cgroups or low limits.
@@ -28,11 +33,10 @@ export CONTAINERS_CONF=$tools/containers.conf
 
 # Debian 13 with Python 3.13, as in the official image, made here so that no registry is needed.
 if ! podman image exists localhost/cropline-base:trixie; then
-  root=$(mktemp -d)
-  trap 'rm -rf --one-file-system "$root"' EXIT
-  chmod 755 "$root"
-  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates trixie "$root" >/dev/null
-  rm -f "$root"/var/cache/apt/archives/*.deb
-  tar -C "$root" -c . | podman import --quiet \
-    --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - localhost/cropline-base:trixie
+  mmdebstrap --quiet --variant=apt --include=python3,python3-venv,ca-certificates trixie "$tools/base.tar"
+  podman import --quiet --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
+    "$tools/base.tar" localhost/cropline-base:trixie
+  rm "$tools/base.tar"
 fi
+
+wait "$conda_job"
