@@ -158,14 +158,18 @@ class Workspace:
             if not self.exists or mark != self.mark:
                 self._update_mark(**dict(mark))
             files.write(probe, b"")
-            # Some older stores that speak S3's protocol take the header, and do nothing with it.
-            overwrites = probe.startswith("s3://") and files.create(probe, b"")
-            files.remove(probe)
+            self.remove_probe(probe)
         except OSError as error:
             raise InputError(
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
                 "with --workspace."
             ) from error
+
+    def remove_probe(self, probe: str) -> None:
+        """Removes a test file, and refuses a store that can't hold a lease."""
+        # Some older stores that speak S3's protocol take the header, and do nothing with it.
+        overwrites = probe.startswith("s3://") and files.create(probe, b"")
+        files.remove(probe)
         if overwrites:
             raise InputError(
                 f"The store of {self.folder} ignores conditional writes (If-None-Match), so it "

@@ -1,6 +1,8 @@
 """Checks each part that a run needs. A check imports its libraries late, as any may be broken."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,8 @@ from pipelines.doctor.finding import Finding
 if TYPE_CHECKING:
     from components.core.recipe import Recipe
     from pipelines.workspace import Workspace
+
+_S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 
 
 class _NotCheckedError(Exception):
@@ -78,7 +82,19 @@ class _Checks:
         if "storage" in self.failed:
             raise _NotCheckedError("Mend the storage first.")
         on_cluster = recipe.kubeflow.workspace if (recipe := self._recipe_if_any) else ""
+        self._require_endpoint(on_cluster)
         return Workspace(on_cluster if files.is_url(on_cluster) else self._folder)
+
+    def _require_endpoint(self, path: str) -> None:
+        """Without the pods' endpoint, a check would ask Amazon for a bucket of the same name."""
+        if not path.startswith("s3://") or any(map(os.getenv, _S3_ENDPOINTS)):
+            return
+        pod = self._recipe.kubeflow.pod("check")
+        if any(name in pod.env or name in pod.secrets for name in _S3_ENDPOINTS):
+            raise _NotCheckedError(
+                f"Only the pods have the endpoint of {path}, and a run's first task checks it. To "
+                "check it from here, set AWS_ENDPOINT_URL and the credentials."
+            )
 
     def _check_recipe(self) -> Finding:
         from components.trainer import identity
@@ -92,6 +108,7 @@ class _Checks:
     def _check_data(self) -> Finding:
         from pipelines.doctor import storage
 
+        self._require_endpoint(self._recipe.data.path)
         finding, self._holds_records = storage.check_data(self._recipe)
         return finding
 
@@ -110,7 +127,10 @@ class _Checks:
 
         if self._holds_records:
             return Finding("skipped", "Feature records need no backbone from the hub.")
-        return backbone.check(self._recipe, None if "storage" in self.failed else self._workspace)
+        workspace = None
+        with suppress(_NotCheckedError):
+            workspace = self._workspace
+        return backbone.check(self._recipe, workspace)
 
     def _check_cluster(self) -> Finding:
         settings = self._recipe.kubeflow

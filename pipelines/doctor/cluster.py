@@ -54,4 +54,4 @@ def _kubernetes(settings: Kubeflow) -> str:
     if missing:
         advice = "Correct the key, or make what is missing with the manifests in k8s/."
         raise CroplineError("\n".join([*missing, advice]))
-    return f"The namespace {namespace} has the volumes and the service account."
+    return f"The namespace {namespace} has each volume claim and account that the recipe names."

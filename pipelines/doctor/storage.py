@@ -44,7 +44,7 @@ def check_workspace(workspace: Workspace) -> Finding:
     try:
         files.write(probe, b"cropline")
         files.read(probe)
-        files.remove(probe)
+        workspace.remove_probe(probe)
     except OSError as error:
         raise CroplineError(
             f"The workspace {folder} can't be written: {error.strerror}. Check that {nearest} is "

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from tests.cluster import object_store, pipelines_server
+from tests.cluster import databases, object_store, pipelines_server
 
 
 @pytest.fixture
@@ -31,3 +31,9 @@ def s3(seaweedfs):
     """A new folder in a bucket, with the endpoint and the credentials in the environment."""
     with object_store.settings(**seaweedfs):
         yield f"s3://cropline/{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="session")
+def database(tmp_path_factory):
+    with databases.postgresql(tmp_path_factory.mktemp("postgresql")) as setting:
+        yield setting

@@ -19,8 +19,8 @@ from components.core.storage import files
 from pipelines import lock
 from pipelines.lock import Lease, LockedError
 from pipelines.workspace import Workspace
+from tests.cluster.databases import PASSWORD
 from tests.cluster.object_store import READER, proxy, settings
-from tests.cluster.test_metadata_database import PASSWORD, database  # noqa: F401
 from tests.command import cropline, sets
 from tests.components.core.storage.test_files import (  # noqa: F401
     test_a_disk_and_a_bucket_behave_alike,
@@ -196,7 +196,7 @@ def test_weights_come_from_a_bucket_and_count_in_the_cache_key(s3, tmp_path):
     assert user_code.digest([], ".", [path]) != before
 
 
-def test_each_command_works_with_data_and_workspace_in_the_bucket(s3, database, tmp_path):  # noqa: F811
+def test_each_command_works_with_data_and_workspace_in_the_bucket(s3, database, tmp_path):
     where = "--workspace", f"{s3}/w"
 
     def command(*arguments):

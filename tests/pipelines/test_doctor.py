@@ -132,6 +132,16 @@ def test_a_bucket_is_tried_and_needs_a_database_server(bucket):
     assert_only_failure(found, "storage", "gs://absent/workspace can't be written")
 
 
+def test_a_store_whose_endpoint_only_the_pods_have_is_left_alone(server, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setattr("components.core.storage.s3.S3Store.filesystem", None)
+    pods = f"kubeflow.pods.env.AWS_ENDPOINT_URL={server.url}"
+    found = findings("kubeflow={image: x, workspace: 's3://a/w'}", pods, target="s3://a/set")
+    for part in ("data", "storage", "database"):
+        assert found[part].state == "skipped"
+        assert found[part].message.startswith("Only the pods have the endpoint of s3://a/")
+
+
 def test_a_database_that_is_down_or_damaged_is_named(tmp_path):
     down = f"metadata.postgresql={{host: 127.0.0.1, port: {free_port()}, user: me, dbname: runs}}"
     assert_only_failure(findings(down), "database", "database runs.*Check metadata.postgresql")
