@@ -57,11 +57,14 @@ ENV PATH=$PATH:/opt/nvidia/cuda_nvcc/bin:/usr/local/nvidia/bin \
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --quiet --no-index --no-deps --no-cache-dir /wheel/*.whl
 USER 1000:1000
 
-# For runners that start the worker's container themselves, as Dataflow does.
+# For runners that start the worker's container themselves, as Dataflow does. BEAM_SDK must have
+# the Python version of BASE, and the Beam version of requirements.txt.
 FROM ${BEAM_SDK} AS beam-sdk
 FROM cpu AS beam
 COPY --from=beam-sdk /opt/apache/beam /opt/apache/beam
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+# Dataflow's boot program writes to folders that belong to root.
+USER 0:0
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
 # The default target.

@@ -1,5 +1,6 @@
 """Runs one Beam job to its end, and cancels it if the stage is stopped first."""
 
+import shutil
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,10 +21,24 @@ _DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 def run(transform: Any, flags: Sequence[str]) -> None:
     """`flags` are Beam's own options."""
     runner = PipelineOptions(list(flags)).view_as(StandardOptions).runner
-    if runner.lower().removesuffix("runner").endswith("dask"):
+    engine = runner.rpartition(".")[2].lower().removesuffix("runner")
+    if engine == "dask":
         _run_on_dask(transform, flags)
-    else:
-        _wait(_start(transform, flags))
+        return
+    if engine in ("flink", "spark"):
+        _require_job_server(runner, flags)
+    _wait(_start(transform, flags))
+
+
+def _require_job_server(runner: str, flags: Sequence[str]) -> None:
+    """Beam would download a job server, and only then find that it can't start it."""
+    options = PipelineOptions(list(flags)).get_all_options()
+    without_java = "job_endpoint", "flink_submit_uber_jar", "spark_submit_uber_jar"
+    if not any(map(options.get, without_java)) and not shutil.which("java"):
+        raise InputError(
+            f"beam.options: {runner} starts its job server with Java, and there is none here. Run "
+            "Beam's job server beside your cluster, and add --job_endpoint=HOST:8099."
+        )
 
 
 def _start(transform: Any, flags: Sequence[str]) -> Any:

@@ -93,3 +93,17 @@ def test_a_portable_runners_worker_without_the_workspace_is_named(
     monkeypatch.setattr(files, "write", lambda *_: None)  # The worker's disk lacks the tasks.
     with pytest.raises(CroplineError, match=r"^The Beam worker on \S+ can't .*/tasks/0: No such"):
         BeamWorkers(str(tmp_path), job_server[1]).map("Negating", abs, [1], [1])
+
+
+@pytest.mark.parametrize("runner", ["FlinkRunner", "SparkRunner"])
+def test_without_java_flink_and_spark_need_a_job_endpoint(
+    job_server, tmp_path, monkeypatch, runner
+):
+    def negated(*options):
+        settings = Beam(options=(*options, f"--runner={runner}"))
+        return BeamWorkers(str(tmp_path), settings).map("Negating", abs, [-1], [1])
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match=rf"{runner} .* Java.*--job_endpoint"):
+        negated(f"--{runner[:5].lower()}_job_server_jar={tmp_path}/absent.jar")
+    assert negated(*job_server[1].options) == [1]
