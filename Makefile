@@ -11,8 +11,10 @@ tag = $(if $(filter gpu,$(1)),$(GPU_IMAGE),$(if $(filter cpu,$(1)),$(IMAGE),$(IM
 comma := ,
 BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
 	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
+CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
+	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest tests/cluster
 
-.PHONY: install install-gpu demo test test-quick test-cluster test-gpu lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-quick test-cluster test-cluster-long test-gpu lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -38,8 +40,11 @@ test-quick: install
 
 test-cluster: install
 	scripts/cluster_tools.sh
-	PATH="$(CURDIR)/.tools/env/bin:$$PATH" CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
+	$(CLUSTER_TESTS) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not long'
+
+test-cluster-long: install
+	scripts/cluster_tools.sh
+	$(CLUSTER_TESTS) -m long
 
 # `make test` runs the same tests on logical CPU devices.
 test-gpu: install

@@ -1,49 +1,33 @@
-"""The real Dockerfile, and the compiled pipeline under Kubeflow's own DockerRunner."""
+"""The real Dockerfile, and the compiled pipeline with each task in a container."""
 
 import os
 import shutil
-import ssl
-import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
+import distributed
 import pytest
 import yaml
+from docker.types import Mount
 
+from components.core.storage import files
 from pipelines import demo
-from tests.cluster.servers import eventually, output_of, running, succeeds
+from tests.cluster import containers
+from tests.cluster.containers import BASE, IMAGE, REPOSITORY, Pipeline, detached
+from tests.cluster.databases import PASSWORD
+from tests.cluster.servers import free_port, output_of, succeeds
 from tests.command import cropline, sets
-from tests.data_sets import QUICK, shapes, write
+from tests.data_sets import FROZEN, QUICK, shapes, write
 
-REPOSITORY = Path(__file__).parents[2]
-IMAGE = "localhost/cropline:test"
-BASE = "localhost/cropline-base:trixie"
-
-RUNNER = """
-import sys
-import docker, kfp.components, kfp.local
-folder, outputs = sys.argv[1:]
-mounts = [
-    docker.types.Mount("/volume", f"{folder}/volume", "bind"),
-    docker.types.Mount("/data", f"{folder}/data", "bind", read_only=True),
-]
-kfp.local.init(kfp.local.DockerRunner(mounts=mounts, network_mode="none"), pipeline_root=outputs)
-kfp.components.load_component_from_file(f"{folder}/pipeline.yaml")()
-"""
+DASK = REPOSITORY / "k8s/overlays/dask"
+# These containers are on the host's network, to reach its loopback.
+NO_METADATA_SERVER = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 
 @pytest.fixture(scope="module")
 def image():
-    authorities = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
-    settings = {
-        "ENGINE": "podman",
-        "TARGETS": "cpu",
-        "IMAGE": IMAGE,
-        "BASE": BASE,
-        "CA": authorities,
-    }
-    flags = "BUILD_FLAGS=--network=host"
-    output_of("make", "-C", REPOSITORY, "image", *map("=".join, settings.items()), flags)
+    containers.build("cpu")
     return IMAGE
 
 
@@ -87,30 +71,103 @@ def test_ones_own_code_goes_on_top(image, folder):
     assert inside("localhost/cropline:mine", "cat /code/net.py") == "def build(shape): ..."
 
 
-def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one(image, folder):
+def test_the_image_for_dataflow_starts_beams_boot_program_as_root(image, folder):
+    """Beam's own image is in a registry, so a script stands where it has that program."""
+    boot = "printf '#!/bin/sh\\nid -u' > /opt/apache/beam/boot && chmod +x /opt/apache/beam/boot"
+    write(folder, {"Dockerfile": f"FROM {BASE}\nRUN mkdir -p /opt/apache/beam && {boot}"})
+    output_of("podman", "build", "--network=none", "-t", "localhost/cropline-beam-sdk", folder)
+    containers.build("beam", "--build-arg=BEAM_SDK=localhost/cropline-beam-sdk")
+    assert output_of("podman", "run", "--rm", "--network=none", f"{image}-beam") == "0\n"
+
+
+@pytest.fixture
+def on_s3(image, folder, s3, seaweedfs, database):
+    """The recipe of the Dask overlay, compiled for this test's servers."""
+
+    def compiled(*settings):
+        files.copy_folder(str(shapes(folder / "photos")), f"{s3}/set")
+        places = f"data.path={s3}/set", f"kubeflow.workspace={s3}/w", f"kubeflow.image={image}"
+        settings = *FROZEN, *places, database, "kubeflow.pods.retries=0", *settings
+        cropline("compile", DASK / "recipe.yaml", *sets(*settings), cwd=folder)
+        pipeline = Pipeline(folder)
+        assert not any("pvcMount" in pod for pod in pipeline.pods.values())
+        secrets = {"cropline-s3": seaweedfs, "cropline-metadata": {"password": PASSWORD}}
+        environment = pipeline.environment(secrets) | NO_METADATA_SERVER
+        return pipeline, {"network_mode": "host", "environment": environment}
+
+    return compiled
+
+
+def assert_one_run_as_good_as_a_local_one(s3, folder):
+    def command(*arguments):
+        return cropline(*arguments, "--json", cwd=folder, PGPASSWORD=PASSWORD).json
+
+    [run] = command("runs", "--workspace", f"{s3}/w")
+    assert (list(run["stages"].values()), run["version"]) == (["ran"] * 8, 1)
+    local = command("run", "photos", *sets(*FROZEN))
+    assert run["metrics"] == pytest.approx(local["metrics"], abs=1e-3)
+    assert command("predict", "photos/red/0.jpg", "--workspace", f"{s3}/w")[0]["label"] == "red"
+    return run["run"]
+
+
+def test_of_two_runs_on_s3_and_postgresql_with_no_volume_one_wins_and_pushes(on_s3, s3, folder):
+    pipeline, options = on_s3("beam.options=[]")
+    statuses = pipeline.run("first", "second", **options)
+    winner = assert_one_run_as_good_as_a_local_one(s3, folder)
+    assert statuses.count(0) == 1
+    name = ("first", "second")[statuses.index(0)]
+    assert pipeline.parameters(name, "check") == {"id": winner}
+    assert "<h1>Blessed</h1>" in next((folder / name).glob("*/evaluator*/report")).read_text()
+    [loser] = set(files.names(f"{s3}/w/outcomes")) - {f"{winner}.json"}
+    refusal = files.read_json(f"{s3}/w/outcomes/{loser}")["message"]
+    assert f"is in use by the Kubeflow run {winner}" in refusal
+
+
+@pytest.mark.long
+def test_the_dask_overlays_containers_do_the_stages_work(on_s3, s3, seaweedfs, image, folder):
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    pipeline, options = on_s3(
+        f"beam.options=[--runner=DaskRunner, --dask_client_address={address}]"
+    )
+
+    def started(name, variables):
+        *_, deployment = yaml.safe_load_all((DASK / name).read_text())
+        [container] = deployment["spec"]["template"]["spec"]["containers"]
+        variables = variables | {
+            v["name"]: v["value"] for v in container.get("env", ()) if "value" in v
+        }
+        command = " ".join(container["command"]).replace("cropline-dask:", "127.0.0.1:")
+        words = command.replace("8786", str(port)).split()
+        flags = (f"--env={key}={value}" for key, value in variables.items())
+        loopback = "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
+        return detached("--network=host", *flags, image, *words, *loopback)
+
+    with ExitStack() as stack:
+        stack.enter_context(started("scheduler.yaml", {}))
+        for _ in range(2):
+            stack.enter_context(started("workers.yaml", seaweedfs | NO_METADATA_SERVER))
+        assert pipeline.run("only", **options) == [0]
+        with distributed.Client(address, set_as_default=False) as client:
+            done = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert [number > 0 for number in done.values()] == [True, True]
+    assert_one_run_as_good_as_a_local_one(s3, folder)
+
+
+@pytest.mark.long
+def test_on_volumes_a_run_is_as_good_as_the_local_one_and_the_next_trains_nothing(image, folder):
     recipe = demo.lay_out(str(folder / "data"))
     (folder / "volume").mkdir()
     cluster = f"kubeflow={{image: '{image}', gpus: 0, data_volume: digits, pods: {{retries: 0}}}}"
     cropline("compile", recipe, *sets(cluster), cwd=folder)
-    # DockerRunner can't evaluate a condition on a task's output, so every task always runs.
-    spec, _ = yaml.safe_load_all((folder / "pipeline.yaml").read_text())
-    for name in ("comp-embedding", "comp-training"):
-        for task in spec["components"][name]["dag"]["tasks"].values():
-            del task["triggerPolicy"]
-    (folder / "pipeline.yaml").write_text(yaml.safe_dump(spec))
-    socket = f"unix://{folder}/podman.sock"
-
-    def trains(outputs):
-        """The runner loses a container's status and last lines, so only what a run left counts."""
-        (folder / outputs).mkdir()
-        environment = os.environ | {"DOCKER_HOST": socket}
-        output_of(sys.executable, "-c", RUNNER, folder, folder / outputs, env=environment)
-        [written] = (folder / outputs).glob("*/transform*/executor_output.json")
-        return yaml.safe_load(written.read_text())["parameterValues"]["train"]
-
-    with running(folder / "podman.log", "podman", "system", "service", "--time=0", socket):
-        eventually((folder / "podman.sock").exists)
-        assert (trains("first"), trains("second")) == (True, False)
+    pipeline = Pipeline(folder)
+    mounts = [
+        Mount("/volume", f"{folder}/volume", "bind"),
+        Mount("/data", f"{folder}/data", "bind", read_only=True),
+    ]
+    for name, trains in (("first", True), ("second", False)):
+        assert pipeline.run(name, mounts=mounts, network_mode="none") == [0]
+        assert pipeline.parameters(name, "transform")["train"] == trains
     second, first = cropline("runs", "--workspace", "volume/workspace", "--json", cwd=folder).json
     assert (list(first["stages"].values()), first["version"]) == (["ran"] * 6, 1)
     assert second["verdict"] == "unchanged"
@@ -122,20 +179,14 @@ def test_each_stage_in_its_own_container_pushes_a_model_as_good_as_the_local_one
 def test_the_image_is_a_worker_of_a_portable_beam_runner(image, folder):
     """The stages run in one container, and their tasks in another, as another user."""
     shapes(folder / "photos")
-    name, shared = f"cropline-beam-{os.getpid()}", [f"--volume={folder}:{folder}", image]
-    shared += ["sh", "-c", 'umask 0; exec "$@"', "sh"]
+    shared = [f"--volume={folder}:{folder}", image, "sh", "-c", 'umask 0; exec "$@"', "sh"]
     pool = "python3", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"
     options = ["--runner=PortableRunner", "--job_endpoint=embed", "--environment_type=EXTERNAL"]
     options += ["--environment_config=127.0.0.1:50000", "--sdk_location=container"]
     run = "cropline", "run", "photos", *sets(*QUICK, f"beam.options={options}"), "--until=transform"
-    output_of(
-        "podman", "run", "--detach", "--network=none", "--user=0", "--name", name, *shared, *pool
-    )
-    try:
-        beside = f"--network=container:{name}", f"--workdir={folder}"
+    with detached("--network=none", "--user=0", *shared, *pool) as worker:
+        beside = f"--network=container:{worker}", f"--workdir={folder}"
         output_of("podman", "run", "--rm", "--timeout=400", *beside, *shared, *run)
-    finally:
-        output_of("podman", "rm", "--force", "--time=0", name)
     shards = list((folder / "workspace/pipeline").rglob("*.tfrecord"))
     assert {shard.parts[-5] for shard in shards} == {"example_gen", "transform"}
     assert {shard.stat().st_uid for shard in shards} == {0}
