@@ -7,6 +7,7 @@ their inputs in the workspace, by the run's id.
 import inspect
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -52,6 +53,15 @@ def warn_of_unused_keys(settings: Kubeflow) -> None:
 
 def compile_to(plan: Plan, path: str, retry_policy: bool = False) -> None:
     """Writes the pipeline. With `retry_policy`, a server before 2.18 refuses it."""
+    # KFP inspects the whole call stack for each setting of a task, which takes seconds once
+    # TensorFlow is loaded. A new thread's stack is short.
+    with ThreadPoolExecutor(1) as thread:
+        whole = thread.submit(_pipeline, plan).result()
+    _keep_retrying(whole.pipeline_spec, retry_policy)
+    compiler.Compiler().compile(whole, path)
+
+
+def _pipeline(plan: Plan) -> Any:
     tasks = {name: _task_maker(plan, name) for name in ("check", *STAGES, REFUSED)}
     optional = {stage: _if_it_has_work(stage, tasks[stage]) for stage in GPU_STAGES}
 
@@ -78,9 +88,7 @@ def compile_to(plan: Plan, path: str, retry_policy: bool = False) -> None:
         with dsl.If(conditions[REFUSED] == True, name="not-blessed"):  # noqa: E712
             tasks[REFUSED](**given)
 
-    whole = dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
-    _keep_retrying(whole.pipeline_spec, retry_policy)
-    compiler.Compiler().compile(whole, path)
+    return dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
 
 
 def _if_it_has_work(stage: str, make_task: Callable[..., Any]) -> Any:

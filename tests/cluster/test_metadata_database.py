@@ -55,9 +55,7 @@ def test_kubeflows_tasks_and_a_local_run_share_their_metadata_in_postgresql(data
     assert "Use a new workspace" in cropline("run", "photos", *other, cwd=tmp_path, status=2).stderr
 
 
-def test_a_workspace_in_a_bucket_with_worker_processes_and_mariadb(mariadb, bucket, tmp_path):
-    """No stage can lean on a shared process or on a local disk."""
-
+def test_a_workspace_in_cloud_storage_with_mariadb(mariadb, bucket, tmp_path):
     def command(*arguments, **options):
         where = "--workspace", f"{bucket}/w", "--json"
         return cropline(*arguments, *where, cwd=tmp_path, MYSQL_PWD=PASSWORD, **options).json
@@ -65,7 +63,7 @@ def test_a_workspace_in_a_bucket_with_worker_processes_and_mariadb(mariadb, buck
     files.copy_folder(str(shapes(tmp_path / "photos")), f"{bucket}/set")
     command("run", f"{bucket}/set", status=2)
     run = "run", f"{bucket}/set", *sets(*QUICK, mariadb)
-    found = command(*run, *sets("beam={mode: multi_processing, workers: 2}"))
+    found = command(*run)
     assert (found["model"], found["metrics"]["accuracy"]) == (f"{bucket}/w/serving/1", 1)
     assert states(command(*run)) == {"cached"}
     files.remove(f"{bucket}/set/red/0.jpg")

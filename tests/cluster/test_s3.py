@@ -215,7 +215,7 @@ def test_each_command_works_with_data_and_workspace_in_the_bucket(s3, database, 
         assert client.post("/predict", content=photo).json()[0]["label"] == "red"
         files.write(f"{s3}/w/corrections.csv", b"path,label,decision\nred/0.jpg,,leave_out\n")
         second = command("run", *recipe)
-        assert (second["version"], second["embedded"] <= 8) == (2, True)
+        assert (second["model"], second["embedded"] <= 8) == (f"{s3}/w/serving/2", True)
         eventually(lambda: client.get("/v2/models/cropline").json()["versions"] == ["2"])
 
     scored = command("evaluate", f"{s3}/set")
