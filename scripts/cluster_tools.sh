@@ -7,7 +7,7 @@ tools=$PWD/.tools
 mkdir -p "$tools"
 
 conda=(kubernetes-server kubernetes-client etcd kustomize postgresql seaweedfs)
-debian=(podman runc mmdebstrap mariadb-server-core mariadb-client-core)
+debian=(podman runc debootstrap mariadb-server-core mariadb-client-core)
 
 if [ "$(cat "$tools/env/packages" 2>/dev/null)" != "${conda[*]}" ]; then
   command -v micromamba >/dev/null || { echo "Install micromamba first." >&2; exit 2; }
@@ -33,10 +33,13 @@ export CONTAINERS_CONF=$tools/containers.conf
 
 # Debian 13 with Python 3.13, as in the official image, made here so that no registry is needed.
 if ! podman image exists localhost/cropline-base:trixie; then
-  mmdebstrap --quiet --variant=apt --include=python3,python3-venv,ca-certificates trixie "$tools/base.tar"
-  podman import --quiet --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
-    "$tools/base.tar" localhost/cropline-base:trixie
-  rm "$tools/base.tar"
+  root=$(mktemp -d)
+  trap 'rm -rf --one-file-system "$root"' EXIT
+  chmod 755 "$root"
+  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates trixie "$root" >/dev/null
+  rm -f "$root"/var/cache/apt/archives/*.deb
+  tar -C "$root" -c . | podman import --quiet \
+    --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - localhost/cropline-base:trixie
 fi
 
 wait "$conda_job"
