@@ -22,7 +22,11 @@ from tests.data_sets import FROZEN, QUICK, shapes, write
 
 DASK = REPOSITORY / "k8s/overlays/dask"
 # These containers are on the host's network, to reach its loopback.
-NO_METADATA_SERVER = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+NO_METADATA_SERVER = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+}
 
 
 @pytest.fixture(scope="module")
