@@ -18,7 +18,7 @@ from components.core.artifacts.transformed import NO_STATISTICS
 from components.core.errors import CroplineError, count
 from components.core.images.geometry import Box
 from components.core.inference.served import Preprocessing
-from components.core.models import classifier, gpu_setup
+from components.core.models import classifier, gpu_setup, internals
 from components.core.progress import log
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
@@ -108,7 +108,7 @@ class Runtime:
     def network(self) -> keras.Model:
         store = self.store
         settings, statistics = Training(**dict(store.settings)), store.statistics or NO_STATISTICS
-        with classifier.seeded_policy(settings.seed, "float32"):
+        with classifier.seeded_policy(settings.seed, "float32"), internals.own_seeds(settings.seed):
             return classifier.feature_extractor(settings, statistics, store.code_folder)[0]
 
 

@@ -14,7 +14,7 @@ from components.core.artifacts.linear_heads import LinearHead
 from components.core.artifacts.summary import EXPORTED, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import some
-from components.core.models import classifier, saved_model
+from components.core.models import classifier, internals, saved_model
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.recipe.section import for_cache_key
@@ -138,7 +138,8 @@ class EmbeddingJob(ImageJob):
                 n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()
             },
         }
-        return self.build(settings.model_copy(update=changes))
+        with internals.own_seeds(settings.seed):  # As in the Embedder.
+            return self.build(settings.model_copy(update=changes))
 
 
 def _with_graph(artifacts: Iterable[sealing.Previous], graph: str) -> str | None:

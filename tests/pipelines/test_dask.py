@@ -99,7 +99,7 @@ def assert_alike(ours, theirs):
     vectors = [embeddings.read_vectors(f, embeddings.read_index(f)) for f in folders]
     np.testing.assert_allclose(*vectors, atol=1e-6)
     assert ours.as_json()["metrics"] == pytest.approx(theirs.as_json()["metrics"], abs=1e-6)
-    assert ours.as_json()["version"] == 1
+    assert ours.model.endswith("/serving/1")
 
 
 def test_a_run_gives_the_local_runs_examples_and_metrics(cluster, here, shape_photos, tmp_path):

@@ -1,7 +1,11 @@
 """Every use of the private interfaces of Keras, keras-hub and TensorFlow."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from keras.src.random import seed_generator
 from tensorflow.python.framework import config, convert_to_constants
 
 
@@ -13,6 +17,21 @@ def last_output_shape(layer: Any) -> tuple[int | None, ...]:
 def all_layers(layer: Any) -> list[Any]:
     """Returns a layer and the layers inside it, at any depth."""
     return list(layer._flatten_layers())
+
+
+@contextmanager
+def own_seeds(seed: int) -> Iterator[None]:
+    """Has new layers take their seeds from a generator that no other thread uses.
+
+    Beam and Dask draw from Python's own at any moment, which would change the random weights.
+    """
+    own, before = random.Random(seed), seed_generator.python_random
+    seed_generator.python_random = own
+    try:
+        yield
+    finally:
+        seed_generator.python_random = before
+        random.setstate(own.getstate())
 
 
 def backbone_class(preset: str) -> Any:

@@ -12,6 +12,7 @@ from components.embedder.embedding import EmbeddingPass
 from tests.data_sets import FROZEN, prepare, shapes, voc_xml, write
 
 NETWORKS = """
+import os, random
 import keras
 import tensorflow as tf
 
@@ -25,6 +26,10 @@ def spiky(shape):
     spike = keras.layers.Lambda(lambda x: tf.concat([x[:, :1] * 0 + 1e5, x[:, 1:]], 1))
     model.layers[-1].kernel.assign(model.layers[-1].kernel * tf.sign(tf.range(192.0))[:, None])
     return keras.Sequential([keras.Input(shape), *model.layers[:2], spike, model.layers[2]])
+
+def disturbed(shape):
+    random.randbytes(int(os.environ["DRAWN"]))
+    return wide(shape)
 
 def unconvertible(shape):
     return keras.Sequential([wide(shape), keras.layers.Lambda(tf.math.bessel_i0e)])
@@ -153,3 +158,15 @@ def test_a_backbone_that_int8_does_not_suit_runs_in_float_and_says_so(
     _, index, vectors = embed(shape_photos, large(name))
     assert (precisions(index)["train"], np.isfinite(vectors).all()) == ({"float32"}, True)
     assert message in caplog.text
+
+
+def test_random_weights_are_the_same_whatever_other_threads_draw(
+    embed, shape_photos, tmp_path, monkeypatch
+):
+    """Beam's and Dask's threads use Python's generator, from which Keras takes its seeds."""
+    write(tmp_path, {"networks.py": NETWORKS})
+    settings, vectors = ("model.backbone=networks.py:disturbed", "model.args={}"), []
+    for drawn in ("0", "100"):
+        monkeypatch.setenv("DRAWN", drawn)
+        vectors.append(embed(shape_photos, *settings, workspace=drawn)[2])
+    np.testing.assert_array_equal(*vectors)
