@@ -129,7 +129,7 @@ def test_a_bucket_is_tried_and_needs_a_database_server(bucket):
     assert found["storage"] == ("ok", f"{bucket}/workspace can be written.")
     assert_only_failure(found, "database", "Set metadata.postgresql")
     found = findings("kubeflow={image: x, workspace: 'gs://absent/workspace'}")
-    assert_only_failure(found, "storage", "gs://absent/workspace can't be written")
+    assert_only_failure(found, "storage", "^gs://absent can't be written: there is no such bucket")
 
 
 def test_a_store_whose_endpoint_only_the_pods_have_is_left_alone(server, monkeypatch):

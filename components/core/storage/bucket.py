@@ -56,7 +56,9 @@ class BucketStore(ABC):
             with self.asking(path) as filesystem:
                 yield filesystem
         except FileNotFoundError:
-            raise InputError(f"{path} can't be written, since its bucket doesn't exist.") from None
+            bucket = "/".join(path.split("/")[:3])
+            message = f"{bucket} can't be written: there is no such bucket. Check its name."
+            raise InputError(message) from None
 
     def _entry(self, path: str) -> Entry:
         try:
