@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 from http import HTTPStatus
 from pathlib import Path
@@ -12,6 +13,9 @@ from tests.data_sets import prepare, shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No test may look for a cloud's metadata server, or talk to a tracking service.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", WANDB_MODE="offline")

@@ -86,6 +86,7 @@ def test_a_transformer_is_fine_tuned_at_a_safe_rate_after_its_head(
 ):
     caplog.set_level("INFO", "cropline")
     monkeypatch.setattr(throughput, "_SECONDS_TO_MEASURE", 1e-9)
+    monkeypatch.setattr("components.trainer.loop.fitting._SECONDS_BETWEEN_READS", 0)
     monkeypatch.setattr(throughput, "_LONG_SECONDS", 0)
 
     def job(*settings):
