@@ -12,9 +12,9 @@ comma := ,
 BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
 	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
 CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
-	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest tests/cluster
+	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest
 
-.PHONY: install install-gpu demo test test-quick test-cluster test-cluster-long test-gpu lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-quick test-cluster test-containers test-gpu lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -40,11 +40,12 @@ test-quick: install
 
 test-cluster: install
 	scripts/cluster_tools.sh
-	$(CLUSTER_TESTS) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not long'
+	$(CLUSTER_TESTS) --numprocesses 2 --dist loadfile tests/cluster --ignore tests/cluster/test_containers.py
 
-test-cluster-long: install
+test-containers: install
 	scripts/cluster_tools.sh
-	$(CLUSTER_TESTS) -m long
+	scripts/container_tools.sh
+	$(CLUSTER_TESTS) tests/cluster/test_containers.py
 
 # `make test` runs the same tests on logical CPU devices.
 test-gpu: install

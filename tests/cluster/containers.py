@@ -16,9 +16,16 @@ REPOSITORY = Path(__file__).parents[2]
 IMAGE = "localhost/cropline:test"
 BASE = "localhost/cropline-base:trixie"
 
+# DockerRunner has each container removed as it ends, which can be before its status is read.
 RUNNER = """
-import json, sys
+import atexit, json, sys
 import kfp.components, kfp.local
+from docker.models.containers import ContainerCollection
+def run(*arguments, start=ContainerCollection.run, **options):
+    container = start(*arguments, **options | {"auto_remove": False})
+    atexit.register(container.remove)
+    return container
+ContainerCollection.run = run
 pipeline, outputs, options = sys.argv[1:]
 kfp.local.init(kfp.local.DockerRunner(**json.loads(options)), pipeline_root=outputs)
 kfp.components.load_component_from_file(pipeline)()
@@ -72,10 +79,7 @@ class Pipeline:
         return variables
 
     def run(self, *names, **options):
-        """Runs it once for each name, all at once, and returns their exit statuses.
-
-        The runner can lose a container's status and last lines, so what a run left counts for more.
-        """
+        """Runs it once for each name, all at once, and returns their exit statuses."""
         socket = self._folder / f"{names[0]}.sock"
         service = "podman", "system", "service", "--time=0", f"unix://{socket}"
 

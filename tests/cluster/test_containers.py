@@ -127,7 +127,6 @@ def test_of_two_runs_on_s3_and_postgresql_with_no_volume_one_wins_and_pushes(on_
     assert f"is in use by the Kubeflow run {winner}" in refusal
 
 
-@pytest.mark.long
 def test_the_dask_overlays_containers_do_the_stages_work(on_s3, s3, seaweedfs, image, folder):
     port = free_port()
     address = f"tcp://127.0.0.1:{port}"
@@ -151,14 +150,13 @@ def test_the_dask_overlays_containers_do_the_stages_work(on_s3, s3, seaweedfs, i
         stack.enter_context(started("scheduler.yaml", {}))
         for _ in range(2):
             stack.enter_context(started("workers.yaml", seaweedfs | NO_METADATA_SERVER))
-        assert pipeline.run("only", **options) == [0]
-        with distributed.Client(address, set_as_default=False) as client:
-            done = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert [number > 0 for number in done.values()] == [True, True]
+        client = stack.enter_context(distributed.Client(address, timeout=120, set_as_default=False))
+        with distributed.get_task_stream(client) as done:
+            assert pipeline.run("only", **options) == [0]
+    assert len({task["worker"] for task in done.data}) == 2
     assert_one_run_as_good_as_a_local_one(s3, folder)
 
 
-@pytest.mark.long
 def test_on_volumes_a_run_is_as_good_as_the_local_one_and_the_next_trains_nothing(image, folder):
     recipe = demo.lay_out(str(folder / "data"))
     (folder / "volume").mkdir()
