@@ -43,7 +43,7 @@ def serve(
     model: Model = None,
     version: Version = None,
     quantize: Annotated[
-        bool, typer.Option("--quantize", help="Run each version in int8, which is faster on a CPU.")
+        bool, typer.Option("--quantize", help="Run each version in int8, for lower latency.")
     ] = False,
     keep: Annotated[
         str | None,
