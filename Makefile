@@ -70,6 +70,8 @@ bench: install
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps cleanlab
 	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.decisions "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.fine_tuning "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.tuning "$(PHOTOS)" digits
 	$(BIN)/python -m benchmarks.serving "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"

@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy import stats
 
-from benchmarks import photos
+from benchmarks import photos, pytorch
 from components.core.models import hub
 from components.core.recipe.editions import DINOV2
 
 _PHOTOS = 2500
 _BIN = Path(sys.executable).parent
-_PYTORCH = ["torch==2.13.0", "transformers", "scikit-learn", "pillow"]
 
 
 class Timed(NamedTuple):
@@ -89,17 +88,14 @@ def _retrain(what: str, first: Timed, data: Path, work: Path, *options: str) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--python", help=f"That of an environment with {', '.join(_PYTORCH)}.")
+    parser.add_argument("--python", help=pytorch.HELP)
     arguments = parser.parse_args()
     # The machine cache is moved for each run, and the downloads must not move with it.
     cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        if not (python := arguments.python):
-            subprocess.run([sys.executable, "-m", "venv", scratch / "torch"], check=True)
-            python = str(scratch / "torch/bin/python")
-            subprocess.run([python, "-m", "pip", "install", "--quiet", *_PYTORCH], check=True)
+        python = arguments.python or pytorch.installed_in(scratch / "torch")
         hub.folder_of(DINOV2, hub.REVISIONS[DINOV2], with_weights=True)
         _compare(arguments.photos, scratch / "originals", python)
 

@@ -17,6 +17,7 @@ from pipelines.commands import (
     running,
     serving,
     training,
+    tuning,
     upkeep,
 )
 
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review
+_FIRST = running.demo, data.init, data.inspect, running.run, reviewing.review, tuning.tune
 _MODELS = models.predict, models.evaluate, serving.serve
 _UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune, doctor.doctor
 _CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule

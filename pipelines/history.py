@@ -20,6 +20,8 @@ _STATES = {
     metadata_store_pb2.Execution.CACHED: "cached",
     metadata_store_pb2.Execution.FAILED: "failed",
 }
+# The ids of the runs that prepare examples for `tune` begin with this. They aren't listed.
+TRIAL = "trial-"
 # ML Metadata's own message for this is empty.
 _MYSQL_8 = " On MySQL 8, the user must be identified with mysql_native_password."
 
@@ -99,6 +101,7 @@ class History:
         return {
             context.name: datetime.fromtimestamp(context.create_time_since_epoch / 1000, UTC)
             for context in sorted(runs, key=lambda context: -context.id)
+            if not context.name.startswith(TRIAL)
         }
 
     def steps(self, run: str) -> dict[str, Step]:
@@ -114,8 +117,8 @@ class History:
         """Returns the newest run that has finished a stage, or that has begun it."""
         executions = self._executions("node", f"{self._workspace.mark.pipeline}.{stage}")
         done = (e for e in executions if not finished or Step(e, {}, {}).is_done)
-        execution = max(done, key=lambda e: e.id, default=None)
-        return None if execution is None else self._context_name("pipeline_run", execution)
+        runs = (self._context_name("pipeline_run", e) for e in sorted(done, key=lambda e: -e.id))
+        return next((run for run in runs if not run.startswith(TRIAL)), None)
 
     def interrupted(self) -> dict[str, Step] | None:
         """Returns the steps of the newest training's run, if that training didn't finish."""

@@ -26,7 +26,7 @@ def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
     history = History(workspace)
     newest, known = serving.newest(workspace.serving), history.runs()
     rows = [
-        _row(workspace, run, started, history.steps(run))
+        row_of(workspace, run, started, history.steps(run))
         for run, started in islice(known.items(), most)
     ]
     pushed_at = known.get(newest.release.run) if newest and newest.release.accepted else None
@@ -41,7 +41,7 @@ def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
     return rows
 
 
-def _row(workspace: Workspace, run: str, started: datetime, steps: dict[str, Step]) -> Row:
+def row_of(workspace: Workspace, run: str, started: datetime, steps: dict[str, Step]) -> Row:
     def fact(stage: str, output: str, name: str) -> Any:
         return steps[stage].fact(output, name) if stage in steps else None
 
@@ -141,7 +141,7 @@ def trace(workspace: Workspace, number: int) -> Row:
         "folder": version.folder,
         "restores": version.release.restores,
         "warm_start": version.card.warm_start,
-        "run": _row(workspace, run, known[run], steps) if run in known else None,
+        "run": row_of(workspace, run, known[run], steps) if run in known else None,
         "files": _files(version, steps),
     }
 

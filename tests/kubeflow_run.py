@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -17,17 +18,17 @@ def local_settings(root):
     return [*QUICK, "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"]
 
 
-def compiled(path, target, *settings):
+def compiled(path, target, *settings, tunes=False):
     """The pipeline's spec, and its Kubernetes settings by executor."""
-    compile_to(Plan.of(str(target), settings), str(path))
+    compile_to(replace(Plan.of(str(target), settings), tunes=tunes), str(path))
     spec, platform = yaml.safe_load_all(Path(path).read_text())
     return spec, platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
 
 
 class Run:
-    def __init__(self, root, target, *settings, environment=None, **parameters):
+    def __init__(self, root, target, *settings, environment=None, tunes=False, **parameters):
         self.id, self.root = str(uuid.uuid4()), Path(root)
-        self.spec, _ = compiled(self.root / "pipeline.yaml", target, *settings)
+        self.spec, _ = compiled(self.root / "pipeline.yaml", target, *settings, tunes=tunes)
         self._parameters = {"run": self.id, "data_path": "", "overrides": [], "accept": ""}
         self._parameters |= parameters
         self._environment = environment or {}

@@ -1,7 +1,7 @@
 """The Embedder's work: computes the embeddings that are missing, and indexes all of them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from components.core.artifacts import embeddings, transformed
 from components.core.artifacts.embeddings import Embeddings, Precision
@@ -45,9 +46,20 @@ class _Task(NamedTuple):
 
 class EmbeddingPass:
     def __init__(
-        self, examples: str, cut: str, settings: EmbedderSettings, workspace: str, code_folder: str
+        self,
+        examples: str,
+        cut: str,
+        settings: EmbedderSettings,
+        workspace: str,
+        code_folder: str,
+        only: Mapping[str, NDArray[np.int64]] | None = None,
     ) -> None:
-        """`examples` is ExampleGen's artifact, and `cut` is Transform's."""
+        """`examples` is ExampleGen's artifact, and `cut` is Transform's.
+
+        With `only`, it takes those examples of each split, by number, and none for the gate.
+        """
+        self._only = only
+        self.seconds = 0.0  # In the backbone.
         self._originals, self._cut, self._data = examples, cut, Transformed.load(cut)
         if self._data.kind != "images":
             raise InputError("The Embedder is for images, and these examples are feature records.")
@@ -66,9 +78,11 @@ class EmbeddingPass:
             for batch in images.to_batches(1 << 14):
                 tables.append(pd.DataFrame(self._rows(batch), columns=[*_DESCRIPTION, "source"]))
         table = pd.concat(tables, ignore_index=True)
-        return table.assign(
-            number=table.groupby("source").cumcount(), in_gate=table.split == manifest.held_out
-        )
+        table = table.assign(number=table.groupby("source").cumcount())
+        if self._only is None:
+            return table.assign(in_gate=table.split == manifest.held_out)
+        parts = (table[table.split == split].iloc[rows] for split, rows in self._only.items())
+        return pd.concat(parts, ignore_index=True).assign(in_gate=False)
 
     def _rows(self, images: pa.RecordBatch) -> Iterator[tuple[str, ...]]:
         for image in images.to_pylist():
@@ -117,7 +131,7 @@ class EmbeddingPass:
 
         with engines.in_use():
             runtime = engines.choose(
-                self._store, resources, threads, len(self._examples), self._sample
+                self._store, resources, threads, sum(self._data.examples.values()), self._sample
             )
             for in_gate, rows in self.missing.groupby("in_gate"):
                 self._embed(rows, "served" if in_gate else runtime.precision, runtime, workers)
@@ -142,13 +156,14 @@ class EmbeddingPass:
         started, unit = time.perf_counter(), self._store.preprocessing.unit
         title = "Embedding for the gate" if precision == "served" else "Embedding"
         workers.map(title, partial(_embed_task, runtime), tasks, [len(task.keys) for task in tasks])
+        self.seconds += (seconds := time.perf_counter() - started)
         log.info(
             "Embedded %s%s in %s on %s, at %.1f a second.",
             count(len(rows), unit[:-1]),
             " for the gate," * (precision == "served"),
             "int8" if precision == "int8" else "float32",
             runtime.device,
-            len(rows) / (time.perf_counter() - started),
+            len(rows) / seconds,
         )
 
     def save(self, folder: str, run: str = "") -> int:

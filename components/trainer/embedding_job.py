@@ -20,10 +20,11 @@ from components.core.progress import log
 from components.core.recipe.section import for_cache_key
 from components.core.stage import sealing
 from components.core.storage import files
-from components.trainer import feeds, identity
+from components.trainer import feeds, identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.decisions.images import ImageEvidence
-from components.trainer.head_fitting import HeadFitting, loop_only_keys
+from components.trainer.head_fitting import HeadInTheLoop, StoredEmbeddings, loop_only_keys
+from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
 from components.trainer.loop.fitting import Loop
 
@@ -49,35 +50,44 @@ class EmbeddingJob(ImageJob):
     def _parent_id(self) -> str | None:
         return None  # A linear head has one best solution, so a warm start can't improve it.
 
-    def run(self, model: str, model_run: str) -> ModelCard:
+    @cached_property
+    def solver(self) -> HeadSolver:
+        stored = StoredEmbeddings(self.embeddings)
+        groups = stored.index["train"].group
+        return HeadSolver(self.source, self.heads, self.class_weights, stored.vectors, groups)
+
+    def fitted_heads(self) -> tuple[dict[str, LinearHead], Loop | None]:
+        """Returns each output's head, and the loop if they couldn't be solved."""
         self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
-        weights = {head.name: self._class_weights(head) for head in self.heads}
-        fitting = HeadFitting(self.source, self.embeddings, self.heads, weights)
+        fitting = HeadInTheLoop(self.solver, StoredEmbeddings(self.embeddings))
         reasons = loop_only_keys(self.settings)
-        if not reasons and not fitting.fits_in_memory:
+        if not reasons and fitting.is_too_large_to_solve:
             reasons = ["the embeddings' size"]
         if reasons:
             log.info("Training the head in the Keras loop, because of %s.", some(reasons))
-            heads, summary = self._in_the_loop(fitting, model_run)
-        else:
-            heads, summary = fitting.solved(), TrainingSummary()
-            penalties = ", ".join(f"{penalty:g}" for penalty in fitting.penalties.values())
-            chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
-            log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
-        summary.regularization, summary.samples = fitting.penalties, self.samples()
+            return self._in_the_loop(fitting)
+        penalties = ", ".join(f"{penalty:g}" for penalty in self.solver.penalties.values())
+        chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
+        heads = self.solver.solved()
+        log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
+        return heads, None
+
+    def run(self, model: str, model_run: str) -> ModelCard:
+        heads, loop = self.fitted_heads()
+        summary = self.summary(loop, model_run) if loop else TrainingSummary()
+        summary.regularization, summary.samples = self.solver.penalties, self.samples()
+        summary.learning_curves = learning_curves.of(self.solver)
         summary.save(model_run)
         card, evidence = self.with_decisions(
-            self.card(), lambda: self._evidence(fitting, heads, is_solved=not reasons)
+            self.card(), lambda: self._evidence(heads, is_solved=not loop)
         )
         card = self._export(heads, card, evidence.references, model)
         self.record_origin(path_utils.serving_model_dir(model), evidence)
-        if reasons:
+        if loop:
             files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
 
-    def _in_the_loop(
-        self, fitting: HeadFitting, model_run: str
-    ) -> tuple[dict[str, LinearHead], TrainingSummary]:
+    def _in_the_loop(self, fitting: HeadInTheLoop) -> tuple[dict[str, LinearHead], Loop]:
         with self.devices.strategy.scope(), classifier.seeded_policy(self.settings.seed, "float32"):
             model, layers = fitting.keras_head()
         plan = self.base_plan(model)
@@ -87,16 +97,16 @@ class EmbeddingJob(ImageJob):
         plan = replace(plan, train=train, checkpoints=checkpoints, is_brief=True)
         loop = Loop(plan, feeds.of_rows(self.source, fitting.rows_of), self.devices)
         loop.run()
-        heads = {h.name: fitting.unscaled(h, *layers[h.name].get_weights()) for h in self.heads}
-        return heads, self.summary(loop, model_run)
+        unscaled = self.solver.unscaled
+        return {h.name: unscaled(h, *layers[h.name].get_weights()) for h in self.heads}, loop
 
-    def _evidence(
-        self, fitting: HeadFitting, heads: Mapping[str, LinearHead], is_solved: bool
-    ) -> Evidence:
-        sources = ImageEvidence(self.source, self.heads, fitting.vectors, gallery.MOST_EXAMPLES)
+    def _evidence(self, heads: Mapping[str, LinearHead], is_solved: bool) -> Evidence:
+        sources = ImageEvidence(self.source, self.heads, self.solver.embed, gallery.MOST_EXAMPLES)
+        # With more examples than the sample, val has enough of its own.
+        is_worth_it = is_solved and len(self.solver.groups) <= SAMPLE
         return sources.gather(
             lambda vectors: {name: vectors @ h.kernel + h.bias for name, h in heads.items()},
-            fitting.out_of_fold_logits() if is_solved else None,
+            self.solver.out_of_fold_logits() if is_worth_it else None,
         )
 
     def _export(

@@ -11,8 +11,9 @@ from components.core.recipe.schema import Running
 from components.core.recipe.training import Train
 from components.trainer.loop import devices
 from components.trainer.loop.feed import Feed
-from components.trainer.loop.fitting import Loop, TrainingPlan
+from components.trainer.loop.fitting import Loop
 from components.trainer.loop.objective import Output
+from components.trainer.loop.plan import TrainingPlan
 
 __all__ = ["Fitted", "Output", "Running", "Train", "fit"]
 

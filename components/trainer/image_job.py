@@ -9,7 +9,9 @@ import numpy as np
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.summary import Sample
+from components.core.errors import count
 from components.core.models import (
+    blocks,
     classifier,
     image_signatures,
     internals,
@@ -20,18 +22,20 @@ from components.core.models.classifier import Classifier, FrozenBackboneModel
 from components.core.models.outputs import Outputs
 from components.core.progress import aligned, log
 from components.core.recipe.schema import Training
-from components.core.recipe.training import Train
+from components.core.recipe.training import Named, Train
 from components.core.storage import files
-from components.trainer import feeds
+from components.trainer import feeds, fine_tuning
 from components.trainer.decisions import images
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.input import preview
 from components.trainer.input.batches import ImageInput
 from components.trainer.loop.feed import Feed
-from components.trainer.loop.fitting import TrainingPlan
+from components.trainer.loop.plan import TrainingPlan
 from components.trainer.training import Job
 
 _HEAD = "head"
+# On a small val, accuracy jumps by chance. The loss rises when a model only grows too sure.
+_STEADY = "brier"
 _GALLERY = 2048  # So many training examples go through the trained network once more.
 
 
@@ -51,8 +55,10 @@ class ImageJob(Job[Classifier]):
         plan = self.base_plan(built.model)
         plan = replace(plan, backbone=built.backbone, head_epochs=chosen.head_epochs)
         log.info("%s", _layer_table(built.model))
-        part = "the head of " if chosen.frozen else ""
-        log.info("Training %s%s on %s.", part, chosen.backbone, self.devices.name)
+        part = f"the last {count(chosen.train_blocks, 'block')} of " if chosen.train_blocks else ""
+        part = "the head of " if chosen.frozen else part
+        mixed = f", in {plan.train.precision}" * (plan.train.precision != "float32")
+        log.info("Training %s%s on %s%s.", part, chosen.backbone, self.devices.name, mixed)
         if self._keeps_features():
             checkpoints = files.join(self.checkpoints, _HEAD)
             plan = replace(plan, model=built.head, whole_model=built.model, is_brief=True)
@@ -60,11 +66,24 @@ class ImageJob(Job[Classifier]):
                 self.source, built.features
             )
         if not chosen.frozen:
-            return self._with_safe_rate(plan), self.feed()
+            return self._fine_tuning(plan), self.feed()
         if chosen.as_trained:
             with self.devices.strategy.scope():
                 plan = replace(plan, model=FrozenBackboneModel(built), whole_model=built.model)
         return plan, self.feed()
+
+    def _fine_tuning(self, plan: TrainingPlan) -> TrainingPlan:
+        if plan.train.layer_decay < 1:
+            factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
+            plan = replace(plan, rate_factors=factors)
+        if self.settings.model.solved_start:
+            parts = self.source, self.built, self.heads, self.class_weights, self.devices
+            plan = replace(plan, start=fine_tuning.SolvedStart(*parts))
+        if plan.start and "val" in self.data.shards and plan.monitor != "loss":
+            [(key, output)] = plan.outputs.items()
+            output = replace(output, metrics=(*output.metrics, Named(name=_STEADY)))
+            plan = replace(plan, outputs={key: output}, monitor=_STEADY, safeguard=plan.monitor)
+        return self._with_safe_rate(plan)
 
     def _with_safe_rate(self, plan: TrainingPlan) -> TrainingPlan:
         """Lowers the default learning rate, which would wreck a pretrained transformer."""
@@ -101,7 +120,7 @@ class ImageJob(Job[Classifier]):
         def logits_of(vectors: Vectors) -> dict[str, Vectors]:
             return {name: np.asarray(layer(vectors)) for name, layer in built.dense.items()}
 
-        embed = images.through_the_model(self.source, built)
+        embed = images.through_the_model(self.source, built, "Fitting the decisions")
         return images.ImageEvidence(self.source, self.heads, embed, _GALLERY).gather(logits_of)
 
     def export(

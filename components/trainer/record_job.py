@@ -23,7 +23,7 @@ from components.core.storage import files
 from components.trainer.decisions.evidence import Evidence, Outcomes
 from components.trainer.input import order
 from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
-from components.trainer.loop.fitting import TrainingPlan
+from components.trainer.loop.plan import TrainingPlan
 from components.trainer.training import Job
 
 _EPOCHS = 60

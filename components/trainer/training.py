@@ -21,17 +21,18 @@ from components.core.models.classifier import Classifier
 from components.core.models.outputs import Outputs
 from components.core.progress import log
 from components.core.recipe.schema import Running, Training
-from components.core.recipe.training import Named
+from components.core.recipe.training import Named, Train
 from components.core.registry import seen, serving
 from components.core.storage import files, text
 from components.trainer import identity, warm_start
 from components.trainer.decisions import fitting
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import devices as finding
-from components.trainer.loop import tracking
+from components.trainer.loop import precision, tracking
 from components.trainer.loop.feed import Feed, WorkerShard
-from components.trainer.loop.fitting import Loop, TrainingPlan
+from components.trainer.loop.fitting import Loop
 from components.trainer.loop.objective import Output
+from components.trainer.loop.plan import TrainingPlan
 
 Built = TypeVar("Built", bound=Classifier | record_model.Built)
 
@@ -92,7 +93,15 @@ class Job(ABC, Generic[Built]):
     @cached_property
     def built(self) -> Built:
         with self.devices.strategy.scope():
-            return self.build(self.settings)
+            return self.build(self.settings.model_copy(update={"train": self._train}))
+
+    @cached_property
+    def _train(self) -> Train:
+        """The `train` settings, with the precision that `auto` means on these devices."""
+        train = self.settings.train
+        if train.precision != "auto":
+            return train
+        return train.model_copy(update={"precision": precision.fastest(self.devices.has_gpus)})
 
     @property
     def architecture(self) -> str:
@@ -149,7 +158,7 @@ class Job(ABC, Generic[Built]):
         return files.join(self.workspace, CHECKPOINTS, key[:16])
 
     def base_plan(self, model: keras.Model) -> TrainingPlan:
-        train, [first, *others] = self.settings.train, self.heads
+        train, [first, *others] = self._train, self.heads
         monitor = "loss"
         if not others and first.task == "classification":
             monitor = "balanced_accuracy" if is_skewed(self._sizes(first).values()) else "accuracy"
@@ -167,7 +176,7 @@ class Job(ABC, Generic[Built]):
     def _output(self, head: Head) -> Output:
         given = self.settings.all_outputs[head.name]
         output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
-        output = replace(output, class_weights=self._class_weights(head))
+        output = replace(output, class_weights=self.class_weights[head.name])
         if head.task != "classification":
             return output
         metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *output.metrics)
@@ -176,6 +185,10 @@ class Job(ABC, Generic[Built]):
     def _sizes(self, head: Head) -> dict[str, int]:
         counts = self.data.labels[head.label].counts
         return counts["train"] if counts and head.by_name else {}
+
+    @cached_property
+    def class_weights(self) -> dict[str, list[float] | None]:
+        return {head.name: self._class_weights(head) for head in self.heads}
 
     def _class_weights(self, head: Head) -> list[float] | None:
         wanted, sizes = self.settings.train.class_weights, self._sizes(head)
@@ -216,7 +229,7 @@ class Job(ABC, Generic[Built]):
         summary = self.summary(loop, model_run)
         summary.samples = self.samples()
         summary.save(model_run)
-        built = self._plain()
+        built = self.in_float32()
         card, evidence = self.with_decisions(self.card(), lambda: self.evidence(built))
         outputs = Outputs(card, evidence.references)
         card = self.export(built, self.with_layout(card), outputs, saved_model)
@@ -232,6 +245,7 @@ class Job(ABC, Generic[Built]):
             monitor=loop.monitor.name,
             best_epoch=loop.state.best_epoch,
             stopped_early=loop.state.stopped,
+            start=loop.state.start,
             checkpoints=self.checkpoints.rpartition("/")[2],
             warm_start=self.parent.number if self.parent else None,
         )
@@ -268,9 +282,9 @@ class Job(ABC, Generic[Built]):
         if files.info(listed := files.join(self.examples, seen.FILES)):
             files.link(listed, files.join(extra(saved_model), seen.FILES))
 
-    def _plain(self) -> Built:
+    def in_float32(self) -> Built:
         """Returns the trained model in float32 on one device, which any CPU can serve."""
-        if self.settings.train.precision == "float32" and self.devices.replicas == 1:
+        if self._train.precision == "float32" and self.devices.replicas == 1:
             return self.built
         train = self.settings.train.model_copy(update={"precision": "float32"})
         built = self.build(self.settings.model_copy(update={"train": train}))

@@ -1,13 +1,25 @@
 """The commands that put the pipeline on Kubeflow, and those that its pods run."""
 
 import json
+import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from components.core.errors import CroplineError, InputError
 from pipelines import terminal
-from pipelines.commands.options import Accept, Json, Overrides, Target, WorkspaceFolder
+from pipelines.commands.options import (
+    TUNED,
+    Accept,
+    Json,
+    Minutes,
+    Overrides,
+    Target,
+    TunedRecipe,
+    WorkspaceFolder,
+    with_minutes,
+)
 
 if TYPE_CHECKING:
     from pipelines.kubeflow.outcomes import Outcome
@@ -55,10 +67,22 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Follow it, and exit as run would.")] = False,
     accept: Accept = "",
     as_json: Json = False,
+    tune: Annotated[
+        bool,
+        typer.Option("--tune", help="Search as `tune` does. With --wait it writes the recipe."),
+    ] = False,
+    minutes: Minutes = None,
+    output: TunedRecipe = TUNED,
 ) -> None:
     """Upload the pipeline to Kubeflow, and start a run."""
     with terminal.opened() as screen:
-        plan = plan_of(target, overrides)
+        from pipelines.tuning import recipe_file
+
+        if accept if tune else minutes is not None or output != TUNED:
+            raise InputError("--minutes and -o go with --tune, and --accept goes without it.")
+        plan = replace(plan_of(target, with_minutes(overrides, minutes)), tunes=tune)
+        if tune and wait:
+            recipe_file.check(output)
         from pipelines.kubeflow.service import Service
 
         service = Service(plan.settings)
@@ -70,8 +94,13 @@ def submit(
             return
         state, outcome = _awaited(screen, plan, service, started["run"])
         screen.say(f"\n{outcome.message}", "red" if outcome.status else None)
+        result = outcome.result or {}
+        if tune and "settings" in result:
+            recipe_file.write(output, plan_of(target, overrides).values, result)
+            screen.say(f"Wrote {output}. Train and push it with `cropline submit`.")
+            result["recipe"] = os.path.abspath(output)
         if as_json:
-            screen.write_json({**(outcome.result or {}), **started, "state": state})
+            screen.write_json({**result, **started, "state": state})
         raise SystemExit(outcome.status)
 
 

@@ -34,5 +34,16 @@ OnCluster = Annotated[
 Version = Annotated[
     int | None, typer.Option(metavar="N", help="A pushed version, as `runs` lists them.")
 ]
+Minutes = Annotated[
+    float | None, typer.Option(metavar="N", help="The time to tune for. By default 10.")
+]
+TunedRecipe = Annotated[
+    str, typer.Option("--output", "-o", metavar="FILE", help="The tuned recipe to write.")
+]
 
 WORKSPACE = "workspace"
+TUNED = "tuned.yaml"
+
+
+def with_minutes(overrides: list[str] | None, minutes: float | None) -> list[str]:
+    return [*(overrides or ()), *[f"tune.minutes={minutes}"] * (minutes is not None)]

@@ -68,18 +68,32 @@ def runs(
     cluster: OnCluster = None,
     overrides: Overrides = None,
     as_json: Json = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Show these runs side by side.")
+    ] = False,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="For --compare: ids or versions.")
+    ] = None,
 ) -> None:
     """List the runs, with their data, settings, metrics and verdicts."""
     with terminal.opened() as screen:
+        if (names and not compare) or (compare and trace is not None):
+            raise InputError("Name runs after --compare, and give no --trace with it.")
         if cluster:
             with _on_cluster(cluster, overrides) as there:
-                result = there.call("runs", *_flags(last=last, trace=trace))
+                flags = _flags(last=last, trace=trace, compare=compare)
+                result = there.call("runs", *flags, *(names or ()))
+        elif compare:
+            from pipelines import comparing
+
+            result = comparing.compare(_here(workspace), names or ())
         else:
             from pipelines import runs as past
 
             here = _here(workspace)
             result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
-        _show(screen, result, as_json, worded.of_runs if trace is None else worded.of_trace)
+        listing = worded.of_comparison if compare else worded.of_runs
+        _show(screen, result, as_json, listing if trace is None else worded.of_trace)
 
 
 def report(

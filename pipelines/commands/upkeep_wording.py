@@ -1,7 +1,7 @@
 """Formats the results of the workspace commands."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from components.core.errors import count, some
@@ -10,6 +10,7 @@ from components.core.progress import aligned
 Row = dict[str, Any]
 
 _MOST_FILES = 5
+_MOST_CLASSES = 20
 
 
 def _size(size: float) -> str:
@@ -19,14 +20,9 @@ def _size(size: float) -> str:
 def _settings(row: Row) -> dict[str, Any]:
     import yaml
 
-    def flat(values: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        if isinstance(values, dict) and values:
-            for key, value in values.items():
-                yield from flat(value, f"{prefix}.{key}")
-        else:
-            yield prefix[1:], values
+    from components.core.recipe.loading import dotted
 
-    return dict(flat(yaml.safe_load(row["recipe"]), "")) if row["recipe"] else {}
+    return dict(dotted(yaml.safe_load(row["recipe"]))) if row["recipe"] else {}
 
 
 def _data_changes(row: Row) -> str:
@@ -94,6 +90,31 @@ def of_runs(rows: list[Row]) -> str:
         if row["in_service"]
     ]
     return "\n".join([*lines, *legend[:1]])
+
+
+def of_comparison(result: Row) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.4f}"
+
+    def setting(value: Any) -> str:
+        return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+    rows, moved = result["runs"], list(result["recall"].items())
+    sizes = (", ".join(f"{s} {n:,}" for s, n in row["data"]["sizes"].items()) for row in rows)
+    table = [["run", *(row["run"] for row in rows)], ["verdict", *map(_verdict, rows)]]
+    table.append(["data", *sizes])
+    for title, lines, shown in (
+        ("settings that differ", list(result["settings"].items()), setting),
+        ("metrics", list(result["metrics"].items()), figure),
+        ("recall of the classes that moved", moved[:_MOST_CLASSES], figure),
+    ):
+        table += [[""] * len(table[0]), [title, "none" * (not lines), *[""] * (len(rows) - 1)]]
+        table += [[f"  {name}", *map(shown, values)] for name, values in lines]
+    more = len(moved) - _MOST_CLASSES
+    notes = [f"  and {more:,} more, which --json lists"] * (more > 0)
+    if len({row["data"]["digest"] for row in rows}) > 1:
+        notes += ["", "The data differs, so the metrics may be of different examples."]
+    return "\n".join([*aligned(table), *notes])
 
 
 def of_trace(trace: Row) -> str:

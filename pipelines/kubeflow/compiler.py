@@ -17,7 +17,7 @@ from components.core.errors import InputError, some
 from components.core.progress import log
 from components.core.recipe.cluster import VOLUME_MOUNT, Kubeflow, Pod, in_bytes
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES, TABLE
-from pipelines.kubeflow.plan import REFUSED, Plan
+from pipelines.kubeflow.plan import REFUSED, TUNE, Plan
 
 # The outputs that Kubeflow reads or shows. The other stages have none.
 _OUTPUTS: dict[str, dict[str, Any]] = {
@@ -29,9 +29,10 @@ _OUTPUTS: dict[str, dict[str, Any]] = {
         "report": dsl.Output[dsl.HTML],
     },
     "pusher": {"model": dsl.Output[dsl.Model], REFUSED: dsl.OutputPath(bool)},
+    TUNE: {"report": dsl.Output[dsl.HTML]},
 }
 _INPUTS = {"run": str, "data_path": str, "overrides": list, "accept": str}
-_READ_THE_DATA = ("check", *(stage.name for stage in TABLE if stage.reads_source))
+_READ_THE_DATA = ("check", TUNE, *(stage.name for stage in TABLE if stage.reads_source))
 _SHARED_MEMORY = "shared-memory"
 _VOLUME_NAME_RULE = "a volume's name has at most 63 characters and no dot"
 # The volumes that Kubeflow and Argo put into a task's pod.
@@ -56,7 +57,7 @@ def compile_to(plan: Plan, path: str, retry_policy: bool = False) -> None:
     # KFP inspects the whole call stack for each setting of a task, which takes seconds once
     # TensorFlow is loaded. A new thread's stack is short.
     with ThreadPoolExecutor(1) as thread:
-        whole = thread.submit(_pipeline, plan).result()
+        whole = thread.submit(_tuning if plan.tunes else _pipeline, plan).result()
     _keep_retrying(whole.pipeline_spec, retry_policy)
     compiler.Compiler().compile(whole, path)
 
@@ -88,7 +89,23 @@ def _pipeline(plan: Plan) -> Any:
         with dsl.If(conditions[REFUSED] == True, name="not-blessed"):  # noqa: E712
             tasks[REFUSED](**given)
 
-    return dsl.pipeline(pipeline, name=plan.settings.name.replace(".", "-"))
+    return dsl.pipeline(pipeline, name=plan.name.replace(".", "-"))
+
+
+def _tuning(plan: Plan) -> Any:
+    make_task = _task_maker(plan, TUNE)
+
+    def pipeline(data_path: str = "", overrides: list = []) -> None:  # type: ignore[type-arg]  # noqa: B006
+        """Searches for better settings, and pushes nothing.
+
+        Args:
+            data_path: In place of the recipe's data.path.
+            overrides: Recipe keys, each as "key=value".
+        """
+        given = {"data_path": data_path, "overrides": overrides, "accept": ""}
+        make_task(run=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **given)
+
+    return dsl.pipeline(pipeline, name=plan.name.replace(".", "-"))
 
 
 def _if_it_has_work(stage: str, make_task: Callable[..., Any]) -> Any:
@@ -115,7 +132,7 @@ def _keep_retrying(spec: Any, retry_policy: bool) -> None:
 def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
     settings = plan.settings
     is_launcher = name == "trainer" and settings.workers > 1
-    pod = settings.pod(name)
+    pod = settings.pod("trainer" if name == TUNE else name)
     if is_launcher:
         access = pod.model_dump(include={"env", "secrets", "secret_files"})
         pod = settings.pods.model_copy(update={"gpus": 0, **access})
@@ -136,7 +153,7 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
             kubernetes.mount_pvc(task, settings.volume, VOLUME_MOUNT)
         if settings.data_volume and name in _READ_THE_DATA:
             kubernetes.mount_pvc(task, settings.data_volume, settings.data_mount)
-        if name == "trainer":
+        if name in ("trainer", TUNE):
             kubernetes.empty_dir_mount(task, _SHARED_MEMORY, "/dev/shm", medium="Memory")
         if is_launcher:
             kubernetes.use_field_path_as_env(

@@ -14,6 +14,7 @@ from pipelines import recipes
 
 # The task that fails the run if the gate refused the model, and the Pusher's output that starts it.
 REFUSED = "refused"
+TUNE = "tune"  # The only task of the pipeline that `submit --tune` starts.
 _SHAPE_THE_PODS = ("kubeflow", "metadata")
 _FOR_THE_CLIENT = ("host", "token_file", "ca_file", "context", "experiment")
 
@@ -26,6 +27,7 @@ def literal(text: str) -> str:
 @dataclass(frozen=True)
 class Plan:
     values: dict[str, Any]  # The recipe's keys, as they were written.
+    tunes: bool = False
 
     @classmethod
     def of(cls, target: str, overrides: Iterable[str] = ()) -> "Plan":
@@ -51,6 +53,11 @@ class Plan:
     @property
     def settings(self) -> Kubeflow:
         return self.recipe.kubeflow
+
+    @property
+    def name(self) -> str:
+        """The pipeline's. Tuning has its own, so that a schedule never takes it for its newest."""
+        return self.settings.name + f"-{TUNE}" * self.tunes
 
     @property
     def workspace(self) -> str:

@@ -24,7 +24,7 @@ from components.core.stages import STAGES
 from components.core.storage import files
 from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
 from pipelines.kubeflow.connection import TOKEN, Client
-from pipelines.kubeflow.plan import REFUSED, Plan
+from pipelines.kubeflow.plan import REFUSED, TUNE, Plan
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS = 2
@@ -138,7 +138,7 @@ class Service:
         return version
 
     def _upload(self, plan: Plan, retry_policy: bool) -> dict[str, str]:
-        name, namespace, client = self.settings.name, self.settings.namespace, self.client
+        name, namespace, client = plan.name, self.settings.namespace, self.client
         with tempfile.TemporaryDirectory() as folder:
             compile_to(plan, path := files.join(folder, "pipeline.yaml"), retry_policy)
             version = f"{name}-{digests.of_bytes(files.read(path))[:12]}"
@@ -191,7 +191,7 @@ class Service:
 
     def start(self, plan: Plan, accept: str = "") -> dict[str, str]:
         version = self.upload(plan)
-        name = f"{self.settings.name} {datetime.now(UTC):%Y-%m-%d %H:%M}"
+        name = f"{plan.name} {datetime.now(UTC):%Y-%m-%d %H:%M}"
         parameters = {"accept": accept} if accept else {}
         run = self.create(self.client.run_pipeline, name, params=parameters, **version)
         return {"run": run.run_id, "url": self.url("runs", run.run_id), **version}
@@ -227,4 +227,4 @@ def _states(run: Any) -> dict[str, str]:
     """Kubeflow also lists its drivers and each retry, under longer names."""
     tasks = run.run_details.task_details or () if run.run_details else ()
     states = {str(task.display_name).replace("-", "_"): task.state for task in tasks}
-    return {name: states[name] for name in ("check", *STAGES, REFUSED) if states.get(name)}
+    return {name: states[name] for name in ("check", *STAGES, REFUSED, TUNE) if states.get(name)}

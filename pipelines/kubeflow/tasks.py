@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from components.core.storage import files
 from pipelines.history import History
 from pipelines.kubeflow import outcomes, volumes
 from pipelines.kubeflow.outcomes import Outcome
-from pipelines.kubeflow.plan import REFUSED, Plan, literal
+from pipelines.kubeflow.plan import REFUSED, TUNE, Plan, literal
 from pipelines.lock import Lease
 from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
@@ -39,7 +40,7 @@ def _stop(number: int, _frame: object) -> None:
 
 @dataclass
 class Task:
-    name: str  # A stage, check, refused or worker.
+    name: str  # A stage, check, refused, tune or worker.
     compiled: Plan
     given: dict[str, Any]  # Kubeflow's ExecutorInput.
     observer: Observer
@@ -54,11 +55,14 @@ class Task:
         return str(self._parameters["run"])
 
     @cached_property
-    def _recipe(self) -> Recipe:
+    def _plan(self) -> Plan:
         given = self._parameters
         overrides = [str(override) for override in given.get("overrides", ())]
-        plan = self.compiled.with_parameters(given.get("data_path", ""), overrides)
-        return self._workspace.settled(plan.recipe)
+        return self.compiled.with_parameters(given.get("data_path", ""), overrides)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return self._workspace.settled(self._plan.recipe)
 
     @cached_property
     def _workspace(self) -> Workspace:
@@ -78,10 +82,10 @@ class Task:
                     return self._work()
             with ExitStack() as unless_handed_on:
                 unless_handed_on.callback(lease.release)
-                lease.take() if self.name == "check" else lease.renew()
+                lease.take() if self.name in ("check", TUNE) else lease.renew()
                 with lease.kept():
-                    self._check() if self.name == "check" else self._stage()
-                if self.name != STAGES[-1]:
+                    {"check": self._check, TUNE: self._tune}.get(self.name, self._stage)()
+                if self.name not in (STAGES[-1], TUNE):
                     lease.renew()
                     unless_handed_on.pop_all()
         except BaseException as error:
@@ -126,6 +130,20 @@ class Task:
         readiness.check(self._workspace.pinned(self._recipe), self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
         ui.write_outputs(self.given, {"id": self._run})
+
+    def _tune(self) -> None:
+        started = time.monotonic()
+        from pipelines.kubeflow import ui
+        from pipelines.tuning import recipe_file, tuner, wording
+
+        gpus = f"resources.gpus={self.compiled.settings.pod('trainer').gpus}"
+        plan = self._plan.with_parameters("", [gpus])
+        result = tuner.tune(
+            recipe_file.with_paths(plan.values, plan.recipe), self._workspace, started
+        )
+        log.info("%s", table := wording.of_result(result))
+        outcomes.save(self._workspace, self._run, Outcome(status=0, message=table, result=result))
+        ui.write_tuning(self.given, table, files.read(result["plot"]))
 
     def _with_gpus(self, gpus: int) -> Recipe:
         resources = self._recipe.resources.model_copy(update={"gpus": gpus})

@@ -1,14 +1,25 @@
 """A task's outputs, in the form that Kubeflow's launcher reads."""
 
+from html import escape
 from typing import Any
 
 from kfp import dsl
 
 from components.core.artifacts.evaluation import Evaluation
+from components.core.report.charts import data_url
 from components.core.storage import files
 from pipelines.result import RunResult
 
 _MOST_CLASSES = 30  # Kubeflow draws each cell. The report has all classes.
+
+
+def write_tuning(given: dict[str, Any], table: str, plot: bytes) -> None:
+    """Writes the page of the task that tunes."""
+    picture = f'<img alt="Score against latency" src="{data_url("png", plot)}">'
+    page = f"<!doctype html><meta charset=utf-8><pre>{escape(table)}</pre>{picture}"
+    [slot] = given["outputs"]["artifacts"]["report"]["artifacts"]
+    files.write(dsl.HTML(uri=slot["uri"]).path, page.encode())
+    write_outputs(given, {})
 
 
 def write_outputs(

@@ -37,6 +37,19 @@ def test_submit_uploads_a_pipeline_then_a_version_for_each_change_and_starts_run
     }
 
 
+def test_tuning_is_a_pipeline_of_its_own_with_one_task_that_gets_the_minutes(backend, command):
+    command("submit")
+    command("submit", "--tune", "--minutes", 45)
+    assert [each["display_name"] for each in backend.stored["pipeline"]] == [
+        "cropline",
+        "cropline-tune",
+    ]
+    [container] = list(backend.specs.values())[-1]["deploymentSpec"]["executors"].values()
+    name, plan, _ = container["container"]["args"]
+    assert (name, json.loads(plan)["tune"]) == ("tune", {"minutes": 45})
+    assert "go with --tune" in command("submit", "--minutes", 45, status=2).stderr
+
+
 def test_the_token_may_be_a_file_as_windows_saves_it(backend, command, tmp_path):
     write(tmp_path, {"token": f"{TOKEN}\r\n".encode("utf-16")})
     settings = sets("kubeflow.token_file=token")

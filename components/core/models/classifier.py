@@ -11,6 +11,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest
 from components.core.models import (
     applications,
+    blocks,
     hub,
     normalization,
     presets,
@@ -21,6 +22,7 @@ from components.core.models import (
 from components.core.models.backbone import Backbone, Request
 from components.core.models.heads import OutputLayers, label_spans
 from components.core.recipe.schema import Training
+from components.core.recipe.training import Model
 from components.core.storage import files
 from components.core.user_code import as_input_error
 
@@ -91,15 +93,11 @@ def feature_extractor(
         x = keras.layers.Resizing(*size, dtype="float32", name="fit_to_patches")(x)
     x = keras.ops.flip(x, axis=-1) if scaling.bgr else x
     x = keras.layers.Rescaling(scaling.scale, scaling.offset, dtype="float32", name="normalize")(x)
-    with as_input_error(f"model.backbone {chosen.backbone}"):
-        # Some keras-hub backbones take their one input in a dict.
-        named = network.input if isinstance(network, keras.Function) else None
-        x = network(dict.fromkeys(named, x) if isinstance(named, dict) else x)
-    if not isinstance(x, keras.KerasTensor) or len(x.shape) not in (2, 3, 4):
-        raise InputError(
-            f"model.backbone: {chosen.backbone} must give one tensor of features, but gives {x}."
-        )
+    pixels, x = x, _features(network, x, chosen.backbone)
     positions = x if len(x.shape) > 2 and None not in x.shape[1:] else None
+    if chosen.mirror:  # Pooling is linear, so this gives the mean of the two embeddings.
+        mirrored = _features(network, keras.ops.flip(pixels, axis=2), chosen.backbone)
+        x = keras.layers.Average(name="both_views")([x, mirrored])
     if len(x.shape) > 2:
         averages = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
         x = (pool or averages[len(x.shape)](name="pool"))(x)
@@ -113,7 +111,26 @@ def feature_extractor(
             network.load_weights(local)
     if chosen.frozen:
         network.trainable = False
+    else:
+        _freeze_in_part(network, chosen)
     return keras.Model(images, x, name="features"), network, positions
+
+
+def _features(network: keras.Layer, pixels: keras.KerasTensor, name: str) -> keras.KerasTensor:
+    with as_input_error(f"model.backbone {name}"):
+        # Some keras-hub backbones take their one input in a dict.
+        named = network.input if isinstance(network, keras.Function) else None
+        x = network(dict.fromkeys(named, pixels) if isinstance(named, dict) else pixels)
+    if not isinstance(x, keras.KerasTensor) or len(x.shape) not in (2, 3, 4):
+        raise InputError(f"model.backbone: {name} must give one tensor of features, but gives {x}.")
+    return x
+
+
+def _freeze_in_part(network: keras.Layer, chosen: Model) -> None:
+    if chosen.train_blocks or chosen.frozen_share:
+        number = len(blocks.of(network))
+        trained = chosen.train_blocks or number - int(number * chosen.frozen_share)
+        blocks.train_only_last(network, trained)
 
 
 def backbone(settings: Training, code_folder: str) -> Backbone:

@@ -19,6 +19,28 @@ def all_layers(layer: Any) -> list[Any]:
     return list(layer._flatten_layers())
 
 
+def inner_layers(layer: Any) -> list[Any]:
+    """Returns the layers directly inside a layer, in the order in which it made them."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def between_shortcuts(network: Any) -> list[list[Any]]:
+    """Returns a model's layers in order, cut after each one that all its data passes through."""
+    by_depth = getattr(network, "_nodes_by_depth", None)
+    if by_depth is None:  # A Sequential or a subclass has no graph of its own.
+        return [[layer] for layer in inner_layers(network)]
+    nodes = [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
+    last_use = {id(tensor): n for n, node in enumerate(nodes) for tensor in node.input_tensors}
+    segments: list[list[Any]] = [[]]
+    needed_until = 0
+    for place, node in enumerate(nodes):
+        segments[-1] += [node.operation] * hasattr(node.operation, "weights")
+        if needed_until <= place:
+            segments.append([])
+        needed_until = max(needed_until, *(last_use.get(id(t), 0) for t in node.outputs))
+    return segments
+
+
 @contextmanager
 def own_seeds(seed: int) -> Iterator[None]:
     """Has new layers take their seeds from a generator that no other thread uses.

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from components.core.models import internals
+from components.core.models import blocks
 from components.core.models.backbone import Backbone, Request
 from components.core.models.normalization import Normalization
 from components.core.recipe.training import Model
@@ -27,9 +27,7 @@ _FEWEST_PATCHES, _MOST_PATCHES = 4, 37
 
 
 def is_pretrained_transformer(chosen: Model, network: keras.Layer) -> bool:
-    names = (type(layer).__name__ for layer in internals.all_layers(network))
-    is_pretrained = chosen.is_ready_made and chosen.weights != "random"
-    return is_pretrained and any("Attention" in name for name in names)
+    return chosen.is_ready_made and chosen.is_pretrained and bool(blocks.attention_layers(network))
 
 
 def build(

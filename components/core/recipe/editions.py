@@ -27,7 +27,20 @@ EDITIONS: dict[Edition, dict[str, Any]] = {
         "model.as_trained": True,
         "model.embeddings": "auto",
         "train.decay_all_matrices": False,
-        "train.transformer_learning_rate": 1e-5,
+    },
+}
+# What an edition adds to its table where a pretrained backbone is trained further.
+FINE_TUNING: dict[Edition, dict[str, Any]] = {
+    1: {},
+    2: {
+        "model.solved_start": True,
+        "model.frozen_share": 0.35,
+        "train.epochs": 10,
+        "train.transformer_learning_rate": 1e-4,
+        "train.layer_decay": 0.9,
+        "train.warmup_epochs": 1.0,
+        "train.weight_decay": 0.05,
+        "train.precision": "auto",
     },
 }
 UPGRADE_NOTE = (

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import yaml
@@ -79,10 +79,24 @@ def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
 
 
 def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    return with_settings(values, map(_parse_override, overrides))
+
+
+def with_settings(values: dict[str, Any], settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Returns the recipe's keys, with a new value for each dotted key of `settings`."""
     values = dict(values)
-    for key, value in map(_parse_override, overrides):
+    for key, value in settings:
         _assign(values, key.split("."), value)
     return values | {"data": values.get("data") or {}}
+
+
+def dotted(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields nested settings under keys such as `train.epochs`."""
+    if isinstance(values, dict) and values:
+        for key, value in values.items():
+            yield from dotted(value, f"{prefix}.{key}")
+    else:
+        yield prefix[1:], values
 
 
 def key_of(override: str) -> str:
@@ -224,9 +238,9 @@ def changed_values(recipe: Recipe) -> dict[str, Any]:
 
 
 def as_yaml(recipe: Recipe) -> str:
-    """Returns the keys that differ from the defaults, without `kubeflow` and `metadata`."""
+    """Returns the keys that differ from the defaults, without those that no model depends on."""
     values = changed_values(recipe)
-    for key in ("kubeflow", "metadata"):
+    for key in ("kubeflow", "metadata", "tune"):
         values.pop(key, None)
     if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
         values.pop("code_folder", None)

@@ -15,9 +15,10 @@ TASK_METRICS: dict[str, dict[str, Direction]] = {
     "multi_label": {"auc": "max", "binary_accuracy": "max", "macro_f1": "max", "loss": "min"},
     "regression": {"mae": "min", "mse": "min", "rmse": "min", "mape": "min", "r2": "max"},
 }
+_OF_THE_LOOP: dict[str, Direction] = {"brier": "min"}
 
 
 def direction_of(name: str) -> Direction | None:
     """Says whether a metric is minimised or maximised. It may have an output's prefix."""
-    known = (pair for metrics in TASK_METRICS.values() for pair in metrics.items())
+    known = (pair for metrics in (*TASK_METRICS.values(), _OF_THE_LOOP) for pair in metrics.items())
     return next((way for metric, way in known if f"_{name}".endswith(f"_{metric}")), None)

@@ -20,6 +20,7 @@ from components.core.recipe.gate import DecisionSettings, Gate
 from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names, or_plain
 from components.core.recipe.section import KeyedError, Section
 from components.core.recipe.training import Checkpoints, Model, Resources, Tracking, Train
+from components.core.recipe.tuning import Tune
 
 
 class Retrain(Section):
@@ -125,6 +126,7 @@ class Recipe(Section):
     decision: DecisionSettings = DecisionSettings()
     gate: Gate = Gate()
     retrain: Retrain = Retrain()
+    tune: Tune = Tune()
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
     """Governs the initial weights, the order of examples and every augmentation."""
     checkpoints: Checkpoints = Checkpoints()
@@ -161,8 +163,11 @@ class Recipe(Section):
     def edition_table(self) -> dict[str, Any]:
         """The defaults that its edition changes."""
         table = editions.EDITIONS[self.defaults or 1]
-        kept = {"model.backbone": editions.RESNET} if self.model.needs_named_backbone else {}
-        return table | kept if table else table
+        if table and self.model.needs_named_backbone:
+            table = table | {"model.backbone": editions.RESNET}
+        return table | (
+            editions.FINE_TUNING[self.defaults or 1] if self.model.is_fine_tuned else {}
+        )
 
     def in_edition(self, edition: editions.Edition) -> Self:
         """Returns the recipe with this edition's defaults, unless it names its own edition."""
@@ -191,9 +196,9 @@ class Recipe(Section):
 
     @property
     def embedding(self) -> EmbedderSettings:
-        model = self.model.model_copy(
-            update={"freeze": True, "dropout": 0.0, "regularization": None}
-        )
+        of_training = "dropout", "regularization", "train_blocks", "frozen_share", "solved_start"
+        plain = {key: getattr(Model(), key) for key in of_training}
+        model = self.model.model_copy(update={"freeze": True, **plain})
         seed = self.seed if model.weights == "random" or not model.is_ready_made else 0
         return EmbedderSettings(image=self.image, model=model, seed=seed)
 

@@ -15,6 +15,8 @@ from pydantic import (
 from components.core.recipe.editions import RESNET
 from components.core.recipe.section import Section
 
+Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+
 
 class Named(Section):
     """A name, or these keys."""
@@ -62,6 +64,14 @@ class Model(Section):
     """`pretrained`, `random`, or a weights file for the backbone."""
     freeze: bool | None = None
     """Trains only the head. By default yes for a ready-made backbone with trained weights."""
+    train_blocks: PositiveInt | None = None
+    """Fine-tunes only the backbone's last blocks, such as 2 of DINOv2-small's 12."""
+    frozen_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Without `train_blocks`, fine-tuning leaves this share of the blocks, the first, as it is."""
+    solved_start: bool = False
+    """Fine-tunes from the solved head, and keeps that model unless an epoch beats it on val."""
+    mirror: bool = False
+    """Averages the features of each image and of its mirror image, in twice the time."""
     head_epochs: NonNegativeInt = 0
     """Trains the head alone for this many epochs, and then all of the model."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -97,12 +107,25 @@ class Model(Section):
     def frozen(self) -> bool:
         if self.freeze is not None:
             return self.freeze
-        return self.is_ready_made and self.weights != "random" and not self.head_epochs
+        return (
+            self.is_ready_made
+            and self.is_pretrained
+            and not (self.head_epochs or self.train_blocks)
+        )
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.is_ready_made if self.weights == "pretrained" else self.weights != "random"
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return self.is_pretrained and not self.frozen
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if self.freeze and self.head_epochs:
-            raise ValueError("takes freeze: true or head_epochs, not both.")
+        for key in ("head_epochs", "train_blocks"):
+            if self.freeze and getattr(self, key):
+                raise ValueError(f"takes freeze: true or {key}, not both.")
         return self
 
 
@@ -147,6 +170,8 @@ class Train(Section):
     """The rate after warm-up, before any decay."""
     transformer_learning_rate: PositiveFloat | None = None
     """The rate for fine-tuning a pretrained transformer, while `learning_rate` is its default."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block of the backbone learns at this share of the rate of the one after it."""
     optimizer: Optimizer = Optimizer()
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
     """How the rate falls."""
@@ -181,8 +206,8 @@ class Train(Section):
     """By default validation is all of val."""
     shuffle_buffer: PositiveInt = 16384
     """Records among which the next one is drawn."""
-    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
-    """The logits and the exported model are float32 in any case."""
+    precision: Precision | Literal["auto"] = "float32"
+    """`auto` is mixed where the device has it. The logits and the exported model are float32."""
     xla: bool = False
     """Compiles the training step."""
     steps_per_execution: PositiveInt = 1

@@ -10,6 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from components.core.artifacts.evaluation import Confusion, DecisionScore
+from components.core.artifacts.summary import LearningCurve
 
 _BLUE, _GREY, _GREEN = "#1f66c1", "#8a94a3", "#18794e"
 _MOST_POINTS = 4000
@@ -46,6 +47,15 @@ def curve(history: Sequence[dict[str, float]], metric: str, best_epoch: int) -> 
     axes.axvline(best_epoch, color=_GREEN, linestyle=":", label="exported")
     axes.locator_params(axis="x", integer=True)
     axes.legend(frameon=False)
+    return _finished(axes)
+
+
+def learning_curve(curve: LearningCurve) -> str:
+    axes = _axes("training examples", "")
+    axes.plot(curve.examples, curve.scores, color=_BLUE, marker="o")
+    axes.set_xscale("log")
+    axes.set_xticks(curve.examples, [f"{size:,}" for size in curve.examples])
+    axes.minorticks_off()
     return _finished(axes)
 
 

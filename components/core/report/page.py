@@ -51,6 +51,7 @@ _TEMPLATES.filters |= {
     "percent": "{:.1%}".format,
     "duration": duration,
     "direction": direction_of,
+    "learning_curve": charts.learning_curve,
 }
 
 
@@ -140,7 +141,8 @@ def _curves(run: Run) -> dict[str, str]:
         if run.evaluation and head.name in run.evaluation.outputs:
             names.append(head.named(run.evaluation.outputs[head.name].main_metric))
     logged = (name for name in dict.fromkeys(names) if name in training.history[-1])
-    return {name: charts.curve(training.history, name, training.best_epoch) for name in logged}
+    history = [{"epoch": 0.0, **training.start}] * bool(training.start) + training.history
+    return {name: charts.curve(history, name, training.best_epoch) for name in logged}
 
 
 def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:

@@ -31,6 +31,21 @@ _BATCH = 32
 Embed = Callable[[str, NDArray[Any]], Vectors]  # From a split, and its examples' numbers in order.
 
 
+def described(source: ImageInput, split: str) -> pd.DataFrame:
+    """Returns a row for each example of a split: its file, labels, group and place in the file."""
+    stored = source.data.read_records(source.folder, split)
+    pairs = [(r[transformed.PATH][0].decode(), transformed.labels_of(r)) for r in stored]
+    rows = pd.DataFrame(pairs, columns=["path", "labels"])
+    listed = seen.load_files(source.folder)
+    images = (listed.to_pandas() if listed else rows.assign(digest=rows.path)).drop_duplicates(
+        "path"
+    )
+    images = images.set_index("path").reindex(rows.path, columns=["digest", "group"])
+    groups = images.group.where(images.group.notna(), images.digest)
+    number = rows.groupby("path").cumcount()
+    return rows.assign(digest=images.digest.to_numpy(), group=groups.to_numpy(), number=number)
+
+
 @dataclass
 class ImageEvidence:
     source: ImageInput
@@ -38,23 +53,9 @@ class ImageEvidence:
     embed: Embed
     most_in_gallery: int
 
-    def _rows(self, split: str) -> pd.DataFrame:
-        """Describes each example of a split."""
-        stored = self.source.data.read_records(self.source.folder, split)
-        pairs = [(r[transformed.PATH][0].decode(), transformed.labels_of(r)) for r in stored]
-        rows = pd.DataFrame(pairs, columns=["path", "labels"])
-        listed = seen.load_files(self.source.folder)
-        images = (listed.to_pandas() if listed else rows.assign(digest=rows.path)).drop_duplicates(
-            "path"
-        )
-        images = images.set_index("path").reindex(rows.path, columns=["digest", "group"])
-        groups = images.group.where(images.group.notna(), images.digest)
-        number = rows.groupby("path").cumcount()
-        return rows.assign(digest=images.digest.to_numpy(), group=groups.to_numpy(), number=number)
-
     @cached_property
     def _train(self) -> pd.DataFrame:
-        return self._rows("train")
+        return described(self.source, "train")
 
     @cached_property
     def gallery(self) -> Gallery | None:
@@ -99,7 +100,9 @@ class ImageEvidence:
             parts["train"] = self._outcomes(self._train, vectors, out_of_fold)
         if "val" in splits and (not parts or "test" in splits):
             rows = (
-                self._rows("val").sort_values("digest", kind="stable")[:_MOST_OF_VAL].sort_index()
+                described(self.source, "val")
+                .sort_values("digest", kind="stable")[:_MOST_OF_VAL]
+                .sort_index()
             )
             vectors = self.embed("val", rows.index.to_numpy())
             parts["val"] = self._outcomes(rows, vectors, logits_of(vectors))
@@ -114,7 +117,7 @@ class ImageEvidence:
         return evidence
 
 
-def through_the_model(source: ImageInput, built: Classifier) -> Embed:
+def through_the_model(source: ImageInput, built: Classifier, purpose: str) -> Embed:
     size = source.settings.image
     spec = [tf.TensorSpec([None], tf.string)]
 
@@ -132,7 +135,7 @@ def through_the_model(source: ImageInput, built: Classifier) -> Embed:
         wanted, parts = set(numbers.tolist()), []
         stored = enumerate(source.data.read_records(source.folder, split))
         jpegs = (record[transformed.IMAGE][0] for n, record in stored if n in wanted)
-        with progress.track(f"Fitting the decisions on {split}", len(wanted)) as advance:
+        with progress.track(f"{purpose} on {split}", len(wanted)) as advance:
             while batch := list(islice(jpegs, _BATCH)):
                 parts.append(run(tf.constant(batch)).numpy())
                 advance(sum(map(len, parts)))

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from components.core.errors import InputError
 from components.core.models import gpu_setup
@@ -31,6 +33,10 @@ class Devices:
     @property
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
+
+    @property
+    def has_gpus(self) -> bool:
+        return "CPU" not in self.name.split()
 
     @property
     def is_chief(self) -> bool:
@@ -54,6 +60,13 @@ class Devices:
         if self.share.count == 1:
             return list(flags)
         return [bool(total) for total in self._sum(tf.constant(list(map(float, flags)))).numpy()]
+
+    def of_chief(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Returns the first worker's values, on every worker. All workers must call together."""
+        if self.share.count == 1:
+            return values
+        total = self._sum(tf.constant(values * self.is_chief, tf.float32))
+        return np.asarray(total / (self.replicas // self.share.count))
 
     @cached_property
     def _sum(self) -> Callable[[tf.Tensor], tf.Tensor]:

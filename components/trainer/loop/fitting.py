@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,47 +15,19 @@ from components.core import progress
 from components.core.errors import CroplineError, InputError
 from components.core.models import gpu_setup
 from components.core.progress import log
-from components.core.recipe.schema import Running
-from components.core.recipe.training import Tracking, Train
+from components.core.recipe.training import Tracking
 from components.trainer.loop import callbacks, failures, optimizers, replicas, throughput, tracking
 from components.trainer.loop.checkpoints import Arrays, Checkpoint, Checkpoints
 from components.trainer.loop.devices import Devices
 from components.trainer.loop.feed import Feed
 from components.trainer.loop.interruption import TrainingInterruptedError, deferred_signals
-from components.trainer.loop.objective import Objective, Output
+from components.trainer.loop.objective import Objective
+from components.trainer.loop.plan import TrainingPlan
 from components.trainer.loop.state import Monitor, State
 from components.trainer.loop.steps import Progress, Steps
 
 # Reading the loss makes Python wait for a GPU, which then idles until it is sent the next step.
 _SECONDS_BETWEEN_READS = 1.0
-
-
-@dataclass(frozen=True)
-class TrainingPlan:
-    """What to train, for how long, and where its checkpoints go."""
-
-    model: keras.Model  # Built in the scope of the devices' strategy.
-    outputs: Mapping[str, Output]
-    train: Train
-    epochs: int
-    checkpoints: str
-    running: Running = field(default_factory=Running)
-    monitor: str = "loss"  # Unless the recipe names one.
-    backbone: keras.Layer | None = None  # Stays frozen for the first `head_epochs`.
-    head_epochs: int = 0
-    head_learning_rate: float | None = None  # For those epochs. By default that of `train`.
-    whole_model: keras.Model | None = None  # What callbacks see, where that isn't `model`.
-    is_brief: bool = False  # An epoch takes a moment, so only every tenth is printed.
-    description: dict[str, Any] = field(default_factory=dict)
-    unit: str = "images"
-
-    @property
-    def widths(self) -> dict[str, int]:
-        return {
-            name: output.width
-            or (self.model.output[name] if name else self.model.outputs[0]).shape[-1]
-            for name, output in self.outputs.items()
-        }
 
 
 @dataclass
@@ -82,7 +54,7 @@ class Loop:
                 self._head = self._steps(plan.head_learning_rate) if plan.head_epochs else self._all
         self.monitor = Monitor.choose(
             train, list(self._objective.metrics), bool(feed.val), plan.monitor
-        )
+        )._replace(safeguard=f"val_{plan.safeguard}")
         owners = [model, *dict.fromkeys([self._head.optimizer, self._all.optimizer])]
         self._variables = [variable for owner in owners for variable in owner.variables]
         self._shown = plan.whole_model or model
@@ -99,7 +71,7 @@ class Loop:
         plan = self._plan
         train = plan.train.model_copy(update={"learning_rate": rate}) if rate else plan.train
         variables = list(plan.model.trainable_variables)
-        optimizer = optimizers.build(train, variables, plan.running.code_folder)
+        optimizer = optimizers.build(train, variables, plan.running.code_folder, plan.rate_factors)
         return Steps(plan.model, variables, optimizer, self._objective, plan.train, self._devices)
 
     def run(self) -> State:
@@ -130,19 +102,22 @@ class Loop:
         if chief:
             self.checkpoints.remove_partial_files()
         if saved is not None:
-            shapes = [tuple(variable.shape) for variable in self._variables]
-            if [value.shape for value in saved.variables] != shapes:
+            self.state, self._best = saved.state, saved.best
+            self._write_log()
+        # A finished training needs only its best weights, which fit in any device's precision.
+        if saved is not None and not (
+            self._is_finished and _fit(saved.best, self._plan.model.weights)
+        ):
+            if not _fit(saved.variables, self._variables):
                 raise InputError(
                     f"The checkpoints in {self._plan.checkpoints} are of another model. "
                     "Start again with --fresh."
                 )
-            self.state, self._best = saved.state, saved.best
             with self._devices.strategy.scope():
                 for variable, value in zip(self._variables, saved.variables, strict=True):
                     variable.assign(value)
                 self._objective.restore(saved.metrics)
-            self._write_log()
-            if not self._is_finished and (self.state.epoch or self.state.step):
+            if self.state.epoch or self.state.step:
                 log.info(
                     "Resuming in epoch %d, after step %d.", self.state.epoch + 1, self.state.step
                 )
@@ -152,7 +127,27 @@ class Loop:
                 f"The workers don't all see {self._plan.checkpoints}. Put it on a shared volume."
             )
         if saved is None:
+            self._start()
             self._save()
+
+    def _start(self) -> None:
+        plan, val = self._plan, self._feed.val
+        if plan.start is None:
+            return
+        plan.start.solve()
+        if val:
+            self.state.start = self._validated(
+                self._all, self._devices.spread(val(self._devices.share))
+            )
+            self._best = plan.model.get_weights()
+            log.info("Before training: %s", self._figures(self.state.start))
+        plan.start.soften()
+
+    def _validated(self, steps: Steps, val: Any) -> dict[str, float]:
+        most = self._feed.val_steps
+        steps.validate(iter(val), tf.constant(min(self._plan.train.validation_steps or most, most)))
+        with self._devices.strategy.scope():
+            return {f"val_{name}": value for name, value in self._objective.take_results().items()}
 
     def _write_log(self) -> None:
         if self._devices.is_chief and self.state.history:
@@ -291,14 +286,8 @@ class Loop:
             if val is not None:
                 self._align_statistics()
                 self._callbacks.on_test_begin()
-                val_steps = min(
-                    train.validation_steps or self._feed.val_steps, self._feed.val_steps
-                )
-                steps.validate(iter(val), tf.constant(val_steps))
-                with self._devices.strategy.scope():
-                    results = self._objective.take_results()
-                self._callbacks.on_test_end(results)
-                logs |= {f"val_{name}": value for name, value in results.items()}
+                logs |= (results := self._validated(steps, val))
+                self._callbacks.on_test_end({k.removeprefix("val_"): v for k, v in results.items()})
             logs |= {
                 "learning_rate": float(steps.optimizer.learning_rate.numpy()),
                 **self._throughput.take_figures(),
@@ -326,20 +315,28 @@ class Loop:
         yield
         self._plan.model.set_weights(raw)
 
+    def _figures(self, logs: dict[str, float]) -> str:
+        names = dict.fromkeys(["loss", self.monitor.safeguard, self.monitor.name])
+        return ", ".join(f"{name} {logs[name]:.4f}" for name in names if name in logs)
+
     def _report_epoch(self) -> None:
         state, epochs = self.state, self._plan.epochs
         logs = state.history[-1]
         if not self._plan.is_brief or state.epoch % 10 == 0 or self._is_finished:
-            figures = ", ".join(
-                f"{name} {logs[name]:.4f}" for name in dict.fromkeys(["loss", self.monitor.name])
-            )
             speed = (
                 "" if self._plan.is_brief else f" ({throughput.in_words(logs, self._plan.unit)})"
             )
-            log.info("Epoch %d/%d: %s%s", state.epoch, epochs, figures, speed)
+            log.info("Epoch %d/%d: %s%s", state.epoch, epochs, self._figures(logs), speed)
         if self._is_finished:
             early = "Stopped early. " if state.stopped else ""
-            log.info("%sThe best epoch is %d.", early, state.best_epoch)
+            if state.best_epoch:
+                log.info("%sThe best epoch is %d.", early, state.best_epoch)
+            else:
+                log.info("%sNo epoch beat the frozen model on val, so that one is kept.", early)
+
+
+def _fit(values: Arrays, variables: list[keras.Variable]) -> bool:
+    return [value.shape for value in values] == [tuple(variable.shape) for variable in variables]
 
 
 @contextmanager

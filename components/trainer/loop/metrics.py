@@ -27,6 +27,12 @@ def _among_five(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.math.in_top_k(class_numbers(targets, logits), logits, 5), tf.float32)
 
 
+def _brier(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """The squared distance of the probabilities from the truth: 0 at best, and 2 at worst."""
+    truth = tf.one_hot(class_numbers(targets, logits), logits.shape[-1])
+    return tf.reduce_sum(tf.square(tf.nn.softmax(logits) - truth), axis=-1)
+
+
 class BalancedAccuracy(keras.metrics.Metric):
     """The mean recall of the classes that occur."""
 
@@ -58,6 +64,7 @@ METRICS: dict[str, Callable[..., keras.metrics.Metric]] = {
     "accuracy": lambda _: mean_of(_right),
     "balanced_accuracy": BalancedAccuracy,
     "top5_accuracy": lambda _: mean_of(_among_five),
+    "brier": lambda _: mean_of(_brier),
     "binary_accuracy": lambda _, **args: keras.metrics.BinaryAccuracy(**{"threshold": 0.0, **args}),
     "auc": lambda width, **args: keras.metrics.AUC(
         multi_label=True, num_labels=width, from_logits=True, **args

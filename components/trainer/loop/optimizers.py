@@ -1,6 +1,8 @@
 """The optimizer that the recipe names, and its learning rate at each step."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import keras
 
@@ -23,10 +25,59 @@ def _decays(variable: keras.Variable, train: Train) -> bool:
     return len(variable.shape) > 1 and (train.decay_all_matrices or not is_bias_or_norm)
 
 
-def build(train: Train, variables: list[keras.Variable], code_folder: str) -> keras.Optimizer:
+class _ByBlock(keras.optimizers.MultiOptimizer):
+    """An optimizer for each share of the learning rate. `learning_rate` is the first one's."""
+
+    def __init__(
+        self, by_factor: dict[float, keras.Optimizer], factors: Mapping[int, float]
+    ) -> None:
+        def choose(variable: keras.Variable) -> keras.Optimizer:
+            return by_factor[factors[id(variable)]]
+
+        super().__init__(choose)
+        self._choose = choose
+        self._rates = tuple(sorted(by_factor.items(), reverse=True))
+
+    @property
+    def learning_rate(self) -> Any:
+        return self._rates[0][1].learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        for factor, optimizer in self._rates:
+            optimizer.learning_rate = rate * factor
+
+    def apply(self, grads: list[Any], trainable_variables: list[keras.Variable]) -> None:
+        """Keras's wants a gradient for every variable, and an unused one has none."""
+        for _, optimizer in self._rates:
+            pairs = zip(grads, trainable_variables, strict=True)
+            if own := [pair for pair in pairs if self._choose(pair[1]) is optimizer]:
+                optimizer.apply(*map(list, zip(*own, strict=True)))
+        self.iterations.assign_add(1)
+
+
+def build(
+    train: Train,
+    variables: list[keras.Variable],
+    code_folder: str,
+    rate_factors: Mapping[int, float] | None = None,
+) -> keras.Optimizer:
+    """`rate_factors` has the share of the rate for some variables, by their `id`."""
+    factors = {id(v): (rate_factors or {}).get(id(v), 1.0) for v in variables}
+    by_factor = {f: _one(train, variables, code_folder, f) for f in {1.0, *factors.values()}}
+    optimizer = _ByBlock(by_factor, factors) if len(by_factor) > 1 else by_factor[1.0]
+    if train.precision == "mixed_float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    optimizer.build(variables)
+    return optimizer
+
+
+def _one(
+    train: Train, variables: list[keras.Variable], code_folder: str, factor: float
+) -> keras.Optimizer:
     name = train.optimizer.name
     kind = user_code.load(name, code_folder) if is_users_code(name) else _built_in(name)
-    arguments: dict[str, object] = {"learning_rate": train.learning_rate}
+    arguments: dict[str, object] = {"learning_rate": train.learning_rate * factor}
     if train.weight_decay:
         arguments["weight_decay"] = train.weight_decay
     if train.ema:
@@ -35,9 +86,6 @@ def build(train: Train, variables: list[keras.Variable], code_folder: str) -> ke
         optimizer = kind(**arguments, **train.optimizer.args)
     optimizer.exclude_from_weight_decay([v for v in variables if not _decays(v, train)])
     internals.skip_all_reduce(optimizer)  # `Steps` does it, before clipping and loss scaling.
-    if train.precision == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    optimizer.build(variables)
     return optimizer
 
 

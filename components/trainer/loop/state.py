@@ -13,6 +13,7 @@ from components.core.recipe.training import EarlyStopping, Plateau, Train
 class Monitor(NamedTuple):
     name: str
     sign: int  # Times the value, higher is better.
+    safeguard: str = ""  # A metric in which the best epoch is at least as good as the start.
 
     @classmethod
     def choose(cls, train: Train, metrics: list[str], has_val: bool, default: str) -> "Monitor":
@@ -29,7 +30,7 @@ class Monitor(NamedTuple):
 
     def rank(self, logs: dict[str, float]) -> tuple[float, float]:
         """Ranks an epoch by its score, and then by its loss, since accuracies often tie."""
-        return self.score(logs), -logs.get("val_loss", logs["loss"])
+        return self.score(logs), -logs["val_loss" if "val_loss" in logs else "loss"]
 
 
 class Patience(BaseModel):
@@ -50,16 +51,18 @@ class State(BaseModel):
     epoch: int = 0  # Finished epochs.
     step: int = 0  # Steps into the next.
     history: list[dict[str, float]] = Field(default_factory=list)
-    best_epoch: int = 0
+    start: dict[str, float] = Field(default_factory=dict)  # On val, if it is a candidate.
+    best_epoch: int = 0  # With 0, no epoch has beaten the start.
     stopping: Patience = Field(default_factory=Patience)
     plateau: Patience = Field(default_factory=Patience)
     stopped: bool = False
 
     def finish_epoch(self, logs: dict[str, float], monitor: Monitor) -> bool:
         """Records an epoch, and says whether it is the best so far."""
-        is_best = not self.best_epoch or monitor.rank(logs) > monitor.rank(
-            self.history[self.best_epoch - 1]
-        )
+        best = self.history[self.best_epoch - 1] if self.best_epoch else self.start
+        is_best = not best or monitor.rank(logs) > monitor.rank(best)
+        if monitor.safeguard in self.start:
+            is_best &= logs[monitor.safeguard] >= self.start[monitor.safeguard]
         self.history.append(logs)
         self.epoch, self.step = self.epoch + 1, 0
         if is_best:

@@ -23,22 +23,22 @@ def table(head: Head, truths: Sequence[Any], output: NDArray[np.float32]) -> pd.
     )
 
 
-def _errors(metric: str, actual: Any, predicted: Any) -> NDArray[np.float64]:
+def errors(metric: str, actual: Any, predicted: Any) -> NDArray[np.float64]:
     gap = np.abs(np.asarray(predicted - actual, np.float64))
     if metric == "mape":
         return np.asarray(100 * gap / np.abs(actual).clip(_LEAST_LABEL))
     return gap**2 if metric == "mse" else gap
 
 
-def _metric(head: Head) -> str:
+def main_metric(head: Head) -> str:
     return head.loss if head.loss in ("mae", "mse", "mape") else "mae"
 
 
 def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     mae, mse, mape = (
-        _errors(metric, rows.actual, rows.predicted).mean() for metric in ("mae", "mse", "mape")
+        errors(metric, rows.actual, rows.predicted).mean() for metric in ("mae", "mse", "mape")
     )
-    spread = _errors("mse", rows.actual, _constants(head, rows, "mse")).mean()
+    spread = errors("mse", rows.actual, _constants(head, rows, "mse")).mean()
     r2 = 1 - mse / spread if spread else 0.0
     metrics = {"mae": mae, "mse": mse, "rmse": mse**0.5, "mape": mape, "r2": r2}
     return OutputScore(task=head.task, items=len(rows) // head.width, metrics=metrics)
@@ -55,8 +55,8 @@ def _constants(head: Head, rows: pd.DataFrame, metric: str) -> NDArray[np.float6
 
 
 def constant(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, float]:
-    metric = _metric(head)
-    return metric, float(_errors(metric, rows.actual, _constants(head, rows, metric)).mean())
+    metric = main_metric(head)
+    return metric, float(errors(metric, rows.actual, _constants(head, rows, metric)).mean())
 
 
 def agreement(head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
@@ -75,4 +75,4 @@ def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:
-    return _metric(head), _errors(_metric(head), rows.actual, rows.predicted) / len(rows)
+    return main_metric(head), errors(main_metric(head), rows.actual, rows.predicted) / len(rows)

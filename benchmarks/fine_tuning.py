@@ -1,0 +1,131 @@
+"""Sets fine-tuning beside the frozen model, and beside timm with the same size and epochs.
+
+Both get the same split and precision. The time is that of the training alone: for cropline it
+includes solving the head, tracing the step and writing checkpoints.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import measuring, pytorch
+from components.core.recipe.editions import DINOV2, RESNET
+from pipelines import demo
+
+_EPOCHS = 5
+
+
+class Case(NamedTuple):
+    settings: list[str]
+    tuning: str  # The one setting that turns the frozen model into a fine-tuned one.
+    timm: dict[str, Any]
+
+
+_PHOTOS = Case(
+    [f"model.backbone={RESNET}", "image.size=128", "data.split={val: 0.1, test: 0.3}"],
+    "model.freeze=false",
+    {"model": "resnet18.a1_in1k", "size": 128, "blocks": 0, "learning_rate": 1e-3, "flip": True},
+)
+_DIGITS = Case(
+    [f"model.backbone={DINOV2}", "image.size=112", "data.split={test: 0.25}"],
+    "model.train_blocks=2",
+    {
+        "model": "vit_small_patch14_dinov2.lvd142m",
+        "size": 112,
+        "blocks": 2,
+        "learning_rate": 3e-4,
+        "flip": True,
+    },
+)
+
+
+def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[float, float, float]:
+    """Returns the accuracy on test, and the seconds of the training and of all the stages."""
+    from components.trainer.training import Job
+    from pipelines import api
+
+    train, seconds = Job.train, [0.0]
+
+    def timed(job: Job[Any]) -> Any:
+        job.built  # noqa: B018  (timm's time leaves out loading the weights too.)
+        started, loop = time.perf_counter(), train(job)
+        seconds[0] = time.perf_counter() - started
+        return loop
+
+    Job.train = timed  # type: ignore[method-assign, assignment]
+    result = api.run(api.load_recipe(data, settings), work, until="evaluator")
+    return result.metrics["accuracy"], seconds[0], sum(s.seconds for s in result.stages.values())
+
+
+def _examples(data: Path, work: Path, settings: list[str]) -> tuple[list[dict[str, Any]], bool]:
+    """Returns each example as cropline splits it, and whether it trains in bfloat16 here."""
+    from components.trainer.loop import precision
+    from pipelines import api, inspection
+    from pipelines.workspace import Workspace
+
+    workspace, examples = Workspace(work), []
+    recipe = workspace.settled(api.load_recipe(data, settings))
+    for image in inspection.inspect(recipe, workspace).as_json()["images"]:
+        sides = [image["width"], image["height"]] * 2
+        for box in image["boxes"] or [
+            {"label": image["label"], "xmin": 0, "ymin": 0, "xmax": 1, "ymax": 1}
+        ]:
+            corners = [box[key] for key in ("xmin", "ymin", "xmax", "ymax")]
+            pixels = [round(c * side) for c, side in zip(corners, sides, strict=True)]
+            path = str(data / image["path"])
+            examples.append(
+                {"path": path, "split": image["split"], "label": box["label"], "box": pixels}
+            )
+    return examples, precision.fastest(has_gpus=False) == "mixed_bfloat16"
+
+
+def _compare(case: Case, data: Path, work: Path, python: str, seeds: int) -> None:
+    frozen = measuring.apart(_cropline, data, work, case.settings)[0]
+    examples, bfloat16 = measuring.apart(_examples, data, work, case.settings)
+    print(f"{case.timm['model']}: frozen {frozen:.3f}; bfloat16 {bfloat16}", flush=True)
+    rows = []
+    for seed in range(1, seeds + 1):
+        settings = [*case.settings, case.tuning, f"train.epochs={_EPOCHS}", f"seed={seed}"]
+        ours = measuring.apart(_cropline, data, work, settings)
+        job = case.timm | {"epochs": _EPOCHS, "seed": seed, "bfloat16": bfloat16}
+        (file := work / "job.json").write_text(json.dumps(job | {"examples": examples}))
+        script = Path(__file__).with_name("timm_script.py")
+        theirs = json.loads(subprocess.check_output([python, script, file]))
+        rows.append([*ours, theirs["accuracy"], theirs["seconds"]])
+        _print(f"seed {seed}", rows[-1])
+    _print("mean", list(map(statistics.mean, zip(*rows, strict=True))))
+
+
+def _print(name: str, row: list[float]) -> None:
+    accuracy, seconds, stages, their_accuracy, their_seconds = row
+    print(
+        f"  {name:7} accuracy {accuracy:.3f} against timm's {their_accuracy:.3f}; "
+        f"{seconds:.0f} s against {their_seconds:.0f} s: {seconds / their_seconds:.2f}; "
+        f"all stages {stages:.0f} s",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--python", help=pytorch.HELP)
+    parser.add_argument("--only", choices=["photos", "digits"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        python = arguments.python or pytorch.installed_in(scratch / "torch")
+        if arguments.only != "digits":
+            _compare(_PHOTOS, arguments.photos.resolve(), scratch / "photos", python, seeds=3)
+        if arguments.only != "photos":
+            digits = Path(demo.lay_out(folder)).with_name("digits")
+            _compare(_DIGITS, digits, scratch / "of-digits", python, seeds=1)
+
+
+if __name__ == "__main__":
+    main()

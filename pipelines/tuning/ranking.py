@@ -1,0 +1,54 @@
+"""Says which trials differ beyond chance, and which one to take."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from components.core.inference import statistics
+from pipelines.tuning.trials import Scored
+
+# Looser than the usual 0.05, since a doubt here costs accuracy: the cheaper model would be taken.
+SIGNIFICANCE = 0.1
+# Two timings of one model can differ by this much.
+_LATENCY_NOISE, _LATENCY_NOISE_MS = 0.2, 1.0
+
+
+class Difference(NamedTuple):
+    lead: (
+        float  # Of the first trial's mean score over the second's, on the examples that both have.
+    )
+    chance: float  # How often chance alone would put the first so far behind.
+
+
+def difference(first: Scored, second: Scored) -> Difference:
+    shared = first.scores.join(second.scores.score.rename("other"), how="inner")
+    if shared.empty:
+        return Difference(0.0, 1.0)
+    weights = 1 / shared.groupby("label").score.transform("size") / shared.label.nunique()
+    gains = statistics.by_group((shared.score - shared.other) * weights, shared.group)
+    return Difference(float(gains.sum()), statistics.chance_of_such_a_loss(gains))
+
+
+def is_beaten(trial: Scored, other: Scored) -> bool:
+    lead, chance = difference(trial, other)
+    # With fewer examples a loss is harder to prove, which must not be an advantage.
+    return chance < SIGNIFICANCE or (lead < -1e-9 and len(trial.scores) < len(other.scores))
+
+
+def unbeaten(trials: Sequence[Scored]) -> list[Scored]:
+    """Returns those that are within chance of the best. If each loses to one, the least beaten."""
+    losses = [sum(is_beaten(trial, other) for other in trials) for trial in trials]
+    return [trial for trial, own in zip(trials, losses, strict=True) if own == min(losses)]
+
+
+def latency(trial: Scored) -> float:
+    return trial.trial.cost.latency_ms if trial.trial.cost else 0.0
+
+
+def is_faster(trial: Scored, other: Scored) -> bool:
+    return latency(trial) * (1 + _LATENCY_NOISE) + _LATENCY_NOISE_MS < latency(other)
+
+
+def winner(trials: Sequence[Scored]) -> Scored | None:
+    """Returns the fastest of the unbeaten trials. Among equally fast ones, the first tried."""
+    good = unbeaten(trials)
+    return next((one for one in good if not any(is_faster(other, one) for other in good)), None)
