@@ -2,10 +2,12 @@
 
 import math
 import re
-from xml.etree.ElementTree import Element, ParseError
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from components.core import limits
 from components.core.errors import UnusableFileError
 from components.core.images.geometry import UPRIGHT, Box
 from components.core.storage import text
@@ -15,10 +17,31 @@ _DECLARATION = re.compile(r"^<\?xml[^>]*\?>")
 _ROUNDING = 1e-5
 
 
+class _ShallowBuilder(TreeBuilder):
+    """Stops at the first element that is nested too deeply."""
+
+    _depth = 0
+
+    def start(self, tag: Any, attributes: dict[Any, Any], /) -> Element:
+        self._depth += 1
+        if self._depth > limits.DEPTH:
+            raise UnusableFileError(f"is nested more than {limits.DEPTH} levels deep")
+        return super().start(tag, attributes)
+
+    def end(self, tag: str, /) -> Element:
+        self._depth -= 1
+        return super().end(tag)
+
+
 def parse_xml(source: str) -> Element:
     """Parses decoded text, as expat knows few encodings and trusts an outdated declaration."""
+    parser = ElementTree.XMLParser(target=_ShallowBuilder())
+    # A DTD's default for an attribute would be copied into every element.
+    parser.parser.specified_attributes = True
     try:
-        return ElementTree.fromstring(_DECLARATION.sub("", source.strip()))
+        parser.feed(_DECLARATION.sub("", source.strip()))
+        root: Element = parser.close()
+        return root
     except DefusedXmlException as error:
         raise UnusableFileError("declares XML entities, which are never expanded") from error
     except (ParseError, ValueError) as error:
@@ -73,6 +96,8 @@ def _number(element: Element | None, tag: str) -> float | None:
 
 def _drawn(element: Element, origin: int) -> Drawn:
     name = text.name(_value(element, "name"))
+    if fault := text.label_fault(name):
+        raise UnusableFileError(fault)
     box = next(iter(_children(element, "bndbox")), None)
     x0, y0, x1, y1 = (_number(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
     if x0 is None or y0 is None or x1 is None or y1 is None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import cast, get_args
 
+from components.core import limits
 from components.core.errors import InputError, nearest
 from components.core.images.geometry import Box
 from components.core.recipe.data import Data
@@ -34,10 +35,14 @@ def added_file(path: str, workspace: str) -> str | None:
 
 
 def load(path: str, must_exist: bool = False) -> list[Correction]:
-    if not files.info(path):
+    if not (info := files.info(path)):
         if must_exist:
             raise InputError(f"data.corrections: {path} doesn't exist. `review` creates it.")
         return []
+    if info.size > limits.CORRECTIONS_BYTES:
+        raise InputError(
+            f"{path} is over {limits.CORRECTIONS_BYTES >> 30} GiB, the most for corrections."
+        )
     if not (source := text.decode(files.read(path))).strip():
         return []
     if (table := read_table(path, source, ["path", "digest"])) is None:
@@ -72,6 +77,8 @@ def _checked(cells: dict[str, str], where: str) -> Correction:
     if box is None or not all(0 <= corner <= 1 for corner in box.corners):
         raise InputError(f"{where}: box takes xmin ymin xmax ymax, as fractions from 0 to 1.")
     label, was = text.name(cells["label"]), text.name(cells["was"])
+    if fault := text.label_fault(label):
+        raise InputError(f"{where}, {fault}.")
     return Correction(
         cells["path"],
         label,

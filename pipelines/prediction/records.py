@@ -1,6 +1,5 @@
 """Feature records: as the source has them, or as JSON objects of what the model takes."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -15,8 +14,10 @@ from components.core.features.profiles import name_of
 from components.core.features.values import Feature, Value, shown
 from components.core.inference.held_out import Example
 from components.core.progress import log
-from components.core.recipe.data import Data
-from components.core.storage import files, records, text
+from components.core.recipe.data import Data, Limits
+from components.core.storage import documents, files, records, text
+from components.core.storage.store import MISSING
+from components.example_gen.checking import read_file
 from components.example_gen.feature_records import listing, table
 from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.feature_records.shaping import Preprocessor
@@ -59,7 +60,7 @@ class RecordReader:
 
     def _records(self, path: str, kind: str) -> Iterator[Any]:
         if kind == _JSON:
-            return _json_records(path)
+            return json_records(path, self._columns.data.limits)
         columns = self._columns
         if kind == "table" and self._is_mapped:
             # The hook may need columns that the model doesn't take.
@@ -156,17 +157,17 @@ def _files(path: str) -> list[tuple[str, str]]:
     raise InputError(f"{path} {what}.")
 
 
-def _json_records(path: str) -> Iterator[Any]:
+def json_records(path: str, limits: Limits) -> Iterator[Any]:
     """One object, a list of them, or one on each line."""
-    source = text.decode(files.read(path))
+    source = text.decode(read_file(path, (files.info(path) or MISSING).size, limits, "json_bytes"))
     try:
-        whole = json.loads(source)
+        whole = documents.parse_json(source)
     except ValueError as fault:
         if not source.lstrip().partition("\n")[0].rstrip().endswith("}"):
             raise InputError(f"it is not JSON ({fault})") from None
         for number, line in enumerate(source.split("\n"), 1):
             try:
-                yield from [json.loads(line)] if line.strip() else []
+                yield from [documents.parse_json(line)] if line.strip() else []
             except ValueError as error:
                 raise InputError(f"line {number} is not JSON ({error})") from None
     else:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from components.core import limits
 from components.core.artifacts.label_audit import Question
 from components.core.errors import InputError, UnusableFileError
 from components.core.storage import files, text
@@ -29,7 +30,7 @@ class Choices(BaseModel):
 class Answer(BaseModel):
     id: str
     decision: Decision | None  # None takes an earlier one back.
-    label: Annotated[str, Field(max_length=1000)] = ""
+    label: Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)] = ""
 
 
 def _id(subject: Subject) -> str:

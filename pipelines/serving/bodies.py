@@ -9,15 +9,16 @@ from fastapi import Response
 from numpy.typing import NDArray
 
 from components.core.errors import InputError, some
+from components.core.storage import documents
 
 
 def parsed(body: bytes) -> Any:
     """An object with the one key `b64` becomes bytes, as in TensorFlow Serving."""
     try:
-        return json.loads(
+        return documents.parse_json(
             body, object_hook=lambda o: from_base64(o["b64"]) if o.keys() == {"b64"} else o
         )
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"The request is not JSON: {str(error)[:100]}.") from None
 
 

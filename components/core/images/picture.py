@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from components.core import limits
 from components.core.errors import UnusableFileError
 from components.core.images import depth
 from components.core.images.geometry import UPRIGHT
@@ -56,6 +57,10 @@ class Picture:
         if max_pixels is not None and width * height > max_pixels:
             raise UnusableFileError(
                 f"has {width:,} x {height:,} pixels, past data.limits.pixels ({max_pixels:,})"
+            )
+        if max(width, height) > limits.IMAGE_SIDE:
+            raise UnusableFileError(
+                f"has {width:,} x {height:,} pixels, and a side may have {limits.IMAGE_SIDE:,}"
             )
         self.orientation = _orientation(image)
         self.size = (height, width) if UPRIGHT[self.orientation][0] else (width, height)
@@ -208,7 +213,8 @@ def _explained(data: bytes) -> Iterator[None]:
             raise UnusableFileError("is truncated: the file ends before the picture") from error
         if data[4:8] == b"ftyp":
             raise UnusableFileError(f"can't be decoded as HEIC or AVIF: {error}".strip()) from error
-        raise UnusableFileError(f"can't be decoded: {error or type(error).__name__}") from error
+        cause = str(error) or type(error).__name__
+        raise UnusableFileError(f"can't be decoded: {cause}") from error
 
 
 def _why_unidentified(data: bytes) -> str:

@@ -71,7 +71,9 @@ class Limits(Section):
     boxes: PositiveInt = 20_000
     """Boxes of one image."""
     table_bytes: PositiveInt = 1 << 30
-    """Bytes of one table, list, or JSON or XML file that describes many images."""
+    """Bytes of one table, list or XML file that describes many images."""
+    json_bytes: PositiveInt = 16 << 30
+    """Bytes of one JSON or JSON Lines file, such as COCO's."""
     archive_bytes: PositiveInt = 200 << 30
     """Bytes of an archive, once it is unpacked."""
     archive_files: PositiveInt = 2_000_000

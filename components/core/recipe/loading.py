@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from components.core.recipe.outputs import Output
 from components.core.recipe.schema import Recipe
 from components.core.recipe.section import KeyedError, Section
 from components.core.recipe.training import EarlyStopping, Named, is_users_code
-from components.core.storage import files, text
+from components.core.storage import documents, files, text
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -28,6 +29,9 @@ _SHORT_FORMS: dict[str, type[Section]] = {
     "outputs.*": Output,
     "outputs.*.loss": Named,
 }
+
+_BRIEF = reprlib.Repr()  # Shows a wrong value, or the start of a large one.
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 200
 
 
 class _Loader(yaml.SafeLoader):
@@ -136,8 +140,9 @@ def _resolved(path: str, home: str) -> str:
 
 
 def _read(path: str) -> dict[str, Any]:
-    if not files.info(path):
+    if not (info := files.info(path)):
         raise InputError(f"The recipe {path} doesn't exist.")
+    documents.check_yaml_size(info.size, path)
     values = _parse(text.decode(files.read(path)), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold keys and values, starting with data.path.")
@@ -148,7 +153,7 @@ def _parse(source: str, where: str) -> Any:
     # Text pasted from a web page indents with no-break spaces, and editors leave tabs at line ends.
     source = "\n".join(line.rstrip() for line in source.replace("\xa0", " ").split("\n"))
     try:
-        return yaml.load(source, _Loader)
+        return documents.parse_yaml(source, where, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
@@ -157,7 +162,8 @@ def _parse(source: str, where: str) -> Any:
         raise InputError(
             f"{where}, line {line}, is not valid YAML: {error.problem}.{hint}"
         ) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, OverflowError) as error:
+        # PyYAML lets Python's own errors through for a value that doesn't fit its tag.
         raise InputError(f"{where} is not valid YAML: {error}") from None
 
 
@@ -206,7 +212,7 @@ def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
                 if problem_text.startswith(("Input ", "String ", "Tuple "))
                 else problem_text
             )
-            given[key] = f", but is {problem['input']!r}."
+            given[key] = f", but is {_BRIEF.repr(problem['input'])}."
         if problem_text not in by_key.setdefault(key, []):
             by_key[key].append(problem_text)
     return [f"{key} {' or '.join(texts)}{given.get(key, '')}" for key, texts in by_key.items()]

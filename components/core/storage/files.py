@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from components.core.errors import InputError
 from components.core.storage.local import LocalStore
-from components.core.storage.store import FileInfo, Skip, Store
+from components.core.storage.store import FileInfo, Skip, Store, check_depth, check_file_count
 
 __all__ = ["FileInfo"]
 
@@ -70,7 +70,12 @@ def walk(folder: str, skip: Skip = lambda _name: False, fence: str = "") -> dict
     Files and folders whose name `skip` accepts are left out, and so is any folder below that holds
     a file named `fence`.
     """
-    return dict(sorted(_store(folder).walk(folder, skip, fence)))
+    listed = []
+    for path, about in _store(folder).walk(folder, skip, fence):
+        listed.append((path, about))
+        check_depth(folder, path)
+        check_file_count(folder, len(listed))
+    return dict(sorted(listed))
 
 
 def reading(path: str) -> AbstractContextManager[IO[bytes]]:

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from components.core.storage.store import MISSING, FileInfo, Skip
+from components.core.storage import folder_walk
+from components.core.storage.store import FileInfo, Skip
 
 
 class LocalStore:
@@ -29,25 +30,8 @@ class LocalStore:
         return os.listdir(folder) if os.path.isdir(folder) else []
 
     def walk(self, folder: str, skip: Skip, fence: str) -> Iterator[tuple[str, FileInfo]]:
-        pending = [("", [Path(folder).resolve()])] if os.path.isdir(folder) else []
-        while pending:
-            prefix, trail = pending.pop()
-            with os.scandir(trail[-1]) as scan:
-                entries = [entry for entry in scan if not skip(entry.name)]
-            if prefix and any(entry.name == fence for entry in entries):
-                continue
-            for entry in entries:
-                if info := self.info(entry.path):
-                    # So that mending its permissions counts as a change.
-                    info = info if os.access(entry.path, os.R_OK) else FileInfo(info.size, 0)
-                    yield prefix + entry.name, info
-                elif not os.path.isdir(entry.path):
-                    yield prefix + entry.name, MISSING
-                else:
-                    real = Path(entry.path).resolve()
-                    # A link to a folder that we came through, or to one above it, is a loop.
-                    if not any(passed.is_relative_to(real) for passed in trail):
-                        pending.append((f"{prefix}{entry.name}/", [*trail, real]))
+        if os.path.isdir(folder):
+            yield from folder_walk.walk(folder, skip, fence, self.info)
 
     def read(self, path: str) -> bytes:
         with open(path, "rb", buffering=0) as file:

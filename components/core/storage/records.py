@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from components.core import limits
 from components.core.errors import CroplineError, InputError
 from components.core.storage import files
 
@@ -110,7 +111,9 @@ def _next_length(file: IO[bytes], path: str) -> int | None:
         return None
     if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _checksum(header[:8]):
         raise DamagedRecordError(path)
-    return int(_HEADER.unpack(header)[0])
+    if (length := int(_HEADER.unpack(header)[0])) > limits.RECORD_BYTES:
+        raise DamagedRecordError(path)
+    return length
 
 
 def read(path: str, offset: int = 0) -> Generator[bytes, None, None]:

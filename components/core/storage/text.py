@@ -4,6 +4,8 @@ import unicodedata
 
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
+from components.core import limits
+
 
 def decode(data: bytes) -> str:
     """Decodes a text or XML file, and turns its line ends into newlines."""
@@ -26,3 +28,13 @@ def storable(path: str) -> str:
 def name(text: str) -> str:
     """Normalises a class or group name, so that two spellings of it compare equal."""
     return unicodedata.normalize("NFC", storable(text).strip())
+
+
+def label_fault(label: str) -> str:
+    """Returns what to say of a file that holds this label, or nothing if the label is fine."""
+    if len(label) <= limits.LABEL_CHARACTERS:
+        return ""
+    return (
+        f"has a label of {len(label):,} characters, which starts with {label[:30]!r}, and a label "
+        f"may have {limits.LABEL_CHARACTERS:,}"
+    )

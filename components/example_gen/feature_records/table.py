@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,7 +67,7 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
         numbered = [f"column_{number}" for number in range(1, table.width + 1)]
         table = Table(path, numbered, [Row(0, table.header), *table.rows])
     header = [wanted.get(plain(name), text.name(name)) for name in table.header]
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
     # A remark or a footer fills one cell, and has none after it.
     rows = [

@@ -2,10 +2,12 @@
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 from components.core.errors import InputError, TooFewLabelsError, count, some
 from components.core.recipe.data import Data
-from components.core.storage import files
+from components.core.storage import files, text
 from components.example_gen.item import Item
 from components.example_gen.sources import (
     archives,
@@ -77,6 +79,7 @@ def read_tree(tree: Tree, data: Data) -> Listing:
         lines = [str(error), *unused.sentences(tree, data, str(error))]
         kind = TooFewLabelsError if isinstance(error, TooFewLabelsError) else InputError
         raise kind("\n".join(lines)) from None
+    _refuse_long_labels(tree, listing)
     listing.items = _once_each(listing.items)
     if listing.format not in layouts.WHOLE_TREES:
         if not listing.record_keys:
@@ -141,6 +144,23 @@ def _no_images(tree: Tree) -> InputError:
         f"{tree.root} {held}. Put the images in one folder per class, such as "
         f"{posixpath.basename(tree.root)}/cats/1.jpg."
     )
+
+
+def _refuse_long_labels(tree: Tree, listing: Listing) -> None:
+    def check(labels: Iterable[object], image: str = "") -> None:
+        for label in labels:
+            if isinstance(label, str) and (fault := text.label_fault(label)):
+                source = some(map(tree.full, listing.label_files + listing.other_files))
+                whose = f" It is that of {image}." if image else ""
+                raise InputError(f"{source or tree.root} {fault}.{whose}")
+
+    check(listing.class_names.values())
+    check(chain(*listing.numbered_classes.values()))
+    check(listing.record_keys.classes if listing.record_keys else ())
+    for item in listing.items:
+        objects = item.listed_annotation.objects if item.listed_annotation else ()
+        tags = chain(*(item.targets or {}).values())
+        check([item.label, *(drawn.name for drawn in objects), *tags], item.path)
 
 
 def _once_each(items: list[Item]) -> list[Item]:

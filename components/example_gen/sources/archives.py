@@ -1,5 +1,6 @@
 """Unpacks zip and tar archives into the cache, within the recipe's limits."""
 
+import errno
 import gzip
 import lzma
 import os
@@ -13,17 +14,27 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 from components.core import progress
 from components.core.errors import InputError
+from components.core.limits import TAR_HEADER_BYTES
 from components.core.recipe.data import Limits
 from components.core.storage import files
+from components.core.storage.store import check_depth
 from components.example_gen.sources import unpacking
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 # Below this size, an archive may have been compressed by any ratio.
 _HARMLESS_BYTES = 100 << 20
+# tarfile reads these into memory whole.
+_LONG_HEADERS = (
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -57,7 +68,7 @@ def _unpack(path: str, limits: Limits, folder: Path) -> None:
     links, written = {}, 0
     try:
         with files.reading(path) as file, progress.track("Unpacking", size) as advance:
-            members = _of_tar(file)
+            members = _of_tar(path, file)
             if path.lower().endswith(".zip"):
                 # A zip file lists its members first, so one past a limit is refused at once.
                 listed = list(_of_zip(file))
@@ -83,6 +94,10 @@ def _unpack(path: str, limits: Limits, folder: Path) -> None:
         raise InputError(f"{path} holds {name} twice. Pack it again.") from None
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged, cut short or encrypted: {error}") from None
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise InputError(f"{path} holds a name that is too long for this disk.") from None
+        raise
 
 
 def _of_zip(file: IO[bytes]) -> Iterator[_Member]:
@@ -98,13 +113,26 @@ def _of_zip(file: IO[bytes]) -> Iterator[_Member]:
             yield _Member(name, member.file_size, partial(archive.open, member), link)
 
 
-def _of_tar(file: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=file, mode="r:*") as archive:
+def _of_tar(path: str, file: IO[bytes]) -> Iterator[_Member]:
+    class Header(tarfile.TarInfo):
+        @classmethod
+        def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+            header = super().frombuf(buf, encoding, errors)
+            if header.type in _LONG_HEADERS and header.size > TAR_HEADER_BYTES:
+                raise InputError(
+                    f"{path} has a header of {header.size:,} bytes, and one may have "
+                    f"{TAR_HEADER_BYTES:,}. Pack it again."
+                )
+            return header
+
+    with tarfile.open(fileobj=file, mode="r:*", tarinfo=Header) as archive:
         for member in archive:
             near = posixpath.dirname(member.name) if member.issym() else ""
             link = posixpath.join(near, member.linkname) if member.linkname else None
             if member.isfile() or link:
                 yield _Member(member.name, member.size, partial(archive.extractfile, member), link)
+            else:  # A folder or a device, which counts against the limits and isn't unpacked.
+                yield _Member(".", member.size, lambda: None)
         # tarfile takes a file that breaks off in a header for one that has ended.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -126,6 +154,7 @@ def _inside(path: str, name: str, what: str = "the member") -> str:
     plain = posixpath.normpath(name.replace("\\", "/"))
     if re.match(r"/|\.\.(/|$)|[A-Za-z]:/", plain) or "\0" in plain:
         raise InputError(f"{path} has {what} {name}, which lies outside the archive.")
+    check_depth(path, plain)
     return plain
 
 

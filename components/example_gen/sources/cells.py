@@ -1,12 +1,11 @@
 """Numbers, flags and tags, as people write them in a table's cells."""
 
-import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from components.core.errors import InputError
-from components.core.storage import text
+from components.core.storage import documents, text
 from components.example_gen.sources.tables import Row, Table
 
 # 1,234 may be a thousand and more, or little more than one.
@@ -76,10 +75,10 @@ def tags_in(cell: str, separator: str | None = None) -> list[str]:
     """Returns the sorted tags of a cell, which may also be a list as pandas or JSON writes it."""
     if cell.startswith(("[", '{"choices"')):
         try:
-            value = json.loads(cell)
+            value = documents.parse_json(cell)
             tags = value["choices"] if isinstance(value, dict) else value
             return sorted({text.name(str(tag)) for tag in tags} - {""})
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError):
             pass
     is_list = cell.startswith("[") and cell.endswith("]")
     # NumPy prints a list with no commas.

@@ -3,11 +3,11 @@
 Choices in the two short forms are an ordinary table.
 """
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from components.core.recipe.data import Data
+from components.core.storage import documents
 from components.example_gen.item import FRACTIONS, Drawn
 from components.example_gen.sources import image_tables, label_files, scenes, table_files
 from components.example_gen.sources.listing import Listing
@@ -26,7 +26,7 @@ def _is_full(value: Any) -> bool:
 
 def _regions_in(cell: str) -> list[dict[str, Any]]:
     is_regions = cell.startswith("[{") and '"original_width"' in cell
-    return list(json.loads(cell)) if is_regions else []
+    return list(documents.parse_json(cell)) if is_regions else []
 
 
 def _short_forms(tree: Tree, data: Data) -> dict[str, image_tables.ImageTable]:

@@ -1,6 +1,5 @@
 """Parquet files that hold the images themselves, as Hugging Face's data sets do."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from components.core.errors import InputError, some
 from components.core.recipe.data import Data
-from components.core.storage import records, text
+from components.core.storage import documents, records, text
 from components.example_gen.item import Item
 from components.example_gen.sources import (
     box_table,
@@ -126,7 +125,7 @@ def _unpack(path: str, columns: list[str], folder: Path) -> None:
 
 def _features(schema: Any) -> Any:
     try:
-        return json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return documents.parse_json((schema.metadata or {})[b"huggingface"])["info"]["features"]
     except (LookupError, ValueError, TypeError):
         return {}
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from components.core.errors import InputError
-from components.core.storage import files
-from components.example_gen.sources.tables import Row, Table, read_list
+from components.core.storage import documents, files
+from components.example_gen.sources.tables import Row, Table, check_cells, read_list
 from components.example_gen.sources.tree import Tree, is_image, once_per_tree, suffix_of
 
 JSON = (".json", ".jsonl", ".ndjson")
@@ -94,17 +94,17 @@ def cell_of(value: Any) -> str:
 @once_per_tree
 def read_json(tree: Tree, path: str) -> Any:
     """Returns a JSON file's value. JSON Lines give a list."""
-    source = tree.read_text(path)
+    source = tree.read_text(path, "json_bytes")
     try:
-        return json.loads(source)
-    except (ValueError, RecursionError) as error:
+        return documents.parse_json(source)
+    except ValueError as error:
         if not re.match(r"\s*\{.*\}[ \t]*\n\s*\{", source[: 1 << 20]):
             raise InputError(f"{tree.full(path)} is not valid JSON: {error}.") from None
     values = []
     for number, line in enumerate(source.split("\n"), 1):
         try:
-            values += [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
+            values += [documents.parse_json(line)] if line.strip() else []
+        except ValueError as error:
             raise InputError(f"{tree.full(path)}, line {number}, is not JSON: {error}.") from None
     return values
 
@@ -141,6 +141,7 @@ def of_objects(path: str, objects: Iterable[Mapping[str, Any]]) -> Table:
     """Makes a table of JSON objects. Hugging Face's `objects` become a row for each box."""
     numbered = [(n, row) for n, entry in enumerate(objects, 1) for row in _by_box(entry)]
     header = list(dict.fromkeys(name for _, row in numbered for name in row))
+    check_cells(path, len(numbered), len(header))
     rows = [Row(n, [cell_of(row.get(name)) for name in header]) for n, row in numbered]
     return Table(path, header, rows, unit="entry")
 

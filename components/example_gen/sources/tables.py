@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from components.core import limits
 from components.core.errors import InputError, nearest
 from components.example_gen.sources.tree import is_image
 
@@ -63,6 +64,14 @@ class Table(NamedTuple):
 
 def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def check_cells(path: str, rows: int, columns: int) -> None:
+    if rows * columns > limits.TABLE_CELLS:
+        raise InputError(
+            f"{path} has {rows:,} rows and {columns:,} columns, and a table may have "
+            f"{limits.TABLE_CELLS:,} cells. Leave out the columns that aren't needed."
+        )
 
 
 def read_table(
@@ -135,6 +144,8 @@ def _rows(path: str, source: str, delimiter: str, strict: bool) -> list[Row]:
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, line {line}, can't be read as a table: {error}.") from error
+    if strict:
+        check_cells(path, len(rows), max((len(row.cells) for row in rows), default=0))
     return rows
 
 

@@ -177,21 +177,21 @@ class Tree:
         except OSError:
             return b""
 
-    def read(self, path: str) -> bytes:
-        size, most = self.info(path).size, self.limits.table_bytes
+    def read(self, path: str, limit: str = "table_bytes") -> bytes:
+        size, most = self.info(path).size, getattr(self.limits, limit)
         if size < 0:
             raise InputError(f"{self.full(path)} doesn't exist.")
         if size > most:
             raise InputError(
-                f"{self.full(path)} has {size:,} bytes, past data.limits.table_bytes ({most:,})."
+                f"{self.full(path)} has {size:,} bytes, past data.limits.{limit} ({most:,})."
             )
         try:
             return files.read(self.full(path))
         except PermissionError as error:
             raise InputError(f"{self.full(path)} can't be read: {error.strerror}.") from error
 
-    def read_text(self, path: str) -> str:
-        return text.decode(self.read(path))
+    def read_text(self, path: str, limit: str = "table_bytes") -> str:
+        return text.decode(self.read(path, limit))
 
     def item(
         self, path: str, label: str | None, split: str | None = None, xml: str | None = None

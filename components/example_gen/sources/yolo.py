@@ -10,7 +10,7 @@ import yaml
 from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, count, some
 from components.core.recipe.data import SPLITS, Data
-from components.core.storage import text
+from components.core.storage import documents, text
 from components.example_gen import yolo_labels
 from components.example_gen.sources import masks, split_lists
 from components.example_gen.sources.listing import Listing
@@ -104,12 +104,12 @@ def _settings(tree: Tree) -> Iterator[tuple[str, dict[str, Any]]]:
         if suffix_of(path) == ".data" and tree.listed[path].size < 1 << 16:
             yield path, dict(re.findall(r"(?m)^\s*(\w+)\s*=\s*(.*?)\s*$", tree.read_text(path)))
         elif suffix_of(path) in (".yaml", ".yml") and re.search(
-            r"(?mi)^\s*names\s*:", source := tree.read_text(path)
+            r"(?mi)^[ \t]*names[ \t]*:", source := tree.read_text(path)
         ):
             try:
                 # Every value stays text, so that a class may be called no or 007.
-                values = yaml.load(source, yaml.BaseLoader)
-            except (yaml.YAMLError, RecursionError) as error:
+                values = documents.parse_yaml(source, tree.full(path), yaml.BaseLoader)
+            except (yaml.YAMLError, ValueError, OverflowError) as error:
                 raise InputError(f"{tree.full(path)} is not valid YAML: {error}") from None
             if isinstance(values, dict):
                 yield path, {name.lower(): value for name, value in values.items()}
