@@ -41,7 +41,7 @@ def _measure(data: Path, work: Path) -> None:
     os.environ["XDG_CACHE_HOME"], started = str(work), time.perf_counter()
     result = _cropline(work, "tune", data, "--minutes", _MINUTES, "--set", _SPLIT)
     print(f"{data.name}: {(time.perf_counter() - started) / 60:.1f} minutes")
-    print(wording.of_result(result), flush=True)
+    print(*wording.of_result(result), sep="\n", flush=True)
     tuned = _cropline(work, "run", result["recipe"], "--no-push")
     default = _cropline(work, "run", data, "--no-push", "--set", _SPLIT)
     ours, theirs = _right(tuned), _right(default)

@@ -85,7 +85,7 @@ class History:
             self._store = MetadataStore(connection(workspace))
         except (RuntimeError, errors.StatusError) as error:
             advice = "".join(
-                f"\nCheck metadata.{engine}, and the password in {PASSWORDS[engine]}."
+                f" Check metadata.{engine}, and the password in {PASSWORDS[engine]}."
                 + _MYSQL_8 * (engine == "mysql")
                 for engine in workspace.mark.metadata
             )

@@ -3,28 +3,21 @@
 import json
 import logging
 import os
-import re
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from components.core import progress
+from components.core import printable, progress
 from components.core.errors import CroplineError
 from components.core.progress import duration
 
 # Without a terminal, a long piece of work says how far it is this often.
 _SECONDS_BETWEEN_LINES = 30
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def escape_controls(text: str) -> str:
-    """Escapes control characters, so that a file's name can't steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def open_in_browser(url: str) -> None:
@@ -44,7 +37,11 @@ def _is_out_of_space(error: BaseException | None) -> bool:
 
 
 class Terminal(logging.Handler):
-    """Holds its own copies of both streams, so that the libraries' can go to a log."""
+    """Holds its own copies of both streams, so that the libraries' can go to a log.
+
+    `say` and `write` take one line, or a list of lines. A line break inside a line is escaped, so
+    that no name can print a line of its own.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,20 +55,28 @@ class Terminal(logging.Handler):
         self.indent = ""
         self.is_quiet = False
 
-    def say(self, text: str = "", style: str | None = None) -> None:
+    def say(self, text: str | Iterable[str] = "", style: str | None = None) -> None:
         if self.is_quiet:
             return
-        lines = [self.indent + line if line else "" for line in escape_controls(text).split("\n")]
+        lines = [self.indent + line if line else "" for line in printable.joined(text).split("\n")]
         self._console.print("\n".join(lines), style=style)
 
-    def write(self, text: str) -> None:
-        if self._out.isatty() and self._console.is_terminal:
-            self._console.print(escape_controls(text))  # Above the progress bar, not through it.
-        else:
-            self._out.write(escape_controls(text) + "\n")
+    def write(self, text: str | Iterable[str]) -> None:
+        self._write(printable.joined(text))
 
-    def write_json(self, value: object) -> None:
-        self.write(json.dumps(value))
+    def write_json(self, value: object, prefix: str = "") -> None:
+        self._write(prefix + json.dumps(value))  # It is printable ASCII, and is never cut.
+
+    def write_csv(self, row: str) -> None:
+        """A file or a pipe gets the line breaks in a quoted cell, which belong to its value."""
+        lines = [row] if self._out.isatty() else row.split("\n")
+        self._write("\n".join(map(printable.escaped, lines)))
+
+    def _write(self, text: str) -> None:
+        if self._out.isatty() and self._console.is_terminal:
+            self._console.print(text)  # Above the progress bar, not through it.
+        else:
+            self._out.write(text + "\n")
 
     def emit(self, record: logging.LogRecord) -> None:
         self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
@@ -91,7 +96,7 @@ class Terminal(logging.Handler):
             yield self._line_now_and_then(description, total)
             return
         columns = [
-            TextColumn(self.indent + description, markup=False),
+            TextColumn(self.indent + printable.line(description), markup=False),
             BarColumn(),
             MofNCompleteColumn(),
             TimeRemainingColumn(),
@@ -152,16 +157,13 @@ class Terminal(logging.Handler):
             )
             return 1
         if isinstance(error, CroplineError):
-            self.say(str(error), "red")
+            self.say(error.lines, "red")
             return error.exit_status
         if isinstance(error, OSError) and error.strerror:
             self.say(f"{error.filename or 'A file'}: {error.strerror}.", "red")
         else:
-            details = f"\nThe traceback is in {self._log}" if self._log else ""
-            self.say(
-                f"cropline failed: {type(error).__name__}: {str(error).strip()[-600:]}{details}",
-                "red",
-            )
+            failure = f"cropline failed: {type(error).__name__}: {str(error).strip()[-600:]}"
+            self.say([failure, *[f"The traceback is in {self._log}"] * bool(self._log)], "red")
         return 1
 
 

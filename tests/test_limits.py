@@ -182,14 +182,12 @@ def member(name, kind=tarfile.REGTYPE, size=0):
     ],
     ids=["long name", "attributes", "deep", "name", "folders"],
 )
-def test_a_tar_file_past_a_limit_is_refused(content, reason, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_a_tar_file_past_a_limit_is_refused(content, reason, tmp_path, own_cache):
     path = write(tmp_path, {"a.tar": content + bytes(1024)}) / "a.tar"
     assert f"a.tar {reason}" in refusal(inspected, path, "data.limits.archive_files=10")
 
 
-def test_a_zip_file_that_is_nested_too_deeply_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_a_zip_file_that_is_nested_too_deeply_is_refused(tmp_path, own_cache):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("d/" * 101 + "1.jpg", "")
     assert f"a.zip has folders {DEEP}" in refusal(inspected, tmp_path / "a.zip")

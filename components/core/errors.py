@@ -3,11 +3,24 @@
 import difflib
 from collections.abc import Iterable
 
+from components.core import limits, printable
+
 
 class CroplineError(Exception):
-    """A failure of the environment whose cause is known."""
+    """A failure of the environment whose cause is known.
+
+    Each argument is one line of the message. A line break inside one is printed as `\\n`, since it
+    may come from a file's name.
+    """
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return "\n".join(_brief(self.args))
+
+    @property
+    def lines(self) -> list[str]:
+        return _brief(self.args) if len(self.args) > 1 else [str(self)]
 
 
 class InputError(CroplineError):
@@ -22,6 +35,12 @@ class TooFewLabelsError(InputError):
 
 class UnusableFileError(InputError):
     """One source file can't be used. The message is printed after the file's path."""
+
+
+def _brief(lines: tuple[object, ...]) -> list[str]:
+    kept = [printable.shortened(str(line)) for line in lines[: limits.ERROR_LINES]]
+    more = len(lines) - len(kept)
+    return kept + [f"and {count(more, 'more line')}"] * (more > 0)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

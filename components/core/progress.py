@@ -8,7 +8,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from components.core import printable
+
+
+def _as_one_line(record: logging.LogRecord) -> bool:
+    """Escapes a message for every handler, as a program that imports cropline has its own."""
+    record.msg, record.args = printable.line(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("cropline")
+log.addFilter(_as_one_line)
 
 Advance = Callable[[int], None]
 Display = Callable[[str, int], AbstractContextManager[Advance]]
@@ -49,6 +59,6 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[s
     for place in range(len(rows[0]) if rows else 0):
         table.add_column(justify="right" if place in right else "left")
     for row in rows:
-        table.add_row(*(Text(" ".join(cell.splitlines())) for cell in row))
+        table.add_row(*(Text(printable.line(cell)) for cell in row))
     lines = Console(width=1 << 20).render_lines(table, pad=False)
     return ["".join(segment.text for segment in line).rstrip() for line in lines]

@@ -97,7 +97,8 @@ def as_input_error(name: str) -> Iterator[None]:
             and not f.filename.startswith((ours, "<", sys.base_prefix))
         ]
         where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-        raise InputError(f"{name} failed{where}: {type(error).__name__}: {error}") from error
+        cause = " ".join(str(error).split())  # Keras writes several lines.
+        raise InputError(f"{name} failed{where}: {type(error).__name__}: {cause}") from error
 
 
 def digest(names: Iterable[str], folder: str, weight_files: Iterable[str] = ()) -> str:

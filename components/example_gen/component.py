@@ -58,7 +58,8 @@ class Driver(StageDriver):
         audited = Manifest.load(examples).overview.doubts if doubts else []
         for doubt in doubts:
             if doubt not in audited:
-                log.warning("%s\n    %s", doubt.message, some(doubt.paths))
+                log.warning("%s", doubt.message)
+                log.warning("    %s", some(doubt.paths))
 
     def before_execution(self, info: data_types.ExecutionInfo) -> None:
         for fingerprint, source in self._listed.items():

@@ -54,7 +54,8 @@ class ImageJob(Job[Classifier]):
         built, chosen = self.built, self.settings.model
         plan = self.base_plan(built.model)
         plan = replace(plan, backbone=built.backbone, head_epochs=chosen.head_epochs)
-        log.info("%s", _layer_table(built.model))
+        for line in _layer_table(built.model):
+            log.info("%s", line)
         part = f"the last {count(chosen.train_blocks, 'block')} of " if chosen.train_blocks else ""
         part = "the head of " if chosen.frozen else part
         mixed = f", in {plan.train.precision}" * (plan.train.precision != "float32")
@@ -132,10 +133,10 @@ class ImageJob(Job[Classifier]):
         return card
 
 
-def _layer_table(model: keras.Model) -> str:
+def _layer_table(model: keras.Model) -> list[str]:
     rows = [("layer", "output", "weights", "")]
     for layer in model.layers:
         shape = " x ".join(map(str, internals.last_output_shape(layer)[1:]))
         frozen = "frozen" if layer.weights and not layer.trainable else ""
         rows.append((layer.name, shape, f"{layer.count_params():,}", frozen))
-    return "\n".join(aligned(rows, right=[2]))
+    return aligned(rows, right=[2])

@@ -219,7 +219,7 @@ def _obstacle(
     if tasks.inputs:
         return "inputs names the features of records. A model of images takes only the image."
     if tasks.outputs:
-        return "\n".join(features.label_faults(tasks, manifest.overview.features)) or None
+        return " ".join(features.label_faults(tasks, manifest.overview.features)) or None
     trained = counts.index[counts["train"] > 0] if "train" in counts else []
     if len(trained) > 1:
         for split in counts.columns[~counts.loc[trained].any()]:

@@ -39,4 +39,4 @@ class Executor(StageExecutor):
                 result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
             )
             kind = TooFewLabelsError if lacks_labels else InputError
-            raise kind("\n".join([*result.reasons_to_stop, f"Report: {report}"]))
+            raise kind(*result.reasons_to_stop, f"Report: {report}")

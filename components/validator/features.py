@@ -42,7 +42,7 @@ def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
         features={name: str(profile.feature) for name, profile in sorted(profiles.items())},
         left_out={"fails data.filter": overview.filtered} if overview.filtered else {},
         findings=findings_of([("non_finite", message, gaps, len(gaps))], limits),
-        obstacle="\n".join(faults) or None,
+        obstacle=" ".join(faults) or None,
     )
 
 

@@ -38,7 +38,7 @@ def inspect(
             parts.append(["None of this stops a run."])
         else:
             parts.append(["The audit found nothing wrong."])
-        screen.write("\n\n".join("\n".join(part) for part in parts if any(part)))
+        screen.write([line for part in parts if any(part) for line in ("", *part)][1:])
 
 
 def init(
@@ -66,7 +66,7 @@ def init(
         result = inspection.inspect(recipe, Workspace(workspace))
         # The outputs of feature records are what the new recipe is to name.
         if result.audit.obstacle and (recipe.outputs or not result.audit.features):
-            raise InputError("\n".join(result.audit.reasons_to_stop))
+            raise InputError(*result.audit.reasons_to_stop)
         path = recipe.data.path
         if not files.is_url(path) and not os.path.isabs(data):
             path = os.path.relpath(path, os.path.dirname(files.absolute(output)))

@@ -1,6 +1,5 @@
 """The command that checks whether a run can work here."""
 
-import textwrap
 from typing import Annotated
 
 import typer
@@ -30,10 +29,12 @@ def doctor(
         screen.is_quiet = True  # The findings repeat what the libraries would warn of.
         checks = []
         for part, finding in examine(target, overrides or (), workspace):
-            checks.append({"part": part, **finding._asdict()})
+            checks.append({"part": part, "state": finding.state, "message": finding.message})
             if not as_json:
-                message = textwrap.indent(finding.message, " " * 19).lstrip()
-                screen.write(f"{part:10}{finding.state:9}{message}")
+                first, *rest = finding.lines or [finding.message]
+                screen.write(f"{part:10}{finding.state:9}{first}")
+                for line in rest:
+                    screen.write(" " * 19 + line)
         failed = [check["part"] for check in checks if check["state"] == "failed"]
         if as_json:
             screen.write_json({"ok": not failed, "checks": checks})

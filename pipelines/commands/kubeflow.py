@@ -93,7 +93,7 @@ def submit(
                 screen.write_json(started)
             return
         state, outcome = _awaited(screen, plan, service, started["run"])
-        screen.say(f"\n{outcome.message}", "red" if outcome.status else None)
+        screen.say(["", *outcome.lines], "red" if outcome.status else None)
         result = outcome.result or {}
         if tune and "settings" in result:
             recipe_file.write(output, plan_of(target, overrides).values, result)
@@ -168,13 +168,15 @@ def schedule(
             screen.write_json(rows)
         else:
             nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
-            screen.write("\n".join(map(_described, rows)) or nothing)
+            screen.write([line for row in rows for line in _described(row)] or nothing)
 
 
-def _described(row: dict[str, Any]) -> str:
-    times = "".join(f"\n    {time[:16].replace('T', ' ')} UTC" for time in row["next"])
-    state = "is paused, until --resume." if row["paused"] else f"runs next at:{times}"
-    return f"{row['name']} ({row['cron']}) {state}\n{row['url']}"
+def _described(row: dict[str, Any]) -> list[str]:
+    name = f"{row['name']} ({row['cron']})"
+    if row["paused"]:
+        return [f"{name} is paused, until --resume.", row["url"]]
+    times = (f"    {time[:16].replace('T', ' ')} UTC" for time in row["next"])
+    return [f"{name} runs next at:", *times, row["url"]]
 
 
 def task(name: str, plan: str, given: str) -> None:

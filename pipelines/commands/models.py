@@ -96,7 +96,8 @@ def predict(
             screen.say(f"Reasons: {explainer.write_page()}")
         if failed:
             what = count(len(failed), "file" if card.kind == "images" else "record")
-            raise InputError("\n    ".join([f"{what} can't be read:", *failed[:_MOST_FAILURES]]))
+            listed = (f"    {line}" for line in failed[:_MOST_FAILURES])
+            raise InputError(f"{what} can't be read:", *listed)
 
 
 def evaluate(
@@ -127,4 +128,4 @@ def evaluate(
                 *wording.figures(result.evaluation),
                 f"Report:   {wording.short(result.report)}",
             ]
-            screen.write("\n".join(lines))
+            screen.write(lines)

@@ -48,7 +48,8 @@ def review(
         with server.listening(port) as listener:
             url = f"http://{server.HOST}:{listener.getsockname()[1]}/"
             what = count(len(session.questions), "new photo" if new else "doubtful label")
-            screen.say(f"\n{what} to look at. Each decision is saved in {short(session.table)}.")
+            screen.say()
+            screen.say(f"{what} to look at. Each decision is saved in {short(session.table)}.")
             screen.say("Open this page, and press Ctrl-C here when you are done:")
             screen.write(url)
             terminal.open_in_browser(url)

@@ -60,7 +60,7 @@ def _conclude(screen: terminal.Terminal, result: "RunResult", as_json: bool) -> 
     from pipelines.commands.wording import verdict
 
     screen.is_quiet &= not result.exit_status
-    screen.say("\n".join(["", *verdict(result)]))
+    screen.say(["", *verdict(result)])
     if as_json:
         screen.write_json(result.as_json())
     if result.exit_status:

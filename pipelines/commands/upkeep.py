@@ -54,7 +54,7 @@ def _flags(**values: object) -> list[str]:
 
 
 def _show(
-    screen: terminal.Terminal, result: Any, as_json: bool, wording: Callable[[Any], str]
+    screen: terminal.Terminal, result: Any, as_json: bool, wording: Callable[[Any], list[str]]
 ) -> None:
     screen.write_json(result) if as_json else screen.write(wording(result))
 
@@ -126,7 +126,7 @@ def report(
             if output or (files.is_url(path) and not as_json):
                 files.copy(path, path := output or temporary)
         path = files.absolute(path)
-        _show(screen, {"report": path}, as_json, lambda _: path)
+        _show(screen, {"report": path}, as_json, lambda _: [path])
         if not (output or as_json):
             screen.redirect_library_output(None)
             terminal.open_in_browser(Path(path).as_uri())

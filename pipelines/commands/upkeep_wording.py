@@ -61,10 +61,10 @@ def _verdict(row: Row) -> str:
     return f"{row['verdict']}{version}"
 
 
-def of_runs(rows: list[Row]) -> str:
+def of_runs(rows: list[Row]) -> list[str]:
     """Oldest first, so that the newest stands by the prompt."""
     if not rows:
-        return "The workspace has no runs."
+        return ["The workspace has no runs."]
     table = [["", "run", "started (UTC)", "data", "result", "verdict", "changed"]]
     notes: list[list[str]] = [[]]
     for place, row in reversed(list(enumerate(rows))):
@@ -82,17 +82,19 @@ def of_runs(rows: list[Row]) -> str:
         )
         accepted = [f"Accepted: {row['accepted']}"] * bool(row["accepted"])
         notes.append(row["refusals"][:1] * (row["verdict"] == "refused") + accepted)
-    lines = ("\n      ".join([line, *own]) for line, own in zip(aligned(table), notes, strict=True))
+    lines = []
+    for line, own in zip(aligned(table), notes, strict=True):
+        lines += [line, *(f"      {note}" for note in own)]
     legend = [
         f"* its model is in service, as version {row['in_service_as']}"
         + f", by a rollback to version {row['restores']}" * bool(row["restores"])
         for row in rows
         if row["in_service"]
     ]
-    return "\n".join([*lines, *legend[:1]])
+    return [*lines, *legend[:1]]
 
 
-def of_comparison(result: Row) -> str:
+def of_comparison(result: Row) -> list[str]:
     def figure(value: float | None) -> str:
         return "" if value is None else f"{value:.4f}"
 
@@ -114,35 +116,38 @@ def of_comparison(result: Row) -> str:
     notes = [f"  and {more:,} more, which --json lists"] * (more > 0)
     if len({row["data"]["digest"] for row in rows}) > 1:
         notes += ["", "The data differs, so the metrics may be of different examples."]
-    return "\n".join([*aligned(table), *notes])
+    return [*aligned(table), *notes]
 
 
-def of_trace(trace: Row) -> str:
+def of_trace(trace: Row) -> list[str]:
     restores = f", a rollback to version {trace['restores']}" * bool(trace["restores"])
     lines = [f"Version {trace['version']}{restores}: {trace['folder']}"]
     if row := trace["run"]:
+        first, *rest = row["recipe"].strip().split("\n")
         lines += [
             f"Run:     {row['run']}, {_verdict(row)}. {_figures(row)}",
             f"Data:    {row['data']['path']}",
-            "Recipe:  " + row["recipe"].strip().replace("\n", "\n         "),
+            f"Recipe:  {first}",
+            *(f"         {line}" for line in rest),
         ]
     splits = Counter(entry["split"] for entry in trace["files"])
     lines.append(f"Files:   {', '.join(f'{s} {n:,}' for s, n in splits.items()) or 'pruned'}")
     lines += [f"    {entry['path']} ({entry['split']})" for entry in trace["files"][:_MOST_FILES]]
     more = len(trace["files"]) - _MOST_FILES
-    return "\n".join(lines + [f"    and {more:,} more, which --json lists"] * (more > 0))
+    return lines + [f"    and {more:,} more, which --json lists"] * (more > 0)
 
 
-def of_rollback(row: Row) -> str:
+def of_rollback(row: Row) -> list[str]:
     if row["held"]:
-        return (
+        return [
             f"The model of version {row['restores']} is in service again, as version "
-            f"{row['version']}.\nRuns push nothing until `cropline rollback --release`."
-        )
-    return "Released: runs may push again." if row["version"] else "No rollback was holding."
+            f"{row['version']}.",
+            "Runs push nothing until `cropline rollback --release`.",
+        ]
+    return ["Released: runs may push again." if row["version"] else "No rollback was holding."]
 
 
-def of_pruning(row: Row) -> str:
+def of_pruning(row: Row) -> list[str]:
     removed, is_dry = row["removed"], row["dry_run"]
     nouns = {
         kind: (f"folder of {kind}", f"folders of {kind}") for kind in ("checkpoints", "embeddings")
@@ -150,18 +155,18 @@ def of_pruning(row: Row) -> str:
     parts = [count(len(v), *nouns.get(kind, [kind[:-1]])) for kind, v in removed.items() if v]
     kept = f"Versions kept: {', '.join(map(str, row['kept_versions'])) or 'none'}."
     if not parts:
-        return f"There is nothing to remove. {kept}"
+        return [f"There is nothing to remove. {kept}"]
     message = f"{'Would free' if is_dry else 'Freed'} {_size(row['bytes'])}: {', '.join(parts)}."
     paths = [path for group in removed.values() for path in group] * is_dry
-    return "\n".join([*paths, f"{message} {kept}"])
+    return [*paths, f"{message} {kept}"]
 
 
-def of_export(row: Row) -> str:
+def of_export(row: Row) -> list[str]:
     written = f"Wrote version {row['version']} ({_size(row['bytes'])}):"
     lines = [written, *(f"    {path}" for path in row["files"])]
     if not row["metrics"]:
-        return "\n".join([*lines, "It wasn't scored: the workspace has no examples to do that on."])
+        return [*lines, "It wasn't scored: the workspace has no examples to do that on."]
     table = [[f"On {row['examples']:,} {row['counts']} of {row['split']}", "exported", "original"]]
     for name, value in row["metrics"].items():
         table.append([name, f"{value:.4f}", f"{row['original_metrics'][name]:.4f}"])
-    return "\n".join([*lines, *aligned(table)])
+    return [*lines, *aligned(table)]

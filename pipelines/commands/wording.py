@@ -73,9 +73,9 @@ class StagePrinter(Observer):
     def finished(self, stage: str, result: RunResult) -> None:
         say, done = self._terminal.say, result.stages[stage]
         if stage == "validator" and (audit := result.audit):
-            say("\n".join([headline(audit), *audit.notes]))
+            say([headline(audit), *audit.notes])
         for finding in _findings(stage, result):
-            say("\n".join(finding.lines(2) if done.state == "ran" else [finding.message]), "yellow")
+            say(finding.lines(2) if done.state == "ran" else finding.message, "yellow")
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
             say(f"Crops: {_by_split(data.examples)}.")
         is_new = done.state == "ran"

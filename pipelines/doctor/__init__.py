@@ -33,7 +33,7 @@ def examine(
         except _NotCheckedError as reason:
             finding = Finding("skipped", str(reason))
         except CroplineError as error:
-            finding = Finding("failed", str(error))
+            finding = Finding.of_lines("failed", *error.lines)
         except Exception as error:
             finding = Finding("failed", f"{type(error).__name__}: {str(error).strip()[-400:]}")
             if "install" in checks.failed:

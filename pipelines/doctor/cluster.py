@@ -18,7 +18,7 @@ def check(settings: Kubeflow) -> Finding:
         _pipelines(settings) if settings.host else "Set kubeflow.host to check Kubeflow Pipelines.",
         _kubernetes(settings) if settings.context else "Set kubeflow.context to check Kubernetes.",
     ]
-    return Finding("ok" if settings.host or settings.context else "skipped", "\n".join(lines))
+    return Finding.of_lines("ok" if settings.host or settings.context else "skipped", *lines)
 
 
 def _pipelines(settings: Kubeflow) -> str:
@@ -37,8 +37,9 @@ def _kubernetes(settings: Kubeflow) -> str:
             accounts = cluster.core.list_namespaced_service_account(namespace, **_TIMEOUT)
     except CroplineError as error:
         raise CroplineError(
-            f"{error}\nCheck kubeflow.context, and that `kubectl --context {settings.context} -n "
-            f"{namespace} get pvc,serviceaccounts` works."
+            *error.lines,
+            f"Check kubeflow.context, and that `kubectl --context {settings.context} -n "
+            f"{namespace} get pvc,serviceaccounts` works.",
         ) from error
     wanted = [
         ("volume", "volume claim", claims),
@@ -53,5 +54,5 @@ def _kubernetes(settings: Kubeflow) -> str:
     ]
     if missing:
         advice = "Correct the key, or make what is missing with the manifests in k8s/."
-        raise CroplineError("\n".join([*missing, advice]))
+        raise CroplineError(*missing, advice)
     return f"The namespace {namespace} has each volume claim and account that the recipe names."

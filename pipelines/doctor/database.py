@@ -21,8 +21,9 @@ def check(workspace: Workspace, recipe: Recipe | None) -> Finding:
     except CroplineError as error:
         if not server:
             advice = "Restore it from a backup, or use a new workspace. serving/ keeps the models."
-            raise CroplineError(f"{error}\n{advice}") from error
+            raise CroplineError(*error.lines, advice) from error
         if recipe and recipe.kubeflow.image:
-            return Finding("warning", f"{error}\nThat is no fault if only the cluster reaches it.")
+            remark = "That is no fault if only the cluster reaches it."
+            return Finding.of_lines("warning", *error.lines, remark)
         raise
     return Finding("ok", f"Opened {workspace.mark.store}, with {count(runs, 'run')}.")

@@ -20,17 +20,17 @@ def check(resources: Resources) -> Finding:
         return Finding("ok", "This machine has no NVIDIA GPU, so runs use the CPU.")
     # TensorFlow lists a GPU that is too old for it, and then makes no device of it.
     if not (devices := gpu_setup.logical_gpus(resources.gpus)):
-        raise CroplineError("\n".join(["TensorFlow can't start on the GPUs.", *warnings]))
+        raise CroplineError("TensorFlow can't start on the GPUs.", *warnings)
     for device in devices:
         if fault := _fault_of(device):
             advice = (
                 "Check with `nvidia-smi` that its memory is free, update the driver, and install "
                 f"CUDA's libraries with `{cuda.INSTALL}`."
             )
-            raise CroplineError("\n".join([f"{device} {fault}", *(warnings or [advice])]))
+            raise CroplineError(f"{device} {fault}", *(warnings or [advice]))
     names = some(dict.fromkeys(map(gpu_setup.name_of, gpus)))
     message = f"cuDNN, cuBLAS and XLA work on {count(len(gpus), 'GPU')} ({names})."
-    return Finding("warning" if warnings else "ok", "\n".join([message, *warnings]))
+    return Finding.of_lines("warning" if warnings else "ok", message, *warnings)
 
 
 def _small_network(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

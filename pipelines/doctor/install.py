@@ -27,14 +27,14 @@ _MODULES = (
 
 def check() -> Finding:
     if unmet := list(_unmet_requirements()):
-        raise CroplineError("\n".join([*unmet, _MEND]))
+        raise CroplineError(*unmet, _MEND)
     for module in _MODULES:
         try:
             importlib.import_module(module)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip()[:300]}"
             advice = f"{_KERAS_BACKEND} " * (module == "keras")
-            raise CroplineError(f"{module} can't be imported: {cause}\n{advice}{_MEND}") from error
+            raise CroplineError(f"{module} can't be imported: {cause}", advice + _MEND) from error
     if (backend := importlib.import_module("keras").backend.backend()) != "tensorflow":
         raise CroplineError(f"Keras runs on {backend}. {_KERAS_BACKEND}")
     libraries = "cropline", "tensorflow", "keras", "tfx"

@@ -37,7 +37,7 @@ def converted(model: str, quantize: bool) -> bytes:
         onnx.checker.check_model(result)
     except Exception as error:
         raise CroplineError(
-            f"ONNX can't hold this network: {str(error).strip()[:400]}\nExport it as saved_model."
+            f"ONNX can't hold this network: {str(error).strip()[:400]}", "Export it as saved_model."
         ) from error
     # Another id, since its answers are its own. It has no head that stored embeddings would fit.
     changes = {"id": digests.of_values(card.id, "onnx", quantize), "embeddings": ""}

@@ -15,8 +15,12 @@ from pipelines.workspace import OUTCOMES, Workspace
 
 class Outcome(BaseModel):
     status: int  # As `cropline run` would exit.
-    message: str
+    message: str  # As it is printed, so no line break in it is a name's.
     result: dict[str, Any] | None = None  # What `cropline run --json` would print.
+
+    @property
+    def lines(self) -> list[str]:
+        return self.message.split("\n")
 
     @property
     def has_failed(self) -> bool:

@@ -30,8 +30,9 @@ def _data(recipe: Recipe) -> None:
         claim = settings.data_volume or settings.volume
         mount = settings.data_mount if settings.data_volume else VOLUME_MOUNT
         raise InputError(
-            f"{error}\nIn a pod, the volume {claim} is at {mount}, and is read as user "
-            f"{settings.user}. A relative data.path starts there."
+            *(error.lines if isinstance(error, InputError) else [str(error)]),
+            f"In a pod, the volume {claim} is at {mount}, and is read as user "
+            f"{settings.user}. A relative data.path starts there.",
         ) from error
     volumes.warn_of_writable_data(settings)
 

@@ -65,12 +65,12 @@ class Remote:
             raise CroplineError(f"The connection to the pod {self.pod} broke: {error}") from error
         if status:
             failure = CroplineError(
-                message or f"The command in the pod ended with status {status}."
+                *message.splitlines() or [f"The command in the pod ended with status {status}."]
             )
             failure.exit_status = status if status == 2 else 1
             raise failure
-        if message:
-            log.info("%s", message)
+        for line in message.splitlines():
+            log.info("%s", line)
         return "".join(output)
 
 

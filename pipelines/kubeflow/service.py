@@ -36,8 +36,8 @@ _ALLOW_THE_ACCOUNT = (
 
 
 class _RequestError(CroplineError):
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
+    def __init__(self, *lines: str, status: int = 0) -> None:
+        super().__init__(*lines)
         self.status = status  # Of HTTP, or 0 if there was no answer.
 
     @property
@@ -91,13 +91,13 @@ class Service:
         told = f"Kubeflow at {self._host} refused ({error.status}): {cause}"
         if error.status != 401 and re.search("service account|serviceaccounts", str(cause)):
             advice = f"Leave kubeflow.service_account out, or have it allowed. {_ALLOW_THE_ACCOUNT}"
-            return _AccountError(f"{told}\n{advice}", error.status)
+            return _AccountError(told, advice, status=error.status)
         advice = {
             401: f"Give a valid bearer token, in {TOKEN} or in kubeflow.token_file.",
             403: f"Is kubeflow.namespace ({self.settings.namespace}) yours?",
             404: "Behind Kubeflow's dashboard, kubeflow.host ends in /pipeline.",
         }.get(error.status, "")
-        return _RequestError(f"{told}\n{advice}".strip(), error.status)
+        return _RequestError(*filter(None, [told, advice]), status=error.status)
 
     def named(self, name: str, lister: Callable[..., Any], field: str) -> list[Any]:
         """Returns the entries with this name, from every page of a listing."""
@@ -212,7 +212,7 @@ class Service:
                     raise
                 if (missed := missed + 1) > _MOST_MISSED_POLLS:
                     url = self.url("runs", run)
-                    raise CroplineError(f"{error}\nThe run goes on: {url}") from error
+                    raise CroplineError(*error.lines, f"The run goes on: {url}") from error
             else:
                 missed, states = 0, _states(status)
                 for name in (name for name in states if told.get(name) != states[name]):

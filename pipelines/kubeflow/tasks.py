@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from components.core import printable
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
 from components.core.recipe import Recipe
@@ -28,7 +29,7 @@ class RepeatedError(CroplineError):
     """A failure that an earlier attempt of this run, or one of its workers, recorded."""
 
     def __init__(self, outcome: Outcome) -> None:
-        super().__init__(outcome.message)
+        super().__init__(*outcome.lines)
         self.exit_status = outcome.status
 
 
@@ -94,7 +95,7 @@ class Task:
 
     def _record(self, error: BaseException) -> None:
         if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
-            outcome = Outcome(status=error.exit_status, message=str(error))
+            outcome = Outcome(status=error.exit_status, message=printable.joined(error.lines))
             # A worker that stops because another has failed must not hide that failure.
             if outcome.is_final or self.name != "worker":
                 outcomes.save(self._workspace, self._run, outcome)
@@ -172,14 +173,15 @@ class Task:
 
     def _conclude(self, result: RunResult) -> dict[str, bool]:
         """Records the verdict, and returns the Pusher's parameters."""
-        message = "\n".join(self.verdict(result))
+        message = printable.joined(self.verdict(result))
         outcome = Outcome(status=result.exit_status, message=message, result=result.as_json())
         outcomes.save(self._workspace, self._run, outcome)
         # A schedule keeps its pipeline, so that may be from before there was a task for refusals.
         has_task = REFUSED in self.given["outputs"].get("parameters", {})
         if not has_task:
             self._repeat_a_failure()
-        log.info("%s", message)
+        for line in outcome.lines:
+            log.info("%s", line)
         return {REFUSED: outcome.has_failed} if has_task else {}
 
     def _train_on_workers(self, result: RunResult) -> None:

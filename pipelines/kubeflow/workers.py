@@ -41,8 +41,9 @@ def train(settings: Kubeflow, run: str, command: list[str], on_failure: Callable
                 return
             on_failure()
             if attempt == retries:
-                raise CroplineError(f"{failure}\nA new run resumes from the last checkpoint.")
-            log.warning("%s\nAll workers start again, from the last checkpoint.", failure)
+                raise CroplineError(*failure, "A new run resumes from the last checkpoint.")
+            for line in (*failure, "All workers start again, from the last checkpoint."):
+                log.warning("%s", line)
     finally:
         cluster.clean_up(group)
 
@@ -74,7 +75,7 @@ def _index(pod: Any) -> int:
     return int(pod.metadata.annotations[manifests.INDEX])
 
 
-def _follow(cluster: Cluster, name: str, size: int) -> str | None:
+def _follow(cluster: Cluster, name: str, size: int) -> list[str] | None:
     """Shows the chief's log until the workers end. Gives the failure, if they fail."""
     chief = _Log(cluster)
     while True:
@@ -86,18 +87,18 @@ def _follow(cluster: Cluster, name: str, size: int) -> str | None:
             if job.status.succeeded == size:
                 return None
             if failed := [pod for pod in pods if pod.status.phase == "Failed"]:
-                return "\n".join(_failure(cluster, pod) for pod in failed)
+                return [line for pod in failed for line in _failure(cluster, pod)]
             if cause := job_failure(job):
-                return f"The Job {name} has failed: {cause}."
+                return [f"The Job {name} has failed: {cause}."]
         time.sleep(POLL_SECONDS)
 
 
-def _failure(cluster: Cluster, pod: Any) -> str:
+def _failure(cluster: Cluster, pod: Any) -> list[str]:
     ends = (container.state.terminated for container in pod.status.container_statuses or ())
     causes = [f"{end.reason}, exit status {end.exit_code}" for end in ends if end]
     message = f"Worker {_index(pod)} failed: {pod.status.message or ', '.join(causes)}."
     lines = cluster.log(pod.metadata.name)[-_LAST_LINES:] if _index(pod) else []
-    return "\n    ".join([message, *(line.partition(" ")[2] for line in lines)])
+    return [message, *("    " + line.partition(" ")[2] for line in lines)]
 
 
 class _Log:

@@ -18,7 +18,7 @@ _WHY = {"unknown": "unknown: unlike the training images", "unsure": "unsure"}
 def as_json(screen: Terminal, rows: Iterable[Result]) -> None:
     opening = "["
     for result in rows:
-        screen.write(opening + json.dumps(result))
+        screen.write_json(result, opening)
         opening = ","
     screen.write("]" if opening == "," else "[]")
 
@@ -35,7 +35,7 @@ def as_csv(screen: Terminal, rows: Iterable[Result], card: ModelCard, top: int) 
     def write(cells: Iterable[Any]) -> None:
         line = io.StringIO()
         csv.writer(line).writerow(map(as_text, cells))
-        screen.write(line.getvalue().removesuffix("\r\n"))
+        screen.write_csv(line.getvalue().removesuffix("\r\n"))
 
     decided = results.decisions(card, results.failed(card, ""))
     where = ("record",) if card.kind == "records" else _CORNERS

@@ -141,7 +141,7 @@ class Search:
             trial.reason = "The time ran out. The same command goes on with it."
             return None
         except CroplineError as error:
-            trial.state, trial.reason = "failed", str(error)
+            trial.state, trial.reason = "failed", " ".join(error.lines)
         finally:
             trial.seconds = round(time.monotonic() - started, 1)
         self._store.save(key, trial, scores)

@@ -48,7 +48,7 @@ def _summary(search: Search) -> dict[str, Any]:
     winners = (ranking.winner(search.finished(level)) for level in levels)
     if not (winner := next(filter(None, winners), None)):
         reasons = dict.fromkeys(trial.reason for trial in search.trials.values())
-        raise CroplineError("\n".join(["No trial finished, so there is no recipe.", *reasons]))
+        raise CroplineError("No trial finished, so there is no recipe.", *reasons)
     good = [own for level in levels for own in ranking.unbeaten(search.finished(level))]
     return {
         "settings": winner.trial.settings,

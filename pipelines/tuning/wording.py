@@ -25,7 +25,7 @@ def of_trial(trial: Trial, is_earlier: bool) -> str:
     return f"{name}: {metric} {value:.4g}, {trial.cost.latency_ms:.3g} ms ({when})"
 
 
-def of_result(result: Row) -> str:
+def of_result(result: Row) -> list[str]:
     trials = result["trials"]
     metrics = next(list(row["metrics"])[:_METRICS_SHOWN] for row in trials if row["chosen"])
     table = [["", "", *metrics, "scored on", "ms", "MB", "took", "against the best", "settings"]]
@@ -46,7 +46,7 @@ def of_result(result: Row) -> str:
     lines = aligned(table, right=[1, *range(2, len(metrics) + 6)])
     for number, row in enumerate(trials, 1):
         lines += [f"{number}: {row['reason']}"] * (row["state"] == "failed")
-    return "\n".join([*lines, "", *_conclusion(result)])
+    return [*lines, "", *_conclusion(result)]
 
 
 def _conclusion(result: Row) -> list[str]:

@@ -150,7 +150,7 @@ def serve(descriptor: int) -> None:
 def _as_message(error: Exception) -> CroplineError:
     """Returns an error that the parent can read without TensorFlow."""
     if isinstance(error, CroplineError):
-        known = CroplineError(str(error))
+        known = CroplineError(*error.lines)
         known.exit_status = error.exit_status
         return known
     return CroplineError(f"{type(error).__name__}: {str(error).strip()[-_LONGEST_REASON:]}")

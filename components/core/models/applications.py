@@ -49,7 +49,7 @@ def build(request: Request) -> Backbone:
             if "URL fetch failure" not in str(error):
                 raise
             raise CroplineError(
-                f"model.backbone: the weights of {name} can't be fetched. {error}\nGive a file "
-                "with model.weights, or set it to random."
+                f"model.backbone: the weights of {name} can't be fetched. {error}",
+                "Give a file with model.weights, or set it to random.",
             ) from error
     return Backbone(network, normalization(name))

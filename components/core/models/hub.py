@@ -115,6 +115,6 @@ def _explained(name: str) -> Iterator[None]:
             ) from error
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CroplineError(
-            f"model.backbone: {name} can't be fetched from the Hugging Face hub: {cause}\nWithout "
-            "a network, give a local preset folder, or use --set model.backbone=small_cnn."
+            f"model.backbone: {name} can't be fetched from the Hugging Face hub: {cause}",
+            "Without a network, give a local preset folder, or use --set model.backbone=small_cnn.",
         ) from error

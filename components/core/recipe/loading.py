@@ -127,7 +127,7 @@ def checked(kind: type[Settings], values: dict[str, Any], where: str = "") -> Se
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError("\n".join(where + line for line in _sentences(error, values))) from None
+        raise InputError(*(where + line for line in _sentences(error, values))) from None
 
 
 def _resolved(path: str, home: str) -> str:
@@ -164,7 +164,7 @@ def _parse(source: str, where: str) -> Any:
         ) from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError, OverflowError) as error:
         # PyYAML lets Python's own errors through for a value that doesn't fit its tag.
-        raise InputError(f"{where} is not valid YAML: {error}") from None
+        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def _parse_override(override: str) -> tuple[str, Any]:

@@ -36,7 +36,7 @@ class GcsStore(BucketStore):
     def explanation(self, path: str, error: Exception) -> str:
         if isinstance(error, GoogleAuthError):
             return (
-                f"{path} needs Google credentials: {error}\nRun `gcloud auth application-default "
+                f"{path} needs Google credentials: {error} Run `gcloud auth application-default "
                 "login`, or set GOOGLE_APPLICATION_CREDENTIALS."
             )
         return f"Cloud Storage failed on {path}: {error}"

@@ -57,5 +57,5 @@ class S3Store(BucketStore):
                 f"S3 refused access to {path}: {str(error).rstrip('.')}. Check the credentials, "
                 f"and what they may do in that bucket. {_ENDPOINT}"
             )
-        advice = f"\n{_ENDPOINT}" * isinstance(error, UnreachableError)
+        advice = f" {_ENDPOINT}" * isinstance(error, UnreachableError)
         return f"S3 failed on {path}: {error}{advice}"

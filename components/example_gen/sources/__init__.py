@@ -76,9 +76,9 @@ def read_tree(tree: Tree, data: Data) -> Listing:
         if not listing.items:
             raise _no_images(tree)
     except InputError as error:
-        lines = [str(error), *unused.sentences(tree, data, str(error))]
+        lines = [*error.lines, *unused.sentences(tree, data, str(error))]
         kind = TooFewLabelsError if isinstance(error, TooFewLabelsError) else InputError
-        raise kind("\n".join(lines)) from None
+        raise kind(*lines) from None
     _refuse_long_labels(tree, listing)
     listing.items = _once_each(listing.items)
     if listing.format not in layouts.WHOLE_TREES:

@@ -92,12 +92,15 @@ def _unpack(path: str, limits: Limits, folder: Path) -> None:
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         name = os.path.relpath(error.filename2 or error.filename, folder)
         raise InputError(f"{path} holds {name} twice. Pack it again.") from None
-    except _DAMAGE as error:
-        raise InputError(f"{path} is damaged, cut short or encrypted: {error}") from None
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
+    except (*_DAMAGE, OSError) as error:
+        code = getattr(error, "errno", None)
+        if code == errno.ENAMETOOLONG:
             raise InputError(f"{path} holds a name that is too long for this disk.") from None
-        raise
+        # A wrong offset in a zip file fails as an invalid seek, and bad bzip2 data has no code.
+        if code not in (None, errno.EINVAL):
+            raise
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} is damaged, cut short or encrypted: {cause}") from None
 
 
 def _of_zip(file: IO[bytes]) -> Iterator[_Member]:

@@ -129,7 +129,7 @@ def _weigh(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
         tables = csv_table.with_labels(tree, data)
         if any(table.is_at_top for table in tables):
             advice = f"To take the labels from {guessed.labels_from}, set data.format={by_names}."
-            raise InputError(f"{error}\n{advice}") from None
+            raise InputError(*error.lines, advice) from None
         tree.faults |= {table.name: str(error) for table in tables}
         return guessed
     return _better(given, guessed, tree)

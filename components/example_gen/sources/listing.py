@@ -84,6 +84,5 @@ class Listing:
 
 def unlabelled(folder: str, images: int, mend: str) -> InputError:
     return TooFewLabelsError(
-        f"{folder} has {count(images, 'image')} and no class folders, "
-        f"so they have no labels.\n{mend}"
+        f"{folder} has {count(images, 'image')} and no class folders, so they have no labels.", mend
     )

@@ -110,7 +110,8 @@ def _settings(tree: Tree) -> Iterator[tuple[str, dict[str, Any]]]:
                 # Every value stays text, so that a class may be called no or 007.
                 values = documents.parse_yaml(source, tree.full(path), yaml.BaseLoader)
             except (yaml.YAMLError, ValueError, OverflowError) as error:
-                raise InputError(f"{tree.full(path)} is not valid YAML: {error}") from None
+                cause = " ".join(str(error).split())
+                raise InputError(f"{tree.full(path)} is not valid YAML: {cause}") from None
             if isinstance(values, dict):
                 yield path, {name.lower(): value for name, value in values.items()}
 

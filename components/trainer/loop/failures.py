@@ -46,7 +46,7 @@ def explained(train: Train) -> Iterator[None]:
         ) from error
     except (tf.errors.UnimplementedError, tf.errors.InvalidArgumentError) as error:
         if advice := _unsupported(error.message, train):
-            raise InputError(advice) from error
+            raise InputError(*advice.split("\n")) from error
         raise
     except tf.errors.DataLossError as error:
         raise DamagedRecordError("A shard of examples") from error

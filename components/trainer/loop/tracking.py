@@ -99,8 +99,8 @@ def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> A
         run = start(uuid.uuid4().hex[:12])
     except wandb.Error as error:
         raise CroplineError(
-            f"Weights & Biases can't start a run: {error}\n"
-            "Run `wandb login`, or set WANDB_MODE=offline."
+            f"Weights & Biases can't start a run: {error}",
+            "Run `wandb login`, or set WANDB_MODE=offline.",
         ) from error
     files.write(kept, run.id.encode())
     return run
