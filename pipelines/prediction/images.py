@@ -109,7 +109,7 @@ def box_of(corners: Any) -> Box:
         box = Box("", *map(float, given))
         if 0 <= box.xmin < box.xmax <= 1 and 0 <= box.ymin < box.ymax <= 1:
             return box
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         pass
     raise InputError(
         f"A box is xmin, ymin, xmax and ymax, as fractions of the image from 0 to 1, and not "

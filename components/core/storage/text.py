@@ -22,7 +22,10 @@ def storable(path: str) -> str:
     """Returns a path as valid Unicode, with the bytes that aren't UTF-8 as escapes."""
     if path.isascii():
         return path
-    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    try:
+        return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:  # JSON can hold half of a surrogate pair, which stands for no byte.
+        return path.encode(errors="backslashreplace").decode()
 
 
 def name(text: str) -> str:

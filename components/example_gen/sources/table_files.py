@@ -114,7 +114,7 @@ def opened_parquet(path: str) -> Iterator[Any]:
     try:
         with files.reading(path) as file:
             yield pq.ParquetFile(file, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None) and getattr(error, "filename", path) != path:
             raise
         raise InputError(f"{path} can't be read as Parquet: {error}") from error
