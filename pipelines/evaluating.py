@@ -14,7 +14,7 @@ from components.core.inference.scoring import Scored
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.data import Data, Target
-from components.core.registry import seen
+from components.core.registry import damage, seen
 from components.core.report import page
 from components.core.stage.workers import Workers
 from components.core.storage import files, text
@@ -65,6 +65,8 @@ def evaluate(
 ) -> EvaluationResult:
     from components.core.models import gpu_setup
 
+    damage.check(model)
+    trained_on = runs.training_pictures(workspace, model)
     card, has_list = (
         ModelCard.load(model),
         files.is_folder(files.join(extra(model), seen.TRAINED_ON)),
@@ -96,7 +98,7 @@ def evaluate(
             scored,
             explanations=scorer.explanations(scored),
             title=f"Scored on {text.storable(recipe.data.path)}",
-            trained_on=runs.training_pictures(workspace, model),
+            trained_on=trained_on,
         )
         files.write(report, page.render(run).encode())
     number = evaluation.left_out if has_list else None

@@ -1,6 +1,8 @@
 """Reads the past runs from ML Metadata."""
 
+import sqlite3
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -10,10 +12,12 @@ from ml_metadata import MetadataStore, errors
 from ml_metadata.proto import metadata_store_pb2
 
 from components.core.errors import CroplineError, InputError
+from components.core.progress import log
 from components.core.recipe.cluster import PASSWORDS
 from components.core.stage import metadata_json
 from components.core.stages import STAGES
-from pipelines.workspace import METADATA, Workspace
+from components.core.storage import files, text
+from pipelines.workspace import METADATA, PIPELINE_ROOT, Workspace
 
 _STATES = {
     metadata_store_pb2.Execution.COMPLETE: "ran",
@@ -40,6 +44,29 @@ def connection(workspace: Workspace) -> Any:
         except json_format.ParseError as error:
             raise InputError(f"metadata.{engine} isn't as ML Metadata wants it: {error}") from None
     return config
+
+
+def _is_damaged(path: str) -> bool:
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            return bool(database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
+    except sqlite3.DatabaseError as error:
+        # Any other failure, such as that of a busy or read-only file, is ML Metadata's to tell.
+        return error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def _check_sqlite(workspace: Workspace) -> None:
+    """ML Metadata would meet the damage in any later query, and print only that query."""
+    text.require_utf8(workspace.folder, "--workspace")
+    info = files.info(path := workspace.path(METADATA))
+    if info is None or not info.size:
+        if files.names(workspace.path(PIPELINE_ROOT)):
+            log.warning("%s is gone or empty, so the list of runs starts anew.", path)
+    elif _is_damaged(path):
+        raise CroplineError(
+            f"{path} is damaged. Restore it from a backup, or delete it. Without it, the list of "
+            "runs is lost and each stage runs once more. The models, splits and corrections stay."
+        )
 
 
 def _value(holder: Any, name: str) -> Any:
@@ -81,6 +108,8 @@ class Step:
 class History:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
+        if not workspace.mark.metadata:
+            _check_sqlite(workspace)
         try:
             self._store = MetadataStore(connection(workspace))
         except (RuntimeError, errors.StatusError) as error:

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from components.core.errors import CroplineError
 from components.core.progress import duration, log
-from components.core.storage import files
+from components.core.storage import files, full_disk
 from pipelines.workspace import Workspace
 
 _FOLDER = "lease"
@@ -98,7 +98,7 @@ class Lease:
         if claim and claim.run != self._claim.run and self._is_live(claim):
             raise self.refusal()
         path, ours = self._path(number + 1), self._ours(self._seconds)
-        files.create(path, ours)
+        self._create(number + 1, ours)
         if path.startswith("s3://"):
             time.sleep(_SETTLING_SECONDS)
         *older, newest = self._numbers() or [0]
@@ -107,6 +107,23 @@ class Lease:
             raise self.refusal()
         for number in older:
             files.remove(self._path(number))
+
+    def _create(self, number: int, claim: bytes) -> None:
+        """`prune` must work on a full disk, so there the older leases make room for this one."""
+        path = self._path(number)
+        try:
+            files.create(path, claim)
+        except OSError as error:
+            # An empty file takes no space, so it was made, and it keeps the others out.
+            if not (full_disk.caused(error) and files.info(path)):
+                raise
+            for older in (other for other in self._numbers() if other < number):
+                files.remove(self._path(older))
+            try:
+                files.write(path, claim)
+            except OSError:
+                files.remove(path)
+                raise
 
     def renew(self) -> None:
         """A lease that has run out is still good, if nobody has held the workspace since."""

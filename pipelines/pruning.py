@@ -38,11 +38,12 @@ def prune(
         paths = [path for group in removed.values() for path in group]
         freed = _bytes(paths)
         if not dry_run:
-            history.retire(removed["artifacts"])
             for version in removed["versions"]:
                 serving.remove(version)
             for path in [*paths, *(workspace.path(PIPELINE_ROOT, s, ".system") for s in STAGES)]:
                 files.remove(path)
+            # Last, since it needs space. After a kill, a stage still sees that its output is gone.
+            history.retire(removed["artifacts"])
     kept = sorted({version.number for version in versions})
     return {"removed": removed, "bytes": freed, "kept_versions": kept, "dry_run": dry_run}
 
@@ -55,7 +56,10 @@ def _kept_versions(folder: str, keep: int) -> list[serving.Version]:
         serving.newest_other(folder, "id", newest.card.id),
         serving.newest_other(folder, "data", newest.card.data),
     )
+    # The whole copy of a damaged model in service may be in a version that a rollback passed over.
+    whole = (v for v in serving.history(folder) if v.card.id == newest.card.id and v.is_intact)
     return [
+        *islice(whole, 1),
         *islice(serving.history(folder), keep),
         *serving.baselines(folder),
         *filter(None, in_keys),

@@ -1,6 +1,7 @@
 """The result of a run."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from components.core.artifacts.embeddings import EMBEDDED
@@ -10,7 +11,7 @@ from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import CroplineError
-from components.core.registry import serving
+from components.core.registry import damage, serving
 from components.core.stage import metadata_json
 from components.core.storage import files
 from pipelines import notebooks
@@ -112,9 +113,17 @@ class RunResult:
         evaluation = self.evaluation
         return serving.obstacle(evaluation.model, self.workspace.serving) if evaluation else None
 
+    @cached_property
+    def damaged(self) -> str | None:
+        """Says that the model in service is damaged, and what to do, if the run left it so."""
+        return damage.in_service(self.workspace.serving)
+
     @property
     def exit_status(self) -> int:
-        return NOT_BLESSED if self.blessed is False and not self.accepted else 0
+        if self.blessed is False and not self.accepted:
+            return NOT_BLESSED
+        # A run that was to end earlier couldn't have replaced the damaged model.
+        return int("pusher" in self.stages and bool(self.damaged))
 
     def _repr_html_(self) -> str | None:
         return notebooks.framed(self.report)
@@ -135,6 +144,7 @@ class RunResult:
             "blessed": self.blessed,
             "accepted": self.accepted,
             "withheld": self.withheld,
+            "damaged": self.damaged,
             "waiting": self.waiting,
             "model": self.model,
             "report": self.report,

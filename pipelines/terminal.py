@@ -15,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from components.core import printable, progress
 from components.core.errors import CroplineError
 from components.core.progress import duration
+from components.core.storage import full_disk
 
 # Without a terminal, a long piece of work says how far it is this often.
 _SECONDS_BETWEEN_LINES = 30
@@ -26,14 +27,6 @@ def open_in_browser(url: str) -> None:
     # Without a desktop, Python would start a text browser.
     if sys.platform == "darwin" or any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
         webbrowser.open(url)
-
-
-def _is_out_of_space(error: BaseException | None) -> bool:
-    """Python, TensorFlow and SQLite each say it their own way, often as another error's cause."""
-    signs = "No space left on device", "Disk quota exceeded", "database or disk is full"
-    return error is not None and (
-        any(sign in str(error) for sign in signs) or _is_out_of_space(error.__context__)
-    )
 
 
 class Terminal(logging.Handler):
@@ -89,6 +82,7 @@ class Terminal(logging.Handler):
             stream.flush()
             os.dup2(descriptor, number)
         os.close(descriptor)
+        full_disk.ignore_write_errors("stdout", "stderr")  # The log's disk may fill up.
 
     @contextmanager
     def bar(self, description: str, total: int) -> Iterator[progress.Advance]:
@@ -148,7 +142,7 @@ class Terminal(logging.Handler):
         if self._log or not isinstance(error, CroplineError | OSError):
             with suppress(OSError):
                 traceback.print_exception(error)
-        if self._log and _is_out_of_space(error):
+        if self._log and full_disk.caused(error):
             workspace = os.path.dirname(os.path.dirname(self._log))
             self.say(
                 f"The disk of {workspace} is full. Make room, as `cropline prune` does, and run "

@@ -15,7 +15,7 @@ from components.core.models import hub
 from components.core.recipe import Recipe, editions
 from components.core.registry import serving
 from components.core.registry.serving import Version
-from components.core.storage import files
+from components.core.storage import files, text
 from components.example_gen.sources.tree import WORKSPACE_MARK
 
 FORMAT = 1
@@ -145,6 +145,10 @@ class Workspace:
 
     def prepare(self, recipe: Recipe | None = None) -> None:
         """Makes the workspace if need be, and checks that it can be written."""
+        text.require_utf8(self.folder, "--workspace")
+        if recipe:
+            text.require_utf8(recipe.data.path, "data.path")
+            text.require_utf8(recipe.data.corrections or "", "data.corrections")
         self.reload()
         if recipe and self._holds(recipe.data.path):
             raise InputError(

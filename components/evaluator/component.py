@@ -1,5 +1,7 @@
 """The Evaluator's interface."""
 
+from typing import Any
+
 from tfx import types
 from tfx.dsl.components.base import executor_spec
 from tfx.orchestration.portable import data_types
@@ -21,15 +23,24 @@ from components.core.stage.component import (
     as_json,
     runtime_of,
 )
-from components.evaluator.executor import Executor
+from components.evaluator.executor import JUDGED_IN_SERVICE, Executor
 
 
 class Driver(StageDriver):
     def state(self, info: data_types.ExecutionInfo) -> str:
         """Names the newest other pushed model, so that going back to a recipe judges it again."""
         candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
-        other = serving.newest_other(runtime_of(info.pipeline_node)["serving"], "id", candidate.id)
+        self._candidate, self._serving = candidate.id, runtime_of(info.pipeline_node)["serving"]
+        other = serving.newest_other(self._serving, "id", candidate.id)
         return other.mark if other else ""
+
+    def is_provisional(self, artifact: Any) -> bool:
+        """A verdict without comparisons lapses once another model is the one to compare with."""
+        properties = artifact.custom_properties
+        if JUDGED_IN_SERVICE not in properties or not properties[JUDGED_IN_SERVICE].int_value:
+            return False
+        baseline = serving.baseline(self._serving)
+        return baseline is not None and baseline.card.id != self._candidate
 
 
 class Evaluator(StageComponent):

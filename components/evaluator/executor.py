@@ -14,12 +14,16 @@ from components.core.artifacts.summary import TrainingSummary
 from components.core.models import gpu_setup
 from components.core.recipe.gate import Gate
 from components.core.recipe.training import Resources
+from components.core.registry.serving import baseline
 from components.core.report import page
 from components.core.stage import metadata_json
 from components.core.stage.executor import SECONDS, Execution, StageExecutor
 from components.core.storage import files
 from components.evaluator.assessment import add_score_without, assess
 from components.evaluator.scorer import Scorer
+
+# A blessing's property: the model was in service when it was judged, and so was compared with none.
+JUDGED_IN_SERVICE = "judged_in_service"
 
 # For each stage before this one, the input and the property that tell how long it took.
 _TIMES = {
@@ -69,6 +73,8 @@ class Executor(StageExecutor):
         blessing.set_int_custom_property("blessed", int(evaluation.blessed))
         blessing.set_string_custom_property("best", " ".join(evaluation.best))
         blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
+        is_in_service = (first := baseline(serving)) and first.card.id == evaluation.model
+        blessing.set_int_custom_property(JUDGED_IN_SERVICE, int(bool(is_in_service)))
         # For `cropline runs`, which outlasts the artifact's files.
         blessing.set_string_custom_property("summary", metadata_json.dumps(evaluation.summary()))
         if embedded:

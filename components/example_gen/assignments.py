@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from components.core.errors import CroplineError
+from components.core.progress import log
 from components.core.storage import files, parquet, text
 from components.example_gen.item import Item
 
@@ -37,6 +38,17 @@ class Assignments:
 
 def location(workspace: str, version: int) -> str:
     return files.join(workspace, "splits", f"{version}.parquet")
+
+
+def warn_if_gone(workspace: str, version: int) -> None:
+    """Warns if the splits of this version are missing. Call it where they are known to have been."""
+    if not files.info(path := files.absolute(location(workspace, version))):
+        log.warning(
+            "%s is gone, so the examples' earlier splits are unknown. When the data changes they "
+            "are assigned afresh, and an example that earlier models were trained on may then be "
+            "held out. Restore the file from a backup if you can.",
+            path,
+        )
 
 
 def load(path: str) -> Assignments:

@@ -23,8 +23,8 @@ from components.core.stage.component import (
     runtime_of,
 )
 from components.core.storage import files
-from components.example_gen import reuse
-from components.example_gen.executor import Executor, listing_file, source_of
+from components.example_gen import assignments, reuse
+from components.example_gen.executor import SPLIT_VERSION, Executor, listing_file, source_of
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import Source
 
@@ -38,8 +38,19 @@ class Driver(StageDriver):
         if runtime["fingerprint"]:
             return str(runtime["fingerprint"])
         source = source_of(metadata_json.loads(info.exec_properties["settings"]), runtime)
+        if source.data.split_version in self._stored_split_versions(info, source):
+            assignments.warn_if_gone(runtime["workspace"], source.data.split_version)
         self._listed[fingerprint := source.fingerprint()] = source
         return fingerprint
+
+    def _stored_split_versions(self, info: data_types.ExecutionInfo, source: Source) -> set[int]:
+        """Returns each `data.split_version` whose splits an earlier run has stored."""
+        with self._mlmd_connection as handle:
+            earlier = [each.custom_properties for each in self.artifacts(handle.store, info)]
+        versions = {own[SPLIT_VERSION].int_value for own in earlier if SPLIT_VERSION in own}
+        # The first release didn't note the version, and stored splits only for images.
+        is_unnoted = any("digest" in own and SPLIT_VERSION not in own for own in earlier)
+        return versions | {1} if is_unnoted and isinstance(source, ImageSource) else versions
 
     def is_provisional(self, artifact: Any) -> bool:
         """A file that was away for a moment may be back. `--resume` takes what there is."""

@@ -31,6 +31,10 @@ from components.example_gen.sources import yolo
 from components.example_gen.sources.listing import Listing
 
 
+class ChangedFileError(CroplineError):
+    """A file doesn't hold what it held when it was checked."""
+
+
 @dataclass(frozen=True)
 class ImageSource:
     listing: Listing
@@ -194,7 +198,7 @@ def _record(source: Reader, item: Item) -> bytes:
     except UnusableFileError:
         data = b""
     if digests.of_bytes(data) != item.digest:
-        raise CroplineError(
+        raise ChangedFileError(
             f"{source.full(item.path)} changed or vanished during the run. "
             "Run the same command again."
         )

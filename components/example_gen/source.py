@@ -21,6 +21,9 @@ from components.example_gen.sources.tree import Tree, is_image
 
 class Source(Protocol):
     @property
+    def data(self) -> Data: ...
+
+    @property
     def doubts(self) -> list[Doubt]:
         """The ways in which the listing may be wrong."""
         ...

@@ -22,10 +22,12 @@ Model = Annotated[
 
 
 def _explainer(model: str, folder: str, workspace: str) -> "Explainer":
+    from components.core.registry import damage
     from pipelines.prediction.explaining import Explainer
     from pipelines.runs import training_pictures
     from pipelines.workspace import Workspace
 
+    damage.check(model)
     return Explainer(model, folder, training_pictures(Workspace(workspace), model))
 
 

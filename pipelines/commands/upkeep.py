@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from components.core.errors import InputError
+from components.core.progress import log
 from pipelines import terminal
 from pipelines.commands import upkeep_wording as worded
 from pipelines.commands.kubeflow import plan_of
@@ -42,6 +43,13 @@ def _here(folder: str) -> "Workspace":
     from pipelines.workspace import Workspace
 
     return Workspace.existing(folder)
+
+
+def _warn_of_damage(workspace: "Workspace") -> None:
+    from components.core.registry import damage
+
+    if message := damage.in_service(workspace.serving):
+        log.warning("The model in service can't be used: %s", message)
 
 
 def _flags(**values: object) -> list[str]:
@@ -92,6 +100,7 @@ def runs(
 
             here = _here(workspace)
             result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
+            _warn_of_damage(here)
         listing = worded.of_comparison if compare else worded.of_runs
         _show(screen, result, as_json, listing if trace is None else worded.of_trace)
 
@@ -161,6 +170,7 @@ def rollback(
                     if release
                     else serving.roll_back(here.serving, version)
                 )
+            _warn_of_damage(here)
             result = {
                 "version": now and now.number,
                 "restores": now and now.release.restores,
@@ -190,7 +200,8 @@ def prune(
         else:
             from pipelines import pruning
 
-            result = pruning.prune(_here(workspace), keep, unfinished, dry_run)
+            result = pruning.prune(here := _here(workspace), keep, unfinished, dry_run)
+            _warn_of_damage(here)
         _show(screen, result, as_json, worded.of_pruning)
 
 

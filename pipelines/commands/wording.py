@@ -84,6 +84,11 @@ class StagePrinter(Observer):
 
 
 def verdict(result: RunResult) -> list[str]:
+    damage = [f"The model in service can't be used: {result.damaged}"] * bool(result.damaged)
+    return [*_outcome(result), *damage]
+
+
+def _outcome(result: RunResult) -> list[str]:
     evaluation = result.evaluation
     if result.waiting:
         return [result.waiting]
@@ -101,7 +106,8 @@ def verdict(result: RunResult) -> list[str]:
     if not result.version or result.exit_status:
         why = f", since {result.withheld}" if result.withheld else ""
         why = ", as asked" if evaluation.blessed and "pusher" not in result.stages else why
-        model = f"not pushed{why}; {f'{model} stays' if model else 'none is'} in service"
+        stays = f"; {f'{model} stays' if model else 'none is'} in service"
+        model = f"not pushed{why}{'' if result.damaged else stays}"
     return [*lines, f"Model:    {model}", f"Report:   {short(str(result.report))}"]
 
 

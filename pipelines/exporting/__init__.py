@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError, nearest, some
 from components.core.progress import log
+from components.core.registry import damage
 from components.core.storage import files
+from components.core.storage.text import require_utf8
 from pipelines.exporting import notes
 
 if TYPE_CHECKING:
     from components.core.inference.served import ServedModel
+    from pipelines.history import History
     from pipelines.workspace import Workspace
 
 _ENDINGS = {"keras": ".keras", "tflite": ".tflite", "onnx": ".onnx", "saved_model": ""}
@@ -33,6 +36,7 @@ class ExportRequest:
     @classmethod
     def of(cls, kind: str | None, path: str | None, quantize: bool = False) -> "ExportRequest":
         path = files.absolute(path or "model")
+        require_utf8(os.path.basename(path), "-o")  # The notes beside it have its name.
         stem, ending = os.path.splitext(path)
         if ending.lower() in _OTHER_ENDINGS:
             raise InputError(
@@ -73,12 +77,14 @@ def check_fits(card: ModelCard, kind: str) -> None:
 def export(
     workspace: "Workspace", wanted: ExportRequest, number: int | None = None
 ) -> dict[str, Any]:
+    from pipelines.history import History
     from pipelines.workspace import model_folder
 
     number = number or int(model_folder(workspace.folder).rpartition("/")[2])
     version = workspace.version(number)
     if not version.is_intact:
-        raise InputError(f"{version.folder} is damaged. A run pushes its model again.")
+        raise InputError(damage.describe(version.folder) or f"{version.folder} is damaged.")
+    history = History(workspace)  # Before the work, since it may be refused.
     check_fits(version.card, wanted.kind)
     for warning in (warnings := notes.warnings(version.card)):
         log.warning("%s", warning)
@@ -88,7 +94,7 @@ def export(
     with tempfile.TemporaryDirectory() as temporary, files.on_disk(version.folder) as model:
         folder, name = os.path.split(wanted.path)
         loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize)
-        scores = _scores(workspace, version.folder, version.card, loaded)
+        scores = _scores(history, version.folder, version.card, loaded)
         for note, text in notes.beside(name, version.card, wanted.kind, number).items():
             files.write(files.join(temporary, note), text.encode())
         files.copy_folder(temporary, folder)
@@ -100,17 +106,15 @@ def export(
 
 
 def _scores(
-    workspace: "Workspace", model: str, card: ModelCard, exported: "ServedModel"
+    history: "History", model: str, card: ModelCard, exported: "ServedModel"
 ) -> dict[str, Any]:
     """Scores the exported file and the original on the newest held-out examples."""
     from components.core.artifacts import manifest
     from components.core.inference import scoring
     from components.core.stage.workers import Workers
     from components.evaluator import measuring
-    from pipelines.history import History
 
     unscored: dict[str, Any] = {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
-    history = History(workspace)
     steps = history.steps(history.newest("validator") or "")
     examples = steps["example_gen"].outputs["examples"] if steps else ""
     is_there = files.info(files.join(examples, manifest.FILE))

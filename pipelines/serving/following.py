@@ -14,8 +14,7 @@ from components.core.inference import loading
 from components.core.inference.served import ServedModel
 from components.core.progress import log
 from components.core.recipe import Recipe
-from components.core.registry import serving
-from components.core.stage import sealing
+from components.core.registry import damage, serving
 from components.core.storage import files
 from components.example_gen.feature_records.shaping import Preprocessor
 from pipelines import exporting
@@ -93,9 +92,8 @@ class Follower:
 
     def _load(self, version: Version) -> Loaded:
         path = version.path
-        # An exported copy has no list of its files.
-        if files.info(files.join(path, sealing.FILE)) and not sealing.is_intact(path):
-            raise CroplineError(f"{path} is damaged. A run pushes its model again.")
+        if message := damage.describe(path):
+            raise CroplineError(message)
         try:
             card = cards.ModelCard.load(path)
             preprocessor = mapping.preprocessor_for(card, path, self._recipe)

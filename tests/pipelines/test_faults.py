@@ -1,5 +1,6 @@
 """Kills, full disks and damage. `make faults` runs all of them, and `make test` a few."""
 
+import itertools
 import os
 import random
 import shutil
@@ -7,16 +8,21 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
 from components.core.inference.served import ServedModel
 from components.core.registry import serving
 from tests.command import Started, cropline, sets
-from tests.data_sets import QUICK, QUICK_STAGES, shapes
+from tests.data_sets import FROZEN, QUICK, QUICK_STAGES, shapes
 
 pytestmark = pytest.mark.slow
+only_with_all_faults = pytest.mark.skipif(
+    not os.getenv("CROPLINE_ALL_FAULTS"), reason="`make faults` runs it"
+)
 
 RUN = "run", "photos", *sets(*QUICK, "checkpoints.minutes=0"), "--json"
 
@@ -186,3 +192,106 @@ def test_a_damaged_checkpoint(root, before):
     flip(sorted(set(root.glob("workspace/checkpoints/*/*/*.npz")) - old)[-1])
     shutil.rmtree(root / "workspace/pipeline/trainer")
     assert "Trying the one before" in assert_recovers(root, before)
+
+
+EMBED = "run", "photos", *sets(*FROZEN), "--json"
+
+
+@pytest.fixture(scope="module")
+def embedded(before):
+    """What an undisturbed run with a frozen backbone makes of `before`."""
+    root = shutil.copytree(before[0], before[0].with_name("embedded"))
+    found = cropline(*EMBED, "--until", "label_audit", cwd=root).json
+    return found["stages"], stored_embeddings(found)
+
+
+def stored_embeddings(found):
+    folder = found["stages"]["embedder"]["outputs"]["embeddings"]
+    index = embeddings.read_index(folder).sort_values("key")
+    return list(index.key), embeddings.read_vectors(folder, index)
+
+
+def assert_embeds_the_same(root, embedded):
+    assert_a_model_serves(root)
+    keys, vectors = stored_embeddings(cropline(*EMBED, "--until", "label_audit", cwd=root).json)
+    assert keys == embedded[1][0]
+    np.testing.assert_allclose(vectors, embedded[1][1], atol=1e-3)
+
+
+@only_with_all_faults
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kill_while_embedding(root, embedded, seed):
+    stage = "embedder" if seed < 5 else "label_audit"
+    seconds = random.Random(seed).random() * embedded[0][stage]["seconds"]
+    prelude = AT.format(fault=KILL, stage=stage, seconds=seconds)
+    cropline(*EMBED, cwd=root, status=-signal.SIGKILL, prelude=prelude)
+    assert_embeds_the_same(root, embedded)
+
+
+@only_with_all_faults
+@pytest.mark.parametrize("stage", ["embedder", "label_audit"])
+def test_a_full_disk_while_embedding(small_disk, root, embedded, stage):
+    prelude = AT.format(fault=FILL.format(left=0), stage=stage, seconds=0)
+    assert "is full" in cropline(*EMBED, cwd=root, status=1, prelude=prelude).stderr
+    (root / "filler").unlink()
+    assert_embeds_the_same(root, embedded)
+
+
+# Kills the process just before it renames or deletes a file or folder for the nth time.
+KILL_AT_CHANGE = """
+import itertools, os, sys
+changes = itertools.count(1)
+def watch(event, _):
+    if event in ("os.rename", "os.remove", "os.rmdir") and next(changes) == {nth}:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(watch)
+"""
+
+
+@pytest.fixture(scope="module")
+def four_versions(before):
+    """Two models, each pushed twice, of which `prune --keep 1` removes some."""
+    root = shutil.copytree(before[0].with_name("undisturbed"), before[0].with_name("four"))
+    for number in (1, 2):
+        serving.roll_back(f"{root}/workspace/serving", number)
+    serving.release_hold(f"{root}/workspace/serving")
+    return root
+
+
+def killed_copies(source, tmp_path, *command, step):
+    """Yields a copy for each kill, later and later, until the command ends before its kill."""
+    for nth in itertools.count(1, step):
+        root = shutil.copytree(source, tmp_path / str(nth))
+        done = Started(*command, cwd=root, prelude=KILL_AT_CHANGE.format(nth=nth)).wait()
+        if done.returncode != -signal.SIGKILL:
+            assert (done.returncode, nth > 1) == (0, True), done.stderr
+            return
+        assert all(version.is_intact for version in serving.history(f"{root}/workspace/serving"))
+        yield root
+
+
+@only_with_all_faults
+def test_a_killed_rollback(four_versions, tmp_path):
+    first = serving.id_of(f"{four_versions}/workspace/serving/1")
+    for root in killed_copies(four_versions, tmp_path, "rollback", "1", step=1):
+        if serving.newest(folder := f"{root}/workspace/serving").number == 4:
+            cropline("rollback", "1", cwd=root)
+        held = serving.held(folder)
+        assert (held.number, held.card.id, held.is_intact) == (5, first, True)
+
+
+@only_with_all_faults
+def test_a_killed_prune(four_versions, tmp_path):
+    for root in killed_copies(four_versions, tmp_path, "prune", "--keep=1", step=11):
+        cropline("prune", "--keep=1", cwd=root)
+        found = cropline(*RUN, cwd=root).json
+        assert found["stages"]["trainer"]["state"] == "cached"
+        assert (found["model"], found["damaged"]) == (f"{root}/workspace/serving/4", None)
+
+
+@only_with_all_faults
+def test_prune_makes_room_on_a_full_disk(small_disk, four_versions, tmp_path):
+    root = shutil.copytree(four_versions, tmp_path / "copy")
+    prelude = FILL.format(left=0) + "fault()"
+    done = cropline("prune", "--keep=1", "--json", cwd=root, prelude="import os" + prelude)
+    assert shutil.disk_usage(root).free >= done.json["bytes"] / 2 > 0

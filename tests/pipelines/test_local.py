@@ -13,11 +13,11 @@ from components.core.recipe import load_recipe
 from components.core.registry import serving
 from components.core.report import charts
 from components.trainer.loop.interruption import TrainingInterruptedError
-from pipelines import local, recipes
+from pipelines import api, local, recipes
 from pipelines.lock import locked
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
-from tests.command import installed, sets
+from tests.command import cropline, installed, sets
 from tests.data_sets import QUICK, QUICK_STAGES, TINY, photos, shapes, voc_xml, write
 
 pytestmark = pytest.mark.slow
@@ -171,6 +171,94 @@ def test_a_damaged_artifact_is_made_again_and_the_model_is_not_trained_or_pushed
     assert versions(root) == ["1"]
 
 
+def test_no_path_is_read_as_a_pattern(root):
+    root = root.rename(root.with_name("Photos [2024] *?%s#\\"))
+    assert ran(run(root, "gate.min.accuracy=0.5")) == ("evaluator", "pusher")
+    copy = shutil.copytree(root / "work/serving/1", root / os.fsdecode(b"caf\xe9"))
+    assert api.predict(root / "photos/red/1.jpg", model=copy)[0]["label"] == "red"
+
+
+def test_a_path_that_is_not_utf8_is_refused_before_any_work(root):
+    odd = root / os.fsdecode(b"caf\xe9")
+    problem = r" \S*caf\\xe9\S* has bytes that aren't UTF-8"
+    with pytest.raises(InputError, match="^--workspace" + problem):
+        api.run(load_recipe(root / "photos", QUICK), odd)
+    with pytest.raises(InputError, match="^-o" + problem):
+        api.export(odd, root / "work")
+    assert not odd.exists()
+    (root / "photos").rename(odd)
+    (odd / "recipe.yaml").write_text("data: {path: .}")
+    with pytest.raises(InputError, match=r"^data\.path" + problem):
+        api.run(load_recipe(odd / "recipe.yaml", QUICK), root / "new")
+    assert not (root / "new").exists()
+
+
+def push_a_twin(root):
+    """Publishes version 1 again under another id, which saves a training."""
+    twin = str(shutil.copytree(root / "work/serving/1", root / "twin"))
+    ModelCard.load(twin).model_copy(update={"id": "twin"}).save(twin)
+    serving.publish(twin, f"{root}/work/serving")
+
+
+def test_each_command_tells_of_a_damaged_model_and_its_advice_mends_it(root):
+    push_a_twin(root)
+    serving.roll_back(f"{root}/work/serving", 1)
+    serving.roll_back(f"{root}/work/serving", 2)
+    os.truncate(root / "work/serving/4/variables/variables.data-00000-of-00001", 100)
+    for status, *command in [
+        (1, "run", "photos", *sets(*QUICK)),
+        (2, "predict", "photos/red/1.jpg"),
+        (2, "evaluate", "photos"),
+        (2, "export"),
+        (0, "runs"),
+        (0, "prune", "--keep=1"),
+    ]:
+        said = cropline(*command, "--workspace=work", cwd=root, status=status).stderr
+        assert "serving/4 is damaged. `cropline rollback 2` puts a whole version" in said
+        assert "stays in service" not in said
+    assert not cropline("rollback", "2", "--workspace=work", cwd=root).stderr
+    assert serving.id_of(f"{root}/work/serving/5") == "twin"
+
+
+@pytest.mark.parametrize("name", ["variables/variables.index", "assets.extra/cropline.json"])
+def test_a_damaged_export_is_named(root, name):
+    (model := root / "work/serving/1").joinpath("contents.json").unlink()
+    os.truncate(model / name, 100)
+    with pytest.raises(CroplineError, match=r"serving/1 .* damaged"):
+        api.evaluate(root / "photos", root / "none", model=model, report=root / "report.html")
+
+
+def test_a_damaged_metadata_store_is_named_and_can_be_deleted(root, caplog):
+    store = root / "work/metadata.sqlite"
+    os.truncate(store, store.stat().st_size // 2)
+    with pytest.raises(CroplineError, match=r"work/metadata\.sqlite is damaged\. .* delete it"):
+        run(root)
+    store.unlink()
+    assert ran(run(root, until="transform")) == QUICK_STAGES[:3]
+    assert "metadata.sqlite is gone" in caplog.text
+
+
+def test_deleted_splits_are_told_and_a_new_split_version_is_not(root, caplog):
+    run(root, "data.split_version=2", until="example_gen")
+    assert "is gone" not in caplog.text
+    shutil.rmtree(root / "work/splits")
+    run(root, "data.split_version=2", until="example_gen")
+    assert "work/splits/2.parquet is gone" in caplog.text
+
+
+def test_a_file_that_changed_and_kept_its_size_and_time_is_read_again(root, caplog):
+    photo = root / "photos/red/1.jpg"
+    before, content = photo.stat(), bytearray(photo.read_bytes())
+    content[15] ^= 2  # Its pixel density.
+    photo.write_bytes(content)
+    os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for shard in root.glob("work/pipeline/example_gen/**/*.tfrecord"):
+        shard.unlink()
+    examples = Path(run(root, until="example_gen").output("example_gen", "examples"))
+    assert any(content in shard.read_bytes() for shard in examples.rglob("*.tfrecord"))
+    assert "kept its size and time" in caplog.text
+
+
 def test_data_past_a_limit_stops_the_run_with_a_report(root):
     write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(4)})
     with pytest.raises(
@@ -190,6 +278,14 @@ def test_accept_pushes_a_refused_model_once_and_records_why(root):
         ["1", "2"],
     )
     assert (run(root, strict, "seed=2").exit_status, versions(root)) == (3, ["1", "2"])
+
+
+def test_an_accepted_model_whose_version_is_deleted_is_compared_again(root):
+    push_a_twin(root)
+    serving.publish(f"{root}/work/serving/1", f"{root}/work/serving", serving.Release(accepted="x"))
+    assert not run(root).evaluation.comparisons  # It is in service.
+    shutil.rmtree(root / "work/serving/3")
+    assert run(root, until="evaluator").evaluation.comparisons
 
 
 def test_the_same_reason_takes_the_data_and_then_the_model(root):

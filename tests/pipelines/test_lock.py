@@ -1,9 +1,12 @@
+import errno
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from components.core.storage import files
 from pipelines.lock import Lease, LockedError, locked
 from pipelines.workspace import Workspace
 from tests.command import Started
@@ -18,6 +21,26 @@ def workspace(tmp_path):
 
 def lease(workspace, run, seconds=60):
     return Lease(workspace, run, f"run {run}", seconds)
+
+
+def test_on_a_full_disk_the_older_lease_makes_room(workspace, monkeypatch):
+    with locked(workspace, "run"):
+        pass
+    create, write = files.create, files.write
+
+    def with_room_for_one(function):
+        def limited(path, data):
+            if any(info.size for info in files.walk(workspace.path("lease")).values()):
+                create(path, b"")
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return function(path, data)
+
+        return limited
+
+    monkeypatch.setattr(files, "create", with_room_for_one(create))
+    monkeypatch.setattr(files, "write", with_room_for_one(write))
+    with locked(workspace, "prune"), pytest.raises(LockedError, match="`cropline prune`"):
+        lease(workspace, "other").take()
 
 
 def test_a_killed_process_leaves_no_lock(workspace, tmp_path):

@@ -2,7 +2,7 @@
 
 import functools
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from components.core.artifacts.decisions import Decisions
 from components.core.artifacts.manifest import Kind
@@ -71,7 +71,10 @@ class ModelCard(BaseModel):
             return cls.model_validate_json(_card_in_onnx(model, files.info(model)))
         if not files.info(files.join(model, FILE)):
             raise InputError(f"{model} is not a model that cropline exported: it has no {FILE}.")
-        return cls.model_validate_json(files.read(files.join(model, FILE)))
+        try:
+            return cls.model_validate_json(files.read(files.join(model, FILE)))
+        except ValidationError as error:
+            raise InputError(f"{model} is damaged: its {FILE} can't be read.") from error
 
 
 def is_onnx(model: str) -> bool:

@@ -5,12 +5,14 @@ import threading
 
 from components.core.artifacts.card import ModelCard, is_onnx
 from components.core.inference.served import ServedModel
+from components.core.registry import damage
 
 _loading = threading.Lock()
 
 
 def load(path: str) -> ServedModel:
     if not is_onnx(path):
+        damage.check(path)
         return ServedModel(path)
     from components.core.inference.onnx_model import OnnxModel
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
-from components.core.errors import InputError
+from components.core.errors import CroplineError, InputError
 from components.core.features.heads import Head
 from components.core.images.geometry import Box, whole
 from components.core.images.picture import Picture
@@ -77,7 +77,13 @@ class ServedModel:
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.load(folder)
         with files.on_disk(folder) as local:
-            self._model = tf.saved_model.load(local)
+            try:
+                self._model = tf.saved_model.load(local)
+            except (OSError, LookupError, ValueError, RuntimeError, tf.errors.OpError) as error:
+                reason = str(error).strip().partition("\n")[0][-300:]
+                raise CroplineError(
+                    f"{folder} can't be loaded, and may be damaged. TensorFlow says: {reason}"
+                ) from error
 
     @functools.cached_property
     def signatures(self) -> dict[str, Signature]:

@@ -13,6 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
+from components.core.stage import beam_internals
 
 # Beam doesn't know this runner by its short name.
 _DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
@@ -27,7 +28,16 @@ def run(transform: Any, flags: Sequence[str]) -> None:
         return
     if engine in ("flink", "spark"):
         _require_job_server(runner, flags)
-    _wait(_start(transform, flags))
+    beam_internals.watch_worker_processes()
+    try:
+        _wait(_start(transform, flags))
+    except RuntimeError as error:
+        if beam_internals.WORKER_DIED not in str(error):
+            raise
+        raise CroplineError(
+            "A Beam worker process died, perhaps for lack of memory. Run the same command again, "
+            "or with a lower beam.workers."
+        ) from error
 
 
 def _require_job_server(runner: str, flags: Sequence[str]) -> None:

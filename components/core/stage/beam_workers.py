@@ -1,5 +1,6 @@
 """Runs tasks on Beam. Only their numbers pass through it; each worker reads and writes files."""
 
+import errno
 import os
 import pickle
 import re
@@ -19,7 +20,7 @@ from components.core.errors import CroplineError
 from components.core.recipe.schema import Beam
 from components.core.stage import beam_job
 from components.core.stage.workers import Result, Sizes, Task, Work, Workers
-from components.core.storage import files
+from components.core.storage import files, full_disk
 
 # Beam's default, DirectRunner, first tries to download and start Prism.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
@@ -87,6 +88,8 @@ def _run(title: str, folder: str, tasks: int, flags: Sequence[str]) -> None:
         beam_job.run(transform, flags)
     except Exception as error:
         # Most runners pass on only the text of a worker's traceback.
+        if full_disk.caused(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), folder) from error
         said = re.search(r"The Beam worker on [\w.-]+ can't .*? same credentials\.", str(error))
         if said:
             raise WorkerAccessError(said[0]) from error
@@ -94,6 +97,15 @@ def _run(title: str, folder: str, tasks: int, flags: Sequence[str]) -> None:
 
 
 def _perform(number: int, folder: str) -> None:
+    try:
+        _leave_result(number, folder)
+    except BaseException:
+        # Beam prints a failure before it tells the runner, which waits forever if printing fails.
+        full_disk.ignore_write_errors("stderr")
+        raise
+
+
+def _leave_result(number: int, folder: str) -> None:
     failure, result = files.join(folder, "failure"), files.join(folder, f"results/{number}")
     try:
         # Dask runs a lost worker's finished tasks again.

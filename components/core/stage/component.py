@@ -87,13 +87,19 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
             output.exec_properties[name].string_value = value
         return output
 
+    @staticmethod
+    def artifacts(store: Any, info: data_types.ExecutionInfo) -> list[Any]:
+        """Returns the artifacts of all this stage's runs, pruned ones too."""
+        name = f"{info.pipeline_info.id}.{info.pipeline_node.node_info.id}"
+        context = store.get_context_by_type_and_name("node", name)
+        return list(store.get_artifacts_by_context(context.id))
+
     def _has_output(self, info: data_types.ExecutionInfo, key: str) -> bool:
         """Says whether the cache has a usable output, and marks a damaged one as deleted."""
-        node, is_cached = info.pipeline_node.node_info.id, False
+        is_cached = False
         with self._mlmd_connection as handle:
             store = handle.store
-            context = store.get_context_by_type_and_name("node", f"{info.pipeline_info.id}.{node}")
-            for artifact in store.get_artifacts_by_context(context.id):
+            for artifact in self.artifacts(store, info):
                 properties = artifact.custom_properties
                 is_ours = KEY in properties and properties[KEY].string_value == key
                 if not is_ours or artifact.state != artifact.LIVE:

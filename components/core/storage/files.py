@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +18,8 @@ __all__ = ["FileInfo"]
 BUCKET_SCHEMES = ("gs://", "s3://")
 
 _LOCAL = LocalStore()
+# TensorFlow reads the first five as parts of a pattern, and takes no bytes that aren't UTF-8.
+_MISREAD = re.compile(r"[][*?\\\udc80-\udcff]")
 
 
 def is_url(path: str) -> bool:
@@ -144,9 +147,13 @@ def copy_folder(source: str, target: str) -> None:
 
 @contextmanager
 def on_disk(path: str) -> Iterator[str]:
-    """Gives a local folder or file with this content: the path itself, or a temporary copy."""
+    """Gives a local folder or file with this content, at a path that any library can read.
+
+    That is the path itself, a temporary link to it, or a temporary copy of what is in a bucket.
+    """
     if not is_url(path):
-        yield path
+        with _plainly_named(path) as local:
+            yield local
         return
     with tempfile.TemporaryDirectory() as temporary:
         if info(path):
@@ -161,11 +168,25 @@ def made_on_disk(folder: str) -> Iterator[str]:
     """Gives a local folder to write in, and uploads it afterwards if need be."""
     if not is_url(folder):
         os.makedirs(folder, exist_ok=True)
-        yield folder
+        with _plainly_named(folder) as local:
+            yield local
         return
     with tempfile.TemporaryDirectory() as temporary:
         yield temporary
         copy_folder(temporary, folder)
+
+
+@contextmanager
+def _plainly_named(path: str) -> Iterator[str]:
+    """Gives the path or, if a library would misread it, a temporary link to it."""
+    if not _MISREAD.search(path):
+        yield path
+        return
+    # A file keeps its name, since its ending may tell its format and other files may lie beside it.
+    folder, name = (path, "") if is_folder(path) else posixpath.split(path)
+    with tempfile.TemporaryDirectory() as temporary:
+        os.symlink(os.path.abspath(folder), link := join(temporary, "link"))
+        yield join(link, name) if name else link
 
 
 def _blocks(path: str) -> Iterator[bytes]:

@@ -79,4 +79,7 @@ class LocalStore:
                 file.write(data)
         except FileExistsError:
             return False
+        except OSError as error:
+            error.filename = path
+            raise
         return True

@@ -5,6 +5,7 @@ import unicodedata
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from components.core import limits
+from components.core.errors import InputError
 
 
 def decode(data: bytes) -> str:
@@ -26,6 +27,15 @@ def storable(path: str) -> str:
         return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
     except UnicodeEncodeError:  # JSON can hold half of a surrogate pair, which stands for no byte.
         return path.encode(errors="backslashreplace").decode()
+
+
+def require_utf8(path: str, subject: str) -> None:
+    """Refuses a path that a library can't take. `subject` is its option or key."""
+    if (shown := storable(path)) != path:
+        raise InputError(
+            f"{subject} {shown} has bytes that aren't UTF-8. Rename the file or folder that has "
+            "them, or give another path."
+        )
 
 
 def name(text: str) -> str:

@@ -35,9 +35,13 @@ def root_and_pattern(path: str) -> tuple[str, str]:
         return path, ""
     if files.info(path):
         return posixpath.split(path)
-    magic = re.search(r"[*?[]", path)
-    cut = path.rfind("/", 0, magic.start()) if magic else -1
-    return (path[:cut], path[cut + 1 :]) if cut > 0 else (path, "")
+    for magic in re.finditer(r"[*?[]", path):
+        # A folder that exists under this very name, such as `Sales [2024]`, is no pattern.
+        end = path.find("/", magic.start())
+        if end < 0 or not files.is_folder(path[:end]):
+            cut = path.rfind("/", 0, magic.start())
+            return (path[:cut], path[cut + 1 :]) if cut > 0 else (path, "")
+    return path, ""
 
 
 def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
@@ -46,7 +50,7 @@ def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
     for name in [data.format] if is_given else FORMATS:
         chosen = bool(pattern or data.source_splits)
         parts = FORMATS[name].parts(tree, is_given and chosen)
-        parts = [part for part in parts if not pattern or _matches(part.path, pattern)]
+        parts = _matching(parts, pattern) if pattern else parts
         if name == "table" and not chosen:
             parts = table.of_one_data_set(tree, parts, data)
         if parts:
@@ -59,9 +63,15 @@ def list_records(tree: Tree, pattern: str, data: Data) -> RecordListing | None:
     return None
 
 
-def _matches(path: str, pattern: str) -> bool:
-    pattern = posixpath.normpath(pattern.replace("\\", "/"))
-    return path == pattern or fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
+def _matching(parts: list[Part], pattern: str) -> list[Part]:
+    """Returns the file or folder of this very name or, where there is none, the glob's matches."""
+    glob = posixpath.normpath(pattern.replace("\\", "/"))
+    named = [part for part in parts if f"{part.path}/".startswith((f"{pattern}/", f"{glob}/"))]
+    return named or [
+        part
+        for part in parts
+        if fnmatchcase(part.path, glob) or fnmatchcase(part.path, f"{glob}/*")
+    ]
 
 
 def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
@@ -82,7 +92,7 @@ def _with_splits(parts: list[Part], tree: Tree, data: Data) -> list[Part]:
     by_path: dict[str, Part] = {}
     for split, patterns in data.source_splits.items():
         for pattern in [patterns] if isinstance(patterns, str) else patterns:
-            matching = [part for part in parts if _matches(part.path, pattern)]
+            matching = _matching(parts, pattern)
             if not matching:
                 raise InputError(
                     f"data.source_splits.{split}: nothing in {tree.root} matches {pattern}. It has "

@@ -27,6 +27,14 @@ def rows_of(target, work, *settings):
     ]
 
 
+@pytest.mark.parametrize("target", ["Sales [12]/*[[]*.csv", "Sales [12]/may [1].csv"])
+def test_a_name_with_brackets_is_no_pattern(tmp_path, target):
+    other = CLEAN.replace("Ely", "Hull")
+    write(tmp_path, {"Sales [12]/may [1].csv": CLEAN, "Sales [12]/may 1.csv": other})
+    rows = rows_of(tmp_path / target, tmp_path / "work")
+    assert sorted(row["town"].decode() for row in rows) == ["Ely", "Ürümqi"]
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -1,5 +1,7 @@
+import errno
 import os
 import signal
+import sys
 import threading
 
 import pytest
@@ -12,6 +14,7 @@ from components.core.recipe.schema import Beam
 from components.core.stage.beam_workers import BeamWorkers
 from components.core.stage.workers import in_chunks
 from components.core.storage import files
+from tests.command import FORKS
 from tests.data_sets import list_source, write
 from tests.server import eventually
 
@@ -37,6 +40,41 @@ def test_results_keep_their_order_and_a_failure_its_message(tmp_path):
         workers.map("Listing", list_source, [Data(path="/absent")], [1])
     with pytest.raises(InputError, match=r"^beam\.options: Unexpected pipeline runner: Dusk"):
         BeamWorkers(str(tmp_path), Beam(options=["--runner=Dusk"])).map("Negating", abs, [1], [1])
+
+
+def fill_the_disk(_):
+    def write(path, _data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+
+    files.write, sys.stderr = write, open("/dev/full", "w", buffering=1)  # noqa: SIM115
+
+
+def report_failure(pipe, scratch, mode, work, task):
+    os.setsid()
+    try:
+        BeamWorkers(scratch, Beam(mode=mode, workers=1)).map("Failing", work, [task], [1])
+    except (CroplineError, OSError) as error:
+        pipe.send(str(error))
+
+
+@pytest.mark.parametrize(
+    ("mode", "work", "task", "message"),
+    [
+        ("multi_threading", fill_the_disk, None, "No space left on device"),
+        ("multi_processing", signal.raise_signal, signal.SIGKILL, "A Beam worker process died"),
+    ],
+    ids=["full disk", "killed"],
+)
+def test_a_worker_that_cannot_report_its_failure_ends_the_job(tmp_path, mode, work, task, message):
+    ours, theirs = FORKS.Pipe()
+    job = FORKS.Process(target=report_failure, args=(theirs, str(tmp_path), mode, work, task))
+    job.start()
+    job.join(120)
+    if has_hung := job.is_alive():
+        os.killpg(job.pid, signal.SIGKILL)
+    assert not has_hung
+    assert ours.poll()
+    assert message in ours.recv()
 
 
 @pytest.mark.parametrize(
