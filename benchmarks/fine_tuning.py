@@ -13,33 +13,33 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import measuring, pytorch
+from benchmarks import measuring, photos, pytorch
 from components.core.recipe.editions import DINOV2, RESNET
-from pipelines import demo
 
 _EPOCHS = 5
+_SPLIT = "data.split={val: 0.1, test: 0.3}"
 
 
 class Case(NamedTuple):
     settings: list[str]
-    tuning: str  # The one setting that turns the frozen model into a fine-tuned one.
+    tuning: list[str]  # What turns the frozen model into a fine-tuned one.
     timm: dict[str, Any]
 
 
 _PHOTOS = Case(
-    [f"model.backbone={RESNET}", "image.size=128", "data.split={val: 0.1, test: 0.3}"],
-    "model.freeze=false",
+    [f"model.backbone={RESNET}", "image.size=128", _SPLIT],
+    ["model.freeze=false"],
     {"model": "resnet18.a1_in1k", "size": 128, "blocks": 0, "learning_rate": 1e-3, "flip": True},
 )
 _DIGITS = Case(
-    [f"model.backbone={DINOV2}", "image.size=112", "data.split={test: 0.25}"],
-    "model.train_blocks=2",
+    [f"model.backbone={DINOV2}", "image.size=112", _SPLIT],
+    ["model.train_blocks=2", "augment.flip=false"],
     {
         "model": "vit_small_patch14_dinov2.lvd142m",
         "size": 112,
         "blocks": 2,
         "learning_rate": 3e-4,
-        "flip": True,
+        "flip": False,
     },
 )
 
@@ -68,19 +68,12 @@ def _examples(data: Path, work: Path, settings: list[str]) -> tuple[list[dict[st
     from pipelines import api, inspection
     from pipelines.workspace import Workspace
 
-    workspace, examples = Workspace(work), []
+    workspace = Workspace(work)
     recipe = workspace.settled(api.load_recipe(data, settings))
-    for image in inspection.inspect(recipe, workspace).as_json()["images"]:
-        sides = [image["width"], image["height"]] * 2
-        for box in image["boxes"] or [
-            {"label": image["label"], "xmin": 0, "ymin": 0, "xmax": 1, "ymax": 1}
-        ]:
-            corners = [box[key] for key in ("xmin", "ymin", "xmax", "ymax")]
-            pixels = [round(c * side) for c, side in zip(corners, sides, strict=True)]
-            path = str(data / image["path"])
-            examples.append(
-                {"path": path, "split": image["split"], "label": box["label"], "box": pixels}
-            )
+    examples = [
+        {"path": str(data / image["path"]), "split": image["split"], "label": image["label"]}
+        for image in inspection.inspect(recipe, workspace).as_json()["images"]
+    ]
     return examples, precision.fastest(has_gpus=False) == "mixed_bfloat16"
 
 
@@ -90,7 +83,7 @@ def _compare(case: Case, data: Path, work: Path, python: str, seeds: int) -> Non
     print(f"{case.timm['model']}: frozen {frozen:.3f}; bfloat16 {bfloat16}", flush=True)
     rows = []
     for seed in range(1, seeds + 1):
-        settings = [*case.settings, case.tuning, f"train.epochs={_EPOCHS}", f"seed={seed}"]
+        settings = [*case.settings, *case.tuning, f"train.epochs={_EPOCHS}", f"seed={seed}"]
         ours = measuring.apart(_cropline, data, work, settings)
         job = case.timm | {"epochs": _EPOCHS, "seed": seed, "bfloat16": bfloat16}
         (file := work / "job.json").write_text(json.dumps(job | {"examples": examples}))
@@ -123,7 +116,7 @@ def main() -> None:
         if arguments.only != "digits":
             _compare(_PHOTOS, arguments.photos.resolve(), scratch / "photos", python, seeds=3)
         if arguments.only != "photos":
-            digits = Path(demo.lay_out(folder)).with_name("digits")
+            digits = measuring.apart(photos.digits, scratch / "digits")
             _compare(_DIGITS, digits, scratch / "of-digits", python, seeds=1)
 
 

@@ -21,9 +21,9 @@ STOCK_MODES = ("in_memory", "multi_threading")
 
 def _stock(folder: Path, work: Path, mode: str) -> Cost:
     from benchmarks import stock_tfx
-    from pipelines import cli
+    from pipelines import startup
 
-    cli.collect_garbage_rarely()
+    startup.collect_garbage_rarely()
     return cost_of(partial(stock_tfx.run, folder, work, mode))
 
 

@@ -41,9 +41,9 @@ def apart(function: Callable[..., Result], *arguments: Any) -> Result:
 def data_stages(folder: Path, work: Path, size: int = 128) -> Cost:
     """ExampleGen, the Validator and Transform, as `cropline run` does them."""
     from components.core.recipe import load_recipe
-    from pipelines import cli, local
+    from pipelines import local, startup
     from pipelines.workspace import Workspace
 
-    cli.collect_garbage_rarely()
+    startup.collect_garbage_rarely()
     recipe = load_recipe(folder, [f"image.size={size}"])
     return cost_of(lambda: local.run(recipe, Workspace(work), until="transform"))

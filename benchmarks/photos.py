@@ -1,6 +1,7 @@
-"""Benchmark sets, made from a folder of class folders."""
+"""The benchmarks' data sets, most of them made from a folder of class folders."""
 
 import shutil
+import tempfile
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -41,6 +42,25 @@ def of_imagenet_size(source: Path, target: Path) -> list[Path]:
                 (target / path.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, target / path.parent.name / path.name)
     return _originals(target)
+
+
+def digits(target: Path) -> Path:
+    """Cuts the demo's digits out of their scenes, into class folders that can be split any way."""
+    from pipelines import api, demo, inspection
+    from pipelines.workspace import Workspace
+
+    with tempfile.TemporaryDirectory() as folder:
+        recipe = api.load_recipe(demo.lay_out(folder))
+        listed = inspection.inspect(recipe, Workspace(Path(folder, "workspace"))).as_json()
+        for number, image in enumerate(listed["images"]):
+            scene = Image.open(Path(recipe.data.path, image["path"]))
+            whole = {"label": image["label"], "xmin": 0, "ymin": 0, "xmax": 1, "ymax": 1}
+            for place, box in enumerate(image["boxes"] or [whole]):
+                corners = [box[key] for key in ("xmin", "ymin", "xmax", "ymax")]
+                left, top, right, bottom = np.round(np.multiply(corners, scene.size * 2))
+                (own := target / box["label"]).mkdir(parents=True, exist_ok=True)
+                scene.crop((left, top, right, bottom)).save(own / f"{number}-{place}.png")
+    return target
 
 
 def size_of(folder: Path) -> int:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-_PACKAGES = ["torch==2.13.0", "torchvision", "timm", "transformers", "scikit-learn", "pillow"]
+_PACKAGES = ["torch==2.14.1", "torchvision==0.29.1", "timm", "transformers", "scikit-learn"]
 HELP = f"That of an environment with {', '.join(_PACKAGES)}."
 
 

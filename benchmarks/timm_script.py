@@ -3,7 +3,7 @@
 python timm_script.py JOB.json
 
 JOB.json has the `model`, `size`, `epochs`, `blocks`, `learning_rate`, `flip`, `bfloat16`,
-`seed` and `examples`, each with `path`, `label`, `split` and `box`. It has its own environment.
+`seed` and `examples`, each with `path`, `label` and `split`. It has its own environment.
 """
 
 import json
@@ -34,7 +34,7 @@ def loader(job: dict[str, Any], split: str, classes: list[str]) -> Any:
     prepare = transforms.Compose(steps)
 
     def batch(examples: list[dict[str, Any]]) -> Any:
-        pictures = [Image.open(e["path"]).convert("RGB").crop(e["box"]) for e in examples]
+        pictures = [Image.open(e["path"]).convert("RGB") for e in examples]
         pixels = torch.stack(list(map(prepare, pictures))).to(memory_format=torch.channels_last)
         return pixels, torch.tensor([classes.index(e["label"]) for e in examples])
 

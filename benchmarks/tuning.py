@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from pipelines import demo
+from benchmarks import photos
 from pipelines.tuning import wording
 
 _MINUTES = 10
@@ -24,7 +24,7 @@ _SPLIT = "data.split={val: 0.1, test: 0.3}"
 
 
 def _cropline(work: Path, *arguments: object) -> Any:
-    command = [Path(sys.executable).with_name("cropline"), *map(str, arguments), "--json"]
+    command = [str(Path(sys.executable).with_name("cropline")), *map(str, arguments), "--json"]
     done = subprocess.run(command, cwd=work, capture_output=True, text=True)
     if not done.stdout:
         raise SystemExit(done.stderr)
@@ -62,7 +62,7 @@ def main() -> None:
     cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     with tempfile.TemporaryDirectory() as folder:
-        digits = Path(demo.lay_out(folder)).with_name("digits")
+        digits = photos.digits(Path(folder, "digits"))
         for number, name in enumerate(arguments.data):
             _measure(
                 digits if name == "digits" else Path(name).resolve(), Path(folder, str(number))

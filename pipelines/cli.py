@@ -1,7 +1,5 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 import os
 from importlib import metadata
 from typing import Annotated
@@ -20,6 +18,7 @@ from pipelines.commands import (
     tuning,
     upkeep,
 )
+from pipelines.startup import collect_garbage_rarely
 
 app = typer.Typer(
     help="From labelled images or feature records to a checked, versioned Keras model.",
@@ -52,12 +51,6 @@ def _options(
     ] = False,
 ) -> None:
     pass
-
-
-def collect_garbage_rarely() -> None:
-    """TFX's imports make millions of lasting objects, and Python would keep looking at each."""
-    gc.set_threshold(200_000, 20, 50)
-    atexit.register(gc.freeze)
 
 
 def main() -> None:

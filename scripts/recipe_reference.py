@@ -7,7 +7,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from components.core.recipe import Recipe
-from components.core.recipe.editions import EDITIONS, NEWEST
+from components.core.recipe.editions import EDITIONS, FINE_TUNING, NEWEST
 from components.core.recipe.section import Section
 
 INTRODUCTION = """\
@@ -17,7 +17,8 @@ A recipe is a YAML file, checked before any work starts. Every key has a default
 `cropline init DATA` writes one, and `--set key=value` overrides any key, with the value read as
 YAML. A path in the file is relative to the file, and one in `--set` to the working directory.
 
-Some defaults depend on the workspace's [edition](training.md#editions-of-defaults).
+Some defaults depend on the workspace's [edition](training.md#editions-of-defaults). Those for
+[fine-tuning](training.md#fine-tuning) apply from edition 2 on.
 
 `make docs` writes this page from the schema.
 """
@@ -40,6 +41,8 @@ def _row(key: str, field: FieldInfo) -> str:
         shown = _code(default)
     if key in EDITIONS[NEWEST]:
         shown = f"{_code(EDITIONS[NEWEST][key])} (edition 1: {shown or 'unset'})"
+    if key in FINE_TUNING[NEWEST]:
+        shown = f"{shown or 'unset'} (in fine-tuning: {_code(FINE_TUNING[NEWEST][key])})"
     section = _section_of(field.annotation)
     parts = [field.description, section and section.__doc__]
     if typing.get_origin(field.annotation) is typing.Literal:

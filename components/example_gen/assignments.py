@@ -41,7 +41,7 @@ def location(workspace: str, version: int) -> str:
 
 
 def warn_if_gone(workspace: str, version: int) -> None:
-    """Warns if the splits of this version are missing. Call it where they are known to have been."""
+    """Warns if the splits of this version are missing. Call it only where they once were."""
     if not files.info(path := files.absolute(location(workspace, version))):
         log.warning(
             "%s is gone, so the examples' earlier splits are unknown. When the data changes they "

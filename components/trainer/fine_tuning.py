@@ -45,8 +45,8 @@ class SolvedStart:
         for head in self.heads:
             if head.task != "regression":
                 kernel, bias = solved[head.name]
-                spread = max(float((vectors @ kernel).std(axis=0).mean()), 1.0)
-                self._softened[head.name] = LinearHead(kernel / spread, bias / spread)
+                scale = np.float32(max(float((vectors @ kernel).std(axis=0).mean()), 1.0))
+                self._softened[head.name] = LinearHead(kernel / scale, bias / scale)
 
     def soften(self) -> None:
         """Scales the heads down until their logits have a spread of 1. No answer changes.

@@ -142,7 +142,9 @@ class Task:
         result = tuner.tune(
             recipe_file.with_paths(plan.values, plan.recipe), self._workspace, started
         )
-        log.info("%s", table := wording.of_result(result))
+        for line in (lines := wording.of_result(result)):
+            log.info("%s", line)
+        table = printable.joined(lines)
         outcomes.save(self._workspace, self._run, Outcome(status=0, message=table, result=result))
         ui.write_tuning(self.given, table, files.read(result["plot"]))
 

@@ -55,7 +55,7 @@ def search(search: Search) -> None:
 def _frozen(recipe: Recipe) -> Settings:
     """Returns what makes the recipe a solved head on stored embeddings."""
     model = recipe.model
-    changes = [
+    changes: list[tuple[str, object, object]] = [
         ("defaults", editions.NEWEST, recipe.defaults != editions.NEWEST),
         ("model.freeze", True, not model.frozen),
         ("model.head_epochs", 0, model.head_epochs),

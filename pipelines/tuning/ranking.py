@@ -13,9 +13,7 @@ _LATENCY_NOISE, _LATENCY_NOISE_MS = 0.2, 1.0
 
 
 class Difference(NamedTuple):
-    lead: (
-        float  # Of the first trial's mean score over the second's, on the examples that both have.
-    )
+    lead: float  # Of the first trial's mean score over the second's, on their shared examples.
     chance: float  # How often chance alone would put the first so far behind.
 
 

@@ -9,12 +9,14 @@ from components.core.errors import InputError
 from components.core.recipe import Recipe, loading
 from components.core.recipe.training import is_users_code
 from components.core.storage import files
+from components.core.storage.text import require_utf8
 
 _HEADING = "# Written by `cropline tune`."
 
 
 def check(path: str) -> None:
     """Refuses, before any work, a place where the recipe can't or mustn't go."""
+    require_utf8(files.absolute(path), "-o")
     if not path.lower().endswith((".yaml", ".yml")) or files.is_folder(path):
         raise InputError(f"-o takes a recipe's file name, which ends in .yaml, unlike {path}.")
     if files.info(path) and not files.read(path).startswith(_HEADING.encode()):

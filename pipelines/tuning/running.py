@@ -99,9 +99,8 @@ class TrialRunner:
             if isinstance(job, ImageJob) and recipe.training.uses_embeddings:
                 return self._on_embeddings(recipe, job, subset)
             job.train()
-            files.write(
-                files.join(job.checkpoints, EXPORTED), b""
-            )  # So that `prune` may take them.
+            # The mark lets `prune` take the checkpoints.
+            files.write(files.join(job.checkpoints, EXPORTED), b"")
             return self._outcome(job, {"val": self._answers(job)})
 
     def _examples(self, recipe: Recipe) -> _Examples:

@@ -1,18 +1,12 @@
 """Runs the trials in another process, which can crash or be stopped without ending `tune`."""
 
 import contextlib
-import gc
-import logging
 import os
 import signal
 import subprocess
 import sys
-import threading
 import time
-import traceback
-from collections.abc import Iterator
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -23,7 +17,6 @@ from components.core.recipe import Recipe
 from pipelines.workspace import Workspace
 
 _SECONDS_TO_SAVE = 5  # For a training to write its checkpoint, once it is told to stop.
-_LONGEST_REASON = 300
 
 
 class TuningData(NamedTuple):
@@ -68,7 +61,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         with theirs:
             # In its own session, so that Ctrl-C reaches only this process, which then stops it.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-m", f"{__name__}_process", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
@@ -108,54 +101,3 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def __exit__(self, *_: object) -> None:
         self._stop()
-
-
-def serve(descriptor: int) -> None:
-    """Answers a `Worker`'s calls until that process has gone."""
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    from pipelines.cli import collect_garbage_rarely
-
-    collect_garbage_rarely()
-    import keras
-
-    from pipelines.tuning.running import TrialRunner
-
-    progress.log.setLevel(logging.INFO)
-    progress.log.addHandler(logging.StreamHandler())
-    connection, sending = Connection(descriptor), threading.Lock()
-
-    def send(kind: str, value: Any) -> None:
-        with sending, contextlib.suppress(ConnectionError):
-            connection.send((kind, value))
-
-    @contextlib.contextmanager
-    def bar(description: str, total: int) -> Iterator[progress.Advance]:
-        send("bar", (description, total))
-        yield lambda done: send("done", done)
-
-    runner = TrialRunner(*connection.recv())
-    with progress.shown_on(bar), contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            method, arguments = connection.recv()
-            try:
-                send("result", getattr(runner, method)(*arguments))
-            except Exception as error:
-                traceback.print_exc()
-                send("error", _as_message(error))
-            keras.backend.clear_session(free_memory=False)
-            gc.collect(1)
-    os._exit(0)  # TensorFlow takes seconds to end in the usual way.
-
-
-def _as_message(error: Exception) -> CroplineError:
-    """Returns an error that the parent can read without TensorFlow."""
-    if isinstance(error, CroplineError):
-        known = CroplineError(*error.lines)
-        known.exit_status = error.exit_status
-        return known
-    return CroplineError(f"{type(error).__name__}: {str(error).strip()[-_LONGEST_REASON:]}")
-
-
-def _end_with_the_parent() -> None:
-    os.read(0, 1)  # The parent writes nothing, so this returns when it has ended.
-    os.killpg(0, signal.SIGKILL)

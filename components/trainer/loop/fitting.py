@@ -161,6 +161,8 @@ class Loop:
         of_model = values[: len(self._plan.model.variables)]
         if not all(np.isfinite(value).all() for value in of_model):
             raise failures.diverged(self._plan.train, self.state.epoch + 1)
+        if self._position:  # Before that, the callbacks haven't begun.
+            self.state.callbacks = callbacks.remember(self._callbacks)
         if self._devices.is_chief:
             self.checkpoints.save(Checkpoint(self.state, values, self._best, metrics))
         self._saved_at = time.monotonic()
@@ -183,12 +185,14 @@ class Loop:
             progress.track("Training", plan.epochs * self._epoch_steps) as advance,
         ):
             self._callbacks.on_train_begin()
+            callbacks.recall(self._callbacks, self.state.callbacks)
+            callbacks.warn_of_the_forgotten(self._callbacks, self.state.callbacks)
             while not self._is_finished:
                 head_only = self.state.epoch < plan.head_epochs
                 steps = self._head if head_only else self._all
                 self._shown.optimizer = steps.optimizer
                 with _frozen(plan.backbone if head_only else None):
-                    self._callbacks.on_epoch_begin(self.state.epoch)
+                    self._begin_epoch(steps)
                     self._check_rate(steps)
                     while self.state.step < self._epoch_steps and not self.state.stopped:
                         tracker.before_steps()
@@ -208,6 +212,13 @@ class Loop:
     @property
     def _position(self) -> int:
         return self.state.epoch * self._epoch_steps + self.state.step
+
+    def _begin_epoch(self, steps: Steps) -> None:
+        rate = steps.optimizer.learning_rate.numpy()
+        self._callbacks.on_epoch_begin(self.state.epoch)
+        if self.state.step:  # The checkpoint already has what the callbacks did at this point.
+            steps.optimizer.learning_rate = rate
+            callbacks.recall(self._callbacks, self.state.callbacks)
 
     def _execute(self, steps: Steps, batches: Any, scheduled: bool) -> None:
         plan, train = self._plan, self._plan.train

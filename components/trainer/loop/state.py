@@ -1,7 +1,7 @@
 """A training's progress, and the rules for the best epoch, early stopping and plateaus."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -56,6 +56,7 @@ class State(BaseModel):
     stopping: Patience = Field(default_factory=Patience)
     plateau: Patience = Field(default_factory=Patience)
     stopped: bool = False
+    callbacks: list[dict[str, Any]] = Field(default_factory=list)  # The attributes of each.
 
     def finish_epoch(self, logs: dict[str, float], monitor: Monitor) -> bool:
         """Records an epoch, and says whether it is the best so far."""

@@ -159,6 +159,31 @@ def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
     assert column(resumed, "loss") == column(unbroken, "loss")
 
 
+PLATEAU = {"name": "ReduceLROnPlateau", "args": {"patience": 2, "min_delta": 9, "monitor": "loss"}}
+
+
+@pytest.mark.parametrize("callback", [PLATEAU, f"{HERE}:halving"])
+def test_callbacks_resume_with_their_state(tmp_path, monkeypatch, caplog, callback):
+    settings = {"epochs": 4, "callbacks": [f"{HERE}:Signal", callback]}
+    unbroken = fitted(tmp_path / "unbroken", **settings)
+    with monkeypatch.context() as patch, pytest.raises(TrainingInterruptedError):  # noqa: PT012
+        patch.setenv("SEND", str(int(signal.SIGTERM)))
+        fitted(tmp_path, **settings)
+    resumed = fitted(tmp_path, **settings)
+    assert column(unbroken, "learning_rate")[-1] < 0.04
+    assert column(resumed, "learning_rate") == column(unbroken, "learning_rate")
+    assert (flat(resumed.model) == flat(unbroken.model)).all()
+    assert "resumes without" not in caplog.text
+
+
+def test_a_callback_whose_state_cannot_be_kept_is_named(tmp_path, caplog):
+    stopping = {"name": "EarlyStopping", "args": {"patience": 9, "restore_best_weights": True}}
+    fitted(tmp_path, epochs=1, callbacks=[stopping])
+    assert "resumes without" not in caplog.text
+    fitted(tmp_path, epochs=2, callbacks=[stopping])
+    assert "The callback EarlyStopping resumes without its best_weights" in caplog.text
+
+
 def test_more_epochs_go_on_and_fewer_start_again(tmp_path):
     three = fitted(tmp_path)
     five = fitted(tmp_path, epochs=5)
