@@ -92,7 +92,7 @@ class Launcher:
         """Also brings the pipeline up to date with what is known only once the run has begun."""
         run = self._run._replace(kind=self._result.kind or self._run.kind)
         if stage not in DATA_STAGES:
-            run = run._replace(recipe=self._result.workspace.pinned(run.recipe))
+            run = run._replace(recipe=self._result.workspace.pinned(run.recipe, run.kind))
         if run != self._run:
             self._run = run
             self.pipeline = self._compiled()

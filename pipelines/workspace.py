@@ -120,10 +120,11 @@ class Workspace:
         """Returns the recipe in this workspace's edition of defaults, unless it names its own."""
         return recipe.in_edition(self.mark.defaults)
 
-    def pinned(self, recipe: Recipe) -> Recipe:
+    def pinned(self, recipe: Recipe, kind: str = "images") -> Recipe:
         """Returns the recipe with its hub backbone's revision, which is kept from the first use."""
         model = recipe.model
-        if model.revision or not model.as_trained or not model.backbone.startswith(hub.PREFIX):
+        is_on_the_hub = kind == "images" and model.backbone.startswith(hub.PREFIX)
+        if model.revision or not model.as_trained or not is_on_the_hub:
             return recipe
         if not (revision := self.mark.revisions.get(model.backbone)):
             revision = hub.revision_of(model) or hub.newest_revision(model.backbone)

@@ -16,16 +16,13 @@ if TYPE_CHECKING:
 
 
 def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[Any]":
+    from components.core.artifacts.transformed import Transformed
     from components.trainer.jobs import open_job
     from pipelines.history import transformed_examples
 
-    recipe = workspace.pinned(workspace.settled(recipe))
-    job = open_job(
-        transformed_examples(workspace),
-        recipe.training,
-        recipe.running(fresh),
-        workspace.folder,
-    )
+    examples = transformed_examples(workspace)
+    recipe = workspace.pinned(workspace.settled(recipe), Transformed.load(examples).kind)
+    job = open_job(examples, recipe.training, recipe.running(fresh), workspace.folder)
     data, wanted = job.data, recipe.cutting
     mode = "boxes" if data.cuts_boxes else "whole"
     is_as_wanted = data.short_side == wanted.short_side and wanted.mode in ("auto", mode)

@@ -8,12 +8,13 @@ from components.example_gen import source
 from components.example_gen.ingestion import ImageSource
 from components.trainer import identity
 from pipelines.kubeflow import volumes
+from pipelines.workspace import Workspace
 
 
-def check(recipe: Recipe, run: str) -> None:
+def check(recipe: Recipe, workspace: Workspace, run: str) -> None:
     _data(recipe)
     identity.of_code(recipe.training, recipe.code_folder)
-    _backbone(recipe)
+    _backbone(recipe, workspace)
     if recipe.kubeflow.workers > 1:
         from pipelines.kubeflow import workers
 
@@ -37,13 +38,13 @@ def _data(recipe: Recipe) -> None:
     volumes.warn_of_writable_data(settings)
 
 
-def _backbone(recipe: Recipe) -> None:
+def _backbone(recipe: Recipe, workspace: Workspace) -> None:
     if recipe.model.is_users or recipe.model.backbone in ("small_cnn", "mlp"):
         return
     from components.core.models import classifier
 
     try:
-        classifier.backbone(recipe.training, recipe.code_folder)
+        classifier.backbone(workspace.pinned(recipe).training, recipe.code_folder)
     except CroplineError:
         # Feature records don't use it, and only a listing tells the kind of the data.
         if isinstance(source.open_source(recipe.data, recipe.code_folder), ImageSource):

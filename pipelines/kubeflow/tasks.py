@@ -128,7 +128,7 @@ class Task:
         # Before the store is opened, which may be what fails.
         volumes.warn_of_sqlite(self._workspace)
         History(self._workspace)
-        readiness.check(self._workspace.pinned(self._recipe), self._run)
+        readiness.check(self._recipe, self._workspace, self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
         ui.write_outputs(self.given, {"id": self._run})
 
@@ -199,8 +199,10 @@ class Task:
         workers.train(self.compiled.settings, self._run, command, self._repeat_a_failure)
 
     def _work(self) -> None:
+        from components.core.artifacts.transformed import Transformed
         from components.trainer.jobs import open_job
 
-        recipe = self._workspace.pinned(self._with_gpus(self.compiled.settings.pod("trainer").gpus))
+        recipe = self._with_gpus(self.compiled.settings.pod("trainer").gpus)
         examples = self._parameters["examples"]
+        recipe = self._workspace.pinned(recipe, Transformed.load(examples).kind)
         open_job(examples, recipe.training, recipe.running(), self._workspace.folder).train()

@@ -29,7 +29,7 @@ def with_paths(values: dict[str, Any], recipe: Recipe, home: str | None = None) 
     """Returns the keys with the recipe's resolved paths. Those below `home` become relative."""
     paths = {"data.path": recipe.data.path, "data.corrections": recipe.data.corrections}
     local = recipe.model.weights not in ("pretrained", "random")
-    local |= files.is_folder(files.join(recipe.code_folder, recipe.model.backbone))
+    local |= os.path.isdir(os.path.join(recipe.code_folder, recipe.model.backbone))  # A preset.
     code = *recipe.training.code, *recipe.data.reading.hooks
     if home is None or "code_folder" in values or local or any(map(is_users_code, code)):
         paths["code_folder"] = recipe.code_folder

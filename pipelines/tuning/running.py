@@ -120,8 +120,8 @@ class TrialRunner:
         examples = examples or self._examples(recipe)
         running = recipe.running().model_copy(update={"tracking": Tracking(tensorboard=False)})
         job = open_job(examples.transformed, recipe.training, running, self._workspace.folder)
-        if job.data.kind == "images" and recipe is not self._recipe:
-            job.settings = self._workspace.pinned(recipe).training
+        if recipe is not self._recipe:
+            job.settings = self._workspace.pinned(recipe, job.data.kind).training
         return job
 
     def _val(self, job: Job[Any]) -> tf.data.Dataset:

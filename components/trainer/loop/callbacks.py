@@ -15,7 +15,8 @@ from components.core.recipe.training import Train, is_users_code
 Memories = list[dict[str, Any]]  # For each callback, its attributes by name.
 
 _WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
-_SET_BY_THE_LOOP = vars(keras.callbacks.Callback()).keys()
+# The loop sets the first ones. Keras flips the sign of `min_delta` once in each process.
+_SET_ANEW = {*vars(keras.callbacks.Callback()), "min_delta"}
 _NOT_KEPT = {"not kept": True}
 
 
@@ -42,7 +43,7 @@ def remember(callbacks: keras.callbacks.CallbackList) -> Memories:
         {
             name: _plain(value)
             for name, value in vars(callback).items()
-            if name not in _SET_BY_THE_LOOP and not callable(value)
+            if name not in _SET_ANEW and not callable(value)
         }
         for callback in _steering(callbacks)
     ]

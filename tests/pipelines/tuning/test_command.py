@@ -98,7 +98,7 @@ def test_records_go_on_after_a_kill_and_past_a_failure_and_the_run_trains_no_mor
     }
     (tmp_path / "houses.yaml").write_text(yaml.safe_dump(recipe))
     killed = Started("tune", "houses.yaml", cwd=tmp_path)
-    while "your recipe: mae" not in killed.stderr:
+    while "your recipe: mse" not in killed.stderr:
         assert killed.returncode is None, killed.stderr
         time.sleep(0.05)
     workers = psutil.Process(killed.process.pid).children()
@@ -114,5 +114,6 @@ def test_records_go_on_after_a_kill_and_past_a_failure_and_the_run_trains_no_mor
     assert "train.learning_rate should be greater than 0" in failed["reason"]
     run = cropline("run", "best.yaml", "--json", cwd=tmp_path)
     assert "This training had finished" in run.stderr
-    assert run.json["metrics"]["mae"] == pytest.approx(fast["metrics"]["mae"], rel=1e-4)
+    assert run.json["metrics"]["mse"] == pytest.approx(fast["metrics"]["mse"], rel=1e-4)
     assert done.json["has_test_split"] is False
+    assert not Workspace(tmp_path / "workspace").mark.revisions  # Records need no hub.
