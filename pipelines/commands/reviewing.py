@@ -23,6 +23,9 @@ def review(
     overrides: Overrides = None,
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 in a container. There is no password.")
+    ] = "127.0.0.1",
 ) -> None:
     """Check doubtful labels, or label new photos, on a local page."""
     with terminal.opened() as screen:
@@ -45,11 +48,13 @@ def review(
 
         words = ["cropline", "run", target, *(f"--set={each}" for each in overrides or ())]
         next_command = shlex.join(words + ["--workspace", workspace] * (workspace != WORKSPACE))
-        with server.listening(port) as listener:
+        with server.listening(port, host) as listener:
             url = f"http://{server.HOST}:{listener.getsockname()[1]}/"
             what = count(len(session.questions), "new photo" if new else "doubtful label")
             screen.say()
             screen.say(f"{what} to look at. Each decision is saved in {short(session.table)}.")
+            if host != server.HOST:
+                screen.say("Anyone who reaches this port can change the labels.", "yellow")
             screen.say("Open this page, and press Ctrl-C here when you are done:")
             screen.write(url)
             terminal.open_in_browser(url)

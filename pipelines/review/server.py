@@ -1,4 +1,4 @@
-"""Serves the review page on loopback, to that page alone."""
+"""Serves the review page, by default on loopback, to that page alone."""
 
 import contextlib
 import errno
@@ -84,14 +84,15 @@ def app_of(session: Session, next_command: str) -> FastAPI:
     return app
 
 
-def listening(port: int | None) -> socket.socket:
+def listening(port: int | None, host: str = HOST) -> socket.socket:
     """Opens the port. By default it is the usual one, so that an open page finds a new server."""
     try:
-        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+        return socket.create_server((host, USUAL_PORT if port is None else port))
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
-            return socket.create_server((HOST, 0))
-        raise InputError(f"--port {port} can't be used: {error.strerror}") from error
+            return socket.create_server((host, 0))
+        option = f"--port {port}" if host == HOST else f"--host {host} --port {port or USUAL_PORT}"
+        raise InputError(f"{option} can't be used: {error.strerror}") from error
 
 
 def serve(app: FastAPI, listener: socket.socket) -> None:

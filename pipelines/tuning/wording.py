@@ -63,7 +63,7 @@ def _conclusion(result: Row) -> list[str]:
     if own is None:
         lines.append("Your recipe as it is has no score to compare with: see its row.")
     elif own is not chosen:
-        score = "as good as" if own["within_chance"] else "better than"
+        score = "within chance of" if own["within_chance"] else "better than"
         speed = chosen["latency_ms"] / own["latency_ms"]
         lines.append(f"It is {score} your recipe, at {speed:.2f} times its latency.")
     if left := sum(row["state"] in ("no time", "unfinished") for row in result["trials"]):
