@@ -5,6 +5,7 @@ import inspect
 import keras
 import kfp
 import numpy as np
+import pytest
 import tensorflow as tf
 from tfx.dsl.components.base.base_executor import BaseExecutor
 from tfx.orchestration.portable import launcher
@@ -67,3 +68,19 @@ def test_tensorflow_freezes_a_functions_variables():
 def test_keras_sums_gradients_in_the_method_that_we_replace():
     optimizer = keras.optimizers.SGD()
     assert "self._all_reduce_sum_gradients(" in inspect.getsource(optimizer._backend_update_step)
+
+
+@pytest.mark.parametrize("kind", [keras.optimizers.Adam, keras.optimizers.AdamW])
+def test_fused_adam_takes_the_steps_of_kerass_own(kind):
+    values = np.random.default_rng(0).normal(size=(6, 4, 3)).astype("float32")
+    results = []
+    for fuse in (False, True):
+        optimizer, weight = kind(0.1, beta_2=0.9, weight_decay=0.05), keras.Variable(values[0])
+        if fuse:
+            internals.fuse_adam(optimizer)
+        for gradient in values[1:]:
+            optimizer.apply([tf.constant(gradient)], [weight])
+        optimizer.apply([tf.IndexedSlices(tf.ones([1, 3]), tf.constant([2]), [4, 3])], [weight])
+        results.append(weight.numpy())
+    np.testing.assert_allclose(*results, atol=1e-5)
+    assert np.abs(results[0] - values[0]).max() > 0.1

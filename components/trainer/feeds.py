@@ -15,10 +15,11 @@ from components.core.recipe.outputs import PLAIN
 from components.core.stage.memory import free_memory
 from components.core.storage import records
 from components.trainer.input import mixing
-from components.trainer.input.batches import Batch, ImageInput
+from components.trainer.input.batches import Batch, ImageInput, without_autograph
 from components.trainer.loop.feed import Feed, WorkerShard
 
 
+@without_autograph
 def for_loop(batches: tf.data.Dataset, source: ImageInput, training: bool) -> tf.data.Dataset:
     smoothing = source.settings.train.label_smoothing if training else 0.0
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import keras
+import tensorflow as tf
 from keras.src.random import seed_generator
 from tensorflow.python.framework import config, convert_to_constants
 
@@ -78,3 +80,31 @@ def disable_op_determinism() -> None:
 def skip_all_reduce(optimizer: Any) -> None:
     """Has an optimizer take its gradients as they are. Keras would sum them over the replicas."""
     optimizer._all_reduce_sum_gradients = list
+
+
+def fuse_adam(optimizer: Any) -> None:
+    """Has Adam update a weight with TensorFlow's one kernel. Keras's formula takes twelve."""
+    if type(optimizer) not in (keras.optimizers.Adam, keras.optimizers.AdamW) or optimizer.amsgrad:
+        return
+    by_formula = optimizer.update_step
+
+    def update_step(gradient: Any, variable: Any, learning_rate: Any) -> None:
+        if isinstance(gradient, tf.IndexedSlices) or gradient.dtype != tf.float32:
+            by_formula(gradient, variable, learning_rate)
+            return
+        index = optimizer._get_variable_index(variable)
+        step = tf.cast(optimizer.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=optimizer._momentums[index].value.handle,
+            v=optimizer._velocities[index].value.handle,
+            beta1_power=optimizer.beta_1**step,
+            beta2_power=optimizer.beta_2**step,
+            lr=tf.cast(learning_rate, tf.float32),
+            beta1=optimizer.beta_1,
+            beta2=optimizer.beta_2,
+            epsilon=optimizer.epsilon,
+            grad=gradient,
+        )
+
+    optimizer.update_step = tf.autograph.experimental.do_not_convert(update_step)

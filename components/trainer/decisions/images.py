@@ -129,7 +129,7 @@ def through_the_model(source: ImageInput, built: Classifier, purpose: str) -> Em
         )
         return built.features(tf.cast(views, tf.float32), training=False)
 
-    run = tf.function(features, input_signature=spec)
+    run = tf.function(features, input_signature=spec, autograph=False)
 
     def embed(split: str, numbers: NDArray[Any]) -> Vectors:
         wanted, parts = set(numbers.tolist()), []

@@ -21,6 +21,9 @@ from components.trainer.loop.feed import ONE_WORKER, WorkerShard
 # Where the recipe has outputs, `targets` holds each example's labels as a `tf.Example`.
 Batch = dict[str, tf.Tensor]
 
+# AutoGraph would spend seconds on rewriting functions that have no `if` or `for` on a tensor.
+without_autograph = tf.autograph.experimental.do_not_convert
+
 
 @dataclass(frozen=True)
 class ImageInput:
@@ -35,6 +38,7 @@ class ImageInput:
     def steps(self, split: str) -> int:
         return self.records(split).steps(self.settings.train.batch_size)
 
+    @without_autograph
     def training(
         self, start: int = 0, share: WorkerShard = ONE_WORKER, prefetch: bool = True
     ) -> tf.data.Dataset:
@@ -62,6 +66,7 @@ class ImageInput:
             batches = self._each(batches, partial(_augment, policy), size)
         return self._finished(batches, prefetch)
 
+    @without_autograph
     def evaluation(self, split: str, share: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
         """Each example of a split once, never augmented or mixed."""
         batch_size = self.settings.train.batch_size

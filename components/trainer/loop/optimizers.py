@@ -86,6 +86,7 @@ def _one(
         optimizer = kind(**arguments, **train.optimizer.args)
     optimizer.exclude_from_weight_decay([v for v in variables if not _decays(v, train)])
     internals.skip_all_reduce(optimizer)  # `Steps` does it, before clipping and loss scaling.
+    internals.fuse_adam(optimizer)
     return optimizer
 
 

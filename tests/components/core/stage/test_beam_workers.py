@@ -47,6 +47,7 @@ def fill_the_disk(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
 
     files.write, sys.stderr = write, open("/dev/full", "w", buffering=1)  # noqa: SIM115
+    files.write("shard", b"")
 
 
 def report_failure(pipe, scratch, mode, work, task):
