@@ -1,7 +1,7 @@
 """Sets fine-tuning beside the frozen model, and beside timm with the same size and epochs.
 
-Both get the same split and precision. The time is that of the training alone: for cropline it
-includes solving the head, tracing the step and writing checkpoints.
+Both get the same split and precision, and each seed deals the splits anew. The time is that of the
+training alone: for cropline it includes solving the head, tracing the step and writing checkpoints.
 """
 
 import argparse
@@ -78,26 +78,27 @@ def _examples(data: Path, work: Path, settings: list[str]) -> tuple[list[dict[st
 
 
 def _compare(case: Case, data: Path, work: Path, python: str, seeds: int) -> None:
-    frozen = measuring.apart(_cropline, data, work, case.settings)[0]
-    examples, bfloat16 = measuring.apart(_examples, data, work, case.settings)
-    print(f"{case.timm['model']}: frozen {frozen:.3f}; bfloat16 {bfloat16}", flush=True)
+    print(case.timm["model"], flush=True)
     rows = []
     for seed in range(1, seeds + 1):
-        settings = [*case.settings, *case.tuning, f"train.epochs={_EPOCHS}", f"seed={seed}"]
+        settings = [*case.settings, f"data.split_version={seed}", f"seed={seed}"]
+        frozen = measuring.apart(_cropline, data, work, settings)[0]
+        examples, bfloat16 = measuring.apart(_examples, data, work, settings)
+        settings += [*case.tuning, f"train.epochs={_EPOCHS}"]
         ours = measuring.apart(_cropline, data, work, settings)
         job = case.timm | {"epochs": _EPOCHS, "seed": seed, "bfloat16": bfloat16}
         (file := work / "job.json").write_text(json.dumps(job | {"examples": examples}))
         script = Path(__file__).with_name("timm_script.py")
         theirs = json.loads(subprocess.check_output([python, script, file]))
-        rows.append([*ours, theirs["accuracy"], theirs["seconds"]])
-        _print(f"seed {seed}", rows[-1])
+        rows.append([frozen, *ours, theirs["accuracy"], theirs["seconds"]])
+        _print(f"seed {seed}, {'bfloat16' if bfloat16 else 'float32'}", rows[-1])
     _print("mean", list(map(statistics.mean, zip(*rows, strict=True))))
 
 
 def _print(name: str, row: list[float]) -> None:
-    accuracy, seconds, stages, their_accuracy, their_seconds = row
+    frozen, accuracy, seconds, stages, their_accuracy, their_seconds = row
     print(
-        f"  {name:7} accuracy {accuracy:.3f} against timm's {their_accuracy:.3f}; "
+        f"  {name:17} {accuracy:.3f} against {frozen:.3f} frozen and timm's {their_accuracy:.3f}; "
         f"{seconds:.0f} s against {their_seconds:.0f} s: {seconds / their_seconds:.2f}; "
         f"all stages {stages:.0f} s",
         flush=True,

@@ -14,11 +14,23 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.torch import load_file
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
 BATCH = 32
+TIMM_NAMES = {
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.": "",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+    "layernorm": "norm",
+}
 
 
 def loader(job: dict[str, Any], split: str, classes: list[str]) -> Any:
@@ -79,13 +91,30 @@ def main(job: dict[str, Any]) -> None:
 
 
 def network(job: dict[str, Any], classes: int) -> Any:
-    sized = {"img_size": job["size"]} if job["blocks"] else {}
-    model = timm.create_model(job["model"], pretrained=True, num_classes=classes, **sized)
+    options = {}
+    if "dinov2" in job["model"]:
+        options = {"img_size": job["size"], "pretrained_cfg_overlay": {"state_dict": dinov2()}}
+    model = timm.create_model(job["model"], pretrained=True, num_classes=classes, **options)
     if job["blocks"]:
         model.requires_grad_(False)
         for part in (*model.blocks[-job["blocks"] :], model.norm, model.head):
             part.requires_grad_(True)
     return model
+
+
+def dinov2() -> dict[str, Any]:
+    """Returns the very weights that cropline starts from, under timm's names."""
+    weights = {}
+    file = hf_hub_download("facebook/dinov2-small", "model.safetensors")
+    for name, value in load_file(file).items():
+        for theirs, timms in TIMM_NAMES.items():
+            name = name.replace(theirs, timms)
+        weights[name] = value
+    for name in [name for name in weights if ".query." in name]:
+        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        weights[name.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
+    del weights["mask_token"]
+    return weights
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 
-from components.core.models import blocks
+from components.core.models import blocks, internals
 from components.core.models.backbone import Backbone, Request
 from components.core.models.normalization import Normalization
 from components.core.recipe.training import Model
@@ -49,11 +50,21 @@ def build(
         for weight, value in zip(network.weights, original.get_weights(), strict=True):
             is_same = tuple(weight.shape) == value.shape
             weight.assign(value if is_same else _resized_positions(value, original_grid, grid))
+    if network.compute_dtype == "bfloat16":
+        _fuse_gelu(network)
     pool = partial(_pool, grid * grid, POOLING[type(network).__name__])
     has_class_token = getattr(network, "use_class_token", True)
     return Backbone(
         network, scaling, tuple(network.image_shape[:2]), pool if has_class_token else None
     )
+
+
+def _fuse_gelu(network: keras.Layer) -> None:
+    """Has XLA compile GELU, which in bfloat16 otherwise takes a third of a step on a CPU."""
+    fused = tf.function(keras.activations.gelu, jit_compile=True, autograph=False)
+    for layer in internals.all_layers(network):
+        if getattr(layer, "activation", None) is keras.activations.gelu:
+            layer.activation = fused
 
 
 def _pool(patches: int, joins_patches: bool, tokens: keras.KerasTensor) -> keras.KerasTensor:
