@@ -6,8 +6,10 @@ from typing import NamedTuple
 from components.core.inference import statistics
 from pipelines.tuning.trials import Scored
 
-# Looser than the usual 0.05, since a doubt here costs accuracy: the cheaper model would be taken.
-SIGNIFICANCE = 0.1
+# One side of the usual 0.05, since either of two trials may turn out to lead.
+SIGNIFICANCE = 0.025
+# Looser, since a cheaper model mustn't cost accuracy that the user has without tuning.
+SIGNIFICANCE_AGAINST_RECIPE = 0.1
 # Two timings of one model can differ by this much.
 _LATENCY_NOISE, _LATENCY_NOISE_MS = 0.2, 1.0
 
@@ -28,8 +30,9 @@ def difference(first: Scored, second: Scored) -> Difference:
 
 def is_beaten(trial: Scored, other: Scored) -> bool:
     lead, chance = difference(trial, other)
+    level = SIGNIFICANCE if other.trial.settings else SIGNIFICANCE_AGAINST_RECIPE
     # With fewer examples a loss is harder to prove, which must not be an advantage.
-    return chance < SIGNIFICANCE or (lead < -1e-9 and len(trial.scores) < len(other.scores))
+    return chance < level or (lead < -1e-9 and len(trial.scores) < len(other.scores))
 
 
 def unbeaten(trials: Sequence[Scored]) -> list[Scored]:

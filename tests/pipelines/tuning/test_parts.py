@@ -33,6 +33,14 @@ def test_the_fastest_within_chance_of_the_best_wins():
     assert ranking.winner([best, scored(95, range(19))]) is best  # As fast, and tried first.
 
 
+def test_it_takes_less_evidence_to_lose_to_the_users_recipe_than_to_another_trial():
+    cheap, recipe, other = scored(10, range(4)), scored(100, []), scored(100, [])
+    other.trial.settings = {"image.size": 336}
+    assert ranking.is_beaten(cheap, recipe)  # Four losses in four have a chance of 1 in 16.
+    assert not ranking.is_beaten(cheap, other)
+    assert ranking.is_beaten(scored(10, range(8)), other)
+
+
 def test_a_loss_in_one_group_or_on_few_examples_is_weighed_as_such():
     crops = {"group": np.arange(1000) // 50}
     assert not ranking.is_beaten(scored(1, range(50), **crops), scored(1, [], **crops))
