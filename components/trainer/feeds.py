@@ -15,7 +15,8 @@ from components.core.recipe.outputs import PLAIN
 from components.core.stage.memory import free_memory
 from components.core.storage import records
 from components.trainer.input import mixing
-from components.trainer.input.batches import Batch, ImageInput, without_autograph
+from components.trainer.input.batches import Batch, ImageInput
+from components.trainer.input.compiled import without_autograph
 from components.trainer.loop.feed import Feed, WorkerShard
 
 

@@ -13,6 +13,7 @@ from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
 from components.core.stage.memory import free_memory
 from components.trainer.input import crops, mixing, order
+from components.trainer.input.compiled import without_autograph
 from components.trainer.input.policies import Policy
 from components.trainer.input.stores import Examples, OnDisk
 from components.trainer.loop.feed import ONE_WORKER, WorkerShard
@@ -20,9 +21,6 @@ from components.trainer.loop.feed import ONE_WORKER, WorkerShard
 # Images, labels and weights; with mixing also mix_labels and ratio. A weight of 0 marks padding.
 # Where the recipe has outputs, `targets` holds each example's labels as a `tf.Example`.
 Batch = dict[str, tf.Tensor]
-
-# AutoGraph would spend seconds on rewriting functions that have no `if` or `for` on a tensor.
-without_autograph = tf.autograph.experimental.do_not_convert
 
 
 @dataclass(frozen=True)
