@@ -1,4 +1,4 @@
-"""Times ExampleGen, the Validator and Transform beside stock TFX, on the same photos.
+"""Times ExampleGen, the Validator and Transform beside stock TFX, on three kinds of photo.
 
 Each timing has a process of its own, and starts after its imports.
 """
@@ -7,6 +7,7 @@ import argparse
 import shutil
 import statistics
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,11 @@ from benchmarks.measuring import Cost, apart, cost_of, data_stages
 
 # Not multi_processing: in a worker process, StatisticsGen fails to import tfx_bsl.arrow.sql_util.
 STOCK_MODES = ("in_memory", "multi_threading")
+_KINDS: dict[str, tuple[int, Callable[[Path, Path, int], int]]] = {
+    "small": (2500, partial(photos.resized, size=(512, 384), quality=40)),
+    "flowers": (3670, photos.variants),
+    "phone": (300, partial(photos.resized, size=(4000, 3000), quality=92)),
+}
 
 
 def _stock(folder: Path, work: Path, mode: str) -> Cost:
@@ -44,23 +50,29 @@ def _measure(side: str, title: str, folder: Path, repeat: int = 1) -> Cost:
     return cost
 
 
+def _compare(kind: str, source: Path, folder: Path, modes: list[str]) -> None:
+    number, write = _KINDS[kind]
+    size = write(source, folder, number)
+    print(f"{kind}: {number:,} photos, {size / 1e6:.0f} MB, {cpu_count()} cores", flush=True)
+    ours = _measure("cropline", "cropline, median of 3", folder, repeat=3)
+    stock = min(_measure(mode, f"stock TFX, {mode}", folder).seconds for mode in modes)
+    shutil.rmtree(folder)
+    if kind == "flowers":
+        write(source, folder, 4 * number)
+        _measure("cropline", "cropline, 4 times the photos", folder)
+        shutil.rmtree(folder)
+    print(f"cropline is {stock / ours.seconds:.1f} times as fast as stock TFX at its best.\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of class folders")
-    parser.add_argument("--count", type=int, default=3670)
+    parser.add_argument("--kinds", nargs="+", choices=list(_KINDS), default=list(_KINDS))
     parser.add_argument("--stock-modes", nargs="+", choices=STOCK_MODES, default=STOCK_MODES)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, larger = Path(scratch, "photos"), Path(scratch, "more")
-        size = photos.variants(arguments.photos, folder, arguments.count)
-        print(f"{arguments.count:,} photos, {size / 1e6:.0f} MB, {cpu_count()} cores")
-        ours = _measure("cropline", "cropline, median of 3", folder, repeat=3)
-        stock = min(
-            _measure(mode, f"stock TFX, {mode}", folder).seconds for mode in arguments.stock_modes
-        )
-        photos.variants(arguments.photos, larger, 4 * arguments.count)
-        _measure("cropline", "cropline, 4 times the photos", larger)
-    print(f"cropline is {stock / ours.seconds:.1f} times as fast as stock TFX at its best.")
+        for kind in arguments.kinds:
+            _compare(kind, arguments.photos, Path(scratch, "photos"), arguments.stock_modes)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, JpegImagePlugin
+from PIL import Image, ImageChops, ImageOps, JpegImagePlugin
 
 
 def _originals(source: Path) -> list[Path]:
@@ -31,6 +31,23 @@ def variants(source: Path, target: Path, number: int) -> int:
                 qtables=photo.quantization,
                 subsampling=sampling,
             )
+    return size_of(target)
+
+
+def resized(source: Path, target: Path, number: int, size: tuple[int, int], quality: int) -> int:
+    """Writes distinct photos of one size, and gives their bytes.
+
+    One that is enlarged gets a sensor's noise, without which its file would be far too small.
+    """
+    originals = _originals(source)
+    noise = Image.merge("RGB", [Image.effect_noise(size, 4)] * 3)
+    for n, path in enumerate(islice(cycle(originals), number)):
+        with Image.open(path) as photo:
+            is_enlarged, edge = size[0] > 2 * photo.width, n // len(originals)
+            changed = photo.convert("RGB").resize(size, box=(edge, n % 7, *photo.size))
+        changed = ImageChops.add(changed, noise, offset=-128) if is_enlarged else changed
+        (target / path.parent.name).mkdir(parents=True, exist_ok=True)
+        changed.save(target / path.parent.name / f"{n}.jpg", quality=quality)
     return size_of(target)
 
 

@@ -1,12 +1,15 @@
 """The real Dockerfile, and the compiled pipeline with each task in a container."""
 
 import os
+import re
+import shlex
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import distributed
+import httpx
 import pytest
 import yaml
 from docker.types import Mount
@@ -16,7 +19,7 @@ from pipelines import demo
 from tests.cluster import containers
 from tests.cluster.containers import BASE, IMAGE, REPOSITORY, Pipeline, detached
 from tests.cluster.databases import PASSWORD
-from tests.cluster.servers import free_port, output_of, succeeds
+from tests.cluster.servers import eventually, free_port, output_of, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import FROZEN, QUICK, shapes, write
 
@@ -66,6 +69,30 @@ def test_the_job_for_a_new_claim_lets_the_images_user_write(image, folder):
     assert not succeeds(*run, image, "mkdir", "/volume/workspace")
     output_of(*run, *rights, image, *container["command"])
     assert succeeds(*run, image, "mkdir", "/volume/workspace")
+
+
+def test_the_manuals_line_for_macos_and_windows_trains_reviews_and_serves(image, folder):
+    shapes(folder / "photos")
+    [line] = re.findall("^podman run (.+)", (REPOSITORY / "docs/install.md").read_text(), re.M)
+    ports = {inner: free_port() for inner in (8484, 8501)}
+    for inner, outer in ports.items():
+        line = line.replace(f":{inner}:", f":{outer}:")
+    *options, _, shell = shlex.split(line.replace("${PWD}", str(folder)))
+    options += [f"--env={name}={value}" for name, value in NO_METADATA_SERVER.items()]
+    given = shlex.join(["photos", *sets(*FROZEN)])
+    script = f"cropline run {given} && (cropline serve $0 & cropline review {given} $0)"
+
+    def answer(port, route, photo=None):
+        with suppress(httpx.TransportError):
+            url = f"http://127.0.0.1:{ports[port]}{route}"
+            method = "POST" if photo else "GET"
+            return httpx.request(method, url, content=photo, trust_env=False, timeout=60).json()
+
+    with detached(*options, image, shell, "-c", script, "--host=0.0.0.0"):
+        assert "next_command" in eventually(lambda: answer(8484, "/api/state"), 300)
+        photo = (folder / "photos/red/0.jpg").read_bytes()
+        assert eventually(lambda: answer(8501, "/predict", photo))[0]["label"] == "red"
+    assert (folder / "workspace/serving/1").is_dir()
 
 
 def test_ones_own_code_goes_on_top(image, folder):
