@@ -16,8 +16,11 @@ def png(trials: list[dict[str, Any]]) -> bytes:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
     kinds: dict[str, tuple[Any, dict[str, Any]]] = {
-        "on a subset": (lambda row: row["subset"], {"facecolors": "none", "edgecolors": _GREY}),
-        "worse": (lambda row: not row["subset"] and not row["within_chance"], {"color": _GREY}),
+        "on few examples": (
+            lambda row: row["subset"] or row["within_chance"] is None,
+            {"facecolors": "none", "edgecolors": _GREY},
+        ),
+        "worse": (lambda r: not r["subset"] and r["within_chance"] is False, {"color": _GREY}),
         "within chance of the best": (
             lambda row: not row["subset"] and row["within_chance"],
             {"color": _BLUE},

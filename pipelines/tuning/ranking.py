@@ -10,6 +10,8 @@ from pipelines.tuning.trials import Scored
 SIGNIFICANCE = 0.025
 # Looser, since a cheaper model mustn't cost accuracy that the user has without tuning.
 SIGNIFICANCE_AGAINST_RECIPE = 0.1
+# With fewer examples, even no error at all leaves room for an error rate of over 1%.
+_ENOUGH_EXAMPLES = 300
 # Two timings of one model can differ by this much.
 _LATENCY_NOISE, _LATENCY_NOISE_MS = 0.2, 1.0
 
@@ -35,8 +37,18 @@ def is_beaten(trial: Scored, other: Scored) -> bool:
     return chance < level or (lead < -1e-9 and len(trial.scores) < len(other.scores))
 
 
+def is_unproven(trial: Scored, trials: Sequence[Scored]) -> bool:
+    """Says whether it has too few examples to show a loss against the user's recipe, and no win."""
+    recipe = next((own for own in trials if not own.trial.settings), None)
+    if recipe is None or len(trial.scores) >= min(len(recipe.scores), _ENOUGH_EXAMPLES):
+        return False
+    is_level = not is_beaten(trial, recipe)
+    return is_level and difference(recipe, trial).chance >= SIGNIFICANCE_AGAINST_RECIPE
+
+
 def unbeaten(trials: Sequence[Scored]) -> list[Scored]:
     """Returns those that are within chance of the best. If each loses to one, the least beaten."""
+    trials = [trial for trial in trials if not is_unproven(trial, trials)]
     losses = [sum(is_beaten(trial, other) for other in trials) for trial in trials]
     return [trial for trial, own in zip(trials, losses, strict=True) if own == min(losses)]
 

@@ -49,21 +49,24 @@ def _summary(search: Search) -> dict[str, Any]:
     if not (winner := next(filter(None, winners), None)):
         reasons = dict.fromkeys(trial.reason for trial in search.trials.values())
         raise CroplineError("No trial finished, so there is no recipe.", *reasons)
-    good = [own for level in levels for own in ranking.unbeaten(search.finished(level))]
+    verdicts: dict[int, bool] = {}
+    for rivals in map(search.finished, levels):
+        good = {id(own) for own in ranking.unbeaten(rivals)}
+        judged = (own for own in rivals if not ranking.is_unproven(own, rivals))
+        verdicts |= {id(own.trial): id(own) in good for own in judged}
     return {
         "settings": winner.trial.settings,
         "defaults": search.recipe.defaults,
         "has_test_split": "test" in search.data.examples,
-        "trials": [_row(trial, winner, good) for trial in search.trials.values()],
+        "trials": [_row(own, winner, verdicts.get(id(own))) for own in search.trials.values()],
     }
 
 
-def _row(trial: Trial, winner: Scored, good: list[Scored]) -> dict[str, Any]:
+def _row(trial: Trial, winner: Scored, within_chance: bool | None) -> dict[str, Any]:
     costs = {key: getattr(trial.cost, key, None) for key in ("latency_ms", "megabytes")}
-    is_good = any(own.trial is trial for own in good)
     return {
         **trial.model_dump(exclude={"cost", "network", "seconds_per_embedding"}),
         **costs,
-        "within_chance": is_good if trial.state == "done" else None,
+        "within_chance": within_chance,
         "chosen": trial is winner.trial,
     }

@@ -40,7 +40,8 @@ def of_result(result: Row) -> list[str]:
         scored = (
             f"{row['examples']:,}" + " (subset)" * bool(row["subset"]) if row["examples"] else ""
         )
-        verdict = {True: "within chance", False: "worse", None: row["state"]}[row["within_chance"]]
+        unjudged = "too few examples" if row["state"] == "done" else row["state"]
+        verdict = {True: "within chance", False: "worse", None: unjudged}[row["within_chance"]]
         ends = duration(row["seconds"]), verdict, of_settings(row["settings"])
         table.append(["*" * row["chosen"], str(number), *figures, scored, *costs, *ends])
     lines = aligned(table, right=[1, *range(2, len(metrics) + 6)])

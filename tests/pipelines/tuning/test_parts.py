@@ -48,6 +48,17 @@ def test_a_loss_in_one_group_or_on_few_examples_is_weighed_as_such():
     assert not ranking.is_beaten(scored(1, [1]), scored(1, []))
 
 
+def test_a_trial_with_a_small_val_must_beat_the_users_recipe_to_replace_it():
+    def chosen(size, recipes_errors):
+        cheap = scored(10, [], size=size)
+        cheap.trial.settings = {"model.freeze": False}
+        return ranking.winner([scored(100, recipes_errors), cheap]) is cheap
+
+    assert not chosen(93, [1, 500])
+    assert chosen(93, range(4))
+    assert chosen(300, [500])
+
+
 def test_with_skewed_classes_each_class_counts_equally():
     labels = {"label": ["rare"] * 10 + ["common"] * 990}
     lead = ranking.difference(
