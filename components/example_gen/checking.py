@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from components.core import digests
+from components.core.artifacts import previews
 from components.core.artifacts.manifest import TRANSIENT
 from components.core.errors import CroplineError, UnusableFileError
 from components.core.images import appearance
@@ -36,6 +37,7 @@ class Reader:
     numbered_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     workspace: str = ""
     bit_depth: int | None = None
+    examples: str | None = None  # The artifact that is being written, which takes the previews.
 
     @property
     def is_voc(self) -> bool:
@@ -119,6 +121,9 @@ def _measure(source: Reader, item: Item, data: bytes) -> Picture:
     item.width, item.height = picture.size
     item.servable, item.peak = picture.is_servable, picture.peak
     item.perceptual_hash, item.brightness, item.contrast = appearance.of(thumbnail)
+    item.digest = item.digest or digests.of_bytes(data)
+    if source.examples:
+        previews.save(source.examples, item.digest, picture, thumbnail)
     return picture
 
 
@@ -129,7 +134,6 @@ def _check(source: Reader, item: Item) -> None:
         item.set_aside("left_out", "is still being written, so the next run takes it", TRANSIENT)
         return
     picture = _measure(source, item, data)
-    item.digest = digests.of_bytes(data)
     repairs = []
     suffix = posixpath.splitext(item.path)[1].lower()
     if _SUFFIX_FORMATS.get(suffix, picture.format) != picture.format:

@@ -56,7 +56,8 @@ class ImageSource:
     ) -> Manifest:
         remembered = assignments.location(workspace, self.data.split_version)
         assigned, earlier = assignments.load(remembered), reuse.PreviousExamples(previous)
-        overview = survey(self.listing, self.data, assigned, workers, earlier)
+        workers = workers.for_update() if previous else workers
+        overview = survey(self.listing, self.data, assigned, workers, earlier, folder)
         if folder is None:
             return Manifest.of(overview, self.listing.items)
         manifest = store(self.listing, self.data, overview, folder, workers.threaded(), earlier)
@@ -75,13 +76,14 @@ def survey(
     assigned: Assignments | None,
     workers: Workers,
     earlier: reuse.PreviousExamples | None = None,
+    folder: str | None = None,
 ) -> Overview:
-    """Checks, corrects and splits the listing's items. Nothing is written.
+    """Checks, corrects and splits the listing's items. It writes only previews, into `folder`.
 
     With no `assigned` splits, all of them are test examples.
     """
     earlier, items = earlier or reuse.PreviousExamples(None), listing.items
-    source = replace(_source(listing, data), bit_depth=earlier.bit_depth)
+    source = replace(_source(listing, data), bit_depth=earlier.bit_depth, examples=folder)
     _update(items, earlier.fill_in(items, source), partial(check_all, source), workers)
     deep = [place for place, i in enumerate(items) if i.peak is not None and i.status == "used"]
     bits = bit_depth.of([items[place] for place in deep], data)

@@ -1,7 +1,7 @@
 """Cuts the examples out of one source image, and shrinks and encodes them."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from PIL import Image
 
@@ -14,14 +14,17 @@ _SMALL_SIDE = 160
 
 
 def cut(
-    data: bytes, boxes: Sequence[Box], short_side: int | None
+    data: bytes,
+    boxes: Sequence[Box],
+    short_side: int | None,
+    decode: Callable[[Picture, float], tuple[Image.Image, float]] = Picture.decode,
 ) -> Iterator[tuple[Image.Image, bytes]]:
     """Each box's picture, and a JPEG of it that TensorFlow can decode in part."""
     source = Picture(data, max_pixels=None)
     windows = [box.pixels(*source.size) for box in boxes]
     sides = [(right - left, bottom - top) for left, top, right, bottom in windows]
     sizes = [_stored_size(*side, short_side) for side in sides]
-    picture, scale = source.decode(max(a[0] / b[0] for a, b in zip(sizes, sides, strict=True)))
+    picture, scale = decode(source, max(a[0] / b[0] for a, b in zip(sizes, sides, strict=True)))
     # A progressive JPEG decodes several times slower, and would in every epoch.
     reusable = source.is_plain_jpeg and source.orientation == 1 and not source.is_progressive
     for window, size in zip(windows, sizes, strict=True):

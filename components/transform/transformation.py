@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from components.core import digests
-from components.core.artifacts import ranges, statistics, transformed
+from components.core.artifacts import previews, ranges, statistics, transformed
 from components.core.artifacts.manifest import FILE as MANIFEST
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.source_record import SourceRecord
@@ -88,6 +88,7 @@ def transform(
             previous.link([shard], target)
             kept.append(shard)
     work = partial(_transform_shard, source, target, previous.folder if previous else "", settings)
+    workers = workers.for_update() if previous else workers
     done = workers.map("Cutting and shrinking", work, tasks, [len(task.keys) for task in tasks])
     linked = earlier.filter(pc.is_in(earlier["shard"], pa.array(kept, pa.string())))
     rows = pa.concat_tables([linked, *done]).sort_by(
@@ -181,7 +182,7 @@ def _transform_shard(
                 path = files.join(previous, row["shard"])
                 made = copies.at(records.Place(path, row["first"], len(row["labels"])))
             if not row or not made:
-                row, made = _cut(SourceRecord.parse(record), settings)
+                row, made = _cut(SourceRecord.parse(record), settings, source)
             rows.append({**row, "key": key, "shard": task.shard, "first": first})
             first += len(made)
             yield from made
@@ -190,13 +191,13 @@ def _transform_shard(
     return pa.Table.from_pylist(rows, _ROWS)
 
 
-def _cut(image: SourceRecord, settings: _Settings) -> tuple[Row, list[bytes]]:
+def _cut(image: SourceRecord, settings: _Settings, source: str) -> tuple[Row, list[bytes]]:
     boxes = image.examples(settings.cuts_boxes)
     targets = records.serialize(image.targets)
     content, counts, made = hashlib.sha256(targets), [], []
-    for box, (picture, jpeg) in zip(
-        boxes, cut(image.image, boxes, settings.short_side), strict=True
-    ):
+    decode = partial(previews.decode, source, image.digest)
+    parts = cut(image.image, boxes, settings.short_side, decode)
+    for box, (picture, jpeg) in zip(boxes, parts, strict=True):
         counts.append(statistics.histogram(picture))
         content.update(jpeg + box.label.encode())
         features: dict[str, records.Values] = {

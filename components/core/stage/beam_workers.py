@@ -29,6 +29,8 @@ LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # seconds to start, and pay off only with many cores and many images.
 _CORES_FOR_PROCESSES = 5
 _IMAGES_FOR_PROCESSES = 20_000
+# Plain threads finish fewer new images in the time that Beam takes to start.
+_IMAGES_FOR_BEAM = 256
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,20 @@ class BeamWorkers(Workers):
     scratch: str
     settings: Beam
     threads_only: bool = False
+    is_update: bool = False
 
     def threaded(self) -> "BeamWorkers":
         return replace(self, threads_only=True)
 
+    def for_update(self) -> "BeamWorkers":
+        return replace(self, is_update=True)
+
     def results(
         self, title: str, work: Work[Task, Result], tasks: Sequence[Task], sizes: Sizes
     ) -> Iterator[Result]:
-        if not tasks:
+        is_small = self.is_update and sum(sizes) < _IMAGES_FOR_BEAM and self.settings == Beam()
+        if is_small or not tasks:
+            yield from super().results(title, work, tasks, sizes)
             return
         folder = files.join(self.scratch, uuid.uuid4().hex)
         try:

@@ -37,6 +37,10 @@ class Workers:
         """Returns workers for tasks that release the GIL, and so gain nothing from processes."""
         return self
 
+    def for_update(self) -> "Workers":
+        """Returns workers for what is new since an earlier run, which may be very little."""
+        return self
+
 
 def chunk_size(items: int) -> int:
     """Aims at 32 chunks of 32 to 2,048 items, whatever the machine, so that runs repeat."""

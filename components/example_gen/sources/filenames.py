@@ -16,11 +16,8 @@ _CAMERA = re.compile(r"img|image|dsc[fn]?|pxl|dji|photo|frame|screenshot.*|[\d\W
 def _images(tree: Tree) -> dict[str, str]:
     """By their name in a list: those of `images/`, of the folder itself, or of split folders."""
     for folder in ("images", ""):
-        paths = {
-            posixpath.basename(path): path
-            for path in tree.photos
-            if posixpath.dirname(path).lower() == folder
-        }
+        parts = ((path, *path.rpartition("/")) for path in tree.photos)
+        paths = {name: path for path, parent, _, name in parts if parent.lower() == folder}
         if paths:
             return paths
     return {path: path for path in tree.photos if path.count("/") == 1 and split_of(path)}
@@ -32,7 +29,8 @@ def _label(path: str, pattern: str) -> str | None:
 
 
 def fits(tree: Tree, data: Data) -> bool:
-    images = _images(tree)
+    if not (images := _images(tree)):
+        return False
     # A competition's test images have no labels, and Pet's masks are no photos.
     photos = sum(
         not path.lower().startswith("annotations/") and split_of(path) != "test"

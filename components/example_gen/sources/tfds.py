@@ -14,7 +14,7 @@ from components.example_gen.sources.tree import Tree
 
 
 def _versions(tree: Tree) -> list[str]:
-    infos = (path for path in tree.listed if posixpath.basename(path) == "dataset_info.json")
+    infos = (path for path in tree.listed if f"/{path}".endswith("/dataset_info.json"))
     folders = (posixpath.dirname(path) for path in infos)
     return [f for f in folders if posixpath.join(f, "features.json") in tree.listed]
 

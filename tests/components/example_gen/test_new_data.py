@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from components.core.images.picture import Picture
 from components.core.recipe import load_recipe
 from components.core.stage import sealing
 from components.core.stage.workers import Workers
@@ -50,9 +52,9 @@ def work_done(monkeypatch):
         found["read"].add(path.partition("/data/")[2])
         return read_file(path, *rest)
 
-    def cutting(image, settings):
+    def cutting(image, *rest):
         found["cut"].add(image.path)
-        return cut(image, settings)
+        return cut(image, *rest)
 
     monkeypatch.setattr(checking, "read_file", reading)
     monkeypatch.setattr(transformation, "_cut", cutting)
@@ -99,6 +101,34 @@ def test_a_file_that_was_still_being_copied_is_taken_by_the_next_run(tmp_path):
         write(data, {"red/coming.jpg": content})
         os.utime(data / "red/coming.jpg", ns=(0, 0))
         assert len(runs.next()[0].rows("used", ["path"])) == used
+
+
+def test_a_large_photo_is_decoded_once_and_gives_the_examples_of_a_second_decoding(
+    tmp_path, monkeypatch
+):
+    data, runs = shapes(tmp_path / "data", per_class=5), Runs(tmp_path)
+    grain = Image.effect_noise((2051, 2300), 40)
+    for name, orientation in (("upright", 1), ("turned", 6)):
+        (exif := Image.Exif())[0x0112] = orientation
+        photo = Image.merge("RGB", [grain, grain.rotate(180), grain.point(lambda v: v // 2)])
+        photo.save(data / f"red/{name}.jpg", exif=exif, comment=name, xmp=b"<x/>")
+    large, decode = [], Picture.decode
+
+    def counting(picture, scale=1.0):
+        large.extend([picture.size] * (min(picture.size) > 2000))
+        return decode(picture, scale)
+
+    monkeypatch.setattr(Picture, "decode", counting)
+    examples = runs.next()[2]
+    assert sorted(large) == [(2051, 2300), (2300, 2051)]
+    damaged, gone = tmp_path.glob("source/1/previews/*")
+    damaged.write_bytes(damaged.read_bytes()[:-9] + bytes(9))
+    gone.unlink()
+    cutting = load_recipe(data, ["image.size=16"]).cutting
+    transform(f"{tmp_path}/source/1", f"{tmp_path}/again", cutting, Workers())
+    shards = tmp_path.glob("again/Split-*/*")
+    assert sorted((s.parent.name, r) for s in shards for r in records.read(str(s))) == examples
+    assert len(large) == 4
 
 
 def test_a_damaged_earlier_shard_is_not_taken_over(tmp_path):

@@ -11,6 +11,7 @@ from apache_beam.runners.portability.local_job_service import LocalJobServicer
 from components.core.errors import CroplineError, InputError
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
+from components.core.stage import beam_job
 from components.core.stage.beam_workers import BeamWorkers
 from components.core.stage.workers import in_chunks
 from components.core.storage import files
@@ -146,3 +147,15 @@ def test_without_java_flink_and_spark_need_a_job_endpoint(
     with pytest.raises(InputError, match=rf"{runner} .* Java.*--job_endpoint"):
         negated(f"--{runner[:5].lower()}_job_server_jar={tmp_path}/absent.jar")
     assert negated(*job_server[1].options) == [1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "images", "jobs"), [(Beam(), 100, 0), (Beam(), 1000, 1), (Beam(workers=1), 100, 1)]
+)
+def test_a_small_update_starts_no_beam_job_unless_the_recipe_sets_beam(
+    tmp_path, monkeypatch, settings, images, jobs
+):
+    started, run = [], beam_job.run
+    monkeypatch.setattr(beam_job, "run", lambda *given: started.append(run(*given)))
+    workers = BeamWorkers(str(tmp_path), settings).for_update()
+    assert (workers.map("Negating", abs, [-1], [images]), len(started)) == ([1], jobs)
