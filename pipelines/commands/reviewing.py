@@ -1,6 +1,7 @@
 """The command that checks labels and gives new ones."""
 
 import shlex
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -48,7 +49,7 @@ def review(
 
         words = ["cropline", "run", target, *(f"--set={each}" for each in overrides or ())]
         next_command = shlex.join(words + ["--workspace", workspace] * (workspace != WORKSPACE))
-        with server.listening(port, host) as listener:
+        with server.listening(port, host) as listener, suppress(KeyboardInterrupt):
             url = f"http://{server.HOST}:{listener.getsockname()[1]}/"
             what = count(len(session.questions), "new photo" if new else "doubtful label")
             screen.say()

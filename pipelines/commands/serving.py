@@ -104,12 +104,15 @@ def serve(
             screen.say("Anyone who reaches this port can use the model. See --token.", "yellow")
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         number = follower.current.version.number
-        if as_json:
-            screen.write_json({"url": url, "version": number})
-        else:
-            example = (
-                "photo.jpg" if follower.current.model.card.kind == "images" else "records.json"
-            )
-            screen.write(f"Serving version {number} at {url}")
-            screen.say(f"Open that page, or try: curl --data-binary @{example} {url}/predict")
-        app.run(service, token and token.strip(), listener)
+
+        def announce() -> None:
+            if as_json:
+                screen.write_json({"url": url, "version": number})
+            else:
+                example = (
+                    "photo.jpg" if follower.current.model.card.kind == "images" else "records.json"
+                )
+                screen.write(f"Serving version {number} at {url}")
+                screen.say(f"Open that page, or try: curl --data-binary @{example} {url}/predict")
+
+        app.run(service, token and token.strip(), listener, announce)

@@ -1,6 +1,5 @@
 """Serves the review page, by default on loopback, to that page alone."""
 
-import contextlib
 import errno
 import socket
 from collections.abc import Awaitable, Callable
@@ -96,6 +95,5 @@ def listening(port: int | None, host: str = HOST) -> socket.socket:
 
 
 def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Returns after Ctrl-C."""
-    with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    """Runs until Ctrl-C, and then raises KeyboardInterrupt."""
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

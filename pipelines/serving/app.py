@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
@@ -67,11 +68,12 @@ async def _explain(request: Request, error: Exception) -> Response:
     return bodies.reply({"error": "The server failed, and its log says why."}, 500)
 
 
-def run(service: Service, token: str | None, listener: socket.socket) -> None:
+def run(
+    service: Service, token: str | None, listener: socket.socket, announce: Callable[[], None]
+) -> None:
     """Returns after Ctrl-C. That and SIGTERM let the requests that have begun finish."""
     stop = threading.Event()
     follower = threading.Thread(target=service.follower.follow, args=[stop], name="follower")
-    follower.start()
     settings = uvicorn.Config(
         app_of(service, token),
         lifespan="off",
@@ -81,7 +83,9 @@ def run(service: Service, token: str | None, listener: socket.socket) -> None:
         timeout_graceful_shutdown=25,
     )
     try:
+        follower.start()
         with contextlib.suppress(KeyboardInterrupt):
+            announce()  # Only here, so that a Ctrl-C right after it is an ordinary end.
             uvicorn.Server(settings).run([listener])
     finally:
         stop.set()

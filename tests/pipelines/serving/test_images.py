@@ -329,6 +329,18 @@ def test_no_good_request_fails_through_a_push_a_rollback_damage_and_bad_requests
         )
 
 
+INTERRUPT_AS_IT_PRINTS = """
+import signal
+from pipelines.terminal import Terminal
+Terminal.write_json = lambda *_: signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_ctrl_c_right_after_the_address_is_printed_is_an_ordinary_end(root):
+    done = cropline("serve", "--port", 0, "--json", cwd=root, prelude=INTERRUPT_AS_IT_PRINTS)
+    assert "Interrupted" not in done.stderr
+
+
 def test_the_page_shows_a_dropped_photos_answer_as_text(client, root):
     write(root, {"broken.jpg": b"words"})
     with chromium() as browser:
