@@ -17,7 +17,7 @@ def cut(
     data: bytes,
     boxes: Sequence[Box],
     short_side: int | None,
-    decode: Callable[[Picture, float], tuple[Image.Image, float]] = Picture.decode,
+    decode: Callable[[Picture, float], tuple[Image.Image, float]],
 ) -> Iterator[tuple[Image.Image, bytes]]:
     """Each box's picture, and a JPEG of it that TensorFlow can decode in part."""
     source = Picture(data, max_pixels=None)

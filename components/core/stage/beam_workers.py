@@ -29,7 +29,7 @@ LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # seconds to start, and pay off only with many cores and many images.
 _CORES_FOR_PROCESSES = 5
 _IMAGES_FOR_PROCESSES = 20_000
-# Plain threads finish fewer new images in the time that Beam takes to start.
+# Below this many new images, starting Beam would take about as long as the work.
 _IMAGES_FOR_BEAM = 256
 
 
