@@ -66,21 +66,22 @@ push:
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
 bench: install
 	@test -n "$(PHOTOS)" || { echo "Give a folder of photos: make bench PHOTOS=flower_photos"; exit 2; }
-	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps cleanlab
-	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.decisions "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.fine_tuning "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.tuning "$(PHOTOS)" digits
-	$(BIN)/python -m benchmarks.serving "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.accuracy "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"
 	$(BIN)/python -m benchmarks.training_loop
+	$(BIN)/python -m benchmarks.many_runs
 	$(BIN)/python -m benchmarks.many_images
 	$(BIN)/python -m benchmarks.coco_file
 	$(BIN)/python -m benchmarks.many_entries
-	$(BIN)/python -m benchmarks.many_runs
+	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.decisions "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.serving "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.fine_tuning "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.tuning "$(PHOTOS)" digits
+	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
+	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
 
 faults: install
 	CROPLINE_ALL_FAULTS=1 $(BIN)/pytest --numprocesses 2 tests/pipelines/test_faults.py

@@ -1,6 +1,6 @@
 """Times an unchanged run and `runs` in a workspace with one run, and with a year of daily ones.
 
-Once a week there are new images, and so a new model.
+Once a month there are new images, and so a new model.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def _live(folder: Path, days: range) -> None:
     from pipelines.workspace import Workspace
 
     for day in days:
-        if day % 7 == 0:
+        if day % 30 == 0:
             photos.small(folder / "images", range(day and 90 + day, 93 + day), 3)
         local.run(load_recipe(folder / "images", _SETTINGS), Workspace(folder / "workspace"))
 

@@ -10,7 +10,8 @@ HELP = f"That of an environment with {', '.join(_PACKAGES)}."
 
 def installed_in(folder: Path) -> str:
     """Makes it, and returns its Python."""
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    python = str(folder / "bin/python")
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *_PACKAGES], check=True)
+    uv, python = [sys.executable, "-m", "uv", "--quiet"], str(folder / "bin/python")
+    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    install = ["pip", "install", "--compile-bytecode", "--python", python]
+    subprocess.run([*uv, *install, *_PACKAGES], check=True, cwd=folder)
     return python

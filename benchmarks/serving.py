@@ -28,7 +28,7 @@ from components.core.registry import serving
 
 CLIENTS = 16
 TURNS = 3
-REQUESTS = 10_000
+REQUESTS = 3000
 
 
 class Server:

@@ -69,7 +69,7 @@ def _ours(backbone: str, side: int, data: tf.data.Dataset, epochs: int) -> list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=5)
-    parser.add_argument("--epochs", type=int, default=2, help="timed epochs in each turn")
+    parser.add_argument("--epochs", type=int, default=1, help="timed epochs in each turn")
     arguments = parser.parse_args()
     print(f"{'images a second':38}{'model.fit':>10}{'cropline':>10}{'ratio':>7}")
     for backbone, side, steps in MODELS:
