@@ -14,7 +14,7 @@ BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$
 CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
 	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest
 
-.PHONY: install install-gpu demo test test-quick test-cluster test-containers test-gpu lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-long test-quick test-cluster test-containers test-gpu lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -33,7 +33,10 @@ demo: install
 	$(BIN)/cropline demo --workspace demo-workspace
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long'
+
+test-long: install
+	$(BIN)/pytest --numprocesses 2 -m long
 
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'

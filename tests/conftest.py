@@ -9,7 +9,10 @@ from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
+from pipelines import startup
 from tests.data_sets import prepare, shapes
+
+startup.collect_garbage_rarely()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

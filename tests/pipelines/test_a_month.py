@@ -37,6 +37,7 @@ def add_parts(root, name, numbers):
             write(root, {f"photos/{name}/part{number}_{side}.jpg": encoded(picture)})
 
 
+@pytest.mark.long
 def test_a_month(tmp_path):
     root = write(tmp_path / "first", {"r.yaml": RECIPE})
 

@@ -139,6 +139,7 @@ def test_flowers_give_a_model_that_tensorflow_alone_serves(real_data, tmp_path):
     assert found["embedded"] == sum(found["examples"].values())
 
 
+@pytest.mark.long
 def test_bccds_box_crops_are_learnt_class_by_class(real_data, tmp_path):
     found = cropline("run", real_data / "bccd", *sets("image.size=64"), "--json", cwd=tmp_path).json
     assert found["examples"] == {"train": 2804, "val": 1137, "test": 945}

@@ -145,7 +145,11 @@ def test_without_the_memory_the_loop_trains_the_head_to_the_same_accuracy(
     assert_tensorflow_alone_agrees(root, result)
 
 
-@pytest.mark.parametrize("loop", [[], ["train.learning_rate=0.02"]], ids=["solver", "loop"])
+@pytest.mark.parametrize(
+    "loop",
+    [[], pytest.param(["train.learning_rate=0.02"], marks=pytest.mark.long)],
+    ids=["solver", "loop"],
+)
 def test_a_class_tags_and_a_number_are_learnt_together(root, loop):
     rows = [
         f"{name}/{n}.jpg,{name},round;{name},{1000 + len(name)}\n"

@@ -93,7 +93,7 @@ def assert_recovers(root, before, same_order=True):
     return done.stderr
 
 
-@pytest.mark.parametrize("seed", some(range(30), [3, 5]))
+@pytest.mark.parametrize("seed", some(range(30), [3]))
 def test_a_kill(root, before, seed):
     stage = QUICK_STAGES[seed % 6]
     seconds = random.Random(seed).random() * before[1]["stages"][stage]["seconds"]
@@ -154,6 +154,7 @@ def test_a_source_file_that_changes_during_the_run(root, before, step, change):
     assert (sum(found["examples"].values()), found["blessed"]) == (87, True)
 
 
+@only_with_all_faults
 def test_two_runs_at_once(root, before):
     both = [Started(*RUN, cwd=root) for _ in range(2)]
     winner, loser = sorted((run.wait() for run in both), key=lambda run: run.returncode)
@@ -186,6 +187,7 @@ def test_a_damaged_artifact(root, before, stage, pattern, until):
     assert "is damaged" in message + assert_recovers(root, before, pattern != "manifest.parquet")
 
 
+@only_with_all_faults
 def test_a_damaged_checkpoint(root, before):
     old = set(root.glob("workspace/checkpoints/*/*/*.npz"))
     cropline(*RUN, "--until", "trainer", cwd=root)

@@ -48,6 +48,7 @@ def best_weights(workspace):
         return np.concatenate([found[name].ravel() for name in found if name.startswith("best")])
 
 
+@pytest.mark.long
 def test_a_run_killed_again_and_again_ends_with_the_weights_of_an_unbroken_one(
     shape_photos, tmp_path
 ):
@@ -106,6 +107,7 @@ def test_two_logical_devices_end_with_the_weights_of_one(shape_photos, one_devic
     assert_trained_alike(untrained, one_device)
 
 
+@pytest.mark.long
 def test_two_devices_take_batch_normalisation_dropout_accumulation_and_float16(
     shape_photos, untrained
 ):

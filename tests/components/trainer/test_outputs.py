@@ -245,6 +245,7 @@ def test_a_model_that_gives_too_few_values_is_told_before_training(tmp_path):
         trained(graph_recipe(tmp_path, cut=1), tmp_path)
 
 
+@pytest.mark.long
 def test_the_delay_example_beats_the_best_constant_after_a_short_training(real_data, tmp_path):
     short = "train.epochs=3", "train.steps_per_epoch=130", "data.source_splits.train=fold1"
     recipe = recipes.load("recipe:delay", [f"data.path={real_data}/delay", *short])

@@ -88,6 +88,7 @@ def test_other_test_labels_change_nothing_also_on_kubeflow(tuned, tmp_path):
     assert "within chance" in (run.folder("tune") / "report").read_text()
 
 
+@pytest.mark.long
 def test_records_go_on_after_a_kill_and_past_a_failure_and_the_run_trains_no_more(tmp_path):
     write_records(tmp_path / "houses.tfrecord", houses(300))
     recipe = {
