@@ -67,24 +67,25 @@ push:
 	$(foreach t,$(TARGETS),$(ENGINE) push $(call tag,$(t)) &&) true
 
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
+ON_PHOTOS := accuracy against_pytorch fine_tuning tuning label_audit decisions serving \
+	ingestion new_data input_pipeline
+BENCHMARKS := $(ON_PHOTOS) training_loop many_images coco_file many_entries many_runs
+# Other code or other photos get another folder.
+RESULTS := bench-results/$(if $(PHOTOS),$(shell git rev-parse --short HEAD)-$(shell \
+	{ git diff HEAD; echo "$(PHOTOS)"; } | cksum | cut -d ' ' -f 1))
+
+# Each benchmark leaves a file, so after an interruption the same command runs only the rest.
 bench: install
 	@test -n "$(PHOTOS)" || { echo "Give a folder of photos: make bench PHOTOS=flower_photos"; exit 2; }
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps cleanlab
-	$(BIN)/python -m benchmarks.accuracy "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.input_pipeline "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.training_loop
-	$(BIN)/python -m benchmarks.many_runs
-	$(BIN)/python -m benchmarks.many_images
-	$(BIN)/python -m benchmarks.coco_file
-	$(BIN)/python -m benchmarks.many_entries
-	$(BIN)/python -m benchmarks.label_audit "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.decisions "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.against_pytorch "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.serving "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.fine_tuning "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.tuning "$(PHOTOS)" digits
-	$(BIN)/python -m benchmarks.ingestion "$(PHOTOS)"
-	$(BIN)/python -m benchmarks.new_data "$(PHOTOS)"
+	@mkdir -p "$(RESULTS)"
+	@$(MAKE) --no-print-directory --jobs=1 --keep-going $(BENCHMARKS:%=$(RESULTS)/%.txt)
+	@tail -n +1 "$(RESULTS)"/*.txt
+
+$(RESULTS)/%.txt:
+	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") \
+		$(if $(filter $*,tuning),digits) > $@.part
+	@mv $@.part $@
 
 faults: install
 	CROPLINE_ALL_FAULTS=1 $(BIN)/pytest --numprocesses 2 tests/pipelines/test_faults.py

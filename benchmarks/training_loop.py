@@ -42,7 +42,10 @@ class Clock(keras.callbacks.Callback):
 
 def _model(backbone: str, side: int) -> keras.Model:
     pixels = ChannelStatistics(min=[0] * 3, max=[255] * 3, mean=[128] * 3, std=[64] * 3)
-    data = Transformed.model_construct(classes=list(map(str, range(CLASSES))), statistics=pixels)
+    counts = {str(number): BATCH for number in range(CLASSES)}
+    data = Transformed.model_construct(
+        classes=list(counts), class_counts={"train": counts}, statistics=pixels
+    )
     settings = {"image": {"size": side}, "model": {"backbone": backbone, "freeze": False}}
     return classifier.build(Training.model_validate(settings), data).model
 
