@@ -13,7 +13,7 @@ from components.core.artifacts.card import CODE_FOLDER, ModelCard
 from components.core.errors import InputError, count, some
 from components.core.features import tensors
 from components.core.features.heads import by_key
-from components.core.features.values import PLACE, Feature
+from components.core.features.values import GROUP, PLACE, Feature
 from components.core.models import record_model, record_signatures, saved_model
 from components.core.models.outputs import Outputs
 from components.core.models.record_model import Built
@@ -28,6 +28,7 @@ from components.trainer.training import Job
 
 _EPOCHS = 60
 _SAMPLE = 4
+_GROUP_IF_ANY = {GROUP: tf.io.FixedLenFeature([], tf.string, default_value="")}
 
 
 class RecordJob(Job[Built]):
@@ -150,21 +151,22 @@ class RecordJob(Job[Built]):
 
         def run(serialized: tf.Tensor) -> Any:
             logits = built.model(tensors.parse(serialized, self.inputs), training=False)
-            return logits, tensors.targets(serialized, heads)
+            named = tf.io.parse_example(serialized, _GROUP_IF_ANY)
+            return logits, tensors.targets(serialized, heads), named[GROUP]
 
         size, parts = self.settings.train.batch_size, defaultdict(list)
         traced = tf.function(run, input_signature=[tf.TensorSpec([size], tf.string)])
         batches, _ = order.each_once(self._records("val"), size, ONE_WORKER)
         for step, (serialized, weights) in enumerate(batches):
-            logits, targets = traced(serialized)
+            logits, targets, named = traced(serialized)
+            # Without `data.group`, each record is a group of its own.
+            groups = np.array([name or n for n, name in enumerate(named.numpy(), step * size)], "O")
             for head in heads:
                 pair = logits[head.key] if head.key else logits, targets[head.key]
                 owners = pair[1].value_rowids().numpy() if head.per_item else np.arange(size)
                 is_real = weights.numpy()[owners] > 0
                 rows = (np.asarray(v.flat_values if head.per_item else v)[is_real] for v in pair)
-                parts[head.name].append(
-                    Outcomes(next(rows), next(rows), step * size + owners[is_real])
-                )
+                parts[head.name].append(Outcomes(next(rows), next(rows), groups[owners[is_real]]))
         return Evidence(["val"], {name: Outcomes.joined(own) for name, own in parts.items()})
 
     def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard:

@@ -1,6 +1,7 @@
 """Feature records and several outputs, from the source to the exported model's predictions."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -51,6 +52,17 @@ def test_two_outputs_of_records_learn_their_planted_relations(house_model):
     assert evaluation.metrics["price_mape"] < 3
     assert evaluation.metrics["kind_accuracy"] > 0.97
     assert job.built.categories == {"town": ["Ely", "Hull", "Ürümqi"]}
+
+
+def test_the_margins_of_thresholds_count_the_records_of_a_group_together(house_model, tmp_path):
+    def groups_in(job):
+        return job.evidence(job.built).outcomes["kind"].groups
+
+    assert len(set(alone := groups_in(house_model[1]))) == len(alone)
+    rows = [row | {"street": f"street {n // 5}"} for n, row in enumerate(houses(200))]
+    write_records(tmp_path / "d/a.tfrecord", rows)
+    job, _ = trained(load_recipe(tmp_path / "d", [*HOUSES, "data.group=street"]), tmp_path)
+    assert set(Counter(groups_in(job)).values()) == {5}
 
 
 def test_xla_trains_the_default_model_on_text_and_is_left_off_for_a_users(
