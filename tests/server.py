@@ -4,19 +4,11 @@ import contextlib
 import json
 import os
 import signal
-import time
 
 import httpx
 
 from tests.command import Started
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+from tests.waiting import eventually
 
 
 @contextlib.contextmanager

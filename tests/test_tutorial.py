@@ -12,7 +12,7 @@ import pytest
 
 from tests.command import Started, cropline
 from tests.data_sets import shapes
-from tests.server import eventually
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()

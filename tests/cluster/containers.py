@@ -10,7 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.cluster.servers import eventually, output_of, running
+from tests.cluster.servers import output_of, running
+from tests.waiting import eventually
 
 REPOSITORY = Path(__file__).parents[2]
 IMAGE = "localhost/cropline:test"

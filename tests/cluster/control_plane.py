@@ -9,7 +9,8 @@ from pathlib import Path
 
 import urllib3
 
-from tests.cluster.servers import eventually, free_port, output_of, running, succeeds
+from tests.cluster.servers import free_port, output_of, running, succeeds
+from tests.waiting import eventually
 
 NAMESPACE = "kubeflow"
 

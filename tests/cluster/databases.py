@@ -4,7 +4,8 @@ import getpass
 import os
 from contextlib import contextmanager
 
-from tests.cluster.servers import eventually, free_port, output_of, running, succeeds
+from tests.cluster.servers import free_port, output_of, running, succeeds
+from tests.waiting import eventually
 
 PASSWORD = "it's a s3cret"
 

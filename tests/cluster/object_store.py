@@ -10,7 +10,8 @@ from unittest import mock
 
 from s3fs import S3FileSystem
 
-from tests.cluster.servers import eventually, free_port, running
+from tests.cluster.servers import free_port, running
+from tests.waiting import eventually
 
 KEYS = {"AWS_ACCESS_KEY_ID": "writer", "AWS_SECRET_ACCESS_KEY": "the-s3cret-key"}
 READER = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "another-key"}

@@ -2,22 +2,12 @@
 
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-def eventually(look, seconds=90):
-    """Gives the first true answer."""
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, f"{look} stayed false"
-        time.sleep(0.2)
-    return found
 
 
 def succeeds(*command):

@@ -19,9 +19,10 @@ from pipelines import demo
 from tests.cluster import containers
 from tests.cluster.containers import BASE, IMAGE, REPOSITORY, Pipeline, detached
 from tests.cluster.databases import PASSWORD
-from tests.cluster.servers import eventually, free_port, output_of, succeeds
+from tests.cluster.servers import free_port, output_of, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import FROZEN, QUICK, shapes, write
+from tests.waiting import eventually
 
 DASK = REPOSITORY / "k8s/overlays/dask"
 # These containers are on the host's network, to reach its loopback.

@@ -16,10 +16,11 @@ from components.core.recipe.cluster import Kubeflow, Pod
 from pipelines.kubeflow import cluster, workers
 from tests.cluster import control_plane, kubelet
 from tests.cluster.pipelines_server import RUNNER
-from tests.cluster.servers import eventually, output_of, succeeds
+from tests.cluster.servers import output_of, succeeds
 from tests.command import cropline, sets
 from tests.data_sets import shapes
 from tests.kubeflow_run import Run, local_settings
+from tests.waiting import eventually
 
 K8S = Path(__file__).parents[2] / "k8s"
 FAULTS = Path(__file__).parents[1] / "pipelines/faults.py"

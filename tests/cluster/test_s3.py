@@ -37,7 +37,8 @@ from tests.pipelines.test_lock import (  # noqa: F401
     test_a_lease_that_ran_out_is_good_until_someone_else_takes_the_workspace,
     test_a_process_and_a_lease_keep_each_other_out,
 )
-from tests.server import eventually, serving
+from tests.server import serving
+from tests.waiting import eventually
 
 
 @pytest.fixture

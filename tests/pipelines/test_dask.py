@@ -24,8 +24,9 @@ from components.core.stage.workers import Workers
 from components.example_gen import source
 from pipelines import local
 from pipelines.workspace import Workspace
-from tests.cluster.servers import eventually, free_port, running
+from tests.cluster.servers import free_port, running
 from tests.data_sets import FROZEN
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -30,7 +30,8 @@ from components.core.registry import serving as registry
 from tests.browser import chromium
 from tests.command import cropline
 from tests.data_sets import FROZEN, encoded, exif, shapes, write
-from tests.server import eventually, serving
+from tests.server import serving
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -22,7 +22,7 @@ from pipelines.serving.guard import HEALTH
 from pipelines.serving.keeping import Keeper
 from pipelines.serving.metrics import Metrics
 from tests.data_sets import encoded, texture
-from tests.server import eventually
+from tests.waiting import eventually
 
 K8S = Path(__file__).parents[3] / "k8s"
 

@@ -17,7 +17,7 @@ from components.core.stage.workers import in_chunks
 from components.core.storage import files
 from tests.command import FORKS
 from tests.data_sets import list_source, write
-from tests.server import eventually
+from tests.waiting import eventually
 
 
 def test_worker_processes_find_our_code_from_a_folder_with_its_own_components(
