@@ -67,9 +67,9 @@ push:
 	$(foreach t,$(TARGETS),$(ENGINE) push $(call tag,$(t)) &&) true
 
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
-ON_PHOTOS := accuracy against_pytorch fine_tuning tuning label_audit decisions serving \
-	ingestion new_data input_pipeline
-BENCHMARKS := $(ON_PHOTOS) training_loop many_images coco_file many_entries many_runs
+ON_PHOTOS := label_audit decisions input_pipeline accuracy serving against_pytorch ingestion \
+	new_data fine_tuning tuning
+BENCHMARKS := training_loop many_runs many_images coco_file many_entries $(ON_PHOTOS)
 # Other code or other photos get another folder.
 RESULTS := bench-results/$(if $(PHOTOS),$(shell git rev-parse --short HEAD)-$(shell \
 	{ git diff HEAD; echo "$(PHOTOS)"; } | cksum | cut -d ' ' -f 1))
