@@ -83,8 +83,7 @@ bench: install
 	@tail -n +1 "$(RESULTS)"/*.txt
 
 $(RESULTS)/%.txt:
-	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") \
-		$(if $(filter $*,tuning),digits) > $@.part
+	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") > $@.part
 	@mv $@.part $@
 
 faults: install

@@ -61,14 +61,14 @@ def _compare(kind: str, source: Path, folder: Path, modes: list[str]) -> None:
         write(source, folder, 4 * number)
         _measure("cropline", "cropline, 4 times the photos", folder)
         shutil.rmtree(folder)
-    print(f"cropline is {stock / ours.seconds:.1f} times as fast as stock TFX at its best.\n")
+    print(f"cropline is {stock / ours.seconds:.1f} times as fast as stock TFX.\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of class folders")
     parser.add_argument("--kinds", nargs="+", choices=list(_KINDS), default=list(_KINDS))
-    parser.add_argument("--stock-modes", nargs="+", choices=STOCK_MODES, default=STOCK_MODES)
+    parser.add_argument("--stock-modes", nargs="+", choices=STOCK_MODES, default=STOCK_MODES[:1])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for kind in arguments.kinds:

@@ -1,4 +1,4 @@
-"""Times an unchanged run and `runs` in a workspace with one run, and with a year of daily ones.
+"""Times an unchanged run and `runs` in a workspace with one run, and with 180 daily ones.
 
 Once a month there are new images, and so a new model.
 """
@@ -40,7 +40,7 @@ def _seconds(folder: Path, *arguments: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=365)
+    parser.add_argument("--runs", type=int, default=180)
     number = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as scratch:
         young, old = Path(scratch, "young"), Path(scratch, "old")

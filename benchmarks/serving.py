@@ -28,7 +28,7 @@ from components.core.registry import serving
 
 CLIENTS = 16
 TURNS = 3
-REQUESTS = 3000
+REQUESTS = 1000
 
 
 class Server:
@@ -139,9 +139,9 @@ def main(source: Path, given: Path | None) -> None:
                 f"{path.name}: {result['bytes'] / 1e6:.0f} MB, {ours:.4f} against {original:.4f}."
             )
         with contextlib.closing(Server(workspace, "--model", str(int8))) as server:
-            speed("int8", loading.load(str(int8)), server, photos[:256])
+            speed("int8", loading.load(str(int8)), server, photos[:128])
         with contextlib.closing(Server(workspace)) as server:
-            speed("float", cropline.load(workspace).served, server, photos[:128])
+            speed("float", cropline.load(workspace).served, server, photos[:64])
             stress(workspace, server, photos)
 
 

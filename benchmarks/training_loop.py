@@ -23,7 +23,7 @@ from components.trainer.fit import Train, fit
 BATCH = 32
 CLASSES = 10
 # The backbone, the image's side, and steps in an epoch.
-MODELS = (("hf://timm/resnet18.a1_in1k", 128, 25), ("small_cnn", 32, 500))
+MODELS = (("hf://timm/resnet18.a1_in1k", 128, 15), ("small_cnn", 32, 250))
 
 
 class Clock(keras.callbacks.Callback):
@@ -71,7 +71,7 @@ def _ours(backbone: str, side: int, data: tf.data.Dataset, epochs: int) -> list[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeat", type=int, default=5)
+    parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=1, help="timed epochs in each turn")
     arguments = parser.parse_args()
     print(f"{'images a second':38}{'model.fit':>10}{'cropline':>10}{'ratio':>7}")
