@@ -2,9 +2,11 @@
 
 Each side runs one untimed epoch, which traces its step. Ours is charged for everything in the
 epochs after it: its metrics, its CSV log, its TensorBoard events and a checkpoint for each.
+A side's rate is that of its median epoch, since `model.fit` often runs its second at half speed.
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -72,7 +74,7 @@ def _ours(backbone: str, side: int, data: tf.data.Dataset, epochs: int) -> list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=1, help="timed epochs in each turn")
+    parser.add_argument("--epochs", type=int, default=3, help="timed epochs in each turn")
     arguments = parser.parse_args()
     print(f"{'images a second':38}{'model.fit':>10}{'cropline':>10}{'ratio':>7}")
     for backbone, side, steps in MODELS:
@@ -87,7 +89,8 @@ def main() -> None:
             # Each goes first in turn, since a shared machine's speed drifts.
             for train in (_bare, _ours) if turn % 2 else (_ours, _bare):
                 times = train(backbone, side, data, arguments.epochs + 1)
-                rates[train] = arguments.epochs * steps * BATCH / (times[-1] - times[1])
+                seconds = [end - start for start, end in itertools.pairwise(times[1:])]
+                rates[train] = steps * BATCH / statistics.median(seconds)
             turns.append((rates[_bare], rates[_ours], rates[_ours] / rates[_bare]))
         theirs, ours, ratio = map(statistics.median, zip(*turns, strict=True))
         each = ", ".join(f"{turn[2]:.2f}" for turn in turns)
