@@ -1,6 +1,5 @@
 import os
 import signal
-import socket
 from http import HTTPStatus
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
 from pipelines import startup
+from tests.cluster.servers import free_port
 from tests.data_sets import prepare, shapes
 
 startup.collect_garbage_rarely()
@@ -59,10 +59,7 @@ def shape_examples(shape_photos, tmp_path_factory):
 @pytest.fixture
 def gcs(monkeypatch):
     """An emulator of Cloud Storage's JSON API on loopback, which gcsfs asks anonymously."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    insert = objects._multipart_upload
+    port, insert = free_port(), objects._multipart_upload
 
     def insert_unless_refused(request, response, storage):
         """The emulator lacks this precondition, which the JSON API answers with 412."""

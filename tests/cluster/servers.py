@@ -4,10 +4,18 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
+_reserved = []
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Returns a port that refuses connections until a server with SO_REUSEADDR listens on it.
+
+    The port stays bound. Otherwise the kernel could give it away while the server starts.
+    """
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def succeeds(*command):
@@ -26,6 +34,9 @@ def running(log, *command):
         process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file)
     try:
         yield process
+    except Exception as error:
+        error.add_note(f"{log} ends with:\n{log.read_text(errors='replace')[-3000:]}")
+        raise
     finally:
         process.terminate()
         try:

@@ -4,8 +4,6 @@ import csv
 import json
 import shutil
 import signal
-import socket
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +13,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.recipe import load_recipe
 from pipelines import local
 from pipelines.workspace import Workspace
+from tests.cluster.servers import free_port
 from tests.command import Started, cropline, sets
 from tests.data_sets import TINY
 
@@ -131,9 +130,7 @@ def test_two_devices_take_batch_normalisation_dropout_accumulation_and_float16(
 
 def two_workers(data, workspace, second_fault=""):
     """Their exit statuses, and what the chief said."""
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
-        cluster = {"worker": [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]}
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
     workers = [
         Started(
             *("train", data, *sets(*STEADY)),
