@@ -1,4 +1,4 @@
-"""Fits targets for recall and accuracy on 20 splits of a folder's embeddings, and tests them."""
+"""Fits targets for recall and accuracy on many splits of a folder's embeddings, and tests them."""
 
 import argparse
 import tempfile
@@ -23,7 +23,6 @@ from components.validator.labels.examples import EmbeddedExamples
 from pipelines import local
 from pipelines.workspace import Workspace
 
-_SPLITS = 20
 _RECALL, _ACCURACY = 0.95, 0.98
 
 
@@ -67,12 +66,12 @@ def _trial(
     }
 
 
-def report(head: Head, vectors: Vectors, labels: NDArray[Any], name: str) -> None:
-    trials = pd.DataFrame([_trial(head, vectors, labels, name, seed) for seed in range(_SPLITS)])
+def report(head: Head, vectors: Vectors, labels: NDArray[Any], name: str, splits: int) -> None:
+    trials = pd.DataFrame([_trial(head, vectors, labels, name, seed) for seed in range(splits)])
     print(
-        f"A recall of {_RECALL} for {name}: met in {(trials.recall >= _RECALL).sum()} of {_SPLITS}"
+        f"A recall of {_RECALL} for {name}: met in {(trials.recall >= _RECALL).sum()} of {splits}"
     )
-    print(f"An accuracy of {_ACCURACY}: met in {(trials.accuracy >= _ACCURACY).sum()} of {_SPLITS}")
+    print(f"An accuracy of {_ACCURACY}: met in {(trials.accuracy >= _ACCURACY).sum()} of {splits}")
     print(trials.agg(["mean", "min", "max"]).round(3).to_string())
 
 
@@ -80,6 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--class", dest="name", help="the class with a recall target")
+    parser.add_argument("--splits", type=int, default=20)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         recipe = (workspace := Workspace(folder)).settled(load_recipe(arguments.photos))
@@ -90,7 +90,7 @@ def main() -> None:
         )
         vectors, [head] = embeddings.read_vectors(examples.embedded, examples.index), examples.heads
         name = arguments.name or head.classes[len(head.classes) // 2]
-        report(head, vectors, examples.targets(head).argmax(axis=1), name)
+        report(head, vectors, examples.targets(head).argmax(axis=1), name, arguments.splits)
 
 
 if __name__ == "__main__":
