@@ -7,6 +7,7 @@ import json
 import re
 import ssl
 import threading
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
@@ -25,7 +26,7 @@ class Kubelet:
     def __init__(self, plane):
         self._plane = plane
         self._core = client.CoreV1Api(config.new_client_from_config(plane.admin))
-        self._ports, self._stamped = {}, {}
+        self._ports, self._stamped = defaultdict(free_port), {}
         self.pods = []  # Each that it has started, as the API server held it.
         self.processes = {}
         self.extra_environment = lambda pod: {}
@@ -54,7 +55,7 @@ class Kubelet:
         is_named = any((pod.spec.hostname, pod.spec.subdomain) == (host, name) for pod in pods)
         if not (is_named and service.cluster_ip == "None" and service.ports[0].port == int(port)):
             raise LookupError(address[0])
-        return f"127.0.0.1:{self._ports.setdefault(host, free_port())}"
+        return f"127.0.0.1:{self._ports[host]}"
 
     def _begin(self, pod):
         container, name = pod.spec.containers[0], pod.metadata.name
