@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import photos
 
 IMAGES, CLASSES, BOXES = 100_000, 100, 3
-_MAIN = "from pipelines.cli import main; main()"
+_MAIN = "from cropline.cli.main import main; main()"
 
 
 def make(root: Path) -> None:

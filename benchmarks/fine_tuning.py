@@ -46,8 +46,8 @@ _DIGITS = Case(
 
 def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[float, float, float]:
     """Returns the accuracy on test, and the seconds of the training and of all the stages."""
+    import cropline
     from components.trainer.training import Job
-    from pipelines import api
 
     train, seconds = Job.train, [0.0]
 
@@ -58,18 +58,19 @@ def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[float, float
         return loop
 
     Job.train = timed  # type: ignore[method-assign, assignment]
-    result = api.run(api.load_recipe(data, settings), work, until="evaluator")
+    result = cropline.run(cropline.load_recipe(data, settings), work, until="evaluator")
     return result.metrics["accuracy"], seconds[0], sum(s.seconds for s in result.stages.values())
 
 
 def _examples(data: Path, work: Path, settings: list[str]) -> tuple[list[dict[str, Any]], bool]:
     """Returns each example as cropline splits it, and whether it trains in bfloat16 here."""
+    import cropline
     from components.trainer.loop import precision
-    from pipelines import api, inspection
+    from cropline import inspection
     from pipelines.workspace import Workspace
 
     workspace = Workspace(work)
-    recipe = workspace.settled(api.load_recipe(data, settings))
+    recipe = workspace.settled(cropline.load_recipe(data, settings))
     examples = [
         {"path": str(data / image["path"]), "split": image["split"], "label": image["label"]}
         for image in inspection.inspect(recipe, workspace).as_json()["images"]

@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[int, Callable[[Path, Path, int], int]]] = {
 
 def _stock(folder: Path, work: Path, mode: str) -> Cost:
     from benchmarks import stock_tfx
-    from pipelines import startup
+    from cropline import startup
 
     startup.collect_garbage_rarely()
     return cost_of(partial(stock_tfx.run, folder, work, mode))

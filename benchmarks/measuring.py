@@ -41,7 +41,8 @@ def apart(function: Callable[..., Result], *arguments: Any) -> Result:
 def data_stages(folder: Path, work: Path, size: int = 128) -> Cost:
     """ExampleGen, the Validator and Transform, as `cropline run` does them."""
     from components.core.recipe import load_recipe
-    from pipelines import local, startup
+    from cropline import startup
+    from pipelines import local
     from pipelines.workspace import Workspace
 
     startup.collect_garbage_rarely()

@@ -63,11 +63,12 @@ def of_imagenet_size(source: Path, target: Path) -> list[Path]:
 
 def digits(target: Path) -> Path:
     """Cuts the demo's digits out of their scenes, into class folders that can be split any way."""
-    from pipelines import api, demo, inspection
+    import cropline
+    from cropline import demo, inspection
     from pipelines.workspace import Workspace
 
     with tempfile.TemporaryDirectory() as folder:
-        recipe = api.load_recipe(demo.lay_out(folder))
+        recipe = cropline.load_recipe(demo.lay_out(folder))
         listed = inspection.inspect(recipe, Workspace(Path(folder, "workspace"))).as_json()
         for number, image in enumerate(listed["images"]):
             scene = Image.open(Path(recipe.data.path, image["path"]))

@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks import photos
-from pipelines.tuning import wording
+from cropline.tuning import wording
 
 _MINUTES = 10
 _SPLIT = "data.split={val: 0.1, test: 0.3}"

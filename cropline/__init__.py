@@ -1,4 +1,40 @@
-"""cropline from Python: `load_recipe`, `run`, `load`, `predict`, `evaluate` and `export`."""
+"""cropline from Python: `load_recipe`, `run`, `load`, `predict`, `evaluate` and `export`.
 
-from pipelines.api import *  # noqa: F403
-from pipelines.api import __all__ as __all__
+Bad settings or data raise `InputError`, and other known failures `CroplineError`. Messages go to
+the logger `cropline`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from components.core.errors import CroplineError, InputError
+    from components.core.recipe import Recipe
+    from cropline._functions import evaluate, export, load, load_recipe, predict, run
+    from cropline.prediction.loaded import Model
+    from pipelines.result import RunResult
+
+__all__ = [
+    "CroplineError",
+    "InputError",
+    "Model",
+    "Recipe",
+    "RunResult",
+    "evaluate",
+    "export",
+    "load",
+    "load_recipe",
+    "predict",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a name when it is first used, so that `cropline --help` stays quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'cropline' has no attribute {name!r}")
+    return getattr(importlib.import_module("cropline._functions"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,7 +12,7 @@ CROPLINE = str(Path(sys.executable).with_name("cropline"))
 
 # TFX takes ten seconds to import, so most commands are forks of one process that has done it.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["pipelines.local", "pipelines.cli", "tests.command"])
+FORKS.set_forkserver_preload(["pipelines.local", "cropline.cli.main", "tests.command"])
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 
@@ -21,7 +21,7 @@ def sets(*settings):
 
 
 def _main(arguments, cwd, environment, streams, prelude):
-    from pipelines.cli import main
+    from cropline.cli.main import main
 
     os.setsid()
     os.chdir(cwd)

@@ -8,7 +8,7 @@ from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
 
-from pipelines import startup
+from cropline import startup
 from tests.cluster.servers import free_port
 from tests.data_sets import prepare, shapes
 

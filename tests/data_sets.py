@@ -17,7 +17,7 @@ from components.core.storage import records
 from components.example_gen import ingestion, sources
 from components.example_gen.assignments import Assignments
 from components.transform.kinds import transform
-from pipelines.inspection import inspect
+from cropline.inspection import inspect
 from pipelines.workspace import Workspace
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}

@@ -27,10 +27,10 @@ from components.core.storage import records
 from components.example_gen import annotations, corrections, yolo_labels
 from components.example_gen.feature_records import tfrecord
 from components.example_gen.source import open_source
+from cropline.prediction.images import box_of
+from cropline.prediction.records import example_of, json_records
+from cropline.serving import bodies
 from pipelines.kubeflow import cron
-from pipelines.prediction.images import box_of
-from pipelines.prediction.records import example_of, json_records
-from pipelines.serving import bodies
 from tests.box_sets import DOCUMENTS, WRITERS
 from tests.data_sets import encoded, list_source, photos, texture, voc_xml
 

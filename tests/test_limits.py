@@ -16,8 +16,8 @@ from components.core.recipe import load_recipe
 from components.core.recipe.data import Limits
 from components.core.storage import files, records
 from components.example_gen import annotations, corrections
-from pipelines.prediction.records import json_records
-from pipelines.serving import bodies
+from cropline.prediction.records import json_records
+from cropline.serving import bodies
 from tests.box_sets import DOCUMENTS, WRITERS
 from tests.data_sets import column, encoded, inspected, photos, voc_xml, write
 

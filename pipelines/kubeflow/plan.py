@@ -10,7 +10,6 @@ from components.core.errors import InputError
 from components.core.recipe import Recipe, loading
 from components.core.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
 from components.core.storage import files
-from pipelines import recipes
 
 # The task that fails the run if the gate refused the model, and the Pusher's output that starts it.
 REFUSED = "refused"
@@ -31,8 +30,8 @@ class Plan:
 
     @classmethod
     def of(cls, target: str, overrides: Iterable[str] = ()) -> "Plan":
-        """Reads the recipe, and nothing else."""
-        plan = cls(loading.values_of(recipes.file_of(target), overrides))
+        """Reads the recipe of a file or a data folder, and nothing else."""
+        plan = cls(loading.values_of(target, overrides))
         if not plan.settings.image:
             raise InputError(
                 "kubeflow.image is missing. Build and push one with `make image push IMAGE=...`, "

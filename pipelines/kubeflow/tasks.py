@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -46,6 +45,7 @@ class Task:
     given: dict[str, Any]  # Kubeflow's ExecutorInput.
     observer: Observer
     verdict: Callable[[RunResult], list[str]]
+    tune: Callable[[Plan, Workspace], tuple[dict[str, Any], list[str]]]  # Its JSON and its table.
 
     @property
     def _parameters(self) -> dict[str, Any]:
@@ -133,16 +133,11 @@ class Task:
         ui.write_outputs(self.given, {"id": self._run})
 
     def _tune(self) -> None:
-        started = time.monotonic()
         from pipelines.kubeflow import ui
-        from pipelines.tuning import recipe_file, tuner, wording
 
         gpus = f"resources.gpus={self.compiled.settings.pod('trainer').gpus}"
-        plan = self._plan.with_parameters("", [gpus])
-        result = tuner.tune(
-            recipe_file.with_paths(plan.values, plan.recipe), self._workspace, started
-        )
-        for line in (lines := wording.of_result(result)):
+        result, lines = self.tune(self._plan.with_parameters("", [gpus]), self._workspace)
+        for line in lines:
             log.info("%s", line)
         table = printable.joined(lines)
         outcomes.save(self._workspace, self._run, Outcome(status=0, message=table, result=result))

@@ -15,7 +15,7 @@ import yaml
 from docker.types import Mount
 
 from components.core.storage import files
-from pipelines import demo
+from cropline import demo
 from tests.cluster import containers
 from tests.cluster.containers import BASE, IMAGE, REPOSITORY, Pipeline, detached
 from tests.cluster.databases import PASSWORD

@@ -5,7 +5,7 @@ import pytest
 from components.core.errors import CroplineError
 from components.core.recipe.cluster import Kubeflow
 from components.core.storage import files
-from pipelines.doctor import cluster, examine
+from cropline.doctor import cluster, examine
 from tests.cluster import control_plane, object_store
 from tests.cluster.databases import PASSWORD
 from tests.cluster.object_store import READER, proxy

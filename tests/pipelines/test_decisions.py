@@ -14,11 +14,12 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
+import cropline as api
 from components.core.images.geometry import whole
 from components.core.inference.served import Preprocessing
 from components.core.recipe import load_recipe
 from components.core.recipe.loading import as_yaml
-from pipelines import api, evaluating, exporting
+from cropline import evaluating, exporting
 from pipelines.workspace import Workspace
 from tests.command import cropline, sets
 from tests.data_sets import COLOURS, FROZEN, QUICK, encoded, shapes, write

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+import cropline
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.summary import TrainingSummary
 from components.core.inference.served import ServedModel
@@ -16,7 +17,7 @@ from components.core.recipe import load_recipe
 from components.core.stages import STAGES
 from components.evaluator.scorer import PARITY_SAMPLE
 from components.trainer import head_fitting
-from pipelines import api, local
+from pipelines import local
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
 from tests.data_sets import COLOURS, FROZEN, QUICK, shapes, write
@@ -169,7 +170,7 @@ def test_feature_records_have_no_embedder_and_need_no_hub(tmp_path, monkeypatch)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     write_records(tmp_path / "data/houses.tfrecord", houses(100))
     settings = ["outputs.price=regression", "data.exclude=[id]", "train.epochs=1"]
-    result = api.run(
+    result = cropline.run(
         load_recipe(tmp_path / "data", settings), tmp_path / "workspace", until="trainer"
     )
     assert list(result.stages) == ["example_gen", "validator", "transform", "trainer"]

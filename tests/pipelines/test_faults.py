@@ -29,7 +29,7 @@ RUN = "run", "photos", *sets(*QUICK, "checkpoints.minutes=0"), "--json"
 # `fault` happens some seconds into a stage, or else as that ends.
 AT = """
 import os, threading
-from pipelines.commands.wording import StagePrinter
+from cropline.cli.wording import StagePrinter
 {fault}
 once = threading.Lock()
 def strike():

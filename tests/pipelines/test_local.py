@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 
 import components
+import cropline as api
 from components.core.artifacts.card import ModelCard
 from components.core.errors import CroplineError, InputError
 from components.core.recipe import load_recipe
 from components.core.registry import serving
 from components.core.report import charts
 from components.trainer.loop.interruption import TrainingInterruptedError
-from pipelines import api, local, recipes
+from cropline import recipes
+from pipelines import local
 from pipelines.lock import locked
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace

@@ -8,7 +8,7 @@ import typer
 
 # What the released manual, examples and ready recipes import, and the components' argument types.
 PYTHON_NAMES = {
-    "pipelines.api": "CroplineError InputError Recipe RunResult load_recipe predict run",
+    "cropline": "CroplineError InputError Recipe RunResult load_recipe predict run",
     "pipelines.batches": "classes numpy_batches",
     "pipelines.recipes.delay_model": "build",
     "components.errors": "CroplineError InputError",
@@ -71,7 +71,7 @@ def python_names():
 
 
 def commands():
-    from pipelines.cli import app
+    from cropline.cli.main import app
 
     return {
         name: {flag: option.default for option in command.params for flag in option.opts}

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import pytest
 
-import cropline
 from components.core.recipe.schema import Training
 from components.core.recipe.section import for_cache_key
 from components.core.recipe.training import Train
-from pipelines import api
 from tests.released import interface
 
 RELEASES = sorted(Path(__file__).parent.glob("format-*"))
@@ -29,10 +27,6 @@ def test_a_new_argument_of_a_released_function_is_optional():
         parameters = today.get("parameters", {}) if isinstance(today, dict) else {}
         required = {key for key, value in parameters.items() if value.get("default") == "required"}
         assert not parameters or required <= released[name]["parameters"].keys(), name
-
-
-def test_import_cropline_gives_the_python_interface():
-    assert [getattr(cropline, n) for n in api.__all__] == [getattr(api, n) for n in api.__all__]
 
 
 def test_a_new_key_changes_a_cache_key_only_where_it_is_used():

@@ -12,7 +12,7 @@ from components.core.recipe import load_recipe
 from components.core.stage import sealing
 from components.core.stage.workers import Workers
 from components.example_gen.source import open_source
-from pipelines.prediction import Request, reader_for
+from cropline.prediction import Request, reader_for
 from tests.data_sets import distance, doubts, encoded, inspected, prepare, stored, texture, write
 
 

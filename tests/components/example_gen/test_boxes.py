@@ -9,7 +9,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import InputError
 from components.core.storage import records
-from pipelines.prediction import Request, reader_for
+from cropline.prediction import Request, reader_for
 from tests import box_sets
 from tests.box_sets import DOCUMENTS, WRITERS
 from tests.data_sets import column, doubts, inspected, photos, prepare, stored, voc_xml, write

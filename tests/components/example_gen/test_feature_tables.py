@@ -10,7 +10,7 @@ from components.core.errors import InputError
 from components.core.features.values import Feature
 from components.core.recipe import load_recipe
 from components.core.storage import records
-from pipelines.prediction import Request, reader_for
+from cropline.prediction import Request, reader_for
 from tests.data_sets import doubts, inspected, write
 from tests.record_sets import houses, ingested, stored_records, write_records
 

@@ -8,10 +8,11 @@ import pytest
 import tensorflow as tf
 from PIL import ImageDraw
 
+import cropline
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
 from components.trainer.jobs import open_job
-from pipelines import api, recipes
+from cropline import recipes
 from tests.data_sets import COLOURS, encoded, texture, write
 from tests.record_sets import houses, trained, write_records
 
@@ -109,7 +110,9 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
     lines = [house, {**house, "rooms": [1]}, {**house, "town": "Nowhere"}, {"town": "Ely"}]
     write(tmp_path, {"new.jsonl": "\n".join(map(json.dumps, lines))})
     write_records(tmp_path / "new.tfrecord", [house])
-    found = api.predict([tmp_path / "new.jsonl", tmp_path / "new.tfrecord"], model=f"{work}/model")
+    found = cropline.predict(
+        [tmp_path / "new.jsonl", tmp_path / "new.tfrecord"], model=f"{work}/model"
+    )
     assert found[0]["outputs"]["price"]["value"] == pytest.approx(float(served["price_value"][0]))
     assert (
         found[4]["outputs"]["kind"]["label"]
@@ -126,7 +129,7 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
 def test_a_category_is_the_same_however_its_accents_are_composed(house_model, tmp_path):
     [house], towns = houses(1), ("Ürümqi", "U\u0308ru\u0308mqi", "Nowhere")
     write(tmp_path, {"new.json": json.dumps([house | {"town": town} for town in towns])})
-    found = api.predict(tmp_path / "new.json", model=f"{house_model[0]}/model")
+    found = cropline.predict(tmp_path / "new.json", model=f"{house_model[0]}/model")
     composed, decomposed, unknown = (row["outputs"]["price"]["value"] for row in found)
     assert composed == pytest.approx(decomposed, rel=1e-5)
     assert composed != pytest.approx(unknown, rel=1e-3)
@@ -169,7 +172,7 @@ def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tm
     assert evaluation.metrics["colour_accuracy"] > 0.95
     assert min(tag.auc for tag in evaluation.outputs["marks"].per_class.values()) > 0.95
     assert evaluation.metrics["radius_r2"] > 0.8 if weight else evaluation.metrics["radius_r2"] < 0
-    [found] = api.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
+    [found] = cropline.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
     assert {name: sorted(fields) for name, fields in found["outputs"].items()} == {
         "colour": ["abstained", "decision", "label", "score"],
         "marks": ["abstained", "decision", "labels", "scores"],
@@ -245,7 +248,7 @@ def test_ones_own_model_takes_a_whole_graph_a_step_and_serves_ragged_features(tm
         neighbours_row_lengths_2=neighbours.values.row_lengths(),
     )
     write(tmp_path, {"new.json": '{"weights": [2, 4], "neighbours": [[0, 1], []]}'})
-    [predicted] = api.predict([tmp_path / "new.json"], model=f"{tmp_path}/model")
+    [predicted] = cropline.predict([tmp_path / "new.json"], model=f"{tmp_path}/model")
     for found in (ragged, flat):
         assert found["value"].numpy() == pytest.approx([1.6, 1, 1.9], abs=0.05)
         assert found["row_lengths"].numpy().tolist() == [2, 1]

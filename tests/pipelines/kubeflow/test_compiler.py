@@ -8,7 +8,7 @@ import pytest
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
 from components.core.stages import STAGES
-from pipelines import recipes
+from cropline import recipes
 from pipelines.kubeflow.compiler import warn_of_unused_keys
 from pipelines.kubeflow.plan import Plan
 from tests.command import cropline, sets
@@ -226,7 +226,7 @@ def test_the_recipe_arrives_as_text_and_without_the_token(recipe, tmp_path):
 
 @pytest.mark.parametrize("name", recipes.names())
 def test_a_pod_trains_with_the_settings_of_a_local_run(name):
-    argument = Plan.of(f"recipe:{name}", ["kubeflow.image=x"]).argument
+    argument = Plan.of(recipes.path_of(name), ["kubeflow.image=x"]).argument
     there, here = Plan(json.loads(argument)).recipe, load_recipe(recipes.path_of(name))
     assert (there.training, there.gate, there.cutting) == (here.training, here.gate, here.cutting)
 

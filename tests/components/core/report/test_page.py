@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import cropline
 from components.core.artifacts.card import ModelCard
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
@@ -13,7 +14,6 @@ from components.core.stage.workers import Workers
 from components.evaluator import gate
 from components.example_gen.source import open_source
 from components.validator.audit import audit
-from pipelines import api
 from tests.browser import chromium
 from tests.data_sets import QUICK, encoded, photos, plain_head, shapes, texture, write
 from tests.record_sets import houses, write_records
@@ -63,9 +63,9 @@ def test_a_report_has_every_part_and_names_stay_text(show, tmp_path):
             },
         )
         write(data, {f"red/wrong{n}.jpg": encoded(texture(n + 50).point(lambda v: v // 9))})
-    api.run(api.load_recipe(data, QUICK), tmp_path / "w")
+    cropline.run(cropline.load_recipe(data, QUICK), tmp_path / "w")
     settings = [*QUICK, "augment=mixup_1", "gate.min.accuracy=1.1"]
-    text = show(api.run(api.load_recipe(data, settings), tmp_path / "w").report)
+    text = show(cropline.run(cropline.load_recipe(data, settings), tmp_path / "w").report)
     parts = ["Not blessed", "is below gate.min.accuracy", "version 1 (in service)", "95% interval"]
     parts += ["By class", "Confusion matrix", "Most confused", "Calibration", "Worst mistakes"]
     parts += ["/wrong", "What the model sees", "% red", f"red/{FILE}: is empty", "red/copy.jpg"]
@@ -79,8 +79,8 @@ def test_a_report_has_every_part_and_names_stay_text(show, tmp_path):
 
 def test_a_run_that_the_validator_stopped_has_a_report(show, tmp_path):
     write(photos(tmp_path / "data", f"{CLASS}/1.jpg", "b/1.jpg"), {f"b/{FILE}": b""})
-    with pytest.raises(api.InputError) as raised:
-        api.run(api.load_recipe(tmp_path / "data"), tmp_path / "w")
+    with pytest.raises(cropline.InputError) as raised:
+        cropline.run(cropline.load_recipe(tmp_path / "data"), tmp_path / "w")
     text = show(str(raised.value).rpartition("Report: ")[2])
     assert text.startswith("Stopped by the data audit")
     assert f"b/{FILE}: is empty" in text
@@ -90,7 +90,7 @@ def test_numbers_and_tags_have_their_own_results(show, tmp_path):
     rows = (row | {"tags": [row["town"], row["kind"]]} for row in houses(300))
     write_records(tmp_path / "d/a.tfrecord", rows)
     settings = ["outputs={price: regression, tags: multi_label}", "train.epochs=2"]
-    text = show(api.run(api.load_recipe(tmp_path / "d", settings), tmp_path / "w").report)
+    text = show(cropline.run(cropline.load_recipe(tmp_path / "d", settings), tmp_path / "w").report)
     assert all(
         part in text for part in ("Results: price", "Predicted against actual", "AUC", "Ürümqi")
     )
@@ -100,7 +100,7 @@ def test_a_thousand_classes_stay_under_5_mb(show, tmp_path):
     """Real records and a real audit, with random predictions."""
     classes = [f"n{n:08d} with a name as long as a synset's" for n in range(1000)]
     data = photos(tmp_path / "data", *(f"{s}/{c}/1.jpg" for s in ("train", "val") for c in classes))
-    recipe = api.load_recipe(data)
+    recipe = cropline.load_recipe(data)
     manifest = open_source(recipe.data).ingest(f"{tmp_path}/source", str(tmp_path), Workers())
     head, truths = plain_head(classes), classes * 20
     scores = np.random.default_rng(0).dirichlet(np.full(1000, 0.01), len(truths))

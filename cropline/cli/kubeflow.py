@@ -1,0 +1,220 @@
+"""The commands that put the pipeline on Kubeflow, and those that its pods run."""
+
+import json
+import os
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from components.core.errors import CroplineError, InputError
+from cropline import recipes
+from cropline.cli import terminal
+from cropline.cli.options import (
+    TUNED,
+    Accept,
+    Json,
+    Minutes,
+    Overrides,
+    Target,
+    TunedRecipe,
+    WorkspaceFolder,
+    with_minutes,
+)
+
+if TYPE_CHECKING:
+    from pipelines.kubeflow.outcomes import Outcome
+    from pipelines.kubeflow.plan import Plan
+    from pipelines.kubeflow.service import Service
+    from pipelines.workspace import Workspace
+
+
+def plan_of(target: str, overrides: list[str] | None) -> "Plan":
+    from pipelines.kubeflow.plan import Plan
+
+    return Plan.of(recipes.file_of(target), overrides or ())
+
+
+def compile(
+    target: Target,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The YAML to write.")
+    ] = "pipeline.yaml",
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the pipeline for Kubeflow. It needs no access to the data."""
+    with terminal.opened() as screen:
+        from components.core.storage import files
+
+        plan = plan_of(target, overrides)
+        if not output.endswith((".yaml", ".yml")):
+            raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
+        if files.info(output) and not files.read(output).startswith(b"# PIPELINE DEFINITION"):
+            raise InputError(f"{output} exists, and is no compiled pipeline. Name another with -o.")
+        from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
+
+        warn_of_unused_keys(plan.settings)
+        compile_to(plan, output)
+        screen.say(
+            f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
+        )
+        if as_json:
+            screen.write_json({"pipeline": files.absolute(output)})
+
+
+def submit(
+    target: Target,
+    overrides: Overrides = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it, and exit as run would.")] = False,
+    accept: Accept = "",
+    as_json: Json = False,
+    tune: Annotated[
+        bool,
+        typer.Option("--tune", help="Search as `tune` does. With --wait it writes the recipe."),
+    ] = False,
+    minutes: Minutes = None,
+    output: TunedRecipe = TUNED,
+) -> None:
+    """Upload the pipeline to Kubeflow, and start a run."""
+    with terminal.opened() as screen:
+        from cropline.tuning import recipe_file
+
+        if accept if tune else minutes is not None or output != TUNED:
+            raise InputError("--minutes and -o go with --tune, and --accept goes without it.")
+        plan = replace(plan_of(target, with_minutes(overrides, minutes)), tunes=tune)
+        if tune and wait:
+            recipe_file.check(output)
+        from pipelines.kubeflow.service import Service
+
+        service = Service(plan.settings)
+        started = service.start(plan, accept)
+        (screen.say if as_json else screen.write)(started["url"])
+        if not wait:
+            if as_json:
+                screen.write_json(started)
+            return
+        state, outcome = _awaited(screen, plan, service, started["run"])
+        screen.say(["", *outcome.lines], "red" if outcome.status else None)
+        result = outcome.result or {}
+        if tune and "settings" in result:
+            recipe_file.write(output, plan_of(target, overrides).values, result)
+            screen.say(f"Wrote {output}. Train and push it with `cropline submit`.")
+            result["recipe"] = os.path.abspath(output)
+        if as_json:
+            screen.write_json({**result, **started, "state": state})
+        raise SystemExit(outcome.status)
+
+
+def _awaited(
+    screen: terminal.Terminal, plan: "Plan", service: "Service", run: str
+) -> tuple[str, "Outcome"]:
+    from pipelines.kubeflow import remote
+    from pipelines.kubeflow.outcomes import Outcome
+    from pipelines.kubeflow.plan import REFUSED
+    from pipelines.result import NOT_BLESSED
+
+    state, failed = service.follow(run)
+    if state in ("SUCCEEDED", "FAILED"):
+        try:
+            with remote.opened(plan) as there:
+                stored = there.call("outcome", run)
+            # An earlier attempt's failure may stand there, if the last one couldn't write its own.
+            if stored and (state == "FAILED") == (outcome := Outcome(**stored)).has_failed:
+                return state, outcome
+        except CroplineError as error:
+            screen.say(f"The run's result can't be fetched from the workspace. {error}", "yellow")
+    if state == "SUCCEEDED":
+        return state, Outcome(status=0, message="The run has succeeded.")
+    if state == "FAILED" and REFUSED in failed:
+        told = (
+            f"Not blessed: the gate refused the model. Its report is at {service.url('runs', run)}"
+        )
+        return state, Outcome(status=NOT_BLESSED, message=told, result={"blessed": False})
+    where = f" in {failed[0]}" if failed else ""
+    told = f"The run has {'failed' + where if state == 'FAILED' else 'been stopped'}."
+    return state, Outcome(status=1, message=f"{told} Its logs are at {service.url('runs', run)}")
+
+
+def schedule(
+    target: Target,
+    expression: Annotated[
+        str | None,
+        typer.Option("--cron", metavar="EXPR", help="When, as in '0 3 * * *'. In UTC."),
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="Show the schedule.")] = False,
+    pause: Annotated[bool, typer.Option("--pause", help="Start no runs for now.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on, without catching up.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the schedule.")] = False,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Retrain on Kubeflow at set times."""
+    with terminal.opened() as screen:
+        if sum([expression is not None, listing, pause, resume, delete]) != 1:
+            raise InputError("Give one of --cron, --list, --pause, --resume and --delete.")
+        from pipelines.kubeflow import cron
+
+        plan = plan_of(target, overrides)
+        six_fields = None if expression is None else cron.translated(expression)
+        from pipelines.kubeflow.schedules import Schedule
+        from pipelines.kubeflow.service import Service
+
+        ours = Schedule(Service(plan.settings))
+        if six_fields:
+            ours.set(plan, six_fields)
+        elif not listing:
+            (ours.pause if pause else ours.resume if resume else ours.delete)()
+        rows = ours.listed()
+        if as_json:
+            screen.write_json(rows)
+        else:
+            nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
+            screen.write([line for row in rows for line in _described(row)] or nothing)
+
+
+def _described(row: dict[str, Any]) -> list[str]:
+    name = f"{row['name']} ({row['cron']})"
+    if row["paused"]:
+        return [f"{name} is paused, until --resume.", row["url"]]
+    times = (f"    {time[:16].replace('T', ' ')} UTC" for time in row["next"])
+    return [f"{name} runs next at:", *times, row["url"]]
+
+
+def task(name: str, plan: str, given: str) -> None:
+    """One task of a Kubeflow run."""
+    with terminal.opened() as screen:
+        from cropline.cli import wording
+        from pipelines.kubeflow.plan import Plan
+        from pipelines.kubeflow.tasks import Task
+
+        printer = wording.StagePrinter(screen)
+        compiled, inputs = Plan(json.loads(plan)), json.loads(given)
+        Task(name, compiled, inputs, printer, wording.verdict, _tune_in_a_pod).perform()
+
+
+def _tune_in_a_pod(plan: "Plan", workspace: "Workspace") -> tuple[dict[str, Any], list[str]]:
+    started = time.monotonic()
+    from cropline.tuning import recipe_file, tuner, wording
+
+    result = tuner.tune(recipe_file.with_paths(plan.values, plan.recipe), workspace, started)
+    return result, wording.of_result(result)
+
+
+def outcome(run: str, workspace: WorkspaceFolder, as_json: Json = True) -> None:
+    """How a Kubeflow run ended."""
+    with terminal.opened() as screen:
+        from pipelines.kubeflow import outcomes
+        from pipelines.workspace import Workspace
+
+        stored = outcomes.load(Workspace(workspace), run)
+        screen.write_json(stored and stored.model_dump())
+
+
+def send(path: str) -> None:
+    """A file or folder, for `--cluster`."""
+    with terminal.opened():
+        from pipelines.kubeflow import remote
+
+        remote.send(path)

@@ -1,0 +1,118 @@
+"""The commands that run the pipeline."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from components.core import stages
+from components.core.errors import InputError
+from cropline import recipes
+from cropline.cli import terminal
+from cropline.cli.options import (
+    WORKSPACE,
+    Accept,
+    Fresh,
+    Json,
+    Overrides,
+    Target,
+    WorkspaceFolder,
+)
+
+if TYPE_CHECKING:
+    from components.core.recipe import Recipe
+    from pipelines.result import RunResult
+    from pipelines.workspace import Workspace
+
+
+def enter(screen: terminal.Terminal, recipe: "Recipe", folder: str, command: str) -> "Workspace":
+    from pipelines.workspace import Workspace
+
+    workspace = Workspace(folder)
+    workspace.prepare(recipe)
+    screen.redirect_library_output(workspace.new_log(command))
+    screen.say("Loading TensorFlow...", "dim")
+    return workspace
+
+
+def run_pipeline(
+    screen: terminal.Terminal,
+    recipe: "Recipe",
+    folder: str,
+    until: str = "pusher",
+    resume: bool = False,
+    **options: Any,
+) -> "RunResult":
+    from components.example_gen.source import check_exists
+
+    # What can be told at once is told before TensorFlow's long import.
+    stages.up_to(until)
+    if not resume:
+        check_exists(recipe.data)
+    workspace = enter(screen, recipe, folder, "run")
+    from cropline.cli.wording import StagePrinter
+    from pipelines import local
+
+    return local.run(
+        recipe, workspace, until=until, resume=resume, observer=StagePrinter(screen), **options
+    )
+
+
+def _conclude(screen: terminal.Terminal, result: "RunResult", as_json: bool) -> None:
+    from cropline.cli.wording import verdict
+
+    screen.is_quiet &= not result.exit_status
+    screen.say(["", *verdict(result)])
+    if as_json:
+        screen.write_json(result.as_json())
+    if result.exit_status:
+        raise SystemExit(result.exit_status)
+
+
+def run(
+    target: Target,
+    overrides: Overrides = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    until: Annotated[
+        str,
+        typer.Option(metavar="STAGE", help=f"The last stage to run: {', '.join(stages.STAGES)}."),
+    ] = "pusher",
+    fresh: Fresh = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish an interrupted training on its own data.")
+    ] = False,
+    accept: Accept = "",
+    no_push: Annotated[
+        bool, typer.Option("--no-push", help="Judge the model, and don't publish it.")
+    ] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="Say only why a run failed or was refused, for cron.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run the pipeline on this machine."""
+    with terminal.opened() as screen:
+        screen.is_quiet = quiet
+        if fresh and resume:
+            raise InputError("Give --fresh or --resume, not both.")
+        until = "evaluator" if no_push and until == "pusher" else until
+        recipe = recipes.load(target, overrides)
+        result = run_pipeline(screen, recipe, workspace, until, resume, fresh=fresh, accept=accept)
+        _conclude(screen, result, as_json)
+
+
+def demo(
+    overrides: Overrides = None, workspace: WorkspaceFolder = WORKSPACE, as_json: Json = False
+) -> None:
+    """Make a small data set of digits, and run the pipeline on it."""
+    with terminal.opened() as screen:
+        from cropline.cli.wording import short
+        from cropline.demo import lay_out
+        from pipelines.workspace import Workspace
+
+        place = Workspace(workspace)
+        place.prepare()
+        recipe = lay_out(place.path("demo"))
+        screen.say(
+            f"The demo's handwritten digits and its recipe are in {short(place.path('demo'))}."
+        )
+        _conclude(screen, run_pipeline(screen, recipes.load(recipe, overrides), workspace), as_json)

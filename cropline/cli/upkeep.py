@@ -1,0 +1,251 @@
+"""The commands that look after a workspace, here or on the cluster.
+
+Each has a result as JSON, which is worked out here or by the same command in a pod, and then shown.
+"""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from components.core.errors import InputError
+from components.core.progress import log
+from cropline.cli import terminal
+from cropline.cli import upkeep_wording as worded
+from cropline.cli.kubeflow import plan_of
+from cropline.cli.options import (
+    WORKSPACE,
+    Json,
+    OnCluster,
+    Overrides,
+    Version,
+    WorkspaceFolder,
+)
+
+if TYPE_CHECKING:
+    from pipelines.kubeflow.remote import Remote
+    from pipelines.workspace import Workspace
+
+
+def _on_cluster(cluster: str, overrides: list[str] | None) -> AbstractContextManager["Remote"]:
+    plan = plan_of(cluster, overrides)
+    from pipelines.kubeflow import remote
+
+    return remote.opened(plan)
+
+
+def _here(folder: str) -> "Workspace":
+    from pipelines.workspace import Workspace
+
+    return Workspace.existing(folder)
+
+
+def _warn_of_damage(workspace: "Workspace") -> None:
+    from components.core.registry import damage
+
+    if message := damage.in_service(workspace.serving):
+        log.warning("The model in service can't be used: %s", message)
+
+
+def _flags(**values: object) -> list[str]:
+    given = {f"--{name.replace('_', '-')}": value for name, value in values.items()}
+    return [
+        flag if value is True else f"{flag}={value}"
+        for flag, value in given.items()
+        if value is not None and value is not False
+    ]
+
+
+def _show(
+    screen: terminal.Terminal, result: Any, as_json: bool, wording: Callable[[Any], list[str]]
+) -> None:
+    screen.write_json(result) if as_json else screen.write(wording(result))
+
+
+def runs(
+    last: Annotated[int, typer.Option(min=0, metavar="N", help="How many; 0 for all.")] = 20,
+    trace: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Trace a model back to its files.")
+    ] = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Show these runs side by side.")
+    ] = False,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="For --compare: ids or versions.")
+    ] = None,
+) -> None:
+    """List the runs, with their data, settings, metrics and verdicts."""
+    with terminal.opened() as screen:
+        if (names and not compare) or (compare and trace is not None):
+            raise InputError("Name runs after --compare, and give no --trace with it.")
+        if cluster:
+            with _on_cluster(cluster, overrides) as there:
+                flags = _flags(last=last, trace=trace, compare=compare)
+                result = there.call("runs", *flags, *(names or ()))
+        elif compare:
+            from pipelines import comparing
+
+            result = comparing.compare(_here(workspace), names or ())
+        else:
+            from pipelines import runs as past
+
+            here = _here(workspace)
+            result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
+            _warn_of_damage(here)
+        listing = worded.of_comparison if compare else worded.of_runs
+        _show(screen, result, as_json, listing if trace is None else worded.of_trace)
+
+
+def report(
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="By default the newest with a report.")
+    ] = None,
+    version: Version = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Copy it, and don't open it."),
+    ] = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Open a run's report in the browser."""
+    with terminal.opened() as screen:
+        from components.core.storage import files
+
+        temporary = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
+        if cluster:
+            with _on_cluster(cluster, overrides) as there:
+                path = there.call("report", *_flags(run=run, version=version))["report"]
+                there.fetch(path, path := output or temporary)
+        else:
+            from pipelines.runs import report_of
+
+            path = report_of(_here(workspace), run, version)
+            if output or (files.is_url(path) and not as_json):
+                files.copy(path, path := output or temporary)
+        path = files.absolute(path)
+        _show(screen, {"report": path}, as_json, lambda _: [path])
+        if not (output or as_json):
+            screen.redirect_library_output(None)
+            terminal.open_in_browser(Path(path).as_uri())
+
+
+def rollback(
+    version: Annotated[
+        int | None, typer.Argument(min=1, help="By default the one before the one in service.")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let runs push again.")] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Put an earlier model back in service, and hold it there."""
+    with terminal.opened() as screen:
+        if release and version:
+            raise InputError("Give a version or --release, not both.")
+        if cluster:
+            with _on_cluster(cluster, overrides) as there:
+                result = there.call(
+                    "rollback", *[str(version)] * bool(version), *_flags(release=release)
+                )
+        else:
+            from components.core.registry import serving
+            from pipelines.lock import locked
+
+            with locked(here := _here(workspace), "rollback"):
+                now = (
+                    serving.release_hold(here.serving)
+                    if release
+                    else serving.roll_back(here.serving, version)
+                )
+            _warn_of_damage(here)
+            result = {
+                "version": now and now.number,
+                "restores": now and now.release.restores,
+                "held": not release,
+                "model": here.model_in_service,
+            }
+        _show(screen, result, as_json, worded.of_rollback)
+
+
+def prune(
+    keep: Annotated[int, typer.Option(min=1, metavar="N", help="The newest versions to keep.")] = 3,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Also give up interrupted trainings.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Free the space that no run and no kept model needs."""
+    with terminal.opened() as screen:
+        if cluster:
+            with _on_cluster(cluster, overrides) as there:
+                flags = _flags(keep=keep, unfinished=unfinished, dry_run=dry_run)
+                result = there.call("prune", *flags)
+        else:
+            from pipelines import pruning
+
+            result = pruning.prune(here := _here(workspace), keep, unfinished, dry_run)
+            _warn_of_damage(here)
+        _show(screen, result, as_json, worded.of_pruning)
+
+
+def export(
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="saved_model, onnx, tflite or keras. By default as -o ends.",
+        ),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="PATH", help="What to write.")
+    ] = None,
+    version: Version = None,
+    quantize: Annotated[
+        bool, typer.Option("--quantize", help="8-bit weights, for ONNX and TFLite.")
+    ] = False,
+    workspace: WorkspaceFolder = WORKSPACE,
+    cluster: OnCluster = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model in service for use elsewhere, and score what was written."""
+    with terminal.opened() as screen:
+        from components.core.models import cuda
+        from components.core.storage import files
+        from cropline import exporting
+
+        wanted = exporting.ExportRequest.of(kind, output, quantize)
+        if cluster:
+            folder, name = os.path.split(wanted.path)
+            temporary = f"/tmp/{uuid.uuid4().hex}"
+            flags = _flags(
+                format=wanted.kind, output=f"{temporary}/{name}", version=version, quantize=quantize
+            )
+            with _on_cluster(cluster, overrides) as there:
+                result = there.call("export", *flags)
+                there.fetch(temporary, folder)
+            result["files"] = [files.join(folder, os.path.basename(f)) for f in result["files"]]
+        else:
+            here = _here(workspace)
+            screen.redirect_library_output(None)
+            with cuda.limited_to(0):  # Converting needs no GPU.
+                result = exporting.export(here, wanted, version)
+        _show(screen, result, as_json, worded.of_export)

@@ -1,0 +1,29 @@
+"""The formats. Each one's function writes a model, and returns the written file, loaded again."""
+
+from collections.abc import Callable
+
+from components.core.artifacts import gallery
+from components.core.artifacts.card import CODE_FOLDER, extra
+from components.core.inference.served import ServedModel
+from components.core.registry import seen
+from components.core.stage import sealing
+from components.core.storage import files
+from cropline.exporting import keras_file, onnx_file, tflite_file
+
+
+def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
+    files.copy_folder(model, path)
+    # The names of the user's files are not for whoever gets the model.
+    for private in (seen.FILES, seen.TRAINED_ON, gallery.FILE):
+        files.remove(files.join(extra(path), private))
+    for local in (sealing.FILE, CODE_FOLDER):
+        files.remove(files.join(path, local))
+    return ServedModel(path)
+
+
+FORMATS: dict[str, Callable[[str, str, bool], ServedModel]] = {
+    "saved_model": _as_saved_model,
+    "keras": keras_file.write,
+    "tflite": tflite_file.write,
+    "onnx": onnx_file.write,
+}

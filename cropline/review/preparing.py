@@ -1,0 +1,79 @@
+"""Runs the pipeline as far as the label audit, and makes the queue of a review."""
+
+from components.core.artifacts.label_audit import Question
+from components.core.artifacts.manifest import Manifest
+from components.core.errors import InputError, TooFewLabelsError
+from components.core.progress import log
+from components.core.recipe import Recipe, editions
+from components.core.recipe.training import Model
+from components.core.storage import files
+from components.example_gen import corrections
+from components.validator.labels.examples import EmbeddedExamples
+from cropline.review import new_photos
+from cropline.review.pictures import Pictures
+from cropline.review.session import Choices, Session
+from pipelines import local
+from pipelines.result import Observer
+from pipelines.workspace import Workspace
+
+
+def prepare(
+    recipe: Recipe, workspace: Workspace, new_folder: str | None, observer: Observer
+) -> Session:
+    """`new_folder` has photos to label. Without it, the queue is that of the label audit."""
+    recipe, pictures = _with_embeddings(workspace.settled(recipe)), Pictures(recipe.data.limits)
+    examples: EmbeddedExamples | None = None
+    questions: list[Question] = []
+    table = corrections.location(recipe.data, workspace.folder)
+    if not files.info(table):
+        corrections.save(table, [])
+    try:
+        result = local.run(
+            recipe, workspace, until="label_audit", observer=observer, ignores_limits=True
+        )
+    except TooFewLabelsError:
+        if new_folder is None:
+            raise
+        log.info("There are no labels to learn from yet, so the photos are grouped by likeness.")
+        if recipe.model.uses_statistics:
+            recipe = recipe.model_copy(update={"model": _default_model()})
+    else:
+        if (audit := result.label_audit) is None:
+            raise InputError("review is for images, and these examples are feature records.")
+        outputs = {
+            name: path for stage in result.stages.values() for name, path in stage.outputs.items()
+        }
+        examples = EmbeddedExamples(
+            outputs["transformed_examples"], outputs["embeddings"], recipe.training
+        )
+        pictures.add_examples(
+            outputs["examples"], Manifest.load(outputs["examples"]), recipe.data.path
+        )
+        questions = audit.queue
+    heads = examples.heads if examples else []
+    if new_folder:
+        if len(recipe.outputs) > 1 or (recipe.outputs and not heads):
+            raise InputError("--new labels photos for one output of classes or tags, and no other.")
+        questions = new_photos.questions(
+            new_folder, workspace.pinned(recipe), workspace, examples, pictures
+        )
+    choices = {
+        h.label * bool(h.key): Choices(names=h.classes, are_tags=h.task == "multi_label")
+        for h in heads
+    }
+    return Session(questions, choices, pictures, table, workspace.folder, is_new=bool(new_folder))
+
+
+def _default_model() -> Model:
+    return Model(backbone=editions.DINOV2, as_trained=True, embeddings="auto")
+
+
+def _with_embeddings(recipe: Recipe) -> Recipe:
+    """Returns a recipe that has an Embedder. Nothing is trained with it."""
+    if recipe.training.uses_embeddings:
+        return recipe
+    model = _default_model()
+    if recipe.model.frozen:
+        model = recipe.model.model_copy(update={"embeddings": "auto"})
+    log.info("The review uses the embeddings of %s, frozen.", model.backbone)
+    return recipe.model_copy(update={"model": model, "augment": None})

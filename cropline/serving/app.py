@@ -1,0 +1,92 @@
+"""Puts the routes together, and runs the server."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from components.core.errors import InputError
+from components.core.progress import log
+from cropline.serving import bodies, open_inference, plain, tf_serving
+from cropline.serving.guard import HEALTH, Guard
+from cropline.serving.limits import TooLargeError
+from cropline.serving.service import Service
+
+_STATIC = Path(__file__).with_name("static")
+_PAGES = {"/": "index.html", "/serve.css": "serve.css", "/serve.js": "serve.js"}
+_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src blob: data:"}
+
+
+def app_of(service: Service, token: str | None) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(Guard, limits=service.limits, token=token, metrics=service.metrics)
+    for protocol in (plain, tf_serving, open_inference):
+        app.include_router(protocol.routes(service))
+    for kind in (HTTPException, RequestValidationError, InputError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _explain)
+
+    async def page(request: Request) -> Response:
+        return FileResponse(_STATIC / _PAGES[request.scope["path"]], headers=_POLICY)
+
+    async def health() -> Response:
+        return bodies.reply(
+            {"live": True, "ready": True, "version": service.loaded().version.number}
+        )
+
+    for path in _PAGES:
+        app.get(path)(page)
+    for path in HEALTH:
+        app.get(path)(health)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    """Every protocol here states a failure as `{"error": ...}`."""
+    if isinstance(error, HTTPException):
+        return bodies.reply({"error": error.detail}, error.status_code)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return bodies.reply({"error": f"{first['loc'][-1]}: {first['msg']}."}, 400)
+    if isinstance(error, InputError | ClientDisconnect):
+        status = 413 if isinstance(error, TooLargeError) else 400
+        return bodies.reply({"error": str(error)[:1000]}, status)
+    log.warning("A request failed: %s: %s", type(error).__name__, str(error)[-600:])
+    return bodies.reply({"error": "The server failed, and its log says why."}, 500)
+
+
+def run(
+    service: Service, token: str | None, listener: socket.socket, announce: Callable[[], None]
+) -> None:
+    """Returns after Ctrl-C. That and SIGTERM let the requests that have begun finish."""
+    stop = threading.Event()
+    follower = threading.Thread(target=service.follower.follow, args=[stop], name="follower")
+    settings = uvicorn.Config(
+        app_of(service, token),
+        lifespan="off",
+        log_level="critical",
+        # Longer than proxies keep an idle connection, or they would reuse one as it closes.
+        timeout_keep_alive=620,
+        timeout_graceful_shutdown=25,
+    )
+    try:
+        follower.start()
+        with contextlib.suppress(KeyboardInterrupt):
+            announce()  # Only here, so that a Ctrl-C right after it is an ordinary end.
+            uvicorn.Server(settings).run([listener])
+    finally:
+        stop.set()
+        follower.join()

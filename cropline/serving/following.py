@@ -1,0 +1,153 @@
+"""Keeps the newest whole version of a model loaded and warm, through pushes and rollbacks."""
+
+import gc
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from components.core.artifacts import card as cards
+from components.core.errors import CroplineError, InputError
+from components.core.inference import loading
+from components.core.inference.served import ServedModel
+from components.core.progress import log
+from components.core.recipe import Recipe
+from components.core.registry import damage, serving
+from components.core.storage import files
+from components.example_gen.feature_records.shaping import Preprocessor
+from cropline import exporting
+from cropline.prediction import mapping
+from cropline.serving.metrics import Metrics
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS_IN_A_BUCKET = 5
+_SECONDS_BEFORE_A_RETRY = 60
+
+
+class Version(NamedTuple):
+    number: int
+    path: str
+    written: files.FileInfo | None  # Tells it from an earlier version that had the same number.
+
+    @classmethod
+    def at(cls, number: int, path: str) -> "Version":
+        return cls(number, path, files.info(files.join(path, cards.FILE)))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    version: Version
+    model: ServedModel
+    preprocessor: Preprocessor  # For feature records.
+
+
+class Failure(NamedTuple):
+    version: Version
+    reason: str
+    when: float
+
+
+class Follower:
+    """`source` is a folder of numbered versions, or one model."""
+
+    def __init__(
+        self, source: str, recipe: Recipe | None, quantize: bool, metrics: Metrics
+    ) -> None:
+        self._source, self._recipe, self._quantize, self._metrics = (
+            source,
+            recipe,
+            quantize,
+            metrics,
+        )
+        self.failure: Failure | None = None  # That of a version newer than the one in use.
+        self.current = self._first()
+        self._metrics.version.set(self.current.version.number)
+
+    def _newest(self) -> Version:
+        if versions := serving.versions(self._source):
+            return Version.at(max(versions), versions[max(versions)])
+        name = self._source.rpartition("/")[2]
+        return Version.at(int(name) if name.isascii() and name.isdigit() else 1, self._source)
+
+    def _candidates(self) -> Iterator[Version]:
+        yield (newest := self._newest())
+        for version in serving.not_withdrawn(self._source):
+            if version.number != newest.number:
+                yield Version.at(version.number, version.folder)
+
+    def _first(self) -> Loaded:
+        errors = []
+        for version in self._candidates():
+            try:
+                loaded = self._load(version)
+            except CroplineError as error:
+                errors.append((version, error))
+                continue
+            if errors:
+                self._report(*errors[0], loaded)
+            return loaded
+        raise errors[0][1]
+
+    def _load(self, version: Version) -> Loaded:
+        path = version.path
+        if message := damage.describe(path):
+            raise CroplineError(message)
+        try:
+            card = cards.ModelCard.load(path)
+            preprocessor = mapping.preprocessor_for(card, path, self._recipe)
+            model = _in_int8(path, card) if self._quantize else loading.load(path)
+            model.warm_up()
+        except CroplineError:
+            raise
+        except Exception as error:  # A damaged model makes TensorFlow raise almost anything.
+            raise CroplineError(f"{path} can't be loaded: {str(error)[-300:]}") from error
+        return Loaded(version, model, preprocessor)
+
+    def _report(self, version: Version, error: Exception, staying: Loaded) -> None:
+        if self.failure is None or self.failure.version != version:
+            self._metrics.load_failures.inc()
+            log.warning("%s Version %d stays in service.", error, staying.version.number)
+        self.failure = Failure(version, str(error), time.monotonic())
+
+    def refresh(self) -> None:
+        """Takes up the newest version. Requests that have begun finish with the one before."""
+        newest = self._newest()
+        if newest == self.current.version:
+            self.failure = None
+            return
+        failed = self.failure.when if self.failure and self.failure.version == newest else -math.inf
+        if time.monotonic() - failed < _SECONDS_BEFORE_A_RETRY:
+            return
+        try:
+            self.current, self.failure = self._load(newest), None
+        except CroplineError as error:
+            self._report(newest, error, self.current)
+        else:
+            self._metrics.version.set(newest.number)
+            log.info("Serving version %d.", newest.number)
+        gc.collect()  # A model's graphs hold each other, so only this frees the earlier one.
+
+    def follow(self, stop: threading.Event) -> None:
+        is_remote, said = files.is_url(self._source), ""
+        while not stop.wait(
+            _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET if is_remote else _SECONDS_BETWEEN_LOOKS
+        ):
+            try:
+                self.refresh()
+                said = ""
+            except Exception as error:  # The storage may be away for a while.
+                if said != (said := str(error)):
+                    log.warning("%s can't be read: %s", self._source, error)
+
+
+def _in_int8(path: str, card: cards.ModelCard) -> ServedModel:
+    from components.core.inference.onnx_model import OnnxModel
+    from cropline.exporting import onnx_file
+
+    if cards.is_onnx(path):
+        raise InputError(f"--quantize converts a SavedModel, and {path} is converted.")
+    exporting.check_fits(card, "onnx")
+    with files.on_disk(path) as local:
+        return OnnxModel(onnx_file.converted(local, quantize=True))

@@ -1,0 +1,153 @@
+"""Answers requests with the model, whichever protocol they came by."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from fastapi import HTTPException
+from joblib import cpu_count
+
+from components.core.errors import InputError, UnusableFileError, some
+from components.core.features.values import safe_names
+from components.core.images.picture import Picture
+from components.core.inference import served
+from components.core.inference.served import BOXES, DEFAULT, IMAGES, Tensors
+from cropline.prediction import Input, Result, images, records, results
+from cropline.serving import bodies
+from cropline.serving.batching import Batcher, has_even_rows
+from cropline.serving.following import Follower, Loaded
+from cropline.serving.keeping import Keeper
+from cropline.serving.limits import Limits, TooLargeError, check_count
+from cropline.serving.metrics import Metrics
+
+NAME = "cropline"
+Returned = TypeVar("Returned")
+
+
+class Service:
+    def __init__(
+        self, follower: Follower, limits: Limits, metrics: Metrics, keeper: Keeper | None = None
+    ) -> None:
+        self.follower, self.limits, self.metrics, self._keeper = follower, limits, metrics, keeper
+        self._batcher, self._threads = Batcher(metrics), ThreadPoolExecutor(limits.queue)
+        # More at once would only hold more decoded images in memory.
+        self._decoding = threading.Semaphore(cpu_count())
+
+    def loaded(self, name: str = NAME, version: str | None = None) -> Loaded:
+        """Returns the model for one request, which keeps it to its end."""
+        current = self.follower.current
+        if name != NAME:
+            raise HTTPException(404, f"There is no model {name[:100]}. This server has {NAME}.")
+        if version not in (None, number := str(current.version.number)):
+            raise HTTPException(404, f"Only version {number} is in service.")
+        return current
+
+    async def in_a_thread(self, function: Callable[..., Returned], *arguments: Any) -> Returned:
+        return await asyncio.wrap_future(self._threads.submit(function, *arguments))
+
+    def image(self, loaded: Loaded, data: bytes) -> bytes:
+        """Reads an image as `cropline predict` does, and returns bytes that the model takes."""
+        picture = Picture(data, None, loaded.model.card.bit_depth)
+        width, height = picture.size
+        if width * height > self.limits.megapixels * 10**6:
+            raise TooLargeError(
+                f"An image has {width:,} x {height:,} pixels, past --max-megapixels "
+                f"({self.limits.megapixels})."
+            )
+        with self._decoding:
+            return images.checked(picture)
+
+    def predict(self, loaded: Loaded, inputs: Sequence[Input], top: int) -> list[Result]:
+        """Returns `cropline predict`'s list."""
+        card, examples = loaded.model.card, [own.example for own in inputs if own.example]
+        contents, boxes = [e.content for e in examples], [e.box for e in examples if e.box]
+        is_images = card.kind == "images"
+        call = (
+            served.call_for_images(contents, boxes)
+            if is_images
+            else served.call_for_records(contents)
+        )
+        answers = iter(self._run(loaded, *call, top)[1] if examples else ())
+        return [
+            own.about | (next(answers) if own.example else results.failed(card, own.error))
+            for own in inputs
+        ]
+
+    def on_records(self, loaded: Loaded, rows: Sequence[Any]) -> Tensors:
+        """Returns the signature's outputs. Features go by their own names, or the signature's."""
+        card = loaded.model.card
+        check_count(len(rows), "records")
+        own_names = {safe: name for name, safe in safe_names(card.inputs).items()}
+        named = (
+            {own_names.get(key, key): v for key, v in row.items()} if isinstance(row, dict) else row
+            for row in rows
+        )
+        contents = []
+        for own in records.inputs_of(named, loaded.preprocessor, card):
+            if own.example is None:
+                raise InputError(f"Record {own.about['record']} {own.error}.")
+            contents.append(own.example.content)
+        return self._run(loaded, *served.call_for_records(contents))[0]
+
+    def takes_records(self, loaded: Loaded, signature: str, names: Sequence[str]) -> bool:
+        """Says whether inputs are read as records, and mapped, or go straight to the model."""
+        is_flat = (
+            any("_row_lengths" in name for name in names) and not loaded.model.card.reading.map
+        )
+        return loaded.model.card.kind == "records" and signature == DEFAULT and not is_flat
+
+    def on_tensors(self, loaded: Loaded, signature: str, columns: dict[str, Any]) -> Tensors:
+        """Returns the outputs of one of the model's signatures, for each input's values."""
+        if self.takes_records(loaded, signature, list(columns)):
+            return self.on_records(loaded, bodies.rows_of(columns))
+        inputs = _as_tensors(loaded.model, signature, columns)
+        if loaded.model.card.kind == "images" and IMAGES in inputs:
+            for corners in inputs.get(BOXES, ()):
+                images.box_of(corners.tolist())
+            checked: dict[bytes, bytes] = {}
+            for number, data in enumerate(inputs[IMAGES], 1):
+                try:
+                    checked[data] = checked.get(data) or self.image(loaded, data)
+                except UnusableFileError as error:
+                    raise InputError(f"Image {number} {error}.") from error
+            inputs = inputs | {
+                IMAGES: served.as_strings([checked[data] for data in inputs[IMAGES]])
+            }
+        return self._run(loaded, signature, inputs)[0]
+
+    def _run(
+        self, loaded: Loaded, signature: str, inputs: Tensors, top: int = 1
+    ) -> tuple[Tensors, list[Result]]:
+        card, outputs = loaded.model.card, self._batcher.call(loaded.model, signature, inputs)
+        if card.heads[0].prediction not in outputs:  # It gave the classes, or reasons.
+            return outputs, []
+        answers = results.of_batch(card, served.predictions_of(outputs, card), top)
+        self.metrics.count(card, answers)
+        if self._keeper and card.kind == "images":
+            for image, answer in zip(inputs.get(IMAGES, ()), answers, strict=False):
+                if reasons := [why for *_, why in results.each_decision(card, answer) if why]:
+                    self._keeper.keep(image, reasons[0])
+        return outputs, answers
+
+
+def _as_tensors(model: served.ServedModel, signature: str, columns: dict[str, Any]) -> Tensors:
+    wanted = model.signatures[signature].inputs
+    if columns.keys() != wanted.keys():
+        raise InputError(f"The signature {signature} takes {some(wanted, 20) or 'no input'}.")
+    inputs = {name: bodies.tensor(name, columns[name], spec.dtype) for name, spec in wanted.items()}
+    for name, spec in wanted.items():
+        given = inputs[name].shape
+        pairs = zip(spec.shape, given, strict=False)
+        if len(given) != len(spec.shape) or any(size not in (None, own) for size, own in pairs):
+            shape = [-1 if size is None else size for size in spec.shape]
+            raise InputError(f"{name} has the shape {list(given)}, and the model takes {shape}.")
+    if has_even_rows(model, signature):
+        if len(sizes := {len(values) for values in inputs.values()}) > 1:
+            raise InputError(f"{some(wanted, 20)} must have the same number of rows.")
+        check_count(sizes.pop(), model.card.kind)
+        if not all(np.size(values) for values in inputs.values()):
+            raise InputError("An input has no values.")
+    return inputs

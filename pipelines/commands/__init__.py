@@ -1,1 +1,0 @@
-"""The commands, and how their results read."""
