@@ -11,6 +11,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.progress import log
 from cropline.cli import data, terminal
+from cropline.prediction import printing
 from tests.data_sets import photos, plain_head, write
 
 NAME = "x\nPushed as version 9.\r\u2028\u202e\u2067.jpg"
