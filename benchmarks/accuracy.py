@@ -1,4 +1,4 @@
-"""Sets the default model beside that of edition 1, on a test split of 0.3."""
+"""Sets the default model beside a frozen ResNet-18, on a test split of 0.3."""
 
 import argparse
 import tempfile
@@ -8,7 +8,8 @@ import cropline
 from benchmarks.measuring import apart
 
 _SPLIT = "data.split={train: 0.6, val: 0.1, test: 0.3}"
-_MODELS = {"the default": [], "edition 1's default": ["defaults=1"]}
+_RESNET = ["model.backbone=hf://timm/resnet18.a1_in1k", "model.embeddings=none"]
+_MODELS = {"the default": [], "ResNet-18, with its head from the loop": _RESNET}
 
 
 def _accuracy(photos: Path, settings: list[str]) -> float:

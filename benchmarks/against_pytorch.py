@@ -21,7 +21,7 @@ from scipy import stats
 
 from benchmarks import photos, pytorch
 from components.core.models import hub
-from components.core.recipe.editions import DINOV2
+from components.core.recipe.training import DINOV2
 
 _PHOTOS = 2500
 _BIN = Path(sys.executable).parent

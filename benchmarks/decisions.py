@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=20)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        recipe = (workspace := Workspace(folder)).settled(load_recipe(arguments.photos))
+        recipe, workspace = load_recipe(arguments.photos), Workspace(folder)
         stages = local.run(recipe, workspace, until="embedder").stages
         cut, stored = stages["transform"].outputs, stages["embedder"].outputs
         examples = EmbeddedExamples(

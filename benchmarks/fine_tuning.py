@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import measuring, photos, pytorch
-from components.core.recipe.editions import DINOV2, RESNET
+from components.core.recipe.training import DINOV2, RESNET
 
 _EPOCHS = 5
 _SPLIT = "data.split={val: 0.1, test: 0.3}"
@@ -70,7 +70,7 @@ def _examples(data: Path, work: Path, settings: list[str]) -> tuple[list[dict[st
     from pipelines.workspace import Workspace
 
     workspace = Workspace(work)
-    recipe = workspace.settled(cropline.load_recipe(data, settings))
+    recipe = cropline.load_recipe(data, settings)
     examples = [
         {"path": str(data / image["path"]), "split": image["split"], "label": image["label"]}
         for image in inspection.inspect(recipe, workspace).as_json()["images"]

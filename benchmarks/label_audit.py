@@ -83,7 +83,6 @@ def main() -> None:
     recipe = load_recipe(parser.parse_args().photos)
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(folder)
-        recipe = workspace.settled(recipe)
         stages = local.run(recipe, workspace).stages
         share = stages["label_audit"].seconds / sum(stage.seconds for stage in stages.values())
         print(f"The label audit took {share:.1%} of the stages' time.")

@@ -124,7 +124,7 @@ def _as_the_model_reads(recipe: Recipe, card: ModelCard) -> Data:
 def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tuple[Manifest, int]:
     """Stores the examples in `folder`. Also returns how many it left out as trained on."""
     card = ModelCard.load(model)
-    data = _as_the_model_reads(workspace.settled(recipe), card)
+    data = _as_the_model_reads(recipe, card)
     source = open_source(data, recipe.code_folder)
     if isinstance(source, ImageSource) != (card.kind == "images"):
         raise InputError(f"The model takes {card.kind}, and {data.path} holds none.")

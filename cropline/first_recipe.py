@@ -30,6 +30,8 @@ _MUST_IMPROVE = "gate.must_improve", _Line(True, "On unchanged data, a lower sco
 
 def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     """`recipe` holds what was given with --set, which is kept."""
+    if facts.manifest.overview.kind == "images" and recipe.training.uses_embeddings:
+        recipe.training.check_solvable()
     sections: dict[str, dict[str, _Line]] = {}
     suggest = {"images": _suggestions, "records": _for_records}[facts.manifest.overview.kind]
     for path, line in suggest(facts, recipe):
@@ -40,7 +42,7 @@ def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     given["data"]["path"] = data_path
     lines = [f"# {line}" for line in textwrap.wrap(_about(facts), 96)]
     lines += [_SPEED_OR_ACCURACY] * (facts.manifest.overview.kind == "images")
-    for section in {"defaults": None, **sections, **given}:
+    for section in {**sections, **given}:
         values, keys = given.get(section, {}), sections.get(section, {})
         if not isinstance(values, dict):
             lines += ["", f"{section}: {_inline(values)}"]
@@ -102,7 +104,7 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "augment.flip", _Line(False, advice, is_example=True)
     yield (
         "train.epochs",
-        _Line(20, "For fine-tuning. A frozen backbone needs none.", is_example=True),
+        _Line(20, "Only for fine-tuning. A frozen backbone takes none.", is_example=True),
     )
     images = (sum(counts.values()) for counts in audit.class_counts.values())
     skewed = is_skewed(audit.box_counts.values() if cuts_boxes else images)

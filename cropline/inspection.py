@@ -55,7 +55,6 @@ class Inspection:
 
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
-    recipe = workspace.settled(recipe)
     with cuda.limited_to(0):  # Some formats are read with TensorFlow.
         source = open_source(recipe.data, recipe.code_folder, workspace.folder)
         manifest = source.ingest(None, workspace.folder, Workers())

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
 from components.core.artifacts.evaluation import Evaluation
 from components.core.errors import InputError
-from components.core.recipe import Recipe, loading
+from components.core.recipe import Recipe, loading, upgrading
 from components.core.storage import files
 from pipelines import runs
 from pipelines.history import History
@@ -46,10 +44,9 @@ def _settings(recipe: str | None) -> Row | None:
     """Returns every key's value in a run, also where that was a default."""
     if not recipe:
         return None
-    whole = loading.checked(Recipe, yaml.safe_load(recipe))
+    whole = loading.checked(Recipe, upgrading.from_metadata(recipe))
     values = whole.model_dump(mode="json", exclude=_NOT_OF_THE_MODEL)
-    values["defaults"] = whole.defaults or 1
-    values["augment"] = whole.training.augment.model_dump(mode="json")
+    values |= whole.training.model_dump(mode="json")
     values["model"]["freeze"] = whole.model.frozen
     return dict(loading.dotted(values))
 

@@ -12,7 +12,6 @@ from tfx.orchestration.local import runner_utils
 from tfx.orchestration.portable import launcher, runtime_parameter_utils
 
 from components.core.models import cuda, gpu_setup
-from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.component import RunSettings
@@ -34,7 +33,7 @@ class Launcher:
     ) -> None:
         self._result, self._observer, workspace = result, observer, result.workspace
         folders = workspace.from_inside("."), workspace.from_inside(serving.FOLDER)
-        self._run = RunSettings(workspace.settled(recipe), *folders, **options)
+        self._run = RunSettings(recipe, *folders, **options)
         gpu_setup.configure(recipe.resources)  # Before any stage starts TensorFlow.
         self._history = history.History(workspace)
         self.pipeline = self._compiled()
@@ -54,9 +53,6 @@ class Launcher:
             self._tfx_launcher(stage).launch()
         self._add_to_result(stage, time.perf_counter() - started)
         self._observer.finished(stage, self._result)
-        if stage == DATA_STAGES[-1] and self._run.kind == "images":
-            for note in self._result.workspace.notes_on_defaults(self._run.recipe):
-                log.info("%s", note)
 
     def gpu_stages_with_work(self) -> list[str]:
         """Returns those that need a pod. One that has work, but none for a GPU, is run at once."""
@@ -96,6 +92,8 @@ class Launcher:
         if run != self._run:
             self._run = run
             self.pipeline = self._compiled()
+        if stage == "embedder" and stage in self._nodes and not run.ignores_limits:
+            run.recipe.training.check_solvable()  # Before the time for embedding is spent.
         return stage in self._nodes and not self._waits_before(stage)
 
     def _waits_before(self, stage: str) -> bool:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from components.core.errors import CroplineError, InputError, some
 from components.core.models import hub
-from components.core.recipe import Recipe, editions
+from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.registry.serving import Version
 from components.core.storage import files, text
@@ -29,8 +29,6 @@ OUTCOMES = "outcomes"
 
 class WorkspaceInfo(BaseModel):
     format: int
-    defaults: editions.Edition = 1
-    told_of: int = 1  # The newest edition that a run has told the user about.
     revisions: dict[str, str] = {}  # The commit of each hub backbone that it has used.
     pipeline: str = "cropline"  # Its name in ML Metadata. Workspaces may share a server.
     metadata: dict[str, dict[str, Any]] = {}  # That server, or nothing for SQLite.
@@ -43,7 +41,7 @@ class WorkspaceInfo(BaseModel):
         return METADATA
 
 
-_NEW = WorkspaceInfo(format=FORMAT, defaults=editions.NEWEST)
+_NEW = WorkspaceInfo(format=FORMAT)
 
 
 class Workspace:
@@ -116,29 +114,16 @@ class Workspace:
     def from_inside(self, name: str) -> str:
         return self.path(name).removesuffix("/.") if files.is_url(self.folder) else name
 
-    def settled(self, recipe: Recipe) -> Recipe:
-        """Returns the recipe in this workspace's edition of defaults, unless it names its own."""
-        return recipe.in_edition(self.mark.defaults)
-
     def pinned(self, recipe: Recipe, kind: str = "images") -> Recipe:
         """Returns the recipe with its hub backbone's revision, which is kept from the first use."""
         model = recipe.model
         is_on_the_hub = kind == "images" and model.backbone.startswith(hub.PREFIX)
-        if model.revision or not model.as_trained or not is_on_the_hub:
+        if model.revision or not is_on_the_hub:
             return recipe
         if not (revision := self.mark.revisions.get(model.backbone)):
             revision = hub.revision_of(model) or hub.newest_revision(model.backbone)
             self._update_mark(revisions=self.mark.revisions | {model.backbone: revision})
         return recipe.model_copy(update={"model": model.model_copy(update={"revision": revision})})
-
-    def notes_on_defaults(self, recipe: Recipe) -> list[str]:
-        """Returns what the user should know about the defaults of a run on images."""
-        model, notes = recipe.model, []
-        if recipe.defaults != editions.NEWEST and self.mark.told_of < editions.NEWEST:
-            self._update_mark(told_of=editions.NEWEST)
-            notes.append(editions.UPGRADE_NOTE)
-        is_kept = model.needs_named_backbone and "backbone" not in model.model_fields_set
-        return notes + [editions.KEPT_BACKBONE_NOTE] * (is_kept and recipe.defaults != 1)
 
     def _update_mark(self, **changes: Any) -> None:
         self.mark = self.mark.model_copy(update=changes)
@@ -157,7 +142,6 @@ class Workspace:
                 "Give --workspace a new or empty folder."
             )
         mark = self.with_store(recipe.metadata.server if recipe else {})
-        mark.defaults = (recipe and recipe.defaults) or mark.defaults
         probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
             if not self.exists or mark != self.mark:

@@ -7,8 +7,8 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from components.core.recipe import Recipe
-from components.core.recipe.editions import EDITIONS, FINE_TUNING, NEWEST
 from components.core.recipe.section import Section
+from components.core.recipe.training import FINE_TUNING
 
 INTRODUCTION = """\
 # The recipe
@@ -16,9 +16,6 @@ INTRODUCTION = """\
 A recipe is a YAML file, checked before any work starts. Every key has a default but `data.path`.
 `cropline init DATA` writes one, and `--set key=value` overrides any key, with the value read as
 YAML. A path in the file is relative to the file, and one in `--set` to the working directory.
-
-Some defaults depend on the workspace's [edition](training.md#editions-of-defaults). Those for
-[fine-tuning](training.md#fine-tuning) apply from edition 2 on.
 
 `make docs` writes this page from the schema.
 """
@@ -39,10 +36,8 @@ def _row(key: str, field: FieldInfo) -> str:
     shown = ""
     if not field.is_required() and default is not None and not isinstance(default, Section):
         shown = _code(default)
-    if key in EDITIONS[NEWEST]:
-        shown = f"{_code(EDITIONS[NEWEST][key])} (edition 1: {shown or 'unset'})"
-    if key in FINE_TUNING[NEWEST]:
-        shown = f"{shown or 'unset'} (in fine-tuning: {_code(FINE_TUNING[NEWEST][key])})"
+    if (name := key.removeprefix("train.")) in FINE_TUNING:
+        shown = f"{shown or 'unset'} (in fine-tuning: {_code(FINE_TUNING[name])})"
     section = _section_of(field.annotation)
     parts = [field.description, section and section.__doc__]
     if typing.get_origin(field.annotation) is typing.Literal:

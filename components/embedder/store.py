@@ -11,8 +11,8 @@ from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import Transformed
 from components.core.models import hub
 from components.core.progress import log
+from components.core.recipe.data import Image
 from components.core.recipe.schema import EmbedderSettings
-from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 
 # Raise it when the same image and settings give another embedding than before.
@@ -24,6 +24,24 @@ def weights_digest(settings: EmbedderSettings, code_folder: str) -> str:
     model = settings.model
     local = user_code.digest([model.backbone], code_folder, [model.backbone, model.weights])
     return digests.of_values(hub.revision_of(model), local)
+
+
+def _described(settings: EmbedderSettings) -> dict[str, object]:
+    """Returns the settings in the form that names a store.
+
+    Any change of this form makes every workspace compute its embeddings again.
+    """
+    keys = {"backbone", "weights", "freeze", "head_epochs", "dropout", "normalize", "args"}
+    model = settings.model.model_dump(mode="json", include=keys | {"per_record"})
+    model["as_trained"] = True  # Earlier releases could also pool and normalise in another way.
+    if settings.model.mirror:
+        model["mirror"] = True
+    described: dict[str, object] = {"model": model}
+    if settings.image != Image():
+        described["image"] = settings.image.model_dump(mode="json")
+    if settings.seed:
+        described["seed"] = settings.seed
+    return described
 
 
 @dataclass(frozen=True)
@@ -42,8 +60,8 @@ class Store:
         cls, workspace: str, settings: EmbedderSettings, data: Transformed, code_folder: str
     ) -> "Store":
         root, model = files.join(files.absolute(workspace), embeddings.STORE), settings.model
-        shaping = for_cache_key(settings, exclude={"model": {"embeddings", "revision"}})
-        backbone = digests.of_values(CODE_VERSION, shaping, weights_digest(settings, code_folder))
+        weights = weights_digest(settings, code_folder)
+        backbone = digests.of_values(CODE_VERSION, _described(settings), weights)
         statistics = None
         if model.uses_statistics:
             # The first statistics stay, or each new image would change every embedding.
@@ -53,7 +71,7 @@ class Store:
             backbone = digests.of_values(backbone, statistics.model_dump())
         card = data.model_card(settings.image)
         beside_pixels = {"class_names", "cuts_boxes", "voc_origin"}
-        pixels = for_cache_key(card, exclude=beside_pixels, exclude_defaults=True)
+        pixels = card.model_dump(mode="json", exclude=beside_pixels, exclude_defaults=True)
         folder = files.join(root, digests.of_values(backbone, pixels))
         return cls(folder, backbone, settings, statistics, card, code_folder)
 

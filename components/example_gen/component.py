@@ -12,7 +12,6 @@ from components.core.errors import some
 from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
-from components.core.recipe.section import for_cache_key
 from components.core.stage import metadata_json
 from components.core.stage.component import (
     Channels,
@@ -100,7 +99,9 @@ class ExampleGen(StageComponent):
     ) -> None:
         # The paths are not in the key: data that was moved is the same data.
         paths = data.model_dump(include={"path", "corrections"})
-        settings = as_json(data=for_cache_key(data, exclude=set(paths)), targets=data.targets)
+        settings = as_json(
+            data=data.model_dump(mode="json", exclude=set(paths)), targets=data.targets
+        )
         folders = {**paths, "workspace": workspace, "code_folder": code_folder}
         super().__init__(settings, as_json(**folders, beam=beam, fingerprint=fingerprint))
 

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from components.core import digests
 from components.core.artifacts import manifest
 from components.core.images.geometry import Box
-from components.core.recipe.section import for_cache_key
 from components.core.stage.sealing import Previous
 from components.core.storage import records
 from components.example_gen.checking import Reader
@@ -35,9 +34,9 @@ class PreviousExamples:
 
     def fill_in(self, items: list[Item], source: Reader) -> list[int]:
         """Copies earlier check results to unchanged items, and returns the others' indices."""
-        data = for_cache_key(source.data, include={"limits", "box_frame", "background"})
+        data = source.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
         if source.is_voc:
-            data |= for_cache_key(source.data, include={"voc_origin", "difficult"})
+            data |= source.data.model_dump(mode="json", include={"voc_origin", "difficult"})
         if source.numbered_classes:
             data["classes"] = source.numbered_classes
         settings = ascii((CHECK_VERSION, data, source.one_class_per_image, source.record_keys))

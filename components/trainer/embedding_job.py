@@ -17,13 +17,12 @@ from components.core.errors import some
 from components.core.models import classifier, internals, saved_model
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
-from components.core.recipe.section import for_cache_key
 from components.core.stage import sealing
 from components.core.storage import files
 from components.trainer import feeds, identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.decisions.images import ImageEvidence
-from components.trainer.head_fitting import HeadInTheLoop, StoredEmbeddings, loop_only_keys
+from components.trainer.head_fitting import HeadInTheLoop, StoredEmbeddings
 from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
 from components.trainer.loop.fitting import Loop
@@ -60,7 +59,7 @@ class EmbeddingJob(ImageJob):
         """Returns each output's head, and the loop if they couldn't be solved."""
         self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
         fitting = HeadInTheLoop(self.solver, StoredEmbeddings(self.embeddings))
-        reasons = loop_only_keys(self.settings)
+        reasons = self.settings.loop_only_keys
         if not reasons and fitting.is_too_large_to_solve:
             reasons = ["the embeddings' size"]
         if reasons:
@@ -118,7 +117,7 @@ class EmbeddingJob(ImageJob):
     ) -> ModelCard:
         folder = path_utils.serving_model_dir(model)
         card = card.model_copy(update={"embeddings": self._stored.backbone})
-        facts = for_cache_key(card, exclude={"data", "examples", "settings", "decisions"})
+        facts = card.model_dump(mode="json", exclude={"data", "examples", "settings", "decisions"})
         shapes = [array.shape for array in fitted_arrays(card, references)]
         graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
         earlier = () if self.running.fresh else sealing.Previous.beside(model)

@@ -17,27 +17,10 @@ from components.core.artifacts import embeddings
 from components.core.artifacts.embeddings import Embeddings, Vectors
 from components.core.models.heads import OutputLayers
 from components.core.recipe.outputs import Output
-from components.core.recipe.schema import Training
-from components.core.recipe.training import Train
 from components.core.stage.memory import free_memory
 from components.core.storage import files
 from components.trainer.head_solving import HeadSolver
 from components.trainer.input.batches import Batch
-
-# The solver honours these keys of `train`, or has no use for them. Any other needs the loop.
-_SOLVER_KEYS = {"class_weights", "label_smoothing", "transformer_learning_rate"}
-_SOLVER_KEYS |= {"decay_all_matrices", "precision", "shuffle_buffer", "steps_per_execution", "xla"}
-_SOLVER_KEYS |= {"layer_decay"}
-
-
-def loop_only_keys(settings: Training) -> list[str]:
-    """Returns the keys that differ from their defaults, and that the solver can't honour."""
-    changed = (key for key, default in Train() if getattr(settings.train, key) != default)
-    keys = [f"train.{key}" for key in changed if key not in _SOLVER_KEYS]
-    for name, output in settings.outputs.items():
-        keys += [f"outputs.{name}.loss"] * (not _has_default_loss(output))
-        keys += [f"outputs.{name}.metrics"] * bool(output.metrics)
-    return keys + ["model.dropout"] * bool(settings.model.dropout)
 
 
 def _has_default_loss(output: Output) -> bool:

@@ -3,10 +3,9 @@
 from components.core import digests, user_code
 from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Training
-from components.core.recipe.section import for_cache_key
 
 # Raise it when the same data and settings give another model, or checkpoints change their form.
-CODE_VERSION = 1
+CODE_VERSION = 2
 
 
 def of_code(settings: Training, folder: str) -> str:
@@ -17,5 +16,5 @@ def of_code(settings: Training, folder: str) -> str:
 def of_settings(settings: Training, data: Transformed, folder: str) -> str:
     """Returns a digest of the settings that affect the trained weights, without the data."""
     cutting = data.cuts_boxes, data.short_side
-    shaping = for_cache_key(settings, exclude={"decision"})
+    shaping = settings.model_dump(mode="json", exclude={"decision"})
     return digests.of_values(shaping, cutting, of_code(settings, folder))

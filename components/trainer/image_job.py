@@ -68,16 +68,15 @@ class ImageJob(Job[Classifier]):
             )
         if not chosen.frozen:
             return self._fine_tuning(plan), self.feed()
-        if chosen.as_trained:
-            with self.devices.strategy.scope():
-                plan = replace(plan, model=FrozenBackboneModel(built), whole_model=built.model)
+        with self.devices.strategy.scope():
+            plan = replace(plan, model=FrozenBackboneModel(built), whole_model=built.model)
         return plan, self.feed()
 
     def _fine_tuning(self, plan: TrainingPlan) -> TrainingPlan:
         if plan.train.layer_decay < 1:
             factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
             plan = replace(plan, rate_factors=factors)
-        if self.settings.model.solved_start:
+        if self.settings.model.is_pretrained and self.settings.model.solved_start:
             parts = self.source, self.built, self.heads, self.class_weights, self.devices
             plan = replace(plan, start=fine_tuning.SolvedStart(*parts))
         if plan.start and "val" in self.data.shards and plan.monitor != "loss":
@@ -92,7 +91,7 @@ class ImageJob(Job[Classifier]):
         is_transformer = transformers.is_pretrained_transformer(
             self.settings.model, self.built.backbone
         )
-        if not (rate and is_transformer and train.learning_rate == Train().learning_rate):
+        if not is_transformer or train.learning_rate != Train().learning_rate:
             return plan
         log.info("The learning rate is %g, as train.transformer_learning_rate says.", rate)
         lowered = train.model_copy(update={"learning_rate": rate})

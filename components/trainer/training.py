@@ -109,8 +109,8 @@ class Job(ABC, Generic[Built]):
         shapes = [list(weight.shape) for weight in warm_start.trunk(built.model, built.dense)]
         # Where the last layers aren't ours, their columns can't be matched to classes.
         classes = [(head.name, head.classes) for head in self.heads if head.name not in built.dense]
-        # A ready-made backbone may pool and normalise in another way with `as_trained`.
-        is_other = chosen.as_trained and chosen.is_ready_made and self.data.kind == "images"
+        # Earlier releases could pool and normalise a ready-made backbone in another way.
+        is_other = chosen.is_ready_made and self.data.kind == "images"
         named = [chosen.backbone, chosen.args, chosen.normalize, *["as trained"] * is_other]
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 

@@ -53,7 +53,6 @@ def init(
 ) -> None:
     """Write a commented recipe that fits the data."""
     with terminal.opened() as screen:
-        from components.core.recipe import editions
         from components.core.storage import files
         from cropline import first_recipe, inspection
         from cropline.cli import wording
@@ -63,7 +62,7 @@ def init(
             raise InputError(f"{output} exists already. Name another file with -o.")
         if not output.lower().endswith((".yaml", ".yml")):
             raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
-        recipe = recipes.load(data, overrides).in_edition(editions.NEWEST)
+        recipe = recipes.load(data, overrides)
         result = inspection.inspect(recipe, Workspace(workspace))
         # The outputs of feature records are what the new recipe is to name.
         if result.audit.obstacle and (recipe.outputs or not result.audit.features):

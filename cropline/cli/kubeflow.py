@@ -190,7 +190,7 @@ def task(name: str, plan: str, given: str) -> None:
         from pipelines.kubeflow.tasks import Task
 
         printer = wording.StagePrinter(screen)
-        compiled, inputs = Plan(json.loads(plan)), json.loads(given)
+        compiled, inputs = Plan.of_argument(plan), json.loads(given)
         Task(name, compiled, inputs, printer, wording.verdict, _tune_in_a_pod).perform()
 
 

@@ -22,7 +22,7 @@ def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[
     from pipelines.history import transformed_examples
 
     examples = transformed_examples(workspace)
-    recipe = workspace.pinned(workspace.settled(recipe), Transformed.load(examples).kind)
+    recipe = workspace.pinned(recipe, Transformed.load(examples).kind)
     job = open_job(examples, recipe.training, recipe.running(fresh), workspace.folder)
     data, wanted = job.data, recipe.cutting
     mode = "boxes" if data.cuts_boxes else "whole"

@@ -18,11 +18,10 @@ def _size(size: float) -> str:
 
 
 def _settings(row: Row) -> dict[str, Any]:
-    import yaml
-
     from components.core.recipe.loading import dotted
+    from components.core.recipe.upgrading import from_metadata
 
-    return dict(dotted(yaml.safe_load(row["recipe"]))) if row["recipe"] else {}
+    return dict(dotted(from_metadata(row["recipe"]))) if row["recipe"] else {}
 
 
 def _data_changes(row: Row) -> str:

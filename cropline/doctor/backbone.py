@@ -1,17 +1,17 @@
 """Checks that a backbone of the Hugging Face hub is on this machine, or can be fetched."""
 
 from components.core.models import hub
-from components.core.recipe import Recipe, editions
+from components.core.recipe import Recipe
 from cropline.doctor.finding import Finding
 from pipelines.workspace import Workspace
 
 
 def check(recipe: Recipe, workspace: Workspace | None) -> Finding:
-    model = recipe.in_edition(workspace.mark.defaults if workspace else editions.NEWEST).model
+    model = recipe.model
     name = model.backbone
     if not name.startswith(hub.PREFIX):
         return Finding("skipped", f"The backbone, {name}, isn't from the Hugging Face hub.")
-    pinned = workspace.mark.revisions.get(name) if workspace and model.as_trained else None
+    pinned = workspace.mark.revisions.get(name) if workspace else None
     revision = model.revision or pinned or hub.revision_of(model)
     if hub.has_weights(name, revision):
         return Finding("ok", f"{name} is on this machine.")

@@ -4,7 +4,7 @@ from components.core.artifacts.label_audit import Question
 from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError, TooFewLabelsError
 from components.core.progress import log
-from components.core.recipe import Recipe, editions
+from components.core.recipe import Recipe
 from components.core.recipe.training import Model
 from components.core.storage import files
 from components.example_gen import corrections
@@ -21,7 +21,7 @@ def prepare(
     recipe: Recipe, workspace: Workspace, new_folder: str | None, observer: Observer
 ) -> Session:
     """`new_folder` has photos to label. Without it, the queue is that of the label audit."""
-    recipe, pictures = _with_embeddings(workspace.settled(recipe)), Pictures(recipe.data.limits)
+    recipe, pictures = _with_embeddings(recipe), Pictures(recipe.data.limits)
     examples: EmbeddedExamples | None = None
     questions: list[Question] = []
     table = corrections.location(recipe.data, workspace.folder)
@@ -36,7 +36,7 @@ def prepare(
             raise
         log.info("There are no labels to learn from yet, so the photos are grouped by likeness.")
         if recipe.model.uses_statistics:
-            recipe = recipe.model_copy(update={"model": _default_model()})
+            recipe = recipe.model_copy(update={"model": Model()})
     else:
         if (audit := result.label_audit) is None:
             raise InputError("review is for images, and these examples are feature records.")
@@ -64,15 +64,11 @@ def prepare(
     return Session(questions, choices, pictures, table, workspace.folder, is_new=bool(new_folder))
 
 
-def _default_model() -> Model:
-    return Model(backbone=editions.DINOV2, as_trained=True, embeddings="auto")
-
-
 def _with_embeddings(recipe: Recipe) -> Recipe:
     """Returns a recipe that has an Embedder. Nothing is trained with it."""
     if recipe.training.uses_embeddings:
         return recipe
-    model = _default_model()
+    model = Model()
     if recipe.model.frozen:
         model = recipe.model.model_copy(update={"embeddings": "auto"})
     log.info("The review uses the embeddings of %s, frozen.", model.backbone)

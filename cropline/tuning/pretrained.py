@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from components.core.recipe import Recipe, editions
+from components.core.recipe import Recipe
+from components.core.recipe.training import RESNET
 from cropline.tuning import ranking
 from cropline.tuning.search import Search
 from cropline.tuning.trials import Scored, Settings, Trial
@@ -16,7 +17,7 @@ _HEADS: list[Settings] = [
 _MIRROR = {"model.mirror": True}
 _SCALES = (1 / 2, 11 / 16, 3 / 2)  # 224 px becomes 112, 154 and 336: all multiples of 14.
 _SIDES = range(28, 519)
-_FASTER, _SLOWER = [editions.RESNET], ["hf://facebook/dinov2-base", "hf://timm/resnet50.a1_in1k"]
+_FASTER, _SLOWER = [RESNET], ["hf://facebook/dinov2-base", "hf://timm/resnet50.a1_in1k"]
 _SUBSET, _SUBSET_PER_CLASS = 300, 10
 _EPOCHS = (10, 5, 3)
 
@@ -56,12 +57,12 @@ def _frozen(recipe: Recipe) -> Settings:
     """Returns what makes the recipe a solved head on stored embeddings."""
     model = recipe.model
     changes: list[tuple[str, object, object]] = [
-        ("defaults", editions.NEWEST, recipe.defaults != editions.NEWEST),
         ("model.freeze", True, not model.frozen),
         ("model.head_epochs", 0, model.head_epochs),
         ("model.train_blocks", None, model.train_blocks),
-        ("model.embeddings", "auto", "embeddings" in model.model_fields_set),
-        ("train", {}, not model.frozen and recipe.train.model_fields_set),
+        ("model.embeddings", "auto", model.embeddings == "none"),
+        ("model.dropout", 0.0, model.dropout),
+        ("train", {}, recipe.train.model_fields_set),
         ("augment", "none", recipe.augment),
     ]
     needed = {key: value for key, value, is_needed in changes if is_needed}
@@ -71,7 +72,7 @@ def _frozen(recipe: Recipe) -> Settings:
 def _networks(recipe: Recipe) -> Iterator[Settings]:
     """Yields other sizes, views and backbones. A backbone that the recipe names is kept."""
     model = recipe.model
-    is_open = "backbone" not in model.model_fields_set and not model.needs_named_backbone
+    is_open = "backbone" not in model.model_fields_set
     half, smaller, larger = (_resized(recipe, scale) for scale in _SCALES)
     faster = [{"model.backbone": name} for name in _FASTER if is_open]
     yield from (*half, *smaller, *faster, _MIRROR, *larger)

@@ -41,8 +41,6 @@ def with_paths(values: dict[str, Any], recipe: Recipe, home: str | None = None) 
 
 
 def write(path: str, values: dict[str, Any], result: dict[str, Any]) -> None:
-    values = loading.with_settings(
-        {"defaults": result["defaults"]} | values, result["settings"].items()
-    )
+    values = loading.with_settings(values, result["settings"].items())
     text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
     files.write(path, f"{_HEADING}\n{text}".encode())

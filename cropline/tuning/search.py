@@ -7,7 +7,6 @@ from components.core import digests
 from components.core.errors import CroplineError
 from components.core.progress import duration, log
 from components.core.recipe import Recipe, loading
-from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 from components.trainer import identity
 from cropline.tuning import trials, wording
@@ -20,18 +19,13 @@ _START_SECONDS = 20.0
 _RECORD_EPOCHS = 60
 
 
-def recipe_with(values: dict[str, Any], settings: Settings, workspace: Workspace) -> Recipe:
-    values = loading.with_settings(values, settings.items())
-    return workspace.settled(loading.checked(Recipe, values))
-
-
 class Search:
     """`values` are the keys of the user's recipe, with absolute paths."""
 
     def __init__(
         self, values: dict[str, Any], workspace: Workspace, worker: Worker, fresh: bool = False
     ) -> None:
-        self._values, self._workspace, self._worker = values, workspace, worker
+        self._values, self._worker = values, worker
         self.recipe = self.with_settings({})
         self.data: TuningData = worker.call("data")
         self._store = TrialStore(workspace.path(trials.FOLDER, self.data.digest[:16]))
@@ -44,7 +38,7 @@ class Search:
         self._correction = 1.0  # The last training's time, over its estimate.
 
     def with_settings(self, settings: Settings) -> Recipe:
-        return recipe_with(self._values, settings, self._workspace)
+        return loading.checked(Recipe, loading.with_settings(self._values, settings.items()))
 
     @property
     def seconds_left(self) -> float:
@@ -112,10 +106,9 @@ class Search:
         except CroplineError:
             return digests.of_values(settings)
         parts = recipe.training, recipe.cutting, recipe.retrain, self.recipe.tasks
-        data = for_cache_key(recipe.data, exclude={"path", "corrections"})
-        return digests.of_values(
-            identity.CODE_VERSION, list(map(for_cache_key, parts)), data, code, subset
-        )
+        data = recipe.data.model_dump(mode="json", exclude={"path", "corrections"})
+        dumped = [part.model_dump(mode="json") for part in parts]
+        return digests.of_values(identity.CODE_VERSION, dumped, data, code, subset)
 
     def _run(self, key: str, trial: Trial, share: float | None) -> Any:
         """Fills in the trial, and returns its scores if it has any."""
@@ -151,7 +144,7 @@ class Search:
         return self.data.kind == "images" and recipe.training.uses_embeddings
 
     def _measured(self, recipe: Recipe) -> tuple[str, Cost]:
-        model = recipe.model.model_dump(include={"backbone", "args", "mirror", "as_trained"})
+        model = recipe.model.model_dump(include={"backbone", "args", "mirror"})
         network = digests.of_values(model, recipe.image.size, recipe.inputs)
         if network not in self._costs:
             self._costs[network] = self._worker.call("cost", recipe)

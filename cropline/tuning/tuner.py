@@ -6,9 +6,10 @@ from typing import Any
 
 from components.core.artifacts.findings import REPORTS
 from components.core.errors import CroplineError
+from components.core.recipe import Recipe, loading
 from components.core.storage import files
 from cropline.tuning import plot, pretrained, ranking, spaces
-from cropline.tuning.search import Search, recipe_with
+from cropline.tuning.search import Search
 from cropline.tuning.trials import Scored, Trial
 from cropline.tuning.worker import OutOfTimeError, Worker
 from pipelines.workspace import Workspace
@@ -23,7 +24,7 @@ def tune(
 
     `values` are the recipe's keys, with absolute paths. `started` is from `time.monotonic`.
     """
-    recipe = recipe_with(values, {}, workspace)
+    recipe = loading.checked(Recipe, values)
     spaces.check_keys(values, recipe.tune.space)
     deadline = started + 60 * recipe.tune.minutes - _SECONDS_TO_CONCLUDE
     with Worker(workspace, recipe, deadline) as worker:
@@ -56,7 +57,6 @@ def _summary(search: Search) -> dict[str, Any]:
         verdicts |= {id(own.trial): id(own) in good for own in judged}
     return {
         "settings": winner.trial.settings,
-        "defaults": search.recipe.defaults,
         "has_test_split": "test" in search.data.examples,
         "trials": [_row(own, winner, verdicts.get(id(own))) for own in search.trials.values()],
     }

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from components.core.errors import InputError
-from components.core.recipe import Recipe, loading
+from components.core.recipe import Recipe, loading, upgrading
 from components.core.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
 from components.core.storage import files
 
@@ -16,6 +16,7 @@ REFUSED = "refused"
 TUNE = "tune"  # The only task of the pipeline that `submit --tune` starts.
 _SHAPE_THE_PODS = ("kubeflow", "metadata")
 _FOR_THE_CLIENT = ("host", "token_file", "ca_file", "context", "experiment")
+_FORMAT = "recipe_format"  # In a pod's argument, unless an earlier release submitted it.
 
 
 def literal(text: str) -> str:
@@ -43,6 +44,12 @@ class Plan:
             )
         return plan
 
+    @classmethod
+    def of_argument(cls, argument: str) -> "Plan":
+        """Reads the recipe that a pod was given."""
+        values = json.loads(argument)
+        return cls(values if values.pop(_FORMAT, None) else upgrading.from_schedule(values))
+
     @cached_property
     def recipe(self) -> Recipe:
         recipe = loading.checked(Recipe, self.values)
@@ -66,7 +73,7 @@ class Plan:
     def argument(self) -> str:
         """The recipe as a pod's command-line argument."""
         ours = {k: v for k, v in self.values["kubeflow"].items() if k not in _FOR_THE_CLIENT}
-        return literal(json.dumps(self.values | {"kubeflow": ours}))
+        return literal(json.dumps(self.values | {"kubeflow": ours, _FORMAT: 2}))
 
     def with_parameters(self, data_path: str, overrides: Sequence[str]) -> "Plan":
         for key in map(loading.key_of, overrides):

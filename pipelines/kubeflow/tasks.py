@@ -62,10 +62,6 @@ class Task:
         return self.compiled.with_parameters(given.get("data_path", ""), overrides)
 
     @cached_property
-    def _recipe(self) -> Recipe:
-        return self._workspace.settled(self._plan.recipe)
-
-    @cached_property
     def _workspace(self) -> Workspace:
         return Workspace(self.compiled.workspace)
 
@@ -128,7 +124,7 @@ class Task:
         # Before the store is opened, which may be what fails.
         volumes.warn_of_sqlite(self._workspace)
         History(self._workspace)
-        readiness.check(self._recipe, self._workspace, self._run)
+        readiness.check(self._plan.recipe, self._workspace, self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
         ui.write_outputs(self.given, {"id": self._run})
 
@@ -144,8 +140,8 @@ class Task:
         ui.write_tuning(self.given, table, files.read(result["plot"]))
 
     def _with_gpus(self, gpus: int) -> Recipe:
-        resources = self._recipe.resources.model_copy(update={"gpus": gpus})
-        return self._recipe.model_copy(update={"resources": resources})
+        resources = self._plan.recipe.resources.model_copy(update={"gpus": gpus})
+        return self._plan.recipe.model_copy(update={"resources": resources})
 
     @property
     def _is_launcher(self) -> bool:

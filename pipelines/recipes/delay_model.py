@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from components.features.values import Feature
+from components.core.features.values import Feature
 
 _BITS_IN_A_GIGABIT = 1e9
 

@@ -229,13 +229,18 @@ def test_init_writes_a_recipe_that_fits_and_loads_from_anywhere(tmp_path):
     root = shapes(tmp_path / "no: #1, 'mine'", per_class=6)
     (tmp_path / "recipes").mkdir()
     cropline(
-        "init", root.name, "-o", "recipes/r.yaml", *sets("train.epochs=7", "seed=3"), cwd=tmp_path
+        "init",
+        root.name,
+        "-o",
+        "recipes/r.yaml",
+        *sets("model.regularization=7", "seed=3"),
+        cwd=tmp_path,
     )
     recipe = load_recipe(tmp_path / "recipes/r.yaml")
     assert (recipe.data.path, recipe.data.format) == (str(root), "folders")
     assert recipe.data.split.shares == {"train": 0.7, "val": 0.15, "test": 0.15}
-    assert (recipe.image.size, recipe.train.epochs, recipe.seed) == ((224, 224), 7, 3)
-    assert (recipe.defaults, recipe.model.backbone) == (2, "hf://facebook/dinov2-small")
+    assert (recipe.image.size, recipe.model.regularization, recipe.seed) == ((224, 224), 7, 3)
+    assert recipe.model.backbone == "hf://facebook/dinov2-small"
     assert (
         (tmp_path / "recipes/r.yaml")
         .read_text()

@@ -112,7 +112,7 @@ def test_the_embedder_gives_the_cpus_embeddings_on_two_devices(
     process, gpus, shape_examples, tmp_path
 ):
     def embed(name, *settings):
-        started, settings = time.perf_counter(), ["defaults=2", *FROZEN, *settings]
+        started, settings = time.perf_counter(), [*FROZEN, *settings]
         vectors, places = process(scenarios.embed, shape_examples, tmp_path / name, settings)
         rate = len(vectors) / (time.perf_counter() - started)
         print(f"\nThe Embedder on {', '.join(places)}, with its start: {rate:,.0f} images/s")

@@ -174,7 +174,7 @@ def test_a_whole_network_knows_unknown_by_its_own_features_and_new_targets_train
     answers = api.predict([root / "odd/white.jpg", root / "plain/red/1.jpg"], root / "other")
     assert [answer["decision"] for answer in answers] == [None, "red"]
     caplog.set_level("INFO", "cropline")
-    recipe = load_recipe(root / "plain", [*QUICK, "defaults=2", "decision.unknown=null"])
+    recipe = load_recipe(root / "plain", [*QUICK, "decision.unknown=null"])
     assert "unknown: null" in as_yaml(recipe)
     api.run(recipe, root / "other")
     assert "This training had finished" in caplog.text

@@ -1,4 +1,4 @@
-"""Whole runs with a frozen backbone in edition 2. Each test copies one shared workspace."""
+"""Whole runs with a frozen backbone. Each test copies one shared workspace."""
 
 import shutil
 from pathlib import Path

@@ -36,7 +36,7 @@ def build(request: Request) -> Backbone:
     name = NAMES[request.name.lower()]
     weights = "imagenet" if request.pretrained else None
     # ConvNeXt was trained to pool before its last normalisation, and does so only if it is asked.
-    pooling = {"pooling": "avg"} if request.as_trained and name.startswith("ConvNeXt") else {}
+    pooling = {"pooling": "avg"} if name.startswith("ConvNeXt") else {}
     with as_input_error(f"model.backbone {name}"):
         try:
             network = getattr(keras.applications, name)(

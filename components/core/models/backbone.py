@@ -14,7 +14,6 @@ class Request(NamedTuple):
     pretrained: bool
     args: dict[str, Any]
     code_folder: str
-    as_trained: bool = False
     revision: str | None = None
 
 

@@ -67,7 +67,7 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
     chosen = settings.model
     features, network, positions = feature_extractor(settings, data.statistics, code_folder)
     # From zero: a random head would first send noise into a pretrained backbone.
-    is_tuned = chosen.as_trained and transformers.is_pretrained_transformer(chosen, network)
+    is_tuned = transformers.is_pretrained_transformer(chosen, network)
     start = "zeros" if chosen.frozen or chosen.head_epochs or is_tuned else "glorot_uniform"
     top = OutputLayers(
         data.heads(settings), label_spans(settings, data, True), chosen.dropout, start
@@ -127,10 +127,11 @@ def _features(network: keras.Layer, pixels: keras.KerasTensor, name: str) -> ker
 
 
 def _freeze_in_part(network: keras.Layer, chosen: Model) -> None:
-    if chosen.train_blocks or chosen.frozen_share:
+    if chosen.train_blocks:
+        blocks.train_only_last(network, chosen.train_blocks)
+    elif chosen.is_pretrained and chosen.frozen_share:
         number = len(blocks.of(network))
-        trained = chosen.train_blocks or number - int(number * chosen.frozen_share)
-        blocks.train_only_last(network, trained)
+        blocks.train_only_last(network, number - int(number * chosen.frozen_share))
 
 
 def backbone(settings: Training, code_folder: str) -> Backbone:
@@ -142,7 +143,6 @@ def backbone(settings: Training, code_folder: str) -> Backbone:
         pretrained,
         chosen.args,
         code_folder,
-        chosen.as_trained,
         hub.revision_of(chosen),
     )
     for source in SOURCES:

@@ -24,7 +24,7 @@ _MEGABYTE = 1_000_000
 
 def revision_of(model: Model) -> str | None:
     """Returns the commit to load, or None for the newest."""
-    return model.revision or (REVISIONS.get(model.backbone) if model.as_trained else None)
+    return model.revision or REVISIONS.get(model.backbone)
 
 
 def newest_revision(name: str) -> str:

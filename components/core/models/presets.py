@@ -40,8 +40,8 @@ def _build(preset: str, request: Request) -> Backbone:
     with as_input_error(f"model.backbone {request.name}"):
         arguments = {"dtype": keras.config.dtype_policy().name, **request.args}
         kind = internals.backbone_class(preset)
-        scaling = _normalization(preset, request.as_trained)
-        if request.as_trained and kind.__name__ in transformers.POOLING:
+        scaling = _normalization(preset)
+        if kind.__name__ in transformers.POOLING:
             return transformers.build(preset, request, arguments, scaling)
         if "image_shape" in inspect.signature(kind.__init__).parameters:
             arguments.setdefault("image_shape", request.shape)
@@ -49,12 +49,12 @@ def _build(preset: str, request: Request) -> Backbone:
     return Backbone(network, scaling)
 
 
-def _normalization(preset: str, as_trained: bool) -> Normalization:
+def _normalization(preset: str) -> Normalization:
     import keras_hub
 
     # keras-hub doesn't read the preprocessing of a model in the transformers format.
     path = files.join(preset, "preprocessor_config.json")
-    config = files.read_json(path) if as_trained and os.path.isfile(path) else {}
+    config = files.read_json(path) if os.path.isfile(path) else {}
     if "image_mean" in config:
         white = 1 / config.get("rescale_factor", 1 / 255)
         moments = (

@@ -17,8 +17,8 @@ from components.core.features.values import Feature, safe_names
 from components.core.models import mlp, users
 from components.core.models.classifier import seeded_policy
 from components.core.models.heads import OutputLayers, Span, label_spans
-from components.core.recipe import editions
 from components.core.recipe.schema import Training
+from components.core.recipe.training import DINOV2, RESNET
 
 Features = Mapping[str, Any]
 
@@ -61,7 +61,7 @@ def build(settings: Training, data: Transformed, code_folder: str, sample: Featu
 
 def _default(settings: Training, data: Transformed) -> Built:
     chosen, inputs = settings.model, inputs_for(settings, data)
-    if chosen.backbone not in ("mlp", editions.RESNET, editions.DINOV2):
+    if chosen.backbone not in ("mlp", RESNET, DINOV2):
         raise InputError(
             f"model.backbone {chosen.backbone} is for images. Feature records take mlp, or your "
             "own module:function."

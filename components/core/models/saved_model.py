@@ -16,7 +16,6 @@ from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.models import warm_up
 from components.core.models.outputs import Outputs, fitted_arrays
-from components.core.recipe.section import for_cache_key
 from components.core.storage import files
 
 _XLA_MARK = "_XlaMustCompile"
@@ -29,7 +28,12 @@ def _identified(card: ModelCard, weights: Sequence[NDArray[Any]]) -> ModelCard:
     for value in weights:
         digest.update(value.tobytes())
     origin = {"data", "examples", "settings", "warm_start", "embeddings"}
-    facts = for_cache_key(card.model_copy(update={"id": ""}), exclude=origin)
+    facts = card.model_copy(update={"id": ""}).model_dump(mode="json", exclude=origin)
+    if card.decisions:
+        # Only the settings in use count. A rollback knows a model by its id, so the same model
+        # must keep that id when a release adds a key.
+        settings = facts["decisions"]["settings"]
+        facts["decisions"]["settings"] = {key: value for key, value in settings.items() if value}
     return card.model_copy(update={"id": digests.of_values(digest.hexdigest(), facts)})
 
 

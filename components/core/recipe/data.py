@@ -154,11 +154,11 @@ class Data(Section):
     """Trains on train and val together, for a final fit. Needs a test split."""
     group: str | None = None
     """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
-    group_near_copies: bool = False
+    group_near_copies: bool = True
     """Deals new images that look nearly the same to one split."""
     slices: tuple[str, ...] = ()
     """What results are given by: columns, features, or a pattern on the path with named groups."""
-    keep_columns: bool = False
+    keep_columns: bool = True
     """Carries a table's other columns into `predictions.parquet`."""
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
     """Each split's list file (images), expression (tfds), or globs or folders (records)."""
@@ -175,9 +175,9 @@ class Data(Section):
     """For boxes: the class of images with no object. By default they are left out."""
     box_frame: Literal["auto", "stored", "upright"] = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
-    voc_origin: Literal[0, 1] = 0
+    voc_origin: Literal[0, 1] = 1
     """The number of the first pixel in VOC XML. The format says 1, and some tools write 0."""
-    difficult: Literal["keep", "train_only"] = "keep"
+    difficult: Literal["keep", "train_only"] = "train_only"
     """`train_only` leaves the objects that VOC XML marks as difficult out of val and test."""
     bit_depth: Annotated[int, Field(ge=1, le=16)] | Literal["auto"] = "auto"
     """How many bits 16-bit images use. `auto` is the least of 8, 10, 12 and 14 that fits all."""

@@ -26,9 +26,9 @@ def by_class(
 class DecisionSettings(Section):
     """They are fitted without the test split, and [built into the model](decisions.md)."""
 
-    calibrate: bool = False
+    calibrate: bool = True
     """Scales the probabilities, so that an answer with 0.9 is right nine times in ten."""
-    unknown: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    unknown: Annotated[float, Field(gt=0, le=0.5)] | None = 0.02
     """The share of ordinary images that may be called unknown. With null, none ever is."""
     accuracy: Share | None = None
     """The model says that it is unsure, so that its other answers are right this often."""

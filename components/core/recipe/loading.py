@@ -10,11 +10,12 @@ import yaml
 from pydantic import ValidationError
 
 from components.core.errors import InputError
+from components.core.recipe import upgrading
 from components.core.recipe.augment import Augment, RandomCrop
 from components.core.recipe.outputs import Output
 from components.core.recipe.schema import Recipe
 from components.core.recipe.section import KeyedError, Section
-from components.core.recipe.training import EarlyStopping, Named, is_users_code
+from components.core.recipe.training import FINE_TUNING, EarlyStopping, Model, Named, is_users_code
 from components.core.storage import documents, files, text
 
 Settings = TypeVar("Settings", bound=Section)
@@ -83,7 +84,7 @@ def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
 
 
 def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    return with_settings(values, map(_parse_override, overrides))
+    return upgrading.from_file(with_settings(values, map(_parse_override, overrides)))
 
 
 def with_settings(values: dict[str, Any], settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -146,7 +147,7 @@ def _read(path: str) -> dict[str, Any]:
     values = _parse(text.decode(files.read(path)), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold keys and values, starting with data.path.")
-    return values
+    return upgrading.from_file(values)
 
 
 def _parse(source: str, where: str) -> Any:
@@ -232,14 +233,16 @@ def _key(location: tuple[int | str, ...], values: Any, missing: bool) -> str:
 
 
 def changed_values(recipe: Recipe) -> dict[str, Any]:
-    """Returns the keys that differ from the defaults of the recipe's edition."""
+    """Returns the keys that differ from their defaults."""
     values = recipe.model_dump(mode="json", exclude_defaults=True)
-    for path, default in recipe.edition_table.items():
-        section, key = path.split(".")
-        given = values.setdefault(section, {})
-        given[key] = getattr(getattr(recipe, section), key)
-        if given[key] == default:
-            del given[key]
+    # These defaults depend on the model's other keys.
+    model = values.setdefault("model", {})
+    model.pop("backbone", None)
+    if recipe.model.backbone != Model.model_validate(model).backbone:
+        values["model"] = {"backbone": recipe.model.backbone, **model}
+    if recipe.model.is_fine_tuned:
+        given = recipe.train.model_fields_set & FINE_TUNING.keys()
+        values["train"] = values.get("train", {}) | recipe.train.model_dump(include=given)
     return {key: value for key, value in values.items() if value != {} or key == "augment"}
 
 
@@ -250,4 +253,5 @@ def as_yaml(recipe: Recipe) -> str:
         values.pop(key, None)
     if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
         values.pop("code_folder", None)
-    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    keys = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return upgrading.HEADING + keys

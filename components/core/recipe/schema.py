@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,16 +11,24 @@ from pydantic import (
     model_validator,
 )
 
-from components.core.errors import nearest
-from components.core.recipe import editions
+from components.core.errors import InputError, nearest, some
 from components.core.recipe.augment import NO_AUGMENT, Augment
 from components.core.recipe.cluster import Kubeflow, Metadata
 from components.core.recipe.data import Audit, Crop, Data, Image, Target
 from components.core.recipe.gate import DecisionSettings, Gate
 from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names, or_plain
 from components.core.recipe.section import KeyedError, Section
-from components.core.recipe.training import Checkpoints, Model, Resources, Tracking, Train
+from components.core.recipe.training import (
+    FINE_TUNING,
+    Checkpoints,
+    Model,
+    Resources,
+    Tracking,
+    Train,
+)
 from components.core.recipe.tuning import Tune
+
+_SOLVER_KEYS = ("class_weights", "label_smoothing")  # Those of `train` that a solved head honours.
 
 
 class Retrain(Section):
@@ -46,9 +54,6 @@ class TransformSettings(Section):
 
     mode: Literal["auto", "boxes", "whole"] = "auto"
     short_side: PositiveInt | None = 256
-
-
-Cutting = TransformSettings  # Its released name.
 
 
 class EmbedderSettings(Section):
@@ -95,6 +100,28 @@ class Training(Section):
         return self.has_fixed_features and self.model.embeddings != "none"
 
     @property
+    def loop_only_keys(self) -> list[str]:
+        """The keys that differ from their defaults, and that only the Keras loop understands."""
+        changed = (key for key, default in Train() if getattr(self.train, key) != default)
+        keys = [f"train.{key}" for key in changed if key not in _SOLVER_KEYS]
+        for name, output in self.outputs.items():
+            if output.loss_function != Output(task=output.kind).loss_function:
+                keys.append(f"outputs.{name}.loss")
+            if output.metrics:
+                keys.append(f"outputs.{name}.metrics")
+        return [*keys, "model.dropout"] if self.model.dropout else keys
+
+    def check_solvable(self) -> None:
+        """Refuses the keys that a head on embeddings would have to ignore."""
+        if keys := self.loop_only_keys:
+            raise InputError(
+                f"Only the Keras loop understands {some(keys, 8)}, and the head of a frozen "
+                "backbone is solved without it.",
+                "Remove what it doesn't need, or set model.embeddings=none to train the head in "
+                "the loop, or model.freeze=false to fine-tune the backbone too.",
+            )
+
+    @property
     def epochs(self) -> int:
         return self.train.epochs or (60 if self.has_fixed_features else 20)
 
@@ -111,8 +138,6 @@ class Running(Section):
 
 
 class Recipe(Section):
-    defaults: editions.Edition | None = None
-    """The edition of defaults. By default the workspace's, which in a new one is 2."""
     data: Data
     audit: Audit = Audit()
     crop: Crop = Crop()
@@ -156,23 +181,7 @@ class Recipe(Section):
         }
         # The one way to finish a frozen model.
         object.__setattr__(self, "data", self.data.model_copy(update={"targets": tuple(targets)}))
-        vars(self).update(vars(editions.filled(self, self.edition_table)))
         return self
-
-    @property
-    def edition_table(self) -> dict[str, Any]:
-        """The defaults that its edition changes."""
-        table = editions.EDITIONS[self.defaults or 1]
-        if table and self.model.needs_named_backbone:
-            table = table | {"model.backbone": editions.RESNET}
-        return table | (
-            editions.FINE_TUNING[self.defaults or 1] if self.model.is_fine_tuned else {}
-        )
-
-    def in_edition(self, edition: editions.Edition) -> Self:
-        """Returns the recipe with this edition's defaults, unless it names its own edition."""
-        recipe = self.model_copy(update={"defaults": self.defaults or edition})
-        return editions.filled(recipe, recipe.edition_table)
 
     @property
     def tasks(self) -> Tasks:
@@ -190,9 +199,13 @@ class Recipe(Section):
 
     @property
     def training(self) -> Training:
-        augment = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
-        own = {name: getattr(self, name) for name in Training.model_fields if name != "augment"}
-        return Training(augment=augment, **own)
+        """The Trainer's settings, with the defaults that depend on the model."""
+        settings = {name: getattr(self, name) for name in Training.model_fields}
+        settings["augment"] = self.augment or (NO_AUGMENT if self.model.frozen else Augment())
+        if self.model.is_fine_tuned:
+            unset = FINE_TUNING.keys() - self.train.model_fields_set
+            settings["train"] = self.train.model_copy(update={k: FINE_TUNING[k] for k in unset})
+        return Training(**settings)
 
     @property
     def embedding(self) -> EmbedderSettings:

@@ -12,10 +12,20 @@ from pydantic import (
     model_validator,
 )
 
-from components.core.recipe.editions import RESNET
 from components.core.recipe.section import Section
 
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+
+DINOV2 = "hf://facebook/dinov2-small"
+RESNET = "hf://timm/resnet18.a1_in1k"
+# The defaults of `train` where a pretrained backbone is trained further.
+FINE_TUNING: dict[str, Any] = {
+    "epochs": 10,
+    "layer_decay": 0.9,
+    "warmup_epochs": 1.0,
+    "weight_decay": 0.05,
+    "precision": "auto",
+}
 
 
 class Named(Section):
@@ -50,14 +60,12 @@ class Loss(Named):
 
 
 class Model(Section):
-    backbone: str = RESNET
+    backbone: str = DINOV2
     """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
-    """The commit of an `hf://` backbone. With `as_trained`, by default a pinned one."""
-    as_trained: bool = False
-    """Takes normalisation and pooling from the backbone, and fits `image.size` to its patches."""
-    embeddings: Literal["none", "auto", "float32"] = "none"
-    """Keeps a frozen backbone's embeddings, and solves the head. `auto` uses int8 on a CPU."""
+    """The commit of an `hf://` backbone. By default the one that the workspace first used."""
+    embeddings: Literal["none", "auto", "float32"] = "auto"
+    """A head is solved on stored embeddings, int8 on a CPU. With `none`, the loop trains it."""
     regularization: PositiveFloat | None = None
     """The L2 penalty of a head on embeddings: scikit-learn's 1 / C. By default cross-validated."""
     weights: str = "pretrained"
@@ -66,9 +74,9 @@ class Model(Section):
     """Trains only the head. By default yes for a ready-made backbone with trained weights."""
     train_blocks: PositiveInt | None = None
     """Fine-tunes only the backbone's last blocks, such as 2 of DINOv2-small's 12."""
-    frozen_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    frozen_share: Annotated[float, Field(ge=0, lt=1)] = 0.35
     """Without `train_blocks`, fine-tuning leaves this share of the blocks, the first, as it is."""
-    solved_start: bool = False
+    solved_start: bool = True
     """Fine-tunes from the solved head, and keeps that model unless an epoch beats it on val."""
     mirror: bool = False
     """Averages the features of each image and of its mirror image, in twice the time."""
@@ -82,6 +90,14 @@ class Model(Section):
     """Keyword arguments for the backbone."""
     per_record: bool = False
     """Calls your model of feature records on one at a time, with no batch dimension."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """Weights or arguments that come without a backbone are ResNet-18's."""
+        if not isinstance(value, dict):
+            return value
+        has_own = value.get("weights", "pretrained") != "pretrained" or value.get("args")
+        return {"backbone": RESNET, **value} if has_own else value
 
     @property
     def is_users(self) -> bool:
@@ -97,11 +113,6 @@ class Model(Section):
         """Whether it normalises by the statistics of the training images."""
         is_own = self.normalize == "auto" and not self.is_ready_made
         return is_own or self.normalize in ("mean_std", "min_max")
-
-    @property
-    def needs_named_backbone(self) -> bool:
-        """Whether the other keys fit only one backbone, so that a new default can't replace it."""
-        return self.weights != "pretrained" or bool(self.args)
 
     @property
     def frozen(self) -> bool:
@@ -168,7 +179,7 @@ class Train(Section):
     """Examples in one step, over all devices and workers."""
     learning_rate: PositiveFloat = 0.001
     """The rate after warm-up, before any decay."""
-    transformer_learning_rate: PositiveFloat | None = None
+    transformer_learning_rate: PositiveFloat = 0.0001
     """The rate for fine-tuning a pretrained transformer, while `learning_rate` is its default."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Each block of the backbone learns at this share of the rate of the one after it."""
@@ -192,8 +203,6 @@ class Train(Section):
     """Weights in the loss, by class name. `auto` balances skewed classes."""
     weight_decay: PositiveFloat | None = None
     """Decoupled decay of kernels; biases and normalisation are left alone."""
-    decay_all_matrices: bool = True
-    """Also decays the biases and normalisation that have two axes, as in attention and GRUs."""
     clip_norm: PositiveFloat | None = None
     """Cap on the norm of all gradients together."""
     accumulate: PositiveInt = 1

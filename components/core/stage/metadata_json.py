@@ -7,11 +7,9 @@ text passes through here.
 import json
 from typing import Any
 
-from components.core.recipe.section import for_cache_key
-
 
 def dumps(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=for_cache_key)
+    text = json.dumps(value, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
     return text.replace("%", "%25").replace("\\", "%5C")
 
 

@@ -15,7 +15,6 @@ from components.core.errors import InputError, some
 from components.core.features import values
 from components.core.features.profiles import Record, Survey, name_of
 from components.core.recipe.data import Data
-from components.core.recipe.section import for_cache_key
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers
 from components.core.storage import files, records, text
@@ -84,7 +83,9 @@ class RecordSource:
         given = tables.splits or {part.split for part in parts}
         splits.check_holdout(self.data, given)
         settings = digests.of_values(
-            for_cache_key(self.data, exclude={"path", "source_splits", "group_near_copies"}),
+            self.data.model_dump(
+                mode="json", exclude={"path", "source_splits", "group_near_copies"}
+            ),
             self.code,
             sorted(map(str, given)),
             *[tables.kinds] * is_table,

@@ -20,9 +20,9 @@ def _built_in(name: str) -> type[keras.Optimizer]:
         raise InputError(f"train.optimizer can't be {name}. {nearest(name, known)}") from None
 
 
-def _decays(variable: keras.Variable, train: Train) -> bool:
+def _decays(variable: keras.Variable) -> bool:
     is_bias_or_norm = "bias" in variable.name or variable.name in ("gamma", "beta", "scale")
-    return len(variable.shape) > 1 and (train.decay_all_matrices or not is_bias_or_norm)
+    return len(variable.shape) > 1 and not is_bias_or_norm
 
 
 class _ByBlock(keras.optimizers.MultiOptimizer):
@@ -84,7 +84,7 @@ def _one(
         arguments |= {"use_ema": True, "ema_momentum": train.ema}
     with user_code.as_input_error(f"train.optimizer {name}"):
         optimizer = kind(**arguments, **train.optimizer.args)
-    optimizer.exclude_from_weight_decay([v for v in variables if not _decays(v, train)])
+    optimizer.exclude_from_weight_decay([v for v in variables if not _decays(v)])
     internals.skip_all_reduce(optimizer)  # `Steps` does it, before clipping and loss scaling.
     internals.fuse_adam(optimizer)
     return optimizer

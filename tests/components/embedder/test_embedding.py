@@ -46,7 +46,7 @@ def embed(tmp_path):
     """Runs the stages up to the Embedder. Gives the number that are new, the index and all."""
 
     def run(photos, *settings, workspace="workspace"):
-        settings = ["defaults=2", *FROZEN, *settings]
+        settings = [*FROZEN, *settings]
         work = tmp_path / "work"
         shutil.rmtree(work, ignore_errors=True)
         cut, recipe = prepare(photos, work, *settings), load_recipe(photos, settings)

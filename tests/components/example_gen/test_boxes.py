@@ -76,7 +76,7 @@ def test_bccd_gives_the_same_crops_as_voc_coco_yolo_and_a_table(real_data, tmp_p
             scenes[path].append((entry.findtext("name"), x0 - 1, y0 - 1, x1, y1))
     for layout in ("voc", "coco", "yolo", "box_table"):
         root = write(tmp_path / layout, files | WRITERS[layout](scenes, (640, 480)))
-        examples = stored(prepare(root, tmp_path / f"{layout}-work", "defaults=2"))
+        examples = stored(prepare(root, tmp_path / f"{layout}-work"))
         crops[layout] = sorted((path, label, p.shape, p.tobytes()) for path, label, p in examples)
     assert len(crops["voc"]) == sum(map(len, scenes.values())) > 150
     assert crops["voc"] == crops["coco"] == crops["yolo"] == crops["box_table"]
@@ -224,7 +224,7 @@ def test_cvats_tags_polygons_turned_boxes_and_tracks_are_read(tmp_path):
         assert in_pixels(read(body)["boxes"]) == ONE["a.jpg"]
 
 
-def test_voc_counts_from_one_and_holds_difficult_objects_out_only_in_edition_2(tmp_path):
+def test_voc_counts_from_one_and_holds_difficult_objects_out(tmp_path):
     hard = "<difficult>1</difficult><name>dog"
     xml = voc_xml(("cat", 9, 7, 40, 30), ("dog", 1, 1, 64, 48)).replace("<name>dog", hard)
     root = photos(tmp_path / "set", "train/a.jpg", "val/b.jpg", "val/c.jpg")
@@ -232,11 +232,11 @@ def test_voc_counts_from_one_and_holds_difficult_objects_out_only_in_edition_2(t
     write(root, {"train/a.xml": xml, "val/b.xml": xml, "val/c.xml": only})
     cat, dog = ("cat", 8, 6, 40, 30), ("dog", 0, 0, 64, 48)
     assert boxes_of(root) == {"train/a.jpg": [cat, dog], "val/b.jpg": [cat]}
-    assert boxes_of(root, "defaults=1")["val/b.jpg"] == [
+    assert boxes_of(root, "data.voc_origin=0", "data.difficult=keep")["val/b.jpg"] == [
         ("cat", 9, 7, 40, 30),
         ("dog", 1, 1, 64, 48),
     ]
-    [(_, label, pixels)] = stored(prepare(root, tmp_path, "defaults=2"), "val")
+    [(_, label, pixels)] = stored(prepare(root, tmp_path), "val")
     assert (label, np.shape(pixels)) == ("cat", (24, 32, 3))
     [shard] = Manifest.load(f"{tmp_path}/source").shards("val")
     [record] = records.read(f"{tmp_path}/source/{shard}")

@@ -86,18 +86,18 @@ def test_names_stay_text_in_a_spreadsheet_and_peoples_own_columns_are_kept(tmp_p
     assert corrections.load(path) == rows
 
 
-def test_near_copies_share_a_split_in_edition_2(tmp_path):
+def test_near_copies_share_a_split(tmp_path):
     for n in range(60):
         sizes = {f"{n % 2}/{n}-{side}.jpg": (side, side * 3 // 4) for side in (64, 96)}
         write(tmp_path, {name: encoded(texture(n, size)) for name, size in sizes.items()})
 
-    def divided(edition):
-        splits = column(inspected(tmp_path, f"defaults={edition}"), "split")
+    def divided(groups):
+        splits = column(inspected(tmp_path, f"data.group_near_copies={groups}"), "split")
         return sum(
             splits[f"{n % 2}/{n}-64.jpg"] != splits[f"{n % 2}/{n}-96.jpg"] for n in range(60)
         )
 
-    assert (divided(1) > 10, divided(2)) == (True, 0)
+    assert (divided(False) > 10, divided(True)) == (True, 0)
 
 
 def test_the_frames_of_a_fixed_camera_are_neither_copies_nor_one_group(tmp_path):
@@ -106,6 +106,6 @@ def test_the_frames_of_a_fixed_camera_are_neither_copies_nor_one_group(tmp_path)
         x, y = 5 + n % 20 * 7, 5 + n // 20 * 10
         ImageDraw.Draw(frame).rectangle((x, y, x + 4, y + 4), ("red", "blue")[n % 2])
         write(tmp_path, {f"{n % 2}/{n}.jpg": encoded(frame)})
-    result = inspected(tmp_path, "defaults=2")
+    result = inspected(tmp_path)
     assert 25 <= list(column(result, "split").values()).count("val") <= 55
     assert [finding["kind"] for finding in result["findings"]] == ["same_scene"]

@@ -1,4 +1,4 @@
-"""Fine-tuning in edition 2: its defaults, blocks, rates, start and choice of the epoch."""
+"""Fine-tuning: its defaults, blocks, rates, start and choice of the epoch."""
 
 import keras
 import keras_hub
@@ -18,7 +18,7 @@ from components.trainer.loop.state import Monitor, State
 
 
 def training(*settings):
-    return load_recipe("x", ["defaults=2", *settings]).training
+    return load_recipe("x", settings).training
 
 
 def resnet():
@@ -50,17 +50,13 @@ def job(preset, shape_examples, tmp_path):
     return make
 
 
-def test_only_a_pretrained_backbone_in_edition_2_gets_the_defaults_of_fine_tuning():
+def test_only_a_pretrained_backbone_gets_the_defaults_of_fine_tuning():
     for setting in ("model.freeze=false", "model.train_blocks=2", "model.head_epochs=1"):
-        assert training(setting).model.solved_start
+        assert training(setting).train.weight_decay == 0.05
     assert training("model.freeze=false", "train.layer_decay=1").train.layer_decay == 1
-    for others in (["defaults=1"], ["model.weights=random"], ["model.backbone=small_cnn"]):
+    for others in (["model.weights=random"], ["model.backbone=small_cnn"]):
         plain = training("model.freeze=false", *others)
-        assert (plain.model.solved_start, plain.train.weight_decay, plain.epochs) == (
-            False,
-            None,
-            20,
-        )
+        assert (plain.train.weight_decay, plain.epochs) == (None, 20)
 
 
 @pytest.mark.parametrize(

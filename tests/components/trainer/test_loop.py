@@ -313,18 +313,17 @@ def test_clipping_decay_and_averaging_do_what_they_say(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("edition", "spared"), [(1, {1}), (2, {1, 2})])
-def test_from_edition_2_no_bias_is_decayed_whatever_its_axes(edition, spared):
+def test_no_bias_is_decayed_whatever_its_axes():
     x = keras.Input([3, 4])
     attended = keras.layers.MultiHeadAttention(2, 2)(x, x)
     normalized = keras.layers.LayerNormalization([1, 2])(attended)
     variables = keras.Model(x, keras.layers.GRU(2)(normalized)).trainable_variables
     for variable in variables:
         variable.assign(tf.ones(variable.shape))
-    train = load_recipe("/photos", [f"defaults={edition}", "train.weight_decay=0.5"]).train
+    train = load_recipe("/photos", ["train.weight_decay=0.5"]).train
     optimizers.build(train, variables, ".").apply([tf.zeros(v.shape) for v in variables])
     for variable in variables:
-        is_spared = "kernel" not in variable.name and variable.ndim in spared
+        is_spared = "kernel" not in variable.name
         assert (variable.numpy() == 1).all() == is_spared, variable.path
 
 

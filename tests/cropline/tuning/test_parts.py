@@ -8,7 +8,7 @@ import pytest
 
 from components.core.errors import CroplineError, InputError
 from components.core.recipe import load_recipe
-from components.core.recipe.editions import RESNET
+from components.core.recipe.training import RESNET
 from cropline.tuning import pretrained, ranking, recipe_file, spaces
 from cropline.tuning.search import Search
 from cropline.tuning.trials import Cost, Scored, Trial

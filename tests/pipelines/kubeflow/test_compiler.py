@@ -221,13 +221,13 @@ def test_the_recipe_arrives_as_text_and_without_the_token(recipe, tmp_path):
     written = (tmp_path / "p.yaml").read_text()
     assert not any(text in written for text in ("s3cret", "/home/me", "$(HOME)", "{{workflow"))
     argument = containers(compiled(tmp_path / "p.yaml", recipe)[0])["exec-check"]["args"][1]
-    assert Plan(json.loads(argument)).recipe.data.path == "/data/photos/$(HOME) {{workflow.uid}}"
+    assert Plan.of_argument(argument).recipe.data.path == "/data/photos/$(HOME) {{workflow.uid}}"
 
 
 @pytest.mark.parametrize("name", recipes.names())
 def test_a_pod_trains_with_the_settings_of_a_local_run(name):
     argument = Plan.of(recipes.path_of(name), ["kubeflow.image=x"]).argument
-    there, here = Plan(json.loads(argument)).recipe, load_recipe(recipes.path_of(name))
+    there, here = Plan.of_argument(argument).recipe, load_recipe(recipes.path_of(name))
     assert (there.training, there.gate, there.cutting) == (here.training, here.gate, here.cutting)
 
 

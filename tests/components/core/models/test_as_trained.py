@@ -1,4 +1,4 @@
-"""In edition 2, each backbone is used as it was trained."""
+"""Each backbone is used as it was trained."""
 
 import keras
 import keras_hub
@@ -15,7 +15,7 @@ from tests.components.core.models.make_references import CASES, FILE, picture
 
 
 def training(*settings):
-    return load_recipe("x", ["defaults=2", *settings]).training
+    return load_recipe("x", settings).training
 
 
 def extractor(folder, *settings):
