@@ -17,7 +17,8 @@ from sklearn.model_selection import cross_val_predict
 
 from components.core.artifacts.embeddings import Vectors
 from components.core.recipe import load_recipe
-from components.validator.labels import neighbours, suspects
+from components.core.related import neighbours
+from components.validator.labels import suspects
 from components.validator.labels.examples import EmbeddedExamples
 from pipelines import local
 from pipelines.workspace import Workspace

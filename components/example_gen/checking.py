@@ -120,7 +120,7 @@ def _measure(source: Reader, item: Item, data: bytes) -> Picture:
     thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
     item.width, item.height = picture.size
     item.servable, item.peak = picture.is_servable, picture.peak
-    item.perceptual_hash, item.brightness, item.contrast = appearance.of(thumbnail)
+    item.perceptual_hash, item.brightness, item.contrast, item.thumbnail = appearance.of(thumbnail)
     item.digest = item.digest or digests.of_bytes(data)
     if source.examples:
         previews.save(source.examples, item.digest, picture, thumbnail)

@@ -89,6 +89,7 @@ class Item:
     perceptual_hash: int = 0
     brightness: float = 0.0
     contrast: float = 0.0
+    thumbnail: bytes | None = None
     peak: int | None = None  # The largest value of a 16-bit image.
     held_out_boxes: tuple[Box, ...] | None = None  # Its boxes in val or test, if those are fewer.
 

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from components.core import digests
@@ -15,11 +14,11 @@ from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 
 # Raise it when the check of the same file finds something else than before.
-CHECK_VERSION = 1
+CHECK_VERSION = 2
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
-_FOUND = "label digest width height servable perceptual_hash brightness contrast peak".split()
-# Of 255: no image of 14 bits in 16 is brighter.
-_DIM = 64
+_FOUND = (
+    "label digest width height servable perceptual_hash brightness contrast thumbnail peak"
+).split()
 
 
 class PreviousExamples:
@@ -49,10 +48,8 @@ class PreviousExamples:
         # A file that was set aside for its own fault is tried again: the fault may have passed.
         sound = (pc.field("status") == "used") | pc.field("cause").isin(_COPIES)
         rows = self._table.filter(sound)
-        if "peak" not in rows.column_names:
-            # The first release didn't note which images have 16 bits. A dim one may.
-            rows = rows.filter(pc.field("brightness") > _DIM)
-            rows = rows.append_column("peak", pa.nulls(len(rows), pa.int64()))
+        if "thumbnail" not in rows.column_names:  # An earlier release checked for less.
+            rows = manifest.SCHEMA.empty_table()
         rows = rows.select(["listed", "boxes", "repairs", *_FOUND])
         for batch in rows.to_batches(1 << 14):
             for listed, boxes, repairs, *values in zip(*batch.to_pydict().values(), strict=True):

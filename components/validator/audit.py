@@ -42,7 +42,7 @@ def audit(
 def _audit_images(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResult:
     table = manifest.table
     texts = {pa.string(): pd.StringDtype("pyarrow")}
-    rows = table.drop_columns(["boxes", "repairs"]).to_pandas(types_mapper=texts.get)
+    rows = table.drop_columns(["boxes", "repairs", "thumbnail"]).to_pandas(types_mapper=texts.get)
     used = rows[rows.status == "used"]
     boxes = table["boxes"].combine_chunks()
     box_labels = pd.Series(

@@ -16,13 +16,13 @@ from components.core.images import picture
 from components.core.models import solver
 from components.core.progress import log
 from components.core.recipe import Recipe
+from components.core.related import neighbours
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, text
 from components.embedder import new_images
 from components.embedder.store import Store
 from components.example_gen import corrections
 from components.example_gen.sources.tree import Tree
-from components.validator.labels import neighbours
 from components.validator.labels.examples import EmbeddedExamples
 from cropline.review.pictures import Pictures
 from pipelines.workspace import Workspace

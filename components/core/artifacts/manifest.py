@@ -42,6 +42,7 @@ SCHEMA = pa.schema(
         ("contrast", pa.float32()),
         ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
         ("columns", pa.map_(pa.string(), pa.string())),  # The rest of its row. The same goes here.
+        ("thumbnail", pa.binary()),  # And here.
     ]
 )
 

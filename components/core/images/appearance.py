@@ -1,4 +1,4 @@
-"""An image's perceptual hash, brightness and contrast, for the audit."""
+"""An image's perceptual hash, brightness and contrast for the audit, and its thumbnail."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 SIDE = 32
+THUMBNAIL_SIDE = SIDE // 2
 
 # The eight lowest cosine frequencies.
 _COSINES = np.cos(np.pi / SIDE * np.outer(np.arange(8), np.arange(SIDE) + 0.5))
@@ -15,6 +16,7 @@ class Appearance(NamedTuple):
     perceptual_hash: int
     brightness: float
     contrast: float
+    thumbnail: bytes  # Grey, square and stretched to all 256 levels. Copies are found by it.
 
 
 def of(picture: Image.Image) -> Appearance:
@@ -24,4 +26,7 @@ def of(picture: Image.Image) -> Appearance:
     bits = np.packbits(spectrum > np.sort(spectrum)[31])
     mean = float(grey.sum()) / grey.size
     variance = float(np.vdot(grey, grey)) / grey.size - mean * mean
-    return Appearance(int.from_bytes(bits.tobytes()), mean, max(variance, 0) ** 0.5)
+    small = grey.reshape(THUMBNAIL_SIDE, 2, THUMBNAIL_SIDE, 2).sum(axis=(1, 3))
+    levels = (small - small.min()) * 255 / max(np.ptp(small), 1)
+    thumbnail = levels.astype(np.uint8).tobytes()
+    return Appearance(int.from_bytes(bits.tobytes()), mean, max(variance, 0) ** 0.5, thumbnail)

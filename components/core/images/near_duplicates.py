@@ -15,9 +15,14 @@ DISTANCE = 6
 BLANK = 1.0
 
 
+def most_copies(total: int) -> int:
+    """Returns how many of `total` images may look the same, and still count as copies."""
+    return min(max(total // 20, 4), 32)
+
+
 def is_scene(sizes: NDArray[np.int64], total: int) -> NDArray[np.bool_]:
     """Says which clusters hold too many distinct images to be copies, as a fixed camera's do."""
-    return sizes > min(max(total // 20, 4), 32)
+    return sizes > most_copies(total)
 
 
 def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:

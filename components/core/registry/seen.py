@@ -17,6 +17,7 @@ from components.core.storage import files, parquet
 FILES = "seen.parquet"
 TRAINED_ON = "trained_on"  # A folder of .npy files.
 Hashes = NDArray[np.uint64]
+_COLUMNS = "path digest split group width height brightness thumbnail".split()
 
 
 def files_of(manifest: Manifest) -> pa.Table:
@@ -25,7 +26,7 @@ def files_of(manifest: Manifest) -> pa.Table:
     boxes = used["boxes"].combine_chunks()
     own = pa.ListArray.from_arrays(np.arange(len(used) + 1), used["label"].combine_chunks())
     of_boxes = pa.ListArray.from_arrays(boxes.offsets, boxes.values.field("label"))
-    kept = used.select(["path", "digest", "split", "group", "width", "height", "brightness"])
+    kept = used.select([name for name in used.column_names if name in _COLUMNS])
     labels = pc.if_else(used["label"].is_null(), of_boxes, own)
     return kept.append_column("labels", labels).replace_schema_metadata(None)
 

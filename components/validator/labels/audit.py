@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from components.core.artifacts.card import extra
 from components.core.artifacts.embeddings import Vectors
@@ -18,6 +14,7 @@ from components.core.errors import count
 from components.core.features.heads import Head
 from components.core.recipe.data import Audit
 from components.core.registry import seen, serving
+from components.core.related import groups
 from components.validator.labels import suspects
 from components.validator.labels.copies import copies
 from components.validator.labels.examples import EmbeddedExamples
@@ -34,13 +31,13 @@ def audit_labels(
     examples: EmbeddedExamples, manifest: Manifest, in_service: serving.Version | None = None
 ) -> LabelAudit:
     pairs = list(copies(examples))
+    # A copy in another fold would vouch for an example's label.
+    related = groups.joined(groups.of_examples(examples.folder, examples.index.digest), pairs)
     questions = [*_conflicts_of_files(manifest)]
     confused: list[list[Case]] = []
     for head in examples.heads:
         targets = examples.targets(head)
-        logits = suspects.out_of_fold_logits(
-            head.task, examples.vectors, targets, _groups(examples, pairs)
-        )
+        logits = suspects.out_of_fold_logits(head.task, examples.vectors, targets, related)
         questions += _suspects(examples, head, suspects.judge(head.task, logits, targets))
         if head.task == "classification":
             confused += _confused(head, logits, targets)
@@ -63,14 +60,6 @@ def _confused(head: Head, logits: Vectors, targets: Vectors) -> Iterator[list[Ca
     for first, second, accuracy in suspects.confused_pairs(logits, targets.argmax(axis=1)):
         names = f"{head.classes[first]} and {head.classes[second]}"
         yield [Case(note=f"{names}: right {accuracy:.0%} of the time, where guessing gives 50%")]
-
-
-def _groups(examples: EmbeddedExamples, pairs: list[tuple[int, int]]) -> NDArray[np.int64]:
-    """Numbers the groups, with copies in one: a copy in another fold would vouch for its label."""
-    groups = pd.factorize(examples.index.group)[0]
-    firsts, seconds = groups[np.array(pairs, int).reshape(-1, 2)].T
-    graph = coo_array((np.ones(len(pairs)), (firsts, seconds)), shape=(groups.max() + 1,) * 2)
-    return np.asarray(connected_components(graph, directed=False)[1][groups])
 
 
 def _question(

@@ -15,10 +15,10 @@ from components.core.artifacts.transformed import Transformed
 from components.core.features.heads import Head
 from components.core.models.solver import Scaling
 from components.core.recipe.schema import Training
+from components.core.related import neighbours
+from components.core.related.neighbours import Neighbours
 from components.core.stage.memory import free_memory
 from components.core.storage import records
-from components.validator.labels import neighbours
-from components.validator.labels.neighbours import Neighbours
 
 _SCALING_SAMPLE = 10_000
 

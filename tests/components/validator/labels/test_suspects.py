@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from components.core.artifacts.embeddings import unit_length
-from components.validator.labels import neighbours, suspects
+from components.core.related import neighbours
+from components.validator.labels import suspects
 
 
 def clusters(size, classes=4, apart=3.0, seed=0):

@@ -26,12 +26,13 @@ def nearest(
     known: Vectors,
     query_files: NDArray[Any] | None = None,
     known_files: NDArray[Any] | None = None,
+    number: int = NUMBER,
 ) -> Neighbours:
     """Searches `known`. A query's neighbours leave out those whose number in `files` is its own."""
     is_same, known = queries is known, unit_length(known)
     queries = known if is_same else unit_length(queries)
-    rows = np.zeros((len(queries), NUMBER), np.int64)
-    best = np.full((len(queries), NUMBER), -1, np.float32)
+    rows = np.zeros((len(queries), number), np.int64)
+    best = np.full((len(queries), number), -1, np.float32)
     for asking, members in _cells(queries, known):
         candidates = known[members].T
         for block in np.split(asking, range(_BLOCK, len(asking), _BLOCK)):
@@ -39,9 +40,9 @@ def nearest(
             if query_files is not None and known_files is not None:
                 similar[query_files[block, np.newaxis] == known_files[members]] = -1
             joined = np.hstack([best[block], similar])
-            top = np.argpartition(joined, -NUMBER, axis=1)[:, -NUMBER:]
-            earlier = np.take_along_axis(rows[block], top.clip(max=NUMBER - 1), 1)
-            rows[block] = np.where(top < NUMBER, earlier, members[(top - NUMBER).clip(0)])
+            top = np.argpartition(joined, -number, axis=1)[:, -number:]
+            earlier = np.take_along_axis(rows[block], top.clip(max=number - 1), 1)
+            rows[block] = np.where(top < number, earlier, members[(top - number).clip(0)])
             best[block] = np.take_along_axis(joined, top, 1)
     order = np.argsort(-best, axis=1, kind="stable")
     return Neighbours(np.take_along_axis(rows, order, 1), np.take_along_axis(best, order, 1))

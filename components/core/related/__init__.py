@@ -1,0 +1,1 @@
+"""Finds the examples that belong together: groups, copies and the crops of one image."""

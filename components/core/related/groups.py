@@ -1,0 +1,66 @@
+"""Says which examples belong together, and makes folds that keep them together.
+
+The crops of one image, the images of one `data.group`, and copies of one picture are one group.
+Any of them would give away the label of another, so they count as one trial in each test.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from components.core.registry import seen
+from components.core.related import copies
+
+_FOLDS = 5
+Rows = NDArray[np.int64]
+
+
+def of_examples(folder: str, digests: Iterable[str]) -> NDArray[Any]:
+    """Returns the group of each example, given its image's digest and Transform's `folder`."""
+    digests = pd.Series(list(digests))
+    if (images := seen.load_files(folder)) is None:
+        return np.asarray(digests)
+    return np.asarray(digests.map(of_images(images).group))
+
+
+def of_images(images: pa.Table) -> pd.DataFrame:
+    """Returns, by digest, each image's `group`, and a number for its `picture` that copies share.
+
+    `images` has the columns `digest`, `group` and, unless an earlier release wrote it, `thumbnail`.
+    """
+    rows = images.to_pandas().reindex(columns=["digest", "group", "thumbnail"])
+    files, _ = pd.factorize(rows.digest)
+    drawn = rows.dropna(subset="thumbnail").drop_duplicates("digest")
+    pairs = drawn.index.to_numpy()[copies.pairs(drawn.thumbnail.tolist())]
+    pictures = joined(files, pairs)
+    # Each row is paired with the first row of its picture.
+    firsts = pd.Series(rows.index).groupby(pictures).transform("first")
+    names = rows.group.where(rows.group.notna(), rows.digest)
+    groups = joined(names, np.stack([rows.index, firsts], axis=1))
+    table = pd.DataFrame({"group": groups, "picture": pictures}, index=rows.digest)
+    return table[~table.index.duplicated()]
+
+
+def joined(groups: ArrayLike, pairs: ArrayLike) -> NDArray[Any]:
+    """Merges the groups of each pair of rows. A merged group keeps the least of its names."""
+    numbers, names = pd.factorize(np.asarray(groups), sort=True)
+    firsts, seconds = numbers[np.asarray(pairs, int).reshape(-1, 2)].T
+    graph = coo_array((np.ones(len(firsts)), (firsts, seconds)), shape=(len(names),) * 2)
+    components = connected_components(graph, directed=False)[1]
+    least = np.unique(components, return_index=True)[1]
+    return np.asarray(names[least[components]][numbers])
+
+
+def folds(groups: Sequence[Any] | NDArray[Any], number: int = _FOLDS) -> list[tuple[Rows, Rows]]:
+    """Returns each fold's rows to train on and to score. A single group gives no folds."""
+    from sklearn.model_selection import GroupKFold
+
+    if (number := min(number, len(set(groups)))) < 2:
+        return []
+    return list(GroupKFold(number).split(groups, groups=groups))
