@@ -15,6 +15,7 @@ from joblib import cpu_count
 from PIL import Image
 
 from benchmarks import input_baselines, photos
+from components.core.artifacts.transformed import Transformed
 from components.core.recipe import load_recipe
 from components.core.recipe.training import Resources
 from components.core.stage.workers import Workers
@@ -23,7 +24,7 @@ from components.example_gen import ingestion
 from components.example_gen.assignments import Assignments
 from components.example_gen.sources import locate, read_tree
 from components.trainer.input.batches import ImageInput
-from components.transform.kinds import transform
+from components.transform.executor import transform
 
 BATCH = 64
 
@@ -53,7 +54,8 @@ def _ours(folder: Path, *settings: str) -> list[tf.data.Dataset]:
     listing = read_tree(*locate(recipe.data))
     overview = ingestion.survey(listing, recipe.data, Assignments(), Workers())
     ingestion.store(listing, recipe.data, overview, f"{work}/source", Workers())
-    data = transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
+    transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
+    data = Transformed.load(f"{work}/cut")
     caches = Resources(), Resources(cache="none")
     return [ImageInput(f"{work}/cut", data, recipe.training, cache).training() for cache in caches]
 

@@ -16,7 +16,7 @@ from components.core.stages import STAGES
 from components.core.storage import records
 from components.example_gen import ingestion, sources
 from components.example_gen.assignments import Assignments
-from components.transform.kinds import transform
+from components.transform.executor import transform
 from cropline.inspection import inspect
 from pipelines.workspace import Workspace
 

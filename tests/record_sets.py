@@ -11,7 +11,7 @@ from components.core.storage import records
 from components.evaluator.assessment import assess
 from components.evaluator.scorer import Scorer
 from components.example_gen.source import open_source
-from components.transform.kinds import transform
+from components.transform.executor import transform
 from components.validator.audit import audit
 
 

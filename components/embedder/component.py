@@ -3,34 +3,22 @@
 from collections.abc import Mapping
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
-from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples
 
 from components.core.artifacts.types import ExampleEmbeddings
 from components.core.recipe.schema import Beam, EmbedderSettings
 from components.core.recipe.training import Resources
-from components.core.stage import metadata_json
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-    runtime_of,
-)
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.embedder import store
 from components.embedder.embedding import EmbeddingPass
-from components.embedder.executor import Executor
+from components.embedder.executor import embed
 
 
 class Driver(StageDriver):
     CODE_VERSION = store.CODE_VERSION
 
-    def state(self, info: data_types.ExecutionInfo) -> str:
-        settings = metadata_json.loads(info.exec_properties["settings"])["embedding"]
-        folder = runtime_of(info.pipeline_node)["code_folder"]
-        return store.weights_digest(EmbedderSettings.model_validate(settings), folder)
+    def state(self, settings: EmbedderSettings, code_folder: str) -> str:
+        return store.weights_digest(settings, code_folder)
 
 
 class Embedder(StageComponent):
@@ -41,7 +29,6 @@ class Embedder(StageComponent):
 
     INPUTS = {"examples": Examples, "transformed_examples": Examples}
     OUTPUTS = {"embeddings": ExampleEmbeddings}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -55,11 +42,17 @@ class Embedder(StageComponent):
         beam: Beam | None = None,
         resources: Resources | None = None,
     ) -> None:
-        runtime = as_json(
-            workspace=workspace, code_folder=code_folder, beam=beam, resources=resources
+        super().__init__(
+            embed,
+            inputs={"examples": examples, "transformed_examples": transformed_examples},
+            settings={"settings": settings},
+            runtime={
+                "workspace": workspace,
+                "code_folder": code_folder,
+                "beam": beam,
+                "resources": resources,
+            },
         )
-        inputs = {"examples": examples, "transformed_examples": transformed_examples}
-        super().__init__(as_json(embedding=settings), runtime, **inputs)
 
 
 def node(run: RunSettings, channels: Channels) -> Embedder | None:

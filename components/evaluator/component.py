@@ -3,10 +3,7 @@
 from typing import Any
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
-from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation, ModelRun
-from tfx.utils import path_utils
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.types import DataAudit, ExampleEmbeddings, LabelFindings
@@ -14,33 +11,24 @@ from components.core.recipe.gate import Gate
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.schema import Beam
 from components.core.recipe.training import Resources
-from components.core.registry import serving
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-    runtime_of,
-)
-from components.evaluator.executor import JUDGED_IN_SERVICE, Executor
+from components.core.registry.serving import baseline, newest_other
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
+from components.evaluator.executor import JUDGED_IN_SERVICE, evaluate
 
 
 class Driver(StageDriver):
-    def state(self, info: data_types.ExecutionInfo) -> str:
+    def state(self, model: str, serving: str) -> str:
         """Names the newest other pushed model, so that going back to a recipe judges it again."""
-        candidate = ModelCard.load(path_utils.serving_model_dir(info.input_dict["model"][0].uri))
-        self._candidate, self._serving = candidate.id, runtime_of(info.pipeline_node)["serving"]
-        other = serving.newest_other(self._serving, "id", candidate.id)
+        self._candidate, self._serving = ModelCard.load(model).id, serving
+        other = newest_other(serving, "id", self._candidate)
         return other.mark if other else ""
 
-    def is_provisional(self, artifact: Any) -> bool:
+    def is_provisional(self, folder: str, properties: dict[str, Any]) -> bool:
         """A verdict without comparisons lapses once another model is the one to compare with."""
-        properties = artifact.custom_properties
-        if JUDGED_IN_SERVICE not in properties or not properties[JUDGED_IN_SERVICE].int_value:
+        if not properties.get(JUDGED_IN_SERVICE):
             return False
-        baseline = serving.baseline(self._serving)
-        return baseline is not None and baseline.card.id != self._candidate
+        in_service = baseline(self._serving)
+        return in_service is not None and in_service.card.id != self._candidate
 
 
 class Evaluator(StageComponent):
@@ -58,7 +46,6 @@ class Evaluator(StageComponent):
         "label_audit": LabelFindings,
     }
     OUTPUTS = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -76,12 +63,18 @@ class Evaluator(StageComponent):
         label_audit: types.BaseChannel | None = None,
         resources: Resources | None = None,
     ) -> None:
-        runtime = as_json(
-            serving=serving, beam=beam, recipe=recipe, resources=resources or Resources()
-        )
-        inputs = {"examples": examples, "model": model, "model_run": model_run, "audit": audit}
         super().__init__(
-            as_json(gate=gate), runtime, **inputs, embeddings=embeddings, label_audit=label_audit
+            evaluate,
+            inputs={
+                "examples": examples,
+                "model": model,
+                "model_run": model_run,
+                "audit": audit,
+                "embeddings": embeddings,
+                "label_audit": label_audit,
+            },
+            settings={"gate": gate},
+            runtime={"serving": serving, "beam": beam, "recipe": recipe, "resources": resources},
         )
 
 

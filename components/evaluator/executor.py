@@ -1,12 +1,9 @@
-"""The Evaluator's artifacts."""
+"""The Evaluator's work: it scores and judges the model, and writes the report."""
 
 import time
 
-from tfx.utils import path_utils
-
-from components.core.artifacts import embeddings
-from components.core.artifacts import evaluation as stored
-from components.core.artifacts.embeddings import EMBEDDED, Embeddings
+from components.core.artifacts.embeddings import EMBEDDED, Embeddings, read_index
+from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
@@ -17,7 +14,8 @@ from components.core.recipe.training import Resources
 from components.core.registry.serving import baseline
 from components.core.report import page
 from components.core.stage import metadata_json
-from components.core.stage.executor import SECONDS, Execution, StageExecutor
+from components.core.stage.properties import SECONDS, Properties
+from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.evaluator.assessment import add_score_without, assess
 from components.evaluator.scorer import Scorer
@@ -36,60 +34,70 @@ _TIMES = {
 }
 
 
-class Executor(StageExecutor):
-    def execute(self, execution: Execution) -> None:
-        with gpu_setup.exact_inference(Resources.model_validate(execution.runtime["resources"])):
-            self._evaluate(execution)
-
-    def _evaluate(self, execution: Execution) -> None:
-        started, inputs = time.perf_counter(), execution.inputs
-        artifacts = {name: execution.input(name) for name in inputs}
-        artifacts["model"] = path_utils.serving_model_dir(artifacts["model"])
-        folder = artifacts["evaluation"] = execution.output("evaluation")
-        examples, embedded = artifacts["examples"], artifacts.get("embeddings")
-        workers = execution.workers().threaded()
-        scorer = Scorer(
-            examples, Manifest.load(examples), artifacts["model"], workers, embedded, folder
-        )
-        serving = files.absolute(execution.runtime["serving"])
-        epochs = (
-            len(TrainingSummary.load(artifacts["model_run"]).history)
-            if "model_run" in inputs
-            else 1
-        )
-        limits = Gate.model_validate(execution.settings["gate"])
-        evaluation, scored = assess(scorer, serving, limits, epochs)
-        if scored and "label_audit" in inputs:
-            add_score_without(LabelAudit.load(artifacts["label_audit"]).leaked, scored, evaluation)
-        evaluation.save(folder)
+def evaluate(
+    examples: str,
+    model: str,
+    evaluation: str,
+    blessing: str,
+    gate: Gate,
+    serving: str,
+    resources: Resources,
+    workers: Workers,
+    model_run: str | None = None,
+    audit: str | None = None,
+    embeddings: str | None = None,
+    label_audit: str | None = None,
+    recipe: str = "",
+    run_id: str = "",
+    input_properties: Properties | None = None,
+) -> Properties:
+    started, serving = time.perf_counter(), files.absolute(serving)
+    epochs = len(TrainingSummary.load(model_run).history) if model_run else 1
+    with gpu_setup.exact_inference(resources):
+        manifest = Manifest.load(examples)
+        scorer = Scorer(examples, manifest, model, workers.threaded(), embeddings, evaluation)
+        result, scored = assess(scorer, serving, gate, epochs)
+        if scored and label_audit:
+            add_score_without(LabelAudit.load(label_audit).leaked, scored, result)
+        result.save(evaluation)
         if scored:
-            scored.save(folder)
-            scorer.explanations(scored).save(folder)
-        audit = AuditResult.load(artifacts["audit"]) if "audit" in inputs else None
-        # The file and the first property are what TFX's own Evaluator leaves.
-        blessing = execution.outputs["blessing"]
-        mark = "BLESSED" if evaluation.blessed else "NOT_BLESSED"
-        files.write(files.join(execution.output("blessing"), mark), b"")
-        blessing.set_int_custom_property("blessed", int(evaluation.blessed))
-        blessing.set_string_custom_property("best", " ".join(evaluation.best))
-        blessing.set_string_custom_property("data_accepted_in", audit.accepted_in if audit else "")
-        is_in_service = (first := baseline(serving)) and first.card.id == evaluation.model
-        blessing.set_int_custom_property(JUDGED_IN_SERVICE, int(bool(is_in_service)))
-        # For `cropline runs`, which outlasts the artifact's files.
-        blessing.set_string_custom_property("summary", metadata_json.dumps(evaluation.summary()))
-        if embedded:
-            index, is_now = (
-                embeddings.read_index(embedded),
-                Embeddings.load(embedded).run == execution.run_id,
-            )
-            again = scorer.through_backbone - set(index.key[index.is_new & is_now])
-            execution.outputs["evaluation"].set_int_custom_property(EMBEDDED, len(again))
+            scored.save(evaluation)
+            scorer.explanations(scored).save(evaluation)
 
-        seconds = {
-            stage: inputs[name].get_float_custom_property(key)
-            for stage, (name, key) in _TIMES.items()
-            if name in inputs
+    # The file and the first property are what TFX's own Evaluator leaves.
+    files.write(files.join(blessing, "BLESSED" if result.blessed else "NOT_BLESSED"), b"")
+    in_service = baseline(serving)
+    properties: Properties = {
+        "blessing": {
+            "blessed": result.blessed,
+            "best": " ".join(result.best),
+            "data_accepted_in": AuditResult.load(audit).accepted_in if audit else "",
+            JUDGED_IN_SERVICE: in_service is not None and in_service.card.id == result.model,
+            "summary": metadata_json.dumps(result.summary()),  # For `cropline runs`.
         }
-        seconds["evaluator"] = time.perf_counter() - started
-        recipe = execution.runtime["recipe"]
-        page.write(files.join(folder, stored.REPORT), artifacts, seconds=seconds, recipe=recipe)
+    }
+    if embeddings:
+        index, is_now = read_index(embeddings), Embeddings.load(embeddings).run == run_id
+        again = scorer.through_backbone - set(index.key[index.is_new & is_now])
+        properties["evaluation"] = {EMBEDDED: len(again)}
+
+    folders = {
+        "examples": examples,
+        "model": model,
+        "evaluation": evaluation,
+        "model_run": model_run,
+        "audit": audit,
+        "embeddings": embeddings,
+        "label_audit": label_audit,
+    }
+    artifacts = {name: folder for name, folder in folders.items() if folder}
+    seconds = _earlier_seconds(input_properties or {})
+    seconds["evaluator"] = time.perf_counter() - started
+    page.write(files.join(evaluation, REPORT), artifacts, seconds=seconds, recipe=recipe)
+    return properties
+
+
+def _earlier_seconds(inputs: Properties) -> dict[str, float]:
+    return {
+        stage: inputs[name].get(key, 0.0) for stage, (name, key) in _TIMES.items() if name in inputs
+    }

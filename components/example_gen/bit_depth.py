@@ -4,16 +4,13 @@ Stretching each image by itself would erase the differences in brightness betwee
 """
 
 from components.core.artifacts.manifest import Doubt
-from components.core.errors import UnusableFileError, count
+from components.core.errors import count
 from components.core.images import depth
-from components.core.images.picture import Picture
 from components.core.recipe.data import Data
-from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 
 # An image whose brightest value is below this share of white shows as nearly black.
 _DARK = 1 / 8
-_SAMPLE = 8
 
 
 def of(items: list[Item], data: Data) -> int | None:
@@ -22,17 +19,6 @@ def of(items: list[Item], data: Data) -> int | None:
     if data.bit_depth == "auto" or not peaks:
         return depth.that_holds(peaks)
     return None if data.bit_depth == depth.FULL else data.bit_depth
-
-
-def is_low_in_sample(items: list[Item], source: Reader) -> bool:
-    """Says whether a few of the images all have 16 bits, and use fewer."""
-    deep = [item for item in items if item.path.lower().endswith((".png", ".tif", ".tiff"))]
-    try:
-        sample = (source.read(item)[0] for item in deep[:: len(deep) // _SAMPLE + 1])
-        peaks = (Picture(data, source.data.limits.pixels).peak for data in sample)
-        return bool(deep) and all(peak is not None and depth.that_holds([peak]) for peak in peaks)
-    except UnusableFileError:
-        return False
 
 
 def doubts(items: list[Item], bit_depth: int | None) -> list[Doubt]:

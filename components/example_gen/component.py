@@ -3,8 +3,6 @@
 import pickle
 from typing import Any
 
-from tfx.dsl.components.base import executor_spec
-from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples
 
 from components.core.artifacts.manifest import Manifest
@@ -12,69 +10,59 @@ from components.core.errors import some
 from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
-from components.core.stage import metadata_json
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-    runtime_of,
-)
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.core.storage import files
 from components.example_gen import assignments, reuse
-from components.example_gen.executor import SPLIT_VERSION, Executor, listing_file, source_of
+from components.example_gen.executor import SPLIT_VERSION, ingest, listing_file
 from components.example_gen.ingestion import ImageSource
-from components.example_gen.source import Source
+from components.example_gen.source import Source, open_source
 
 
 class Driver(StageDriver):
     CODE_VERSION = reuse.CHECK_VERSION
 
-    def state(self, info: data_types.ExecutionInfo) -> str:
-        runtime = runtime_of(info.pipeline_node)
-        self._listed: dict[str, Source] = {}
-        if runtime["fingerprint"]:
-            return str(runtime["fingerprint"])
-        source = source_of(metadata_json.loads(info.exec_properties["settings"]), runtime)
-        if source.data.split_version in self._stored_split_versions(info, source):
-            assignments.warn_if_gone(runtime["workspace"], source.data.split_version)
-        self._listed[fingerprint := source.fingerprint()] = source
+    def state(
+        self, examples: str, data: Data, workspace: str, code_folder: str, fingerprint: str
+    ) -> str:
+        """Lists the source and returns its fingerprint, unless `--resume` has given one."""
+        self._source: Source | None = None
+        if fingerprint:
+            return fingerprint
+        self._source = open_source(data, code_folder, workspace)
+        if data.split_version in self._stored_split_versions():
+            assignments.warn_if_gone(workspace, data.split_version)
+        fingerprint = self._source.fingerprint()
+        self._listing_file = listing_file(examples, fingerprint)
         return fingerprint
 
-    def _stored_split_versions(self, info: data_types.ExecutionInfo, source: Source) -> set[int]:
+    def _stored_split_versions(self) -> set[int]:
         """Returns each `data.split_version` whose splits an earlier run has stored."""
-        with self._mlmd_connection as handle:
-            earlier = [each.custom_properties for each in self.artifacts(handle.store, info)]
-        versions = {own[SPLIT_VERSION].int_value for own in earlier if SPLIT_VERSION in own}
+        earlier = self.earlier_properties()
+        versions = {own[SPLIT_VERSION] for own in earlier if SPLIT_VERSION in own}
         # The first release didn't note the version, and stored splits only for images.
         is_unnoted = any("digest" in own and SPLIT_VERSION not in own for own in earlier)
-        return versions | {1} if is_unnoted and isinstance(source, ImageSource) else versions
+        return versions | {1} if is_unnoted and isinstance(self._source, ImageSource) else versions
 
-    def is_provisional(self, artifact: Any) -> bool:
+    def is_provisional(self, folder: str, properties: dict[str, Any]) -> bool:
         """A file that was away for a moment may be back. `--resume` takes what there is."""
-        is_provisional = bool(self._listed and artifact.custom_properties["provisional"].int_value)
-        if "bit_depth" not in artifact.custom_properties:
-            # The first release stored images of 10 and 12 bits as nearly black.
-            images = (own for own in self._listed.values() if isinstance(own, ImageSource))
-            is_provisional |= any(source.may_use_fewer_bits for source in images)
-        if not is_provisional:
-            self._tell_new_doubts(artifact.uri)
-        return is_provisional
+        if self._source is None:
+            return False
+        if not properties["provisional"]:
+            _tell_new_doubts(self._source, folder)
+        return bool(properties["provisional"])
 
-    def _tell_new_doubts(self, examples: str) -> None:
-        """An unused label file changes no example, so the cached audit can't know of a new one."""
-        doubts = [doubt for source in self._listed.values() for doubt in source.doubts]
-        audited = Manifest.load(examples).overview.doubts if doubts else []
-        for doubt in doubts:
-            if doubt not in audited:
-                log.warning("%s", doubt.message)
-                log.warning("    %s", some(doubt.paths))
+    def before_execution(self) -> None:
+        if self._source:
+            files.write(self._listing_file, pickle.dumps(self._source))
 
-    def before_execution(self, info: data_types.ExecutionInfo) -> None:
-        for fingerprint, source in self._listed.items():
-            path = listing_file(info.output_dict["examples"][0].uri, fingerprint)
-            files.write(path, pickle.dumps(source))
+
+def _tell_new_doubts(source: Source, examples: str) -> None:
+    """An unused label file changes no example, so the cached audit can't know of a new one."""
+    audited = Manifest.overview_of(examples).doubts if source.doubts else []
+    for doubt in source.doubts:
+        if doubt not in audited:
+            log.warning("%s", doubt.message)
+            log.warning("    %s", some(doubt.paths))
 
 
 class ExampleGen(StageComponent):
@@ -85,7 +73,6 @@ class ExampleGen(StageComponent):
     """
 
     OUTPUTS = {"examples": Examples}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -97,13 +84,18 @@ class ExampleGen(StageComponent):
         beam: Beam | None = None,
         fingerprint: str = "",
     ) -> None:
+        values = data.model_dump(mode="json") | {"targets": data.targets}
         # The paths are not in the key: data that was moved is the same data.
-        paths = data.model_dump(include={"path", "corrections"})
-        settings = as_json(
-            data=data.model_dump(mode="json", exclude=set(paths)), targets=data.targets
-        )
-        folders = {**paths, "workspace": workspace, "code_folder": code_folder}
-        super().__init__(settings, as_json(**folders, beam=beam, fingerprint=fingerprint))
+        keyed = {key: value for key, value in values.items() if key not in ("path", "corrections")}
+        runtime = {
+            "data": values,
+            "path": data.path,  # For `cropline runs`.
+            "workspace": workspace,
+            "code_folder": code_folder,
+            "beam": beam,
+            "fingerprint": fingerprint,
+        }
+        super().__init__(ingest, inputs={}, settings={"data": keyed}, runtime=runtime)
 
 
 def node(run: RunSettings, channels: Channels) -> ExampleGen:

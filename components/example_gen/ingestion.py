@@ -47,10 +47,6 @@ class ImageSource:
     def doubts(self) -> list[Doubt]:
         return self.listing.doubts
 
-    @property
-    def may_use_fewer_bits(self) -> bool:
-        return bit_depth.is_low_in_sample(self.listing.used, _source(self.listing, self.data))
-
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:

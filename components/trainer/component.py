@@ -1,32 +1,20 @@
 """The Trainer's interface."""
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
-from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples, Model, ModelRun
 
 from components.core.artifacts.types import ExampleEmbeddings
 from components.core.recipe.schema import Running, Training
-from components.core.stage import metadata_json
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-    runtime_of,
-)
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.trainer import identity
-from components.trainer.executor import Executor
+from components.trainer.executor import train
 
 
 class Driver(StageDriver):
     CODE_VERSION = identity.CODE_VERSION
 
-    def state(self, info: data_types.ExecutionInfo) -> str:
-        settings = metadata_json.loads(info.exec_properties["settings"])["training"]
-        running = Running.model_validate(runtime_of(info.pipeline_node)["running"])
-        return identity.of_code(Training.model_validate(settings), running.code_folder)
+    def state(self, settings: Training, running: Running) -> str:
+        return identity.of_code(settings, running.code_folder)
 
 
 class Trainer(StageComponent):
@@ -38,7 +26,6 @@ class Trainer(StageComponent):
     INPUTS = {"examples": Examples}
     OPTIONAL_INPUTS = {"embeddings": ExampleEmbeddings}
     OUTPUTS = {"model": Model, "model_run": ModelRun}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -50,9 +37,11 @@ class Trainer(StageComponent):
         workspace: str = ".",
         embeddings: types.BaseChannel | None = None,
     ) -> None:
-        runtime = as_json(running=running or Running(), workspace=workspace)
         super().__init__(
-            as_json(training=settings), runtime, examples=examples, embeddings=embeddings
+            train,
+            inputs={"examples": examples, "embeddings": embeddings},
+            settings={"settings": settings},
+            runtime={"running": running or Running(), "workspace": workspace},
         )
 
 

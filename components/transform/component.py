@@ -1,19 +1,12 @@
 """Transform's interface."""
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
 from tfx.types.standard_artifacts import Examples
 
 from components.core.recipe.schema import Beam, TransformSettings
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-)
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.transform import transformation
-from components.transform.executor import Executor
+from components.transform.executor import transform
 
 
 class Driver(StageDriver):
@@ -28,13 +21,17 @@ class Transform(StageComponent):
 
     INPUTS = {"examples": Examples}
     OUTPUTS = {"transformed_examples": Examples}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
         self, examples: types.BaseChannel, cutting: TransformSettings, *, beam: Beam | None = None
     ) -> None:
-        super().__init__(as_json(cutting=cutting), as_json(beam=beam), examples=examples)
+        super().__init__(
+            transform,
+            inputs={"examples": examples},
+            settings={"settings": cutting},
+            runtime={"beam": beam},
+        )
 
 
 def node(run: RunSettings, channels: Channels) -> Transform:

@@ -1,17 +1,21 @@
-"""Transform's artifacts."""
+"""Transform's work. It chooses between images and feature records."""
 
+from components.core.artifacts.manifest import Manifest
 from components.core.recipe.schema import TransformSettings
-from components.core.stage.executor import Execution, StageExecutor, describe_examples
-from components.transform.kinds import transform
+from components.core.stage.sealing import Previous
+from components.core.stage.workers import Workers
+from components.transform import record_transformation, transformation
 
 
-class Executor(StageExecutor):
-    def execute(self, execution: Execution) -> None:
-        summary = transform(
-            execution.input("examples"),
-            execution.output("transformed_examples"),
-            TransformSettings.model_validate(execution.settings["cutting"]),
-            execution.workers(),
-            execution.previous("transformed_examples"),
-        )
-        describe_examples(execution.outputs["transformed_examples"], list(summary.shards))
+def transform(
+    examples: str,
+    transformed_examples: str,
+    settings: TransformSettings,
+    workers: Workers,
+    previous: Previous | None = None,
+) -> None:
+    manifest, folders = Manifest.load(examples), (examples, transformed_examples)
+    if manifest.overview.kind == "images":
+        transformation.transform(manifest, *folders, settings, workers, previous)
+    else:
+        record_transformation.transform(manifest, *folders, workers, previous)

@@ -25,7 +25,7 @@ _RECORDS_AT_ONCE = 512
 
 def transform(
     manifest: Manifest, source: str, target: str, workers: Workers, previous: Previous | None = None
-) -> Transformed:
+) -> None:
     rows = manifest.table.to_pylist()
     shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
     for row in rows:
@@ -54,7 +54,6 @@ def transform(
         ranges=reduce(ranges.merge, by_shard),
     )
     summary.save(target)
-    return summary
 
 
 def _ranges_of_shard(

@@ -65,7 +65,7 @@ def transform(
     wanted: TransformSettings,
     workers: Workers,
     previous: Previous | None = None,
-) -> Transformed:
+) -> None:
     overview = manifest.overview
     cuts_boxes = overview.cuts_boxes if wanted.mode == "auto" else wanted.mode == "boxes"
     if wanted.mode == "boxes" and not len(manifest.table["boxes"].combine_chunks().flatten()):
@@ -99,9 +99,7 @@ def transform(
     seen.save_files(target, manifest)
     train = used.filter(pc.field("split") == "train")
     seen.save_trained_on(target, seen.hashes(train["digest"].to_pylist()))
-    summary = _summary(manifest, rows, settings)
-    summary.save(target)
-    return summary
+    _summary(manifest, rows, settings).save(target)
 
 
 def _by_shard(rows: pa.Table) -> dict[str, pa.Table]:

@@ -1,8 +1,6 @@
 """The Validator's interface."""
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
-from tfx.orchestration.portable import data_types
 from tfx.types.standard_artifacts import Examples
 
 from components.core.artifacts.types import DataAudit
@@ -10,24 +8,17 @@ from components.core.recipe.data import Audit
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.outputs import Tasks
 from components.core.registry import serving
-from components.core.stage.component import (
-    Channels,
-    RunSettings,
-    StageComponent,
-    StageDriver,
-    as_json,
-    runtime_of,
-)
+from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
+from components.core.stage.properties import Properties
 from components.core.storage import files
-from components.validator.executor import Executor
+from components.validator.executor import validate
 
 
 class Driver(StageDriver):
-    def state(self, info: data_types.ExecutionInfo) -> str:
+    def state(self, workspace: str, input_properties: Properties) -> str:
         """Names the newest pushed model of other data, which is what drift is measured against."""
-        digest = info.input_dict["examples"][0].get_string_custom_property("digest")
-        folder = files.join(runtime_of(info.pipeline_node)["workspace"], serving.FOLDER)
-        other = serving.newest_other(folder, "data", digest)
+        digest = input_properties["examples"].get("digest", "")
+        other = serving.newest_other(files.join(workspace, serving.FOLDER), "data", digest)
         return other.mark if other else ""
 
 
@@ -40,7 +31,6 @@ class Validator(StageComponent):
 
     INPUTS = {"examples": Examples}
     OUTPUTS = {"audit": DataAudit}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -53,8 +43,12 @@ class Validator(StageComponent):
         accept: str = "",
         recipe: str = "",
     ) -> None:
-        runtime = as_json(workspace=workspace, accept=accept, recipe=recipe)
-        super().__init__(as_json(audit=limits, tasks=tasks or Tasks()), runtime, examples=examples)
+        super().__init__(
+            validate,
+            inputs={"examples": examples},
+            settings={"limits": limits, "tasks": tasks or Tasks()},
+            runtime={"workspace": workspace, "accept": accept, "recipe": recipe},
+        )
 
 
 def node(run: RunSettings, channels: Channels) -> Validator:

@@ -1,4 +1,4 @@
-"""The Validator's artifacts."""
+"""The Validator's work: it audits the examples, and stops the run where they are past a limit."""
 
 from components.core.artifacts.findings import stopped_report
 from components.core.artifacts.manifest import Manifest
@@ -8,35 +8,35 @@ from components.core.recipe.outputs import Tasks
 from components.core.registry import serving
 from components.core.report import page
 from components.core.stage import metadata_json
-from components.core.stage.executor import Execution, StageExecutor
+from components.core.stage.properties import Properties
 from components.core.storage import files
-from components.validator.audit import audit
+from components.validator.audit import audit as audit_manifest
 
 
-class Executor(StageExecutor):
-    def execute(self, execution: Execution) -> None:
-        limits = Audit.model_validate(execution.settings["audit"])
-        tasks = Tasks.model_validate(execution.settings["tasks"])
-        examples, accept = execution.input("examples"), execution.runtime["accept"]
-        manifest = Manifest.load(examples)
-        in_service = serving.baseline(files.join(execution.workspace, serving.FOLDER))
-        result = audit(manifest, limits, tasks, in_service)
-        for finding in result.findings:
-            if accept and finding.stops and finding.is_change:
-                finding.accepted, result.accepted_in = accept, execution.run_id
-                execution.outputs["audit"].set_string_custom_property(
-                    "accepted", metadata_json.dumps(accept)
-                )
-        if result.changes:
-            changes = metadata_json.dumps(result.changes.model_dump())
-            execution.outputs["audit"].set_string_custom_property("changes", changes)
-        result.save(execution.output("audit"))
-        if result.reasons_to_stop:
-            report = stopped_report(execution.workspace, execution.run_id)
-            artifacts = {"examples": examples, "audit": execution.output("audit")}
-            page.write(report, artifacts, recipe=execution.runtime["recipe"])
-            lacks_labels = (
-                result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
-            )
-            kind = TooFewLabelsError if lacks_labels else InputError
-            raise kind(*result.reasons_to_stop, f"Report: {report}")
+def validate(
+    examples: str,
+    audit: str,
+    limits: Audit,
+    tasks: Tasks,
+    workspace: str,
+    accept: str = "",
+    recipe: str = "",
+    run_id: str = "",
+) -> Properties:
+    in_service = serving.baseline(files.join(workspace, serving.FOLDER))
+    result = audit_manifest(Manifest.load(examples), limits, tasks, in_service)
+    properties = {}
+    for finding in result.findings:
+        if accept and finding.stops and finding.is_change:
+            finding.accepted, result.accepted_in = accept, run_id
+            properties["accepted"] = metadata_json.dumps(accept)
+    if result.changes:
+        properties["changes"] = metadata_json.dumps(result.changes.model_dump())
+    result.save(audit)
+    if result.reasons_to_stop:
+        report = stopped_report(workspace, run_id)
+        page.write(report, {"examples": examples, "audit": audit}, recipe=recipe)
+        lacks_labels = result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
+        kind = TooFewLabelsError if lacks_labels else InputError
+        raise kind(*result.reasons_to_stop, f"Report: {report}")
+    return {"audit": properties}

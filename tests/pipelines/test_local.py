@@ -25,24 +25,19 @@ from tests.data_sets import QUICK, QUICK_STAGES, TINY, photos, shapes, voc_xml, 
 pytestmark = pytest.mark.slow
 
 COUNTER = """
-from tfx.dsl.components.base.executor_spec import ExecutorClassSpec
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
-from components.core.stage.component import StageComponent, as_json
-from components.core.stage.executor import StageExecutor
+from components.core.stage.component import StageComponent
 from components.core.storage import files
 
-class Executor(StageExecutor):
-    def execute(self, execution):
-        shards = files.walk(execution.input("examples"))
-        files.write_json(execution.output("count") + "/files.json", len(shards))
+def count_files(examples: str, count: str) -> None:
+    files.write_json(f"{count}/files.json", len(files.walk(examples)))
 
 class Counter(StageComponent):
     INPUTS, OUTPUTS = {"examples": Examples}, {"count": ExampleStatistics}
-    EXECUTOR_SPEC = ExecutorClassSpec(Executor)
 
 def node(run, channels):
-    return Counter(as_json(), as_json(), examples=channels["examples"])
+    return Counter(count_files, inputs={"examples": channels["examples"]}, settings={}, runtime={})
 """
 
 

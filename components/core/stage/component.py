@@ -4,12 +4,12 @@ A stage has two parameters, both JSON. `settings` shapes its output and is in th
 says only where and how it runs, so the driver keeps it out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from ml_metadata.proto import metadata_store_pb2
 from tfx import types
-from tfx.dsl.components.base import base_component
+from tfx.dsl.components.base import base_component, executor_spec
 from tfx.dsl.components.base import base_driver as legacy_driver
 from tfx.orchestration.portable import base_driver, data_types
 from tfx.proto.orchestration import driver_output_pb2
@@ -19,8 +19,8 @@ from components.core import digests
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.stage import metadata_json, sealing
-
-KEY = "cropline_key"
+from components.core.stage.adapter import Arguments, StageExecutor, properties_of
+from components.core.stage.properties import KEY, Properties
 
 
 class RunSettings(NamedTuple):
@@ -39,16 +39,6 @@ class RunSettings(NamedTuple):
 Channels = Mapping[str, Any]  # The outputs of all earlier stages, by name.
 
 
-def as_json(**values: object) -> str:
-    return metadata_json.dumps(values)
-
-
-def runtime_of(node: Any) -> dict[str, Any]:
-    """Returns the `runtime` parameter as it was compiled, before the driver blanked it."""
-    parameter = node.parameters.parameters.get("runtime")
-    return dict(metadata_json.loads(parameter.field_value.string_value)) if parameter else {}
-
-
 class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
     """TFX checks a component's driver against the first base, and runs it through the second."""
 
@@ -58,68 +48,73 @@ class StageDriver(legacy_driver.BaseDriver, base_driver.BaseDriver):
     def __init__(self, mlmd_connection: Any) -> None:
         base_driver.BaseDriver.__init__(self, mlmd_connection)
 
-    def state(self, info: data_types.ExecutionInfo) -> str:
-        """Returns what else the output depends on, beside the settings and the input artifacts."""
+    def state(self, *args: Any, **kwargs: Any) -> str:
+        """Returns what else the output depends on, beside the settings and the input artifacts.
+
+        It gets its arguments by their names, as the stage's work does.
+        """
         return ""
 
-    def is_usable(self, artifact: Any) -> bool:
-        return sealing.is_intact(artifact.uri)
+    def is_usable(self, folder: str, properties: dict[str, Any]) -> bool:
+        return sealing.is_intact(folder)
 
-    def is_provisional(self, artifact: Any) -> bool:
+    def is_provisional(self, folder: str, properties: dict[str, Any]) -> bool:
         """Says whether an intact artifact must be made again all the same."""
         return False
 
-    def before_execution(self, info: data_types.ExecutionInfo) -> None:
+    def before_execution(self) -> None:
         """Is called after `state`, unless the output is in the cache."""
 
     def run(self, execution_info: data_types.ExecutionInfo) -> driver_output_pb2.DriverOutput:
-        state = self.state(execution_info)
-        inputs = {
-            name: [a.id for a in artifacts] for name, artifacts in execution_info.input_dict.items()
-        }
-        settings = {k: v for k, v in execution_info.exec_properties.items() if k != "runtime"}
-        node = execution_info.pipeline_node.node_info.id
-        key = digests.of_values(node, self.CODE_VERSION, state, inputs, settings)
-        if not self._has_output(execution_info, key):
-            self.before_execution(execution_info)
+        info, node = execution_info, execution_info.pipeline_node
+        self._context_name = f"{info.pipeline_info.id}.{node.node_info.id}"
+        settings = info.exec_properties["settings"]
+        given = Arguments(node, settings, info.input_dict, info.output_dict, info.pipeline_run_id)
+        state = given.call(self.state)
+        inputs = {name: artifact.id for name, artifact in given.inputs.items()}
+        key = digests.of_values(node.node_info.id, self.CODE_VERSION, state, inputs, settings)
+        if not self._has_output(key):
+            self.before_execution()
         output = driver_output_pb2.DriverOutput()
         for name, value in {"runtime": "", "state": state, KEY: key}.items():
             output.exec_properties[name].string_value = value
         return output
 
-    @staticmethod
-    def artifacts(store: Any, info: data_types.ExecutionInfo) -> list[Any]:
-        """Returns the artifacts of all this stage's runs, pruned ones too."""
-        name = f"{info.pipeline_info.id}.{info.pipeline_node.node_info.id}"
-        context = store.get_context_by_type_and_name("node", name)
+    def earlier_properties(self) -> list[dict[str, Any]]:
+        """Returns the properties of the artifacts of all this stage's runs, pruned ones too."""
+        with self._mlmd_connection as handle:
+            return list(map(properties_of, self._artifacts(handle.store)))
+
+    def _artifacts(self, store: Any) -> list[Any]:
+        context = store.get_context_by_type_and_name("node", self._context_name)
         return list(store.get_artifacts_by_context(context.id))
 
-    def _has_output(self, info: data_types.ExecutionInfo, key: str) -> bool:
+    def _has_output(self, key: str) -> bool:
         """Says whether the cache has a usable output, and marks a damaged one as deleted."""
         is_cached = False
         with self._mlmd_connection as handle:
-            store = handle.store
-            for artifact in self.artifacts(store, info):
-                properties = artifact.custom_properties
-                is_ours = KEY in properties and properties[KEY].string_value == key
-                if not is_ours or artifact.state != artifact.LIVE:
+            for artifact in self._artifacts(handle.store):
+                properties = properties_of(artifact)
+                if properties.get(KEY) != key or artifact.state != artifact.LIVE:
                     continue
-                if not self.is_usable(artifact):
+                if not self.is_usable(artifact.uri, properties):
                     log.warning("%s is damaged or gone, so it is made again.", artifact.uri)
-                elif not self.is_provisional(artifact):
+                elif not self.is_provisional(artifact.uri, properties):
                     is_cached = True
                     continue
                 artifact.state = metadata_store_pb2.Artifact.DELETED
-                store.put_artifacts([artifact])
+                handle.store.put_artifacts([artifact])
         return is_cached
 
 
 class StageComponent(base_component.BaseComponent):
-    """A component whose spec is made from the artifact types in INPUTS and OUTPUTS."""
+    """A component that does a function's work. INPUTS and OUTPUTS have its artifacts' types."""
 
     INPUTS: ClassVar[dict[str, Any]] = {}
     OPTIONAL_INPUTS: ClassVar[dict[str, Any]] = {}
     OUTPUTS: ClassVar[dict[str, Any]]
+    TYPE_ANNOTATION: ClassVar[Any] = None  # One of ML Metadata's kinds of execution.
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(StageExecutor)
     DRIVER_CLASS = StageDriver
 
     def __init_subclass__(cls) -> None:
@@ -130,9 +125,24 @@ class StageComponent(base_component.BaseComponent):
                 name: ChannelParameter(kind, optional=name in cls.OPTIONAL_INPUTS)
                 for name, kind in (cls.INPUTS | cls.OPTIONAL_INPUTS).items()
             }
+            TYPE_ANNOTATION = cls.TYPE_ANNOTATION
 
         cls.SPEC_CLASS = Spec
 
-    def __init__(self, settings: str, runtime: str, **inputs: Any) -> None:
-        outputs = {name: types.Channel(type=kind) for name, kind in self.OUTPUTS.items()}
-        super().__init__(self.SPEC_CLASS(settings=settings, runtime=runtime, **inputs, **outputs))
+    def __init__(
+        self,
+        work: Callable[..., Properties | None],
+        *,
+        inputs: Mapping[str, Any],
+        settings: Mapping[str, object],
+        runtime: Mapping[str, object],
+    ) -> None:
+        """`work` is a function at the top of a module. adapter.py says what it is called with."""
+        runtime = {**runtime, "work": f"{work.__module__}:{work.__name__}"}
+        spec = self.SPEC_CLASS(
+            settings=metadata_json.dumps(settings),
+            runtime=metadata_json.dumps(runtime),
+            **inputs,
+            **{name: types.Channel(type=kind) for name, kind in self.OUTPUTS.items()},
+        )
+        super().__init__(spec)

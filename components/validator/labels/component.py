@@ -1,14 +1,13 @@
 """The interface of the label audit."""
 
 from tfx import types
-from tfx.dsl.components.base import executor_spec
 from tfx.types.standard_artifacts import Examples
 
 from components.core.artifacts.types import ExampleEmbeddings, LabelFindings
 from components.core.recipe.outputs import Tasks
-from components.core.stage.component import Channels, RunSettings, StageComponent, as_json
+from components.core.stage.component import Channels, RunSettings, StageComponent
 from components.validator.component import Driver
-from components.validator.labels.executor import Executor
+from components.validator.labels.executor import validate_labels
 
 
 class LabelValidator(StageComponent):
@@ -23,7 +22,6 @@ class LabelValidator(StageComponent):
         "embeddings": ExampleEmbeddings,
     }
     OUTPUTS = {"label_audit": LabelFindings}
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
     DRIVER_CLASS = Driver
 
     def __init__(
@@ -35,12 +33,16 @@ class LabelValidator(StageComponent):
         *,
         workspace: str = ".",
     ) -> None:
-        settings, runtime = (
-            as_json(outputs=(tasks or Tasks()).outputs),
-            as_json(workspace=workspace),
+        super().__init__(
+            validate_labels,
+            inputs={
+                "examples": examples,
+                "transformed_examples": transformed_examples,
+                "embeddings": embeddings,
+            },
+            settings={"outputs": (tasks or Tasks()).outputs},
+            runtime={"workspace": workspace},
         )
-        inputs = {"examples": examples, "transformed_examples": transformed_examples}
-        super().__init__(settings, runtime, **inputs, embeddings=embeddings)
 
 
 def node(run: RunSettings, channels: Channels) -> LabelValidator | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from components.core.artifacts.transformed import Transformed
 from components.core.images.picture import Picture
 from components.core.recipe import load_recipe
 from components.core.stage import sealing
@@ -14,7 +15,7 @@ from components.core.storage import records
 from components.example_gen import checking
 from components.example_gen.source import open_source
 from components.transform import transformation
-from components.transform.kinds import transform
+from components.transform.executor import transform
 from tests.data_sets import encoded, photos, shapes, texture, write
 from tests.record_sets import houses, write_records
 
@@ -32,7 +33,8 @@ class Runs:
             None if from_nothing else next(sealing.Previous.beside(f), None) for f in (source, cut)
         ]
         manifest = open_source(recipe.data).ingest(source, str(self.root), Workers(), before[0])
-        summary = transform(source, cut, recipe.cutting, Workers(), before[1])
+        transform(source, cut, recipe.cutting, Workers(), before[1])
+        summary = Transformed.load(cut)
         sealing.seal(source)
         sealing.seal(cut)
         shards = Path(cut).glob("Split-*/*")

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from components.core.artifacts import ranges
+from components.core.artifacts.transformed import Transformed
 from components.core.recipe import load_recipe
 from components.core.recipe.schema import Beam
 from components.core.stage.beam_workers import BeamWorkers
-from components.transform.kinds import transform
+from components.transform.executor import transform
 from tests.record_sets import ingested, write_records
 
 
@@ -46,7 +47,8 @@ def test_beam_combines_the_training_shards_only(tmp_path, monkeypatch):
     recipe = load_recipe(tmp_path / "d", settings)
     ingested(recipe, tmp_path)
     workers = BeamWorkers(str(tmp_path), Beam(workers=2, mode="multi_threading"))
-    found = transform(f"{tmp_path}/source", f"{tmp_path}/beam", recipe.cutting, workers)
+    transform(f"{tmp_path}/source", f"{tmp_path}/beam", recipe.cutting, workers)
+    found = Transformed.load(f"{tmp_path}/beam")
     whole = np.ma.masked_invalid(np.concatenate(pairs))
     assert len(found.shards["train"]) > 3
     assert (found.ranges["x"].min, found.ranges["x"].max) == (
