@@ -6,6 +6,7 @@ long as that does. Any other lease lasts until a time, which its holder keeps mo
 """
 
 import os
+import posixpath
 import signal
 import socket
 import threading
@@ -21,10 +22,8 @@ from pydantic import BaseModel
 from components.core.errors import CroplineError
 from components.core.progress import duration, log
 from components.core.storage import files, full_disk
-from pipelines.workspace import Workspace
+from pipelines.workspace import FILE_LOCK, LEASE, Workspace
 
-_FOLDER = "lease"
-_FILE_LOCK = "lock"
 _PROCESS_SECONDS = 120  # For a process that can have no file lock.
 _WRITING_SECONDS = 10
 # Some S3 stores, such as SeaweedFS 4.09, let two creates that overlap both succeed. The later one
@@ -44,16 +43,16 @@ class _Claim(BaseModel):
 
 
 class Lease:
-    def __init__(self, workspace: Workspace, run: str, holder: str, seconds: float | None) -> None:
-        self._workspace, self._seconds = workspace, seconds
+    def __init__(self, folder: str, run: str, holder: str, seconds: float | None) -> None:
+        self._folder, self._seconds = folder, seconds
         self._claim = _Claim(run=run, holder=holder, since=time.time(), until=0)
 
     def _path(self, number: int) -> str:
-        return self._workspace.path(_FOLDER, f"{number}.json")
+        return files.join(self._folder, LEASE, f"{number}.json")
 
     def _numbers(self) -> list[int]:
-        names = (name.removesuffix(".json") for name in files.names(self._workspace.path(_FOLDER)))
-        return sorted(int(name) for name in names if name.isdigit())
+        names = files.names(files.join(self._folder, LEASE))
+        return sorted(int(stem) for name in names if (stem := name.removesuffix(".json")).isdigit())
 
     def _newest(self) -> tuple[int, _Claim | None]:
         number = max(self._numbers(), default=0)
@@ -78,7 +77,7 @@ class Lease:
         if self._seconds is None:
             return False  # The file lock is ours now.
         try:
-            with _file_lock(self._workspace):
+            with _file_lock(self._folder):
                 return False
         except filelock.Timeout:
             return True
@@ -91,7 +90,7 @@ class Lease:
             if claim.until:
                 left = duration(max(claim.until - time.time(), 0))
                 message += f" If that has died, its lease ends in {left}."
-        return LockedError(f"The workspace {self._workspace.folder} is in use by {message}")
+        return LockedError(f"The workspace {self._folder} is in use by {message}")
 
     def take(self) -> None:
         number, claim = self._newest()
@@ -137,7 +136,7 @@ class Lease:
         number, claim = self._newest()
         if claim is None or claim.run != self._claim.run:
             raise LockedError(
-                f"This run's lease on {self._workspace.folder} ran out, and "
+                f"This run's lease on {self._folder} ran out, and "
                 f"{claim.holder if claim else 'another run'} took the workspace. Start a new run, "
                 "which resumes the work. If pods wait long to start, raise kubeflow.lease_minutes."
             )
@@ -181,8 +180,8 @@ def _holds(path: str, data: bytes) -> bool:
         return False
 
 
-def _file_lock(workspace: Workspace) -> filelock.BaseFileLock:
-    return filelock.FileLock(workspace.path(_FILE_LOCK), blocking=False)
+def _file_lock(folder: str) -> filelock.BaseFileLock:
+    return filelock.FileLock(files.join(folder, FILE_LOCK), blocking=False)
 
 
 @contextmanager
@@ -190,11 +189,12 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
     """Holds the workspace for this process. A file lock ends with it, however it ends."""
     holder = f"`cropline {command}`, process {os.getpid()} on {socket.gethostname()}"
     is_remote = files.is_url(workspace.folder)
-    lease = Lease(workspace, uuid.uuid4().hex, holder, _PROCESS_SECONDS if is_remote else None)
+    seconds = _PROCESS_SECONDS if is_remote else None
+    lease = Lease(workspace.folder, uuid.uuid4().hex, holder, seconds)
     with ExitStack() as stack:
         try:
             if not is_remote:
-                stack.enter_context(_file_lock(workspace))
+                stack.enter_context(_file_lock(workspace.folder))
         except filelock.Timeout:
             raise lease.refusal() from None
         lease.take()
@@ -202,4 +202,22 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
         workspace.reload()  # Another run may have made it at the same moment.
         if is_remote:
             stack.enter_context(lease.kept())
+        yield
+
+
+@contextmanager
+def editing(path: str) -> Iterator[None]:
+    """Keeps other processes from editing one file meanwhile, whoever holds its workspace."""
+    folder, name = posixpath.split(path if files.is_url(path) else os.path.realpath(path))
+    lock = files.join(folder, f".{name}.lock")
+    with ExitStack() as stack:
+        try:
+            if files.is_url(path):
+                lease = Lease(lock, uuid.uuid4().hex, "another process", _PROCESS_SECONDS)
+                lease.take()
+                stack.callback(lease.release)
+            else:
+                stack.enter_context(filelock.FileLock(lock, _WRITING_SECONDS, poll_interval=0.005))
+        except (LockedError, filelock.Timeout):
+            raise LockedError(f"Another process is writing {path}.") from None
         yield

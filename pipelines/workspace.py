@@ -25,6 +25,13 @@ METADATA = "metadata.sqlite"
 PIPELINE_ROOT = "pipeline"
 LOGS = "logs"
 OUTCOMES = "outcomes"
+LEASE = "lease"
+FILE_LOCK = "lock"
+# What cropline replaces or removes in. A new workspace may have corrections and downloads already.
+_OWN_NAMES = (
+    *(METADATA, PIPELINE_ROOT, LOGS, OUTCOMES, LEASE, FILE_LOCK, serving.FOLDER),
+    *("checkpoints", "demo", "embeddings", "reports", "splits", "tuning"),
+)
 
 
 class WorkspaceInfo(BaseModel):
@@ -141,6 +148,7 @@ class Workspace:
                 f"The workspace {self.folder} holds data, and a workspace is never read as data. "
                 "Give --workspace a new or empty folder."
             )
+        self._refuse_others_files()
         mark = self.with_store(recipe.metadata.server if recipe else {})
         probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
@@ -153,6 +161,16 @@ class Workspace:
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
                 "with --workspace."
             ) from error
+
+    def _refuse_others_files(self) -> None:
+        paths = {} if self.exists else {name: self.path(name) for name in _OWN_NAMES}
+        taken = [name for name, path in paths.items() if files.info(path) or files.names(path)]
+        if taken and not self.exists:  # Another run may have made the workspace meanwhile.
+            raise InputError(
+                f"{self.folder} is no workspace, since it has no {WORKSPACE_MARK}, and it has "
+                f"{some(taken)}, which a workspace needs for itself. Give --workspace a new or "
+                "empty folder."
+            )
 
     def remove_probe(self, probe: str) -> None:
         """Removes a test file, and refuses a store that can't hold a lease."""

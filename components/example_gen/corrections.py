@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import cast, get_args
 
 from components.core import limits
@@ -12,12 +12,13 @@ from components.core.images.geometry import Box
 from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen.item import Correction, Decision
-from components.example_gen.sources.tables import plain, read_table
+from components.example_gen.sources.tables import Table, plain, read_table
 
 FILE = "corrections.csv"  # In a workspace.
 # A workspace's folder of the new photos that were labelled in `review`, and how their paths start.
 _ADDED = "added"
 ADDED_PREFIX = f"workspace:{_ADDED}/"
+REVIEW_ID = "review_id"  # The column by which an undo on the review page finds its row.
 
 _COLUMNS = ("path", "label", "decision", "was", "box", "column", "digest")
 _FORMULA = re.compile(r"'*[=+\-@]")
@@ -35,9 +36,16 @@ def added_file(path: str, workspace: str) -> str | None:
 
 
 def load(path: str, must_exist: bool = False) -> list[Correction]:
+    """Returns the rows that count: of several about one label, the last."""
+    if must_exist and not files.info(path):
+        raise InputError(f"data.corrections: {path} doesn't exist. `review` creates it.")
+    rows = load_all(path)
+    last = {row.subject: place for place, row in enumerate(rows)}
+    return [rows[place] for place in sorted(last.values())]
+
+
+def load_all(path: str) -> list[Correction]:
     if not (info := files.info(path)):
-        if must_exist:
-            raise InputError(f"data.corrections: {path} doesn't exist. `review` creates it.")
         return []
     if info.size > limits.CORRECTIONS_BYTES:
         raise InputError(
@@ -49,16 +57,25 @@ def load(path: str, must_exist: bool = False) -> list[Correction]:
         raise InputError(f"{path} needs a header row with the columns path and label.")
     table.require("label", "corrections")
     places = {name: table.column([name]) for name in _COLUMNS}
-    own = [n for n, name in enumerate(table.header) if name and n not in places.values()]
+    own = _own_columns(table, places.values())
     rows = []
     for row in table.rows:
         if any(row.cells[len(table.header) :]):
             problem = "has more cells than the header. Quote cells with commas."
             raise InputError(f"{table.place(row)}, {problem}")
         cells = {name: _unquoted(row.cell(place)) for name, place in places.items()}
-        notes = tuple((table.header[n], _unquoted(row.cell(n))) for n in own)
+        notes = tuple((name, _unquoted(row.cell(place))) for name, place in own.items())
         rows.append(_checked(cells, table.place(row))._replace(notes=notes))
     return rows
+
+
+def _own_columns(table: Table, known: Collection[int | None]) -> dict[str, int]:
+    """Returns the places of people's own columns. One without a name of its own is given one."""
+    own: dict[str, int] = {}
+    for place, name in enumerate(table.header):
+        if place not in known and (name not in ("", REVIEW_ID) or any(table.values(place))):
+            own[name if name and name not in own else f"column {place + 1}"] = place
+    return own
 
 
 def _checked(cells: dict[str, str], where: str) -> Correction:
@@ -93,10 +110,11 @@ def _checked(cells: dict[str, str], where: str) -> Correction:
 def save(path: str, rows: Iterable[Correction]) -> None:
     """Writes the table. Its byte-order mark tells spreadsheets that it is UTF-8."""
     cells = [{**dict(row.notes), **{name: getattr(row, name) for name in _COLUMNS}} for row in rows]
+    columns = dict.fromkeys([*_COLUMNS, *(name for row in cells for name in row)])
+    if not any(row.get(REVIEW_ID) for row in cells):
+        columns.pop(REVIEW_ID, None)
     buffer = io.StringIO()
-    writer = csv.DictWriter(
-        buffer, list(dict.fromkeys([*_COLUMNS, *(n for row in cells for n in row)]))
-    )
+    writer = csv.DictWriter(buffer, list(columns), extrasaction="ignore")
     writer.writeheader()
     writer.writerows({name: _quoted(cell) for name, cell in row.items()} for row in cells)
     files.write(path, buffer.getvalue().encode("utf-8-sig"))

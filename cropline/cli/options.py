@@ -47,3 +47,16 @@ TUNED = "tuned.yaml"
 
 def with_minutes(overrides: list[str] | None, minutes: float | None) -> list[str]:
     return [*(overrides or ()), *[f"tune.minutes={minutes}"] * (minutes is not None)]
+
+
+Host = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets in other machines that have the token.")
+]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        envvar="CROPLINE_TOKEN",
+        metavar="TEXT",
+        help="What clients must send. Beyond loopback, one is made if you give none.",
+    ),
+]

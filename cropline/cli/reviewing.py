@@ -9,8 +9,11 @@ import typer
 from components.core.errors import InputError, count
 from cropline import recipes
 from cropline.cli import terminal
-from cropline.cli.options import WORKSPACE, Json, Overrides, Target, WorkspaceFolder
+from cropline.cli.options import WORKSPACE, Host, Json, Overrides, Target, Token, WorkspaceFolder
 from cropline.cli.running import enter
+from cropline.web.address import LOOPBACK, Address, bind
+
+_USUAL_PORT = 8484  # So that a page which is still open finds the next server.
 
 
 def review(
@@ -25,9 +28,8 @@ def review(
     overrides: Overrides = None,
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 in a container. There is no password.")
-    ] = "127.0.0.1",
+    host: Host = LOOPBACK,
+    token: Token = None,
 ) -> None:
     """Check doubtful labels, or label new photos, on a local page."""
     with terminal.opened() as screen:
@@ -50,15 +52,16 @@ def review(
 
         words = ["cropline", "run", target, *(f"--set={each}" for each in overrides or ())]
         next_command = shlex.join(words + ["--workspace", workspace] * (workspace != WORKSPACE))
-        with server.listening(port, host) as listener, suppress(KeyboardInterrupt):
-            url = f"http://{server.HOST}:{listener.getsockname()[1]}/"
+        listener = bind(host, _USUAL_PORT if port is None else port, or_any=port is None)
+        with listener, suppress(KeyboardInterrupt):
+            address = Address.of(listener, token)
+            listener.listen()
             what = count(len(session.questions), "new photo" if new else "doubtful label")
+            table = short(session.decisions.table)
             screen.say()
-            screen.say(f"{what} to look at. Each decision is saved in {short(session.table)}.")
-            if host != server.HOST:
-                screen.say("Anyone who reaches this port can change the labels.", "yellow")
+            screen.say(f"{what} to look at. Each decision is saved in {table}.")
             screen.say("Open this page, and press Ctrl-C here when you are done:")
-            screen.write(url)
-            terminal.open_in_browser(url)
-            server.serve(server.app_of(session, next_command), listener)
+            screen.write(address.page)
+            terminal.open_in_browser(address.page)
+            server.serve(server.app_of(session, next_command, address.token), listener)
         screen.say(f"Next: {next_command}")

@@ -1,46 +1,24 @@
 """The command that serves a model over HTTP."""
 
-import ipaddress
-import socket
 from typing import Annotated
 
 import typer
 
-from components.core.errors import InputError
 from cropline import recipes
 from cropline.cli import terminal
 from cropline.cli.models import Model
-from cropline.cli.options import WORKSPACE, Json, Version, WorkspaceFolder
+from cropline.cli.options import WORKSPACE, Host, Json, Token, Version, WorkspaceFolder
+from cropline.cli.terminal import Terminal
 from cropline.serving.limits import Limits
-
-
-def _bound(host: str, port: int) -> socket.socket:
-    """Takes the port at once. Until it listens, a probe is refused, and so finds it not ready."""
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP
-    )
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise InputError(f"--host {host} --port {port} can't be used: {error.strerror}.") from error
-    return listener
+from cropline.web.address import LOOPBACK, Address, bind
 
 
 def serve(
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")
-    ] = "127.0.0.1",
+    host: Host = LOOPBACK,
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="0 for a free one.")
     ] = 8501,
-    token: Annotated[
-        str | None,
-        typer.Option(
-            envvar="CROPLINE_TOKEN", metavar="TEXT", help="The bearer token that clients must send."
-        ),
-    ] = None,
+    token: Token = None,
     model: Model = None,
     version: Version = None,
     quantize: Annotated[
@@ -72,14 +50,14 @@ def serve(
     as_json: Json = False,
 ) -> None:
     """Serve the model in service over HTTP, and follow pushes and rollbacks."""
-    with terminal.opened() as screen, _bound(host, port) as listener:
+    # Until the port listens, a probe is refused, and so finds the server not ready.
+    with terminal.opened() as screen, bind(host, port) as listener:
         from components.core.artifacts.card import ModelCard
         from components.core.storage import files
         from cropline.serving.keeping import Keeper
         from pipelines.workspace import Workspace
 
-        if token is not None and not token.strip():
-            raise InputError("--token is empty.")
+        address = Address.of(listener, token)
         place, settings = Workspace(workspace), recipes.load(recipe) if recipe else None
         folder = place.model(version, model)
         if model == folder:
@@ -100,20 +78,28 @@ def serve(
             follower, Limits(max_megabytes, max_megapixels, max_queue), metrics, keeper
         )
         listener.listen(2048)
-        address, port = listener.getsockname()[:2]
-        if not (token or ipaddress.ip_address(address).is_loopback):
-            screen.say("Anyone who reaches this port can use the model. See --token.", "yellow")
-        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        number = follower.current.version.number
+        current = follower.current
+        app.run(
+            service,
+            address.token,
+            listener,
+            lambda: _announce(
+                screen, address, current.version.number, current.model.card.kind, as_json
+            ),
+        )
 
-        def announce() -> None:
-            if as_json:
-                screen.write_json({"url": url, "version": number})
-            else:
-                example = (
-                    "photo.jpg" if follower.current.model.card.kind == "images" else "records.json"
-                )
-                screen.write(f"Serving version {number} at {url}")
-                screen.say(f"Open that page, or try: curl --data-binary @{example} {url}/predict")
 
-        app.run(service, token and token.strip(), listener, announce)
+def _announce(screen: Terminal, address: Address, version: int, kind: str, as_json: bool) -> None:
+    if as_json:
+        made = {"token": address.token, "page": address.page} if address.is_token_new else {}
+        screen.write_json({"url": address.url, "version": version, **made})
+        return
+    example = "photo.jpg" if kind == "images" else "records.json"
+    token = address.token if address.is_token_new else "TOKEN"
+    header = f" -H 'Authorization: Bearer {token}'" if address.token else ""
+    screen.write(f"Serving version {version} at {address.page.removesuffix('/')}")
+    screen.say(
+        f"Open that page, or try: curl{header} --data-binary @{example} {address.url}/predict"
+    )
+    if address.is_token_new:
+        screen.say("The token is new at each start. To choose one, set CROPLINE_TOKEN.")

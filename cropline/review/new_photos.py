@@ -46,12 +46,10 @@ def questions(
     decided = {
         row.digest for row in corrections.load(corrections.location(recipe.data, workspace.folder))
     }
-    paths = {
-        d: path for d, path in _readable(folder, pictures) if d not in pictures and d not in decided
-    }
-    if not paths:
+    new = {digest: path for digest, path in _readable(folder, pictures) if digest not in pictures}
+    pictures.files |= new
+    if not (paths := {digest: path for digest, path in new.items() if digest not in decided}):
         return []
-    pictures.files |= paths
     data = (
         examples.data
         if examples

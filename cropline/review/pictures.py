@@ -46,16 +46,16 @@ class Pictures:
     def read_file(self, path: str) -> bytes:
         return read_file(path, (files.info(path) or MISSING).size, self.limits, "image_bytes")
 
-    def original(self, digest: str) -> bytes:
-        """Returns the bytes of a file that has no record."""
-        if digests.of_bytes(data := self.read_file(self.files[digest])) != digest:
+    def read_unchanged(self, path: str, digest: str) -> bytes:
+        if digests.of_bytes(data := self.read_file(path)) != digest:
             raise UnusableFileError("has changed since the review began")
         return data
 
     def image(self, digest: str) -> bytes:
         """Returns an image in a form that the exported model decodes."""
         if digest not in self._records:
-            return servable(self.original(digest), self.limits.pixels, self.bit_depth)
+            original = self.read_unchanged(self.files[digest], digest)
+            return servable(original, self.limits.pixels, self.bit_depth)
         shard, position = self._records[digest]
         with closing(records.read(shard, self._offsets(shard)[position])) as stream:
             return SourceRecord.parse(next(stream)).image

@@ -6,10 +6,10 @@ from components.core.errors import InputError, TooFewLabelsError
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.training import Model
-from components.core.storage import files
 from components.example_gen import corrections
 from components.validator.labels.examples import EmbeddedExamples
 from cropline.review import new_photos
+from cropline.review.decisions import Decisions
 from cropline.review.pictures import Pictures
 from cropline.review.session import Choices, Session
 from pipelines import local
@@ -25,8 +25,8 @@ def prepare(
     examples: EmbeddedExamples | None = None
     questions: list[Question] = []
     table = corrections.location(recipe.data, workspace.folder)
-    if not files.info(table):
-        corrections.save(table, [])
+    decisions = Decisions(table, workspace.folder, pictures)
+    decisions.create_table()
     try:
         result = local.run(
             recipe, workspace, until="label_audit", observer=observer, ignores_limits=True
@@ -57,11 +57,12 @@ def prepare(
         questions = new_photos.questions(
             new_folder, workspace.pinned(recipe), workspace, examples, pictures
         )
+        decisions.copy_missing_photos()
     choices = {
         h.label * bool(h.key): Choices(names=h.classes, are_tags=h.task == "multi_label")
         for h in heads
     }
-    return Session(questions, choices, pictures, table, workspace.folder, is_new=bool(new_folder))
+    return Session(questions, choices, pictures, decisions, is_new=bool(new_folder))
 
 
 def _with_embeddings(recipe: Recipe) -> Recipe:

@@ -17,25 +17,28 @@ from starlette.requests import ClientDisconnect
 from components.core.errors import InputError
 from components.core.progress import log
 from cropline.serving import bodies, open_inference, plain, tf_serving
-from cropline.serving.guard import HEALTH, Guard
+from cropline.serving.admission import Admission
 from cropline.serving.limits import TooLargeError
 from cropline.serving.service import Service
+from cropline.web.guard import Guard
 
 _STATIC = Path(__file__).with_name("static")
 _PAGES = {"/": "index.html", "/serve.css": "serve.css", "/serve.js": "serve.js"}
-_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src blob: data:"}
+HEALTH = ("/health", "/v2/health/live", "/v2/health/ready")
 
 
 def app_of(service: Service, token: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, limits=service.limits, token=token, metrics=service.metrics)
+    app.add_middleware(Admission, limits=service.limits, metrics=service.metrics)
+    # The last to be added is the first to see a request. Probes send no token.
+    app.add_middleware(Guard, token=token, public=[*HEALTH, *_PAGES])
     for protocol in (plain, tf_serving, open_inference):
         app.include_router(protocol.routes(service))
     for kind in (HTTPException, RequestValidationError, InputError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
 
     async def page(request: Request) -> Response:
-        return FileResponse(_STATIC / _PAGES[request.scope["path"]], headers=_POLICY)
+        return FileResponse(_STATIC / _PAGES[request.scope["path"]])
 
     async def health() -> Response:
         return bodies.reply(

@@ -24,8 +24,9 @@ spec:
         command: [cropline, serve, --host=0.0.0.0, --port=8080, --workspace=/volume/workspace]
         env:
           - {name: PROTOCOL, value: v2}
+          # The pod waits until this secret exists.
           - name: CROPLINE_TOKEN
-            valueFrom: {secretKeyRef: {name: cropline-serve, key: token, optional: true}}
+            valueFrom: {secretKeyRef: {name: cropline-serve, key: token}}
         ports:
           - {containerPort: 8080, protocol: TCP}
         readinessProbe:

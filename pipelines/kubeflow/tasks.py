@@ -72,7 +72,7 @@ class Task:
         self._repeat_a_failure()
         if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
             return None
-        lease = Lease(workspace, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
+        lease = Lease(workspace.folder, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
         try:
             if self.name == "worker":  # It only watches the lease, which its launcher holds.
                 with lease.kept(renewing=False):
@@ -122,7 +122,7 @@ class Task:
         from pipelines.kubeflow import readiness, ui
 
         # Before the store is opened, which may be what fails.
-        volumes.warn_of_sqlite(self._workspace)
+        volumes.check_sqlite(self._workspace)
         History(self._workspace)
         readiness.check(self._plan.recipe, self._workspace, self._run)
         log.info("The workspace, the data and the backbone are all within reach.")

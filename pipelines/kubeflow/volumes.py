@@ -6,12 +6,17 @@ from pathlib import Path
 
 import psutil
 
+from components.core.errors import InputError
 from components.core.progress import log
 from components.core.recipe.cluster import Kubeflow
 from components.core.storage import files
-from pipelines.workspace import Workspace
+from pipelines.workspace import PIPELINE_ROOT, Workspace
 
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse")
+# Mount options of NFS and SMB, and the types of mounted buckets.
+_WITHOUT_SHARED_LOCKS = {
+    *("nolock", "local_lock=all", "local_lock=posix", "nobrl"),
+    *("fuse", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone", "fuse.sshfs"),
+}
 
 
 def advice_on_writing(settings: Kubeflow, error: OSError) -> str:
@@ -44,18 +49,20 @@ def warn_of_writable_data(settings: Kubeflow) -> None:
         )
 
 
-def warn_of_sqlite(workspace: Workspace) -> None:
+def check_sqlite(workspace: Workspace) -> None:
+    """Refuses to start SQLite where one node can't see another's file locks."""
     if workspace.mark.metadata:
         return
-    if (kind := _file_system(workspace.folder)).startswith(_NETWORK_FILE_SYSTEMS):
-        log.warning(
-            "The metadata store is SQLite, on a volume of type %s, where file locks often fail and "
-            "it can be damaged. Set metadata.postgresql, with a new kubeflow.workspace.",
-            kind,
-        )
-
-
-def _file_system(folder: str) -> str:
-    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    path = Path(folder).resolve()
-    return next((str(kinds[place]) for place in (path, *path.parents) if place in kinds), "")
+    mounts = {Path(mount.mountpoint): mount for mount in psutil.disk_partitions(all=True)}
+    path = Path(workspace.folder).resolve()
+    mount = next((mounts[place] for place in (path, *path.parents) if place in mounts), None)
+    if not (causes := mount and _WITHOUT_SHARED_LOCKS & {mount.fstype, *mount.opts.split(",")}):
+        return
+    message = (
+        f"The metadata store is SQLite, on a volume whose file locks other nodes don't see "
+        f"({min(causes)}), where it can be damaged. Set metadata.postgresql"
+    )
+    if not files.names(workspace.path(PIPELINE_ROOT)):
+        raise InputError(f"{message}, or mount the volume with locks.")
+    # A workspace that has runs can't change its store, and must go on working.
+    log.warning("%s, with a new kubeflow.workspace.", message)

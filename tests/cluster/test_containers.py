@@ -87,9 +87,15 @@ def test_the_manuals_line_for_macos_and_windows_trains_reviews_and_serves(image,
         with suppress(httpx.TransportError):
             url = f"http://127.0.0.1:{ports[port]}{route}"
             method = "POST" if photo else "GET"
-            return httpx.request(method, url, content=photo, trust_env=False, timeout=60).json()
+            reply = httpx.request(method, url, content=photo, trust_env=False, timeout=60)
+            assert reply.status_code == 401
+            printed = re.search(rf":{port}/(\?token=\w+)", output_of("podman", "logs", container))
+            signed_in = url + printed[1]
+            return httpx.request(
+                method, signed_in, content=photo, trust_env=False, timeout=60
+            ).json()
 
-    with detached(*options, image, shell, "-c", script, "--host=0.0.0.0"):
+    with detached(*options, image, shell, "-c", script, "--host=0.0.0.0") as container:
         assert "next_command" in eventually(lambda: answer(8484, "/api/state"), 300)
         photo = (folder / "photos/red/0.jpg").read_bytes()
         assert eventually(lambda: answer(8501, "/predict", photo))[0]["label"] == "red"

@@ -107,7 +107,7 @@ def test_of_two_runs_that_both_find_the_lease_free_one_wins(workspace, monkeypat
 
     def wins(run):
         try:
-            Lease(workspace, run, f"run {run}", 60).take()
+            Lease(workspace.folder, run, f"run {run}", 60).take()
         except LockedError as error:
             return str(error)
         return True
@@ -118,7 +118,7 @@ def test_of_two_runs_that_both_find_the_lease_free_one_wins(workspace, monkeypat
             got = dict(zip("ab", pool.map(wins, "ab"), strict=True))
         [winner] = (run for run in got if got[run] is True)
         assert f"in use by run {winner}" in got["ab".replace(winner, "")]
-        Lease(workspace, winner, "", 60).release()
+        Lease(workspace.folder, winner, "", 60).release()
 
 
 def test_two_runs_that_make_one_workspace_agree_on_its_name_in_the_database(workspace):
@@ -138,10 +138,10 @@ def test_a_create_whose_reply_was_lost_still_gives_the_lease(workspace):
         return 503 if len(statuses) == 1 else status
 
     with proxy(first_reply_lost):
-        Lease(workspace, "a", "run a", 60).take()
+        Lease(workspace.folder, "a", "run a", 60).take()
     assert statuses == [200, 412]
     with pytest.raises(LockedError, match="in use by run a"):
-        Lease(workspace, "b", "run b", 60).take()
+        Lease(workspace.folder, "b", "run b", 60).take()
 
 
 def test_a_store_without_conditional_writes_is_refused(workspace):

@@ -20,7 +20,7 @@ def workspace(tmp_path):
 
 
 def lease(workspace, run, seconds=60):
-    return Lease(workspace, run, f"run {run}", seconds)
+    return Lease(workspace.folder, run, f"run {run}", seconds)
 
 
 def test_on_a_full_disk_the_older_lease_makes_room(workspace, monkeypatch):

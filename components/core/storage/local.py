@@ -5,7 +5,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -42,13 +42,15 @@ class LocalStore:
 
     @contextmanager
     def writing(self, path: str) -> Iterator[IO[bytes]]:
-        target = Path(path)
+        target = Path(os.path.realpath(path) if os.path.islink(path) else path)
         target.parent.mkdir(parents=True, exist_ok=True)
         # The name is unique because Beam may run one task twice at the same time.
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             with partial.open("wb", buffering=1 << 20) as file:
                 yield file
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
             partial.replace(target)
         except OSError as error:
             if error.filename in (None, str(partial)):

@@ -1,6 +1,6 @@
 // The review page. People's names for files and classes only ever become text nodes.
 
-import { Outbox } from "./saving.js";
+import { Outbox, newId } from "./saving.js";
 
 const PAGE = 60; // Cards that a group shows at first, and adds each time.
 const GROUPS = 12;
@@ -13,6 +13,7 @@ let review, outbox, history;
 let decisions = new Map(); // By id: {decision, label}.
 let groups = new Map(); // By heading: the items that pass the filters.
 let shown = []; // The items that have a card, in order.
+let refreshes = 0; // Moves on with each decision too, so that a late reply can't hide it.
 let focused = null;
 let groupLimit = GROUPS;
 const limits = new Map();
@@ -161,8 +162,22 @@ function drawSaving(problem, refused = []) {
   if (problem) showProblem(`${number(waiting)} not saved yet. ${problem}`);
   else if (refused.length) showProblem(`${number(refused.length)} not saved. ${refused[0].reason}`);
   else if (!waiting) $("problem").hidden = true;
-  for (const { id } of refused) decisions.delete(id);
-  if (refused.length) { shown.forEach(drawCard); drawStatus(); }
+  if (!waiting) refreshDecisions();
+}
+
+function byId(saved) {
+  const ids = new Map(review.items.map((item) => [[item.digest, item.box, item.column].join("|"), item.id]));
+  return new Map(Object.entries(saved).map(([subject, made]) => [ids.get(subject) ?? subject, made]));
+}
+
+// Shows what the table really holds, which another page may have changed too.
+async function refreshDecisions() {
+  const asked = ++refreshes;
+  const saved = await fetch("api/decisions").then((reply) => reply.ok && reply.json()).catch(() => null);
+  if (!saved || asked !== refreshes) return;
+  decisions = byId(saved);
+  shown.forEach(drawCard);
+  drawStatus();
 }
 
 function showProblem(text) {
@@ -225,14 +240,21 @@ function columns() {
 
 // Deciding
 
-function record(answers) {
-  for (const { id, decision, label } of answers) {
-    if (decision) decisions.set(id, { decision, label });
+// An undo has no decision, and `before` is what the page showed until then.
+function show(answers) {
+  refreshes++;
+  for (const { id, decision, label, before } of answers) {
+    const made = decision ? { decision, label } : before;
+    if (made) decisions.set(id, made);
     else decisions.delete(id);
   }
+}
+
+function record(answers) {
+  show(answers);
   outbox.add(answers);
   try {
-    sessionStorage.setItem("cropline-history", JSON.stringify(history.slice(-50)));
+    sessionStorage.setItem(`cropline-history ${review.table}`, JSON.stringify(history.slice(-50)));
   } catch {
     // Too long for the storage, so it lasts only until a reload.
   }
@@ -244,9 +266,10 @@ function record(answers) {
 
 function decide(items, decision, labelOf = () => "") {
   if (!items.length) return;
-  history.push(items.map(({ id }) => ({ id, decision: null, label: "", ...decisions.get(id) })));
+  const review_id = newId();
+  history.push(items.map(({ id }) => ({ id, review_id, decision: null, before: decisions.get(id) })));
   const after = shown.slice(shown.indexOf(focused));
-  record(items.map((item) => ({ id: item.id, decision, label: labelOf(item) })));
+  record(items.map((item) => ({ id: item.id, review_id, decision, label: labelOf(item) })));
   if (!undecided(shown).length) document.querySelector("#queue .more")?.click();
   focus(undecided(after).find((item) => cards.has(item.id)) ?? undecided(shown)[0] ?? focused);
 }
@@ -318,13 +341,16 @@ function fill(select, values, words) {
 async function start() {
   const reply = await fetch("api/state");
   review = await reply.json();
-  if (!reply.ok) throw new Error(review.detail);
-  decisions = new Map(Object.entries(review.decisions));
-  history = JSON.parse(sessionStorage.getItem("cropline-history") ?? "[]");
+  if (reply.status === 401) {
+    $("sign-in").hidden = false;
+    throw new Error("Open the whole address that `cropline review` printed, or sign in below.");
+  }
+  if (!reply.ok) throw new Error(review.error);
+  decisions = byId(review.decisions);
+  history = JSON.parse(sessionStorage.getItem(`cropline-history ${review.table}`) ?? "[]");
   outbox = new Outbox(review.table, drawSaving);
-  const waiting = outbox.waiting;
-  for (const { id, decision, label } of waiting) decision ? decisions.set(id, { decision, label }) : decisions.delete(id);
-  if (waiting.length) outbox.send();
+  show(outbox.waiting);
+  if (outbox.waiting.length) outbox.send();
 
   $("title").textContent = review.is_new ? "Label new photos" : "Check doubtful labels";
   fill($("kind"), [...new Set(review.items.map((item) => item.kind))], KINDS);

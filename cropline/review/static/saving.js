@@ -3,40 +3,54 @@
 
 const RETRY_MS = 1000;
 
+// It starts with a letter, so that a spreadsheet leaves it as it is.
+export const newId = () => `r${[...crypto.getRandomValues(new Uint32Array(2))].map((n) => n.toString(36)).join("")}`;
+
 export class Outbox {
-  // `key` names the table of corrections. `onChange(problem)` is called after each attempt.
-  constructor(key, onChange) {
-    this.key = `cropline-outbox ${key}`;
+  // `table` is the path of the corrections. `onChange(problem, refused)` follows each attempt.
+  constructor(table, onChange) {
+    // Each batch has a key of its own, so that two tabs can't overwrite each other's.
+    this.prefix = `cropline-outbox ${JSON.stringify(table)} `;
     this.onChange = onChange;
-    this.waiting = JSON.parse(localStorage.getItem(this.key) ?? "[]");
+    const keys = Object.keys(localStorage).filter((key) => key.startsWith(this.prefix)).sort();
+    this.batches = keys.map((key) => ({ key, answers: JSON.parse(localStorage.getItem(key) ?? "[]"), isFound: true }));
+    this.time = parseInt(keys.at(-1)?.slice(this.prefix.length) ?? 0);
     this.isSending = false;
   }
 
-  add(answers) {
-    this.waiting = this.waiting.concat(answers);
-    this.store();
-    this.send();
+  get waiting() {
+    return this.batches.flatMap((batch) => batch.answers);
   }
 
-  store() {
+  add(answers) {
+    this.time = Math.max(this.time + 1, Date.now());
+    const key = `${this.prefix}${this.time} ${newId()}`;
     try {
-      localStorage.setItem(this.key, JSON.stringify(this.waiting));
+      localStorage.setItem(key, JSON.stringify(answers));
+      this.batches.push({ key, answers });
     } catch {
       // Too many for the storage. They are still sent, and leaving the page asks first.
+      this.batches.push({ key: null, answers });
     }
+    this.send();
   }
 
   async send() {
     if (this.isSending) return;
     this.isSending = true;
     this.onChange(null);
-    while (this.waiting.length) {
-      const sent = this.waiting.length;
+    while (this.batches.length) {
+      // The tab that made a batch may have sent it since, and then taken it back.
+      this.batches = this.batches.filter(({ key, isFound }) => !isFound || key in localStorage);
+      const sent = this.batches.length;
       const { problem, refused } = await this.post(this.waiting);
-      if (!problem) this.waiting = this.waiting.slice(sent);
-      this.store();
-      this.onChange(problem, refused);
-      if (problem) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      if (problem) {
+        this.onChange(problem);
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      } else {
+        for (const { key } of this.batches.splice(0, sent)) if (key) localStorage.removeItem(key);
+        this.onChange(null, refused);
+      }
     }
     this.isSending = false;
   }
@@ -46,7 +60,8 @@ export class Outbox {
       const headers = { "Content-Type": "application/json" };
       const reply = await fetch("api/decisions", { method: "POST", headers, body: JSON.stringify(answers) });
       const body = await reply.json();
-      return reply.ok ? { refused: body } : { problem: `${body.detail}` };
+      if (reply.status === 401) return { problem: "The server has a new token. Keep this page open, and open the new address in another tab." };
+      return reply.ok ? { refused: body } : { problem: body.error ?? `The server answered ${reply.status}.` };
     } catch {
       return { problem: "The server isn't answering. Start `cropline review` again, and keep this page open." };
     }

@@ -29,14 +29,12 @@ function outputs(result) {
 }
 
 async function ask(file) {
-  const token = byId("token").value;
   const body = new FormData();
   body.append("file", file);
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(`predict?top=${SHOWN}`, { method: "POST", body, headers });
+  const response = await fetch(`predict?top=${SHOWN}`, { method: "POST", body });
   if (response.status === 401) {
-    byId("token-row").hidden = false;
-    throw new Error("Type the server's token above, and drop the file again.");
+    byId("sign-in").hidden = false;
+    throw new Error("Sign in above, and drop the file again.");
   }
   const reply = await response.json();
   if (!response.ok) throw new Error(reply.error);
@@ -55,6 +53,7 @@ async function show(files) {
   }
 }
 
+fetch("v2").then((response) => (byId("sign-in").hidden = response.status !== 401));
 byId("curl").textContent = `curl --data-binary @photo.jpg ${new URL("predict", location.href)}`;
 byId("files").onchange = ({ target }) => show([...target.files]).then(() => (target.value = ""));
 for (const name of ["dragover", "dragleave", "drop"]) {

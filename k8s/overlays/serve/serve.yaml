@@ -32,9 +32,9 @@ spec:
           image: cropline
           command: [cropline, serve, --host=0.0.0.0, --workspace=/volume/workspace]
           env:
-            # Without this secret, anyone in the cluster can use the model.
+            # The pod waits until this secret exists.
             - name: CROPLINE_TOKEN
-              valueFrom: {secretKeyRef: {name: cropline-serve, key: token, optional: true}}
+              valueFrom: {secretKeyRef: {name: cropline-serve, key: token}}
           ports:
             - containerPort: 8501
           readinessProbe:

@@ -8,6 +8,19 @@ spec:
     - {name: grpc, port: 8500}
     - {name: http, port: 8501}
 ---
+# TensorFlow Serving takes no token, so only this namespace's pods with the label may reach it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: cropline-serving
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: cropline-serving}
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {cropline-client: "true"}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -6,6 +6,7 @@ import itertools
 import shutil
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -59,7 +60,7 @@ class Page:
             assert self.server.returncode is None, self.server.stderr
             time.sleep(0.1)
         self.url = self.server.stdout.strip()
-        self.port = self.url.split(":")[2].strip("/")
+        self.port = urlsplit(self.url).port
 
     def kill(self):
         self.server.process.kill()
@@ -146,6 +147,37 @@ def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
     assert (result.embedded, result.version.number) == (PARITY_SAMPLE, 2)
     assert paths[2] not in [question.path for question in result.label_audit.queue]
     assert "2 relabelled" in cropline("runs", cwd=root).stdout
+
+
+def test_two_tabs_queues_outlast_a_server_whose_successor_asks_other_questions(page, root):
+    shapes(root / "new", per_class=2, first=200)
+    page.start("--new", "new", "--host", "0.0.0.0")
+    assert requests.get(f"http://127.0.0.1:{page.port}/api/state").status_code == 401
+    page.load()
+    tabs = [page.browser.current_window_handle]
+    page.press("x")
+    [left_out] = page.saved()
+    page.browser.switch_to.new_window()
+    page.load()
+    page.kill()
+    page.press(Keys.ARROW_RIGHT, Keys.ARROW_RIGHT, Keys.ARROW_RIGHT, "l", "closed", Keys.ENTER)
+    page.until("document.getElementById('problem').textContent.startsWith('1 not saved yet')")
+    page.value("window.onbeforeunload = null")
+    page.browser.close()
+    page.browser.switch_to.window(tabs[0])
+    page.press(Keys.ARROW_LEFT, "l", "later", Keys.ENTER, "l", "undone", Keys.ENTER, "u")
+    page.press("l", "kept", Keys.ENTER)
+
+    page.start("--host", "0.0.0.0")  # It asks about no new photo, and has another token.
+    page.until("document.getElementById('problem').textContent.includes('a new token')")
+    page.browser.switch_to.new_window()
+    page.load()
+    page.saved()
+    page.browser.switch_to.window(tabs[0])
+    saved = page.saved()
+    assert sorted(label for _, label in saved.values()) == ["closed", "kept", "later"]
+    assert saved[left_out] == ("relabel", "later")
+    assert {f"workspace:added/{p.name}" for p in (root / "workspace/added").iterdir()} == set(saved)
 
 
 def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):

@@ -233,6 +233,11 @@ def test_a_malformed_request_is_told_why(client, path, request_, status, words):
     assert (reply.status_code, words in reply.json()["error"]) == (status, True), reply.text
 
 
+def test_a_name_that_another_site_points_at_loopback_gets_no_answer(client):
+    reply = client.post("/predict", content=WHITE, headers={"Host": "other.test:8501"})
+    assert (reply.status_code, "only as localhost" in reply.json()["error"]) == (403, True)
+
+
 def test_a_bad_file_among_good_ones_fails_alone(client):
     rows = client.post("/predict", files=[("f", ("a", b"")), ("f", ("b", WHITE))]).json()
     assert [(row.get("error"), row["abstained"]) for row in rows] == [
@@ -251,7 +256,9 @@ def test_a_full_queue_refuses_at_once_and_stays_healthy(client):
     address = client.base_url.host, client.base_url.port
     stalled = [socket.create_connection(address) for _ in range(20)]
     for connection in stalled:
-        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
+        connection.sendall(
+            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+        )
     eventually(lambda: counted(client, "cropline_queue_length") == 20)
     refused = client.post("/predict", content=WHITE)
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
@@ -323,8 +330,11 @@ def test_no_good_request_fails_through_a_push_a_rollback_damage_and_bad_requests
         seen = set().union(*(asker.result() for asker in askers))
     assert scores["1"] == scores["3"] != scores["2"]
     assert seen == {(version, "red", score) for version, score in scores.items()}
-    with serving(cwd=tmp_path) as client:
+    with serving("--host", "0.0.0.0", cwd=tmp_path, CROPLINE_TOKEN="") as client:
         assert client.ready["version"] == 3
+        assert client.post("/predict", content=photo).status_code == 401
+        made = {"Authorization": f"Bearer {client.ready['token']}"}
+        assert client.post("/predict", content=photo, headers=made).is_success
         assert (
             "4 is damaged. A run pushes its model again. Version 3 stays" in client.started.stderr
         )

@@ -17,8 +17,8 @@ from components.core.inference.served import Preprocessing, Signature
 from components.core.recipe.data import Image
 from cropline.cli.main import app
 from cropline.exporting import ExportRequest, onnx_resizing
+from cropline.serving.app import HEALTH
 from cropline.serving.batching import Batcher
-from cropline.serving.guard import HEALTH
 from cropline.serving.keeping import Keeper
 from cropline.serving.metrics import Metrics
 from tests.data_sets import encoded, texture
@@ -60,6 +60,31 @@ def test_the_kept_folder_stays_within_its_size_and_keeps_other_files(tmp_path):
     assert {path.read_bytes() for path in tmp_path.glob("unsure-*.jpg")} == set(images[1:4])
     Keeper(str(tmp_path), 1).keep(images[4], "unknown")
     assert (len(list(tmp_path.iterdir())), (tmp_path / "mine.jpg").exists()) == (4, True)
+
+
+def test_the_kept_folder_is_counted_as_it_really_is(tmp_path):
+    def kept():
+        return {path.read_bytes()[2] for path in tmp_path.iterdir()}
+
+    def path_of(number):
+        return next(path for path in tmp_path.iterdir() if path.read_bytes()[2] == number)
+
+    def keep(keeper, *numbers):
+        for number in numbers:
+            keeper.keep(b"\xff\xd8" + bytes([number]) * 300_000, "unsure")
+
+    keeper, other = Keeper(str(tmp_path), 1), Keeper(str(tmp_path), 1)
+    keep(keeper, 0, 1, 2)
+    for number in (1, 2):
+        path_of(number).unlink()
+    keep(keeper, 3, 2)
+    assert kept() == {0, 2, 3}
+    keep(other, 4)
+    keep(keeper, 5)
+    assert len(kept()) == 3
+    (edited := path_of(4)).write_bytes(edited.read_bytes() + b"retouched")
+    keep(keeper, 6, 7, 8)
+    assert kept() == {4, 6, 7, 8}
 
 
 @pytest.mark.parametrize(
@@ -106,6 +131,8 @@ def test_a_manifest_starts_the_server_where_its_probes_look(path):
     assert container["command"][:2] == ["cropline", "serve"]
     given = get_command(app).commands["serve"].make_context("", container["command"][2:]).params
     assert (given["host"], given["port"]) == ("0.0.0.0", container["ports"][0]["containerPort"])
+    [token] = [variable for variable in container["env"] if variable["name"] == "CROPLINE_TOKEN"]
+    assert not token["valueFrom"]["secretKeyRef"].get("optional")
     probe = container["readinessProbe"]["httpGet"]
     assert (probe["path"] in HEALTH, probe["port"]) == (True, given["port"])
     assert given["workspace"].startswith(container["volumeMounts"][0]["mountPath"])

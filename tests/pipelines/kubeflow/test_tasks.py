@@ -125,15 +125,20 @@ def test_the_first_task_finds_what_would_fail_later(root, settings, parameters, 
     assert message in run_in(root, *settings, **parameters).task("check", 2).stderr
 
 
-def test_the_first_task_warns_of_sqlite_on_nfs(first, root):
-    mounts = [("/dev/sda", "/", "ext4", "rw"), ("server:/work", str(root), "nfs4", "rw")]
-    on_nfs = (
-        "import collections, psutil\n"
-        "Mount = collections.namedtuple('Mount', 'device mountpoint fstype opts')\n"
-        f"psutil.disk_partitions = lambda all: [Mount(*mount) for mount in {mounts}]"
-    )
-    assert "SQLite, on a volume of type nfs4" in run_in(root).task("check", prelude=on_nfs).stderr
-    assert "SQLite" not in first[1]["check"].stderr
+def test_the_first_task_starts_no_sqlite_where_nodes_share_no_locks(first, root):
+    def mounted(options):
+        mounts = [("/dev/sda", "/", "ext4", "rw"), ("server:/work", str(root), "nfs", options)]
+        return (
+            "import collections, psutil\n"
+            "Mount = collections.namedtuple('Mount', 'device mountpoint fstype opts')\n"
+            f"psutil.disk_partitions = lambda all: [Mount(*mount) for mount in {mounts}]"
+        )
+
+    assert "(nolock)" in run_in(root).task("check", prelude=mounted("rw,nolock")).stderr
+    shutil.rmtree(root / "workspace")
+    run_in(root).task("check", 2, prelude=mounted("rw,nolock"))
+    assert not (root / "workspace/metadata.sqlite").exists()
+    assert "SQLite" not in run_in(root).task("check", prelude=mounted("local_lock=none")).stderr
 
 
 def test_a_trainer_that_was_promised_a_gpu_stops_without_one(root):

@@ -1,7 +1,6 @@
-"""Refuses a request before its body is read: one without the token, too large, or one too many."""
+"""Counts requests, and refuses one that is too large or one too many before its body is read."""
 
 import asyncio
-import hmac
 import time
 
 from fastapi import HTTPException, Response
@@ -12,24 +11,17 @@ from cropline.serving import bodies
 from cropline.serving.limits import UPLOAD_SECONDS, Limits
 from cropline.serving.metrics import Metrics
 
-HEALTH = ("/health", "/v2/health/live", "/v2/health/ready")
-# Probes send no token, and the page asks for it.
-_OPEN = (*HEALTH, "/", "/serve.css", "/serve.js")
 
-
-class Guard:
-    def __init__(self, app: ASGIApp, limits: Limits, token: str | None, metrics: Metrics) -> None:
-        self._app, self._limits, self._token, self._metrics = app, limits, token, metrics
+class Admission:
+    def __init__(self, app: ASGIApp, limits: Limits, metrics: Metrics) -> None:
+        self._app, self._limits, self._metrics = app, limits, metrics
         self._active = 0
         self._too_large = f"The request is larger than --max-megabytes ({limits.megabytes})."
         metrics.queue.set_function(lambda: self._active)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
-        refusal = self._refusal(scope, Headers(scope=scope))
         if scope["method"] != "POST":
-            await (refusal or self._app)(scope, receive, send)
+            await self._app(scope, receive, send)
             return
         started = time.perf_counter()
 
@@ -39,7 +31,7 @@ class Guard:
                 self._metrics.seconds.observe(time.perf_counter() - started)
             await send(message)
 
-        if refusal:
+        if refusal := self._refusal(Headers(scope=scope)):
             await refusal(scope, receive, counted)
             return
         self._active += 1
@@ -48,17 +40,7 @@ class Guard:
         finally:
             self._active -= 1
 
-    def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
-        if self._token and scope["path"] not in _OPEN:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            is_right = hmac.compare_digest(given.strip().encode("latin-1"), self._token.encode())
-            if scheme.lower() != "bearer" or not is_right:
-                error = "Send the server's token in the header Authorization: Bearer TOKEN."
-                return bodies.reply({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
-        if scope["method"] != "POST":
-            return None
-        if headers.get("sec-fetch-site") == "cross-site":
-            return bodies.reply({"error": "Another site's page may not use this server."}, 403)
+    def _refusal(self, headers: Headers) -> Response | None:
         if headers.get("content-encoding", "identity") != "identity":
             return bodies.reply({"error": "Send the request uncompressed."}, 415)
         if int(headers.get("content-length", 0)) > self._limits.megabytes * 10**6:

@@ -1,0 +1,1 @@
+"""What the prediction server and the review page share: their port, and who may use it."""
