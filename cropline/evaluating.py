@@ -23,6 +23,7 @@ from components.evaluator.scorer import Scorer
 from components.example_gen import corrections, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
+from cropline import output_files
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 
@@ -73,6 +74,7 @@ def evaluate(
     )
     name = f"evaluation-{datetime.now():%Y%m%d-%H%M%S.%f}.html"
     report = files.absolute(report or (workspace.path(REPORTS, name) if workspace.exists else name))
+    output_files.check(report, "report")
     with tempfile.TemporaryDirectory() as examples, gpu_setup.exact_inference(recipe.resources):
         manifest, skipped = _ingest(recipe, workspace, model, examples)
         if not manifest.shards(None):
@@ -100,7 +102,7 @@ def evaluate(
             title=f"Scored on {text.storable(recipe.data.path)}",
             trained_on=trained_on,
         )
-        files.write(report, page.render(run).encode())
+        output_files.write(report, page.render(run).encode(), "report")
     number = evaluation.left_out if has_list else None
     return EvaluationResult(evaluation, files.absolute(model), number, unknown, report)
 

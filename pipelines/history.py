@@ -149,6 +149,11 @@ class History:
         runs = (self._context_name("pipeline_run", e) for e in sorted(done, key=lambda e: -e.id))
         return next((run for run in runs if not run.startswith(TRIAL)), None)
 
+    def execution_ids(self, stage: str) -> set[str]:
+        """Returns the ids of a stage's executions, by which TFX names its artifacts' folders."""
+        executions = self._executions("node", f"{self._workspace.mark.pipeline}.{stage}")
+        return {str(execution.id) for execution in executions}
+
     def interrupted(self) -> dict[str, Step] | None:
         """Returns the steps of the newest training's run, if that training didn't finish."""
         run = self.newest("trainer", finished=False)

@@ -1,15 +1,23 @@
-"""Frees a workspace of what no run and no kept model needs."""
+"""Frees a workspace of what no run and no kept model needs.
+
+People keep files of their own in a workspace too. So a file goes only if its name, a seal or the
+metadata shows that cropline wrote it, and a folder only if that holds for all its files.
+"""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from components.core.artifacts import embeddings, summary
 from components.core.artifacts.embeddings import Embeddings
 from components.core.artifacts.findings import REPORTS
+from components.core.errors import some
+from components.core.progress import log
 from components.core.registry import serving
+from components.core.stage import sealing
 from components.core.stages import STAGES
 from components.core.storage import files
 from pipelines.history import History, Step
@@ -17,6 +25,19 @@ from pipelines.lock import locked
 from pipelines.workspace import LOGS, OUTCOMES, PIPELINE_ROOT, Workspace
 
 _NEWEST_NOTES = 20  # Logs, outcomes and reports of stopped runs.
+_KEY = re.compile(r"[0-9a-f]{32}")
+_TIME = r"\d{8}-\d{6}"
+_RUN = rf"{_TIME}\.\d{{6}}|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{4}}[0-9a-f]{{8}}"  # Ours, or Kubeflow's.
+_NOTES = {
+    LOGS: rf"{_TIME}-[a-z]+-\d+\.log",
+    REPORTS: rf"({_RUN}|evaluation-{_TIME}\.\d{{6}})\.html|tune-{_TIME}\.png",
+    OUTCOMES: rf"({_RUN})\.json",
+}
+_IN_CHECKPOINTS = (
+    rf"{summary.EXPORTED}|(embeddings/)?\d+-epochs/"
+    r"(epoch-\d+-step-\d+\.npz|log\.csv|wandb-run\.txt|(tensorboard|wandb)/.+)"
+)
+_IN_EMBEDDINGS = r"[-\w.]+\.(tfrecord|tflite|json)"
 
 
 def prune(
@@ -28,11 +49,15 @@ def prune(
         versions = _kept_versions(workspace.serving, keep)
         steps = list(_needed_steps(history, workspace, versions, unfinished))
         needed = {folder for step in steps for folder in step.outputs.values()}
+        old = (v.folder for v in serving.history(workspace.serving) if v not in versions)
+        unused = (folder for folder in _artifacts(history, workspace) if folder not in needed)
+        stores = _spare_embeddings(history, workspace, steps, unfinished)
+        trainings = _spare_checkpoints(workspace, steps, unfinished)
         removed = {
-            "versions": [v.folder for v in serving.history(workspace.serving) if v not in versions],
-            "artifacts": [folder for folder in _artifacts(workspace) if folder not in needed],
-            "embeddings": list(_spare_embeddings(history, workspace, steps, unfinished)),
-            "checkpoints": list(_spare_checkpoints(workspace, steps, unfinished)),
+            "versions": _without_others_files(old),
+            "artifacts": _without_others_files(unused),
+            "embeddings": _without_others_files(stores, _IN_EMBEDDINGS),
+            "checkpoints": _without_others_files(trainings, _IN_CHECKPOINTS),
             "logs": list(_old_notes(workspace)),
         }
         paths = [path for group in removed.values() for path in group]
@@ -81,15 +106,35 @@ def _needed_steps(
             yield report
 
 
-def _below(folder: str) -> list[str]:
-    return [files.join(folder, name) for name in files.names(folder) if name[0] != "."]
+def _without_others_files(folders: Iterable[str], pattern: str | None = None) -> list[str]:
+    """Returns the folders whose files all fit the pattern or, without one, are in their seal."""
+    ours = []
+    for folder in folders:
+        names = files.walk(folder, skip=lambda name: name.endswith((".partial", "__pycache__")))
+        if pattern:
+            others = [name for name in names if not re.fullmatch(pattern, name)]
+        else:
+            seal = sealing.Previous.at(folder)  # What a killed stage left has none.
+            others = sorted(names.keys() - seal.sizes.keys() - {sealing.FILE}) if seal else []
+        if others:
+            log.info("%s stays, since cropline didn't write its %s.", folder, some(others))
+        else:
+            ours.append(folder)
+    return ours
 
 
-def _artifacts(workspace: Workspace) -> Iterator[str]:
-    """Lists the artifacts' folders. ML Metadata doesn't know what a killed stage left."""
+def _named_by_keys(folder: str) -> list[str]:
+    return [files.join(folder, name) for name in files.names(folder) if _KEY.fullmatch(name)]
+
+
+def _artifacts(history: History, workspace: Workspace) -> Iterator[str]:
+    """Lists the artifacts' folders. Of a killed stage, ML Metadata knows only the execution."""
     for stage in STAGES:
-        for output in _below(workspace.path(PIPELINE_ROOT, stage)):
-            yield from _below(output)
+        executions, root = history.execution_ids(stage), workspace.path(PIPELINE_ROOT, stage)
+        for output in (files.join(root, name) for name in files.names(root) if name[0] != "."):
+            for name in filter(str.isdigit, files.names(output)):
+                if name in executions or sealing.Previous.at(files.join(output, name)):
+                    yield files.join(output, name)
 
 
 def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool) -> Iterator[str]:
@@ -99,7 +144,7 @@ def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool
         run for run in runs if run and files.info(files.join(run, summary.TrainingSummary.FILE))
     )
     needed = {summary.TrainingSummary.load(run).checkpoints for run in whole}
-    for folder in _below(workspace.path(summary.CHECKPOINTS)):
+    for folder in _named_by_keys(workspace.path(summary.CHECKPOINTS)):
         is_spare = unfinished or files.info(files.join(folder, summary.EXPORTED))
         if is_spare and folder.rpartition("/")[2] not in needed:
             yield folder
@@ -116,15 +161,18 @@ def _spare_embeddings(
         folder for folder in folders if folder and files.info(files.join(folder, Embeddings.FILE))
     )
     needed = {Embeddings.load(folder).backbone for folder in whole}
-    stores = filter(files.is_folder, _below(workspace.path(embeddings.STORE)))
+    stores = filter(files.is_folder, _named_by_keys(workspace.path(embeddings.STORE)))
     yield from (folder for folder in stores if folder.rpartition("/")[2] not in needed)
 
 
 def _old_notes(workspace: Workspace) -> Iterator[str]:
-    for folder in map(workspace.path, (LOGS, REPORTS, OUTCOMES)):
-        notes = files.walk(folder)
-        by_age = sorted(notes, key=lambda name: -notes[name].modified_ns)
-        yield from (files.join(folder, name) for name in by_age[_NEWEST_NOTES:])
+    for folder, pattern in _NOTES.items():
+        names = (
+            name for name in files.names(workspace.path(folder)) if re.fullmatch(pattern, name)
+        )
+        paths = (workspace.path(folder, name) for name in names)
+        times = {path: info.modified_ns for path in paths if (info := files.info(path))}
+        yield from sorted(times, key=lambda path: -times[path])[_NEWEST_NOTES:]
 
 
 def _bytes(paths: list[str]) -> int:

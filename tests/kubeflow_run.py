@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from components.core.stages import GPU_STAGES, STAGES
-from pipelines.kubeflow.compiler import compile_to
+from pipelines.kubeflow.compiler import compiled as compiled_yaml
 from pipelines.kubeflow.plan import REFUSED, Plan
 from tests.command import Started
 from tests.data_sets import QUICK
@@ -20,7 +20,7 @@ def local_settings(root):
 
 def compiled(path, target, *settings, tunes=False):
     """The pipeline's spec, and its Kubernetes settings by executor."""
-    compile_to(replace(Plan.of(str(target), settings), tunes=tunes), str(path))
+    path.write_bytes(compiled_yaml(replace(Plan.of(str(target), settings), tunes=tunes)))
     spec, platform = yaml.safe_load_all(Path(path).read_text())
     return spec, platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
 

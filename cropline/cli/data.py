@@ -54,11 +54,11 @@ def init(
     """Write a commented recipe that fits the data."""
     with terminal.opened() as screen:
         from components.core.storage import files
-        from cropline import first_recipe, inspection
+        from cropline import first_recipe, inspection, output_files
         from cropline.cli import wording
         from pipelines.workspace import Workspace
 
-        if os.path.lexists(output):
+        if output_files.exists(output):
             raise InputError(f"{output} exists already. Name another file with -o.")
         if not output.lower().endswith((".yaml", ".yml")):
             raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")

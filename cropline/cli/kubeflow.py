@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from components.core.errors import CroplineError, InputError
-from cropline import recipes
+from cropline import output_files, recipes
 from cropline.cli import terminal
 from cropline.cli.options import (
     TUNED,
@@ -51,12 +51,11 @@ def compile(
         plan = plan_of(target, overrides)
         if not output.endswith((".yaml", ".yml")):
             raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
-        if files.info(output) and not files.read(output).startswith(b"# PIPELINE DEFINITION"):
-            raise InputError(f"{output} exists, and is no compiled pipeline. Name another with -o.")
-        from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
+        output_files.check(output, "pipeline")
+        from pipelines.kubeflow.compiler import compiled, warn_of_unused_keys
 
         warn_of_unused_keys(plan.settings)
-        compile_to(plan, output)
+        output_files.write(output, compiled(plan), "pipeline")
         screen.say(
             f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
         )

@@ -15,6 +15,8 @@ import typer
 
 from components.core.errors import InputError
 from components.core.progress import log
+from components.core.storage import files
+from cropline import output_files
 from cropline.cli import terminal
 from cropline.cli import upkeep_wording as worded
 from cropline.cli.kubeflow import plan_of
@@ -121,24 +123,34 @@ def report(
 ) -> None:
     """Open a run's report in the browser."""
     with terminal.opened() as screen:
-        from components.core.storage import files
-
-        temporary = os.path.join(tempfile.gettempdir(), f"cropline-{uuid.uuid4().hex[:8]}.html")
+        if output:
+            output_files.check(output, "report")
         if cluster:
             with _on_cluster(cluster, overrides) as there:
                 path = there.call("report", *_flags(run=run, version=version))["report"]
-                there.fetch(path, path := output or temporary)
+                with there.fetched(path) as fetched:
+                    path = _copy_report(fetched, output)
         else:
             from pipelines.runs import report_of
 
             path = report_of(_here(workspace), run, version)
             if output or (files.is_url(path) and not as_json):
-                files.copy(path, path := output or temporary)
+                path = _copy_report(path, output)
         path = files.absolute(path)
         _show(screen, {"report": path}, as_json, lambda _: [path])
         if not (output or as_json):
             screen.redirect_library_output(None)
             terminal.open_in_browser(Path(path).as_uri())
+
+
+def _copy_report(path: str, output: str | None) -> str:
+    if output:
+        output_files.write(output, files.read(path), "report")
+        return output
+    # It shows the user's photos, and only they can read such a file.
+    with tempfile.NamedTemporaryFile(prefix="cropline-", suffix=".html", delete=False) as file:
+        file.write(files.read(path))
+    return file.name
 
 
 def rollback(
@@ -229,20 +241,19 @@ def export(
     """Write the model in service for use elsewhere, and score what was written."""
     with terminal.opened() as screen:
         from components.core.models import cuda
-        from components.core.storage import files
         from cropline import exporting
+        from cropline.exporting import delivery
 
         wanted = exporting.ExportRequest.of(kind, output, quantize)
         if cluster:
-            folder, name = os.path.split(wanted.path)
-            temporary = f"/tmp/{uuid.uuid4().hex}"
+            temporary, name = f"/tmp/{uuid.uuid4().hex}", os.path.basename(wanted.path)
             flags = _flags(
                 format=wanted.kind, output=f"{temporary}/{name}", version=version, quantize=quantize
             )
             with _on_cluster(cluster, overrides) as there:
                 result = there.call("export", *flags)
-                there.fetch(temporary, folder)
-            result["files"] = [files.join(folder, os.path.basename(f)) for f in result["files"]]
+                with there.fetched(temporary) as fetched:
+                    result["files"] = delivery.deliver(fetched, wanted.path)
         else:
             here = _here(workspace)
             screen.redirect_library_output(None)

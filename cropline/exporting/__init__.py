@@ -11,7 +11,7 @@ from components.core.progress import log
 from components.core.registry import damage
 from components.core.storage import files
 from components.core.storage.text import require_utf8
-from cropline.exporting import notes
+from cropline.exporting import delivery, notes
 
 if TYPE_CHECKING:
     from components.core.inference.served import ServedModel
@@ -54,8 +54,7 @@ class ExportRequest:
         if quantize and kind not in ("tflite", "onnx"):
             raise InputError("--quantize is for the formats onnx and tflite.")
         whole = (stem if implied else path) + _ENDINGS[kind]
-        if files.info(whole) or files.names(whole):
-            raise InputError(f"{whole} exists already. Name another with -o.")
+        delivery.check(whole)
         return cls(kind, whole, quantize)
 
 
@@ -92,15 +91,13 @@ def export(
 
     # Nothing appears where the user wants it until it has been written and has run.
     with tempfile.TemporaryDirectory() as temporary, files.on_disk(version.folder) as model:
-        folder, name = os.path.split(wanted.path)
+        name = os.path.basename(wanted.path)
         loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize)
         scores = _scores(history, version.folder, version.card, loaded)
         for note, text in notes.beside(name, version.card, wanted.kind, number).items():
-            files.write(files.join(temporary, note), text.encode())
-        files.copy_folder(temporary, folder)
-        written = sorted(files.names(temporary), key=lambda other: other != name)
+            files.write(files.join(temporary, note), text)
+        paths = delivery.deliver(temporary, wanted.path)
         size = sum(info.size for info in files.walk(temporary).values())
-    paths = [files.join(folder, other) for other in written]
     facts = {"format": wanted.kind, "version": number, "files": paths, "bytes": size}
     return facts | scores | {"warnings": warnings}
 

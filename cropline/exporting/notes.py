@@ -2,25 +2,33 @@
 
 from collections.abc import Iterator
 
+from components.core import digests
 from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
 from components.core.features.values import safe_names
 from components.core.images.geometry import MARGIN, resized_for_crop
+from cropline import output_files
+
+INPUT_NOTE = ".input.txt"  # After the model's name.
 
 
-def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, str]:
-    """Returns the text of each note, by its file name."""
+def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, bytes]:
+    """Returns the content of each note, by its file name."""
     labels = {head.name: f"{stem}.{head.named('labels')}.txt" for head in card.heads}
     lines = [f"Version {version} of a cropline model, {card.id}, as {kind}.", "", "Input:"]
     lines += [f"  {line}" for line in _input(card, kind)]
     lines += ["", "Output:", *(f"  {_output(head, labels[head.name])}" for head in card.heads)]
     lines += [f"  {line}" for line in _decisions(card, kind)]
     notes = {
-        labels[head.name]: "".join(" ".join(name.splitlines()) + "\n" for name in head.classes)
+        labels[head.name]: "".join(
+            " ".join(name.splitlines()) + "\n" for name in head.classes
+        ).encode()
         for head in card.heads
         if head.classes
     }
-    return notes | {f"{stem}.input.txt": "\n".join(lines) + "\n"}
+    lines += ["", *(f"# Checksum of {name}: {digests.of_bytes(notes[name])}" for name in notes)]
+    description = output_files.stamped("\n".join(lines).encode(), "export note")
+    return notes | {stem + INPUT_NOTE: description}
 
 
 def warnings(card: ModelCard) -> list[str]:

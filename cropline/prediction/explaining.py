@@ -15,6 +15,7 @@ from components.core.progress import log
 from components.core.report import page, reasons
 from components.core.report.pictures import Pictures
 from components.core.storage import files
+from cropline import output_files
 from cropline.prediction import Result, printing, results
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Explainer:
             raise InputError("--explain is for images, and this model takes feature records.")
         if files.info(self._folder):
             raise InputError(f"--explain takes a folder, and {folder} is a file.")
+        output_files.check(files.join(self._folder, PAGE), "report")
         if self._gallery is None:
             log.warning(
                 "This model has no list of its training examples, so the nearest aren't shown. "
@@ -50,7 +52,7 @@ class Explainer:
             result["nearest"] = [
                 near.model_dump(exclude={"number"}) for near in explanation.nearest
             ]
-            files.write(result["heat_map"], reasons.heat_map(explanation))
+            output_files.write(result["heat_map"], reasons.heat_map(explanation), "heat map")
             if len(self._shown) < _MOST_ON_THE_PAGE:
                 self._shown.append((result, explanation))
 
@@ -64,5 +66,5 @@ class Explainer:
             own["answer"] = " ".join(words) + printing.remark(self._card, result)
             own["place"] = printing.place_of(result)
         path = files.join(self._folder, PAGE)
-        files.write(path, page.render_explanations(drawn).encode())
+        output_files.write(path, page.render_explanations(drawn).encode(), "report")
         return path

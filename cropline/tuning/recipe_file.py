@@ -10,6 +10,7 @@ from components.core.recipe import Recipe, loading
 from components.core.recipe.training import is_users_code
 from components.core.storage import files
 from components.core.storage.text import require_utf8
+from cropline import output_files
 
 _HEADING = "# Written by `cropline tune`."
 
@@ -19,8 +20,7 @@ def check(path: str) -> None:
     require_utf8(files.absolute(path), "-o")
     if not path.lower().endswith((".yaml", ".yml")) or files.is_folder(path):
         raise InputError(f"-o takes a recipe's file name, which ends in .yaml, unlike {path}.")
-    if files.info(path) and not files.read(path).startswith(_HEADING.encode()):
-        raise InputError(f"{path} exists, and `tune` didn't write it. Name another file with -o.")
+    output_files.check(path, "tuned recipe")
     if not files.is_url(path) and not os.access(os.path.dirname(files.absolute(path)), os.W_OK):
         raise InputError(f"{path} can't be written: its folder is missing or read-only.")
 
@@ -43,4 +43,4 @@ def with_paths(values: dict[str, Any], recipe: Recipe, home: str | None = None) 
 def write(path: str, values: dict[str, Any], result: dict[str, Any]) -> None:
     values = loading.with_settings(values, result["settings"].items())
     text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
-    files.write(path, f"{_HEADING}\n{text}".encode())
+    output_files.write(path, f"{_HEADING}\n{text}".encode(), "tuned recipe")

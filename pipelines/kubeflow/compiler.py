@@ -6,6 +6,7 @@ their inputs in the workspace, by the run's id.
 
 import inspect
 import re
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -52,14 +53,16 @@ def warn_of_unused_keys(settings: Kubeflow) -> None:
         )
 
 
-def compile_to(plan: Plan, path: str, retry_policy: bool = False) -> None:
-    """Writes the pipeline. With `retry_policy`, a server before 2.18 refuses it."""
+def compiled(plan: Plan, retry_policy: bool = False) -> bytes:
+    """Returns the pipeline's YAML. With `retry_policy`, a server before 2.18 refuses it."""
     # KFP inspects the whole call stack for each setting of a task, which takes seconds once
     # TensorFlow is loaded. A new thread's stack is short.
     with ThreadPoolExecutor(1) as thread:
         whole = thread.submit(_tuning if plan.tunes else _pipeline, plan).result()
     _keep_retrying(whole.pipeline_spec, retry_policy)
-    compiler.Compiler().compile(whole, path)
+    with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
+        compiler.Compiler().compile(whole, file.name)
+        return file.read()
 
 
 def _pipeline(plan: Plan) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from components.core.errors import InputError
 from components.core.recipe import Recipe, loading, upgrading
 from components.core.recipe.cluster import CODE_MOUNT, VOLUME_MOUNT, Kubeflow
+from components.core.recipe.credentials import refuse_secrets
 from components.core.storage import files
 
 # The task that fails the run if the gate refused the model, and the Pusher's output that starts it.
@@ -85,4 +86,5 @@ class Plan:
         values = loading.overridden(self.values, overrides)
         if data_path:
             values["data"] = {**values["data"], "path": data_path}
+        refuse_secrets({key: values[key] for key in values.keys() - _SHAPE_THE_PODS})
         return Plan(values)

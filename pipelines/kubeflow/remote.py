@@ -36,13 +36,13 @@ class Remote:
         """Runs a workspace command in the pod, and returns its JSON."""
         return json.loads(self._run([*arguments, "--workspace", self.workspace, "--json"]))
 
-    def fetch(self, path: str, target: str) -> None:
-        """Downloads a file or a folder from the pod."""
+    @contextmanager
+    def fetched(self, path: str) -> Iterator[str]:
+        """Gives a temporary copy of a file or a folder of the pod."""
         packed = io.BytesIO(base64.b64decode(self._run(["send", path])))
         with tempfile.TemporaryDirectory() as temporary, tarfile.open(fileobj=packed) as archive:
             archive.extractall(temporary, filter="data")
-            arrived = files.join(temporary, "sent")
-            (files.copy if files.info(arrived) else files.copy_folder)(arrived, target)
+            yield files.join(temporary, "sent")
 
     def _run(self, arguments: list[str]) -> str:
         try:
@@ -75,7 +75,7 @@ class Remote:
 
 
 def send(path: str) -> None:
-    """Writes a file or folder to standard output for `fetch`, as base64 text."""
+    """Writes a file or folder to standard output for `fetched`, as base64 text."""
     with tempfile.TemporaryDirectory() as temporary:
         local = files.join(temporary, "sent") if files.is_url(path) else path
         if local != path:

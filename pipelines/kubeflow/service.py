@@ -19,20 +19,16 @@ from kfp_server_api import ApiException
 from components.core import digests
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
-from components.core.recipe.cluster import OWN_ACCOUNT, Kubeflow
+from components.core.recipe.cluster import Kubeflow
 from components.core.stages import STAGES
 from components.core.storage import files
-from pipelines.kubeflow.compiler import compile_to, warn_of_unused_keys
+from pipelines.kubeflow.compiler import compiled, warn_of_unused_keys
 from pipelines.kubeflow.connection import TOKEN, Client
 from pipelines.kubeflow.plan import REFUSED, TUNE, Plan
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS = 2
 _MOST_MISSED_POLLS = 60
-_ALLOW_THE_ACCOUNT = (
-    "From Kubeflow Pipelines 2.18 on, it must be in the API server's ALLOWEDSERVICEACCOUNTS, and "
-    "with several users you need the verb `use` on it."
-)
 
 
 class _RequestError(CroplineError):
@@ -44,10 +40,6 @@ class _RequestError(CroplineError):
     def may_pass(self) -> bool:
         """A token that has expired may soon be replaced."""
         return self.status in (0, 401, 429) or self.status >= 500
-
-
-class _AccountError(_RequestError):
-    """The server won't run a pipeline as this service account."""
 
 
 class Service:
@@ -90,8 +82,12 @@ class Service:
             cause = error.reason
         told = f"Kubeflow at {self._host} refused ({error.status}): {cause}"
         if error.status != 401 and re.search("service account|serviceaccounts", str(cause)):
-            advice = f"Leave kubeflow.service_account out, or have it allowed. {_ALLOW_THE_ACCOUNT}"
-            return _AccountError(told, advice, status=error.status)
+            advice = (
+                "Leave kubeflow.service_account out, or have it allowed. From Kubeflow Pipelines "
+                "2.18 on, it must be in the API server's ALLOWEDSERVICEACCOUNTS, and with several "
+                "users you need the verb `use` on it."
+            )
+            return _RequestError(told, advice, status=error.status)
         advice = {
             401: f"Give a valid bearer token, in {TOKEN} or in kubeflow.token_file.",
             403: f"Is kubeflow.namespace ({self.settings.namespace}) yours?",
@@ -140,7 +136,7 @@ class Service:
     def _upload(self, plan: Plan, retry_policy: bool) -> dict[str, str]:
         name, namespace, client = plan.name, self.settings.namespace, self.client
         with tempfile.TemporaryDirectory() as folder:
-            compile_to(plan, path := files.join(folder, "pipeline.yaml"), retry_policy)
+            files.write(path := files.join(folder, "pipeline.yaml"), compiled(plan, retry_policy))
             version = f"{name}-{digests.of_bytes(files.read(path))[:12]}"
             lister = partial(client.list_pipelines, namespace=namespace)
             pipelines = self.named(name, lister, "pipelines")
@@ -159,35 +155,11 @@ class Service:
         schedules = self.named(self.settings.name, lister, "recurring_runs")
         return sorted(schedules, key=lambda each: each.created_at)
 
-    def _uses_own_account(self) -> bool:
-        """It was once the default, and an install may have given it rights that its runs need."""
+    def create(self, make: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        """Makes a run or a schedule in the experiment, with the recipe's service account."""
         experiment = self.experiment
         with self.explained():
-            newest = self.client.list_runs(
-                page_size=1, sort_by="created_at desc", experiment_id=experiment
-            )
-        earlier = [*(newest.runs or ()), *self.schedules()]
-        return any(each.service_account == OWN_ACCOUNT for each in earlier)
-
-    def create(self, make: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        """Makes a run or a schedule in the experiment, with the right service account."""
-        make = partial(make, self.experiment, *given, **named)
-        if not self.settings.service_account and self._uses_own_account():
-            try:
-                with self.explained():
-                    made = make(service_account=OWN_ACCOUNT)
-            except _AccountError:
-                log.warning(
-                    "Kubeflow now refuses the service account %s, which earlier runs used, so this "
-                    "takes Kubeflow's default. %s Then name it in kubeflow.service_account.",
-                    OWN_ACCOUNT,
-                    _ALLOW_THE_ACCOUNT,
-                )
-            else:
-                log.info("It runs as the service account %s, as earlier runs did.", OWN_ACCOUNT)
-                return made
-        with self.explained():
-            return make(service_account=self.settings.service_account)
+            return make(experiment, *given, service_account=self.settings.service_account, **named)
 
     def start(self, plan: Plan, accept: str = "") -> dict[str, str]:
         version = self.upload(plan)

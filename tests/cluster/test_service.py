@@ -49,21 +49,15 @@ def test_a_stock_server_takes_the_first_run_and_gets_a_retry_policy_if_it_can(
     assert {retry.get("policy") for retry in retry_policies(spec)} == {policy}
 
 
-def test_an_install_whose_runs_used_our_account_keeps_it_while_the_server_allows(backend, caplog):
+def test_a_run_has_the_recipes_account_whatever_earlier_runs_had(backend):
     backend.allowed_accounts = ["cropline"]
-    submit("kubeflow.service_account=cropline")  # As the first release did by default.
+    submit("kubeflow.service_account=cropline")
+    schedule("kubeflow.service_account=cropline")
     submit()
-    schedule()
-    assert accounts(backend, "run") + accounts(backend, "recurring_run") == ["cropline"] * 3
-    backend.stored["run"].clear()
-    schedule()
+    assert accounts(backend, "run") == ["cropline", RUNNER]
     assert accounts(backend, "recurring_run") == ["cropline"]
-    assert "ALLOWEDSERVICEACCOUNTS" not in caplog.text
 
     backend.allowed_accounts = []
-    submit()
-    assert accounts(backend, "run") == [RUNNER]
-    assert "ALLOWEDSERVICEACCOUNTS" in caplog.text
     with pytest.raises(CroplineError, match=r"(?s)is not allowed.*ALLOWEDSERVICEACCOUNTS"):
         submit("kubeflow.service_account=cropline")
 

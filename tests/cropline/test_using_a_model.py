@@ -107,6 +107,54 @@ def test_an_exported_file_scores_as_the_original_and_works_from_its_notes(
     assert "exists already" in cropline(*command, cwd=tmp_path, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "page"),
+    [
+        (["evaluate", "{root}/scenes", "-o", "notes.html"], "notes.html"),
+        (["predict", "{root}/scenes/0.xml", "--explain", "site"], "site/index.html"),
+        (["report", "-o", "notes.html"], "notes.html"),
+    ],
+)
+def test_a_page_replaces_an_earlier_one_and_never_the_users(root, tmp_path, command, page):
+    words = [*(word.format(root=root) for word in command), "--workspace", root / "workspace"]
+    for _ in range(2):
+        cropline(*words, cwd=tmp_path)
+    write(tmp_path, {page: "<p>Mine"})
+    assert f"{page} exists" in cropline(*words, cwd=tmp_path, status=2).stderr
+    assert (tmp_path / page).read_text() == "<p>Mine"
+
+
+def test_prune_leaves_the_users_files_in_a_workspace(root, tmp_path):
+    workspace = shutil.copytree(root / "workspace", tmp_path / "workspace")
+    [checkpoints] = (workspace / "checkpoints").iterdir()
+    model = next((workspace / "pipeline/trainer/model").iterdir())
+    for name in ("0" * 32, "1" * 32):
+        shutil.copytree(checkpoints, workspace / "checkpoints" / name)
+    for name in ("900", "901"):
+        shutil.copytree(model, model.with_name(name))
+    logs = [f"logs/20260101-0000{n:02}-run-1.log" for n in range(30)]
+    theirs = [
+        f"{folder}/q{n}.html" for folder in ("reports", "logs", "outcomes") for n in range(25)
+    ]
+    theirs += ["checkpoints/paper/exported", "embeddings/words/0.tfrecord", "serving/0/a.pb"]
+    theirs += ["pipeline/trainer/src/main.py", "pipeline/trainer/model/77/notes.txt"]
+    theirs += [f"checkpoints/{'1' * 32}/best.h5", "pipeline/trainer/model/901/notes.txt"]
+    write(workspace, dict.fromkeys(theirs + logs, "{}"))
+
+    removed = cropline("prune", "--unfinished", "--json", cwd=tmp_path).json["removed"]
+    assert [name for name in theirs if not (workspace / name).exists()] == []
+    assert [Path(path).name for path in removed["checkpoints"]] == ["0" * 32]
+    assert [Path(path).name for path in removed["artifacts"]] == ["900"]
+    assert len(removed["logs"]) >= 10
+
+
+def test_a_folder_with_names_that_a_workspace_needs_is_not_adopted(root, tmp_path):
+    project = write(tmp_path, {"checkpoints/best.pt": "mine", "reports/q1.html": "mine"})
+    done = cropline("run", root / "scenes", "--workspace", ".", cwd=project, status=2)
+    assert "checkpoints, reports" in done.stderr.replace(" and ", ", ")
+    assert sorted(path.name for path in project.iterdir()) == ["checkpoints", "reports"]
+
+
 def test_report_opens_the_newest_in_the_browser(root, tmp_path):
     browser = (
         write(tmp_path, {"browser": f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n'}) / "browser"

@@ -48,13 +48,9 @@ class Metadata(Section):
         return self.model_dump(exclude_none=True)
 
     @model_validator(mode="after")
-    def _one_server_and_no_secret(self) -> Self:
+    def _one_server(self) -> Self:
         if len(self.server) > 1:
             raise ValueError("takes postgresql or mysql, not both.")
-        for engine, settings in self.server.items():
-            if "password" in settings:
-                advice = f"would be stored and shown. Put it in the variable {PASSWORDS[engine]}."
-                raise KeyedError(f"{engine}.password", advice)
         return self
 
 
@@ -103,7 +99,7 @@ class Pod(Section):
     retries: NonNegativeInt = 2
     """How often a failed pod, or a failed group of workers, starts again."""
     env: dict[Variable, str] = Field(default_factory=dict)
-    """Environment variables. They show in the compiled pipeline."""
+    """Environment variables. They show in the compiled pipeline, so a secret is refused."""
     secrets: dict[Variable, Annotated[str, Field(pattern=r"^[-a-z0-9.]+/[-\w.]+$")]] = Field(
         default_factory=dict
     )
@@ -151,7 +147,7 @@ class Kubeflow(Section):
     experiment: str = "cropline"
     """It is made if need be."""
     service_account: Name | None = None
-    """By default Kubeflow's own, or `cropline` where earlier runs used that."""
+    """By default Kubeflow's own."""
     token_file: str | None = None
     """A file with a bearer token, read for each request. By default CROPLINE_KFP_TOKEN, if set."""
     ca_file: str | None = None

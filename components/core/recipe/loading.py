@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from components.core.errors import InputError
 from components.core.recipe import upgrading
 from components.core.recipe.augment import Augment, RandomCrop
+from components.core.recipe.credentials import refuse_secrets
 from components.core.recipe.outputs import Output
 from components.core.recipe.schema import Recipe
 from components.core.recipe.section import KeyedError, Section
@@ -79,8 +80,12 @@ def _is_file(target: str) -> bool:
 
 
 def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """Returns the recipe's keys as they were written, unchecked."""
-    return overridden(_read(target) if _is_file(target) else {"data": {"path": target}}, overrides)
+    """Returns the recipe's keys as they were written, checked only for secrets."""
+    values = overridden(
+        _read(target) if _is_file(target) else {"data": {"path": target}}, overrides
+    )
+    refuse_secrets(values)
+    return values
 
 
 def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:

@@ -206,7 +206,7 @@ def _add_version(model: str, folder: str, release: Release) -> int:
     files.copy_folder(model, staging)
     files.write(files.join(staging, _RELEASE), release.model_dump_json(indent=1).encode())
     sealing.seal(staging)
-    files.rename_folder(staging, target, last=_GRAPH)
+    files.move(staging, target, last=_GRAPH)
     return number
 
 
@@ -214,5 +214,5 @@ def remove(version: str) -> None:
     """Deletes a version. It is renamed first, so that a kill leaves no partial version."""
     if not files.is_url(version):
         files.remove(staging := files.join(version.rpartition("/")[0], _STAGING))
-        files.rename_folder(version, version := staging)
+        files.move(version, version := staging)
     files.remove(version)

@@ -112,12 +112,14 @@ def remove(path: str) -> None:
     _store(path).remove(path)
 
 
-def rename_folder(source: str, target: str, last: str = "") -> None:
-    """Moves a folder: atomically on a disk, and in a bucket with the file `last` last."""
+def move(source: str, target: str, last: str = "") -> None:
+    """Moves a file or a folder: atomically on a disk, and in a bucket with the file `last` last."""
     if not is_url(source):
         os.rename(source, target)
         return
     remove(target)
+    if info(source):
+        link(source, target)
     for name in sorted(walk(source), key=lambda name: name == last):
         link(join(source, name), join(target, name))
     remove(source)

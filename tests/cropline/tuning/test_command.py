@@ -48,6 +48,14 @@ def test_it_writes_a_table_a_plot_and_a_recipe_and_pushes_nothing(tuned):
     assert cropline("runs", "--json", cwd=root).json == []
 
 
+def test_a_second_search_leaves_a_recipe_that_was_edited(tuned, tmp_path):
+    edited = (tuned[0] / "tuned.yaml").read_text() + "seed: 7\n"
+    (tmp_path / "tuned.yaml").write_text(edited)
+    done = cropline("tune", tuned[0] / "photos", *sets(*SETTINGS), cwd=tmp_path, status=2)
+    assert "tuned.yaml exists" in done.stderr
+    assert (tmp_path / "tuned.yaml").read_text() == edited
+
+
 def test_the_recipes_run_embeds_only_the_test_split_and_runs_can_be_compared(tuned, tmp_path):
     root = shutil.copytree(tuned[0], tmp_path / "moved")
     first = cropline("run", "tuned.yaml", "--json", cwd=root).json

@@ -164,7 +164,7 @@ def test_a_wrong_space_is_refused_by_its_key(space, message):
 
 def test_a_recipe_that_a_person_wrote_is_never_overwritten(tmp_path):
     (own := tmp_path / "recipe.yaml").write_text("data: {path: photos}")
-    with pytest.raises(InputError, match="didn't write it"):
+    with pytest.raises(InputError, match="Move or delete it"):
         recipe_file.check(str(own))
     with pytest.raises(InputError, match="folder is missing"):
         recipe_file.check(str(tmp_path / "absent" / "tuned.yaml"))

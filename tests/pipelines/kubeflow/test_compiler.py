@@ -261,3 +261,12 @@ def test_bad_cluster_settings_are_named(recipe, tmp_path, setting, message):
 def test_compile_does_not_overwrite_a_recipe(recipe, tmp_path):
     cropline("compile", recipe, "-o", recipe, cwd=tmp_path, status=2)
     assert recipe.read_text() == RECIPE
+
+
+def test_compile_replaces_its_pipeline_until_that_is_edited(recipe, tmp_path):
+    for _ in range(2):
+        cropline("compile", recipe, cwd=tmp_path)
+    path = tmp_path / "pipeline.yaml"
+    path.write_text(edited := path.read_text().replace("30s", "60s"))
+    cropline("compile", recipe, cwd=tmp_path, status=2)
+    assert path.read_text() == edited
