@@ -7,6 +7,7 @@ import pytest
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.features.heads import Head
+from components.core.features.values import Feature
 from components.core.storage import files
 from cropline import output_files
 from cropline.exporting import delivery, notes
@@ -55,14 +56,9 @@ def test_the_rule_holds_in_a_bucket(bucket):
 
 
 def exported(folder, classes, model=None):
-    beside = notes.beside(
-        "m",
-        ModelCard(
-            heads=[Head(name="label", label="label", task="classification", classes=classes)]
-        ),
-        "saved_model",
-        len(classes),
-    )
+    named = {"name": "label", "key": "", "label": "label", "task": "classification", "loss": ""}
+    card = ModelCard(heads=[Head(**named, feature=Feature(dtype="string"), classes=classes)])
+    beside = notes.beside("m", card, "saved_model", len(classes))
     return str(
         write(folder, (model or {"m/saved_model.pb": "graph", "m/variables/0": "1"}) | beside)
     )

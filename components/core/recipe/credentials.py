@@ -66,6 +66,6 @@ def _advice(keys: tuple[str, ...]) -> str:
     if keys[0] == "kubeflow" and "env" in keys[:-1]:
         secrets = ".".join([*keys[:-2], "secrets"])
         return f"Put it in a Kubernetes Secret, and set {secrets}: {{{keys[-1]}: SECRET/KEY}}."
-    if keys[0] == "metadata" and keys[1:] in ((engine, "password") for engine in PASSWORDS):
+    if keys[0] == "metadata" and keys[2:] == ("password",) and keys[1] in PASSWORDS:
         return f"Put it in the variable {PASSWORDS[keys[1]]}."
     return "Pass it in an environment variable, which on Kubeflow is kubeflow.pods.secrets."
