@@ -57,7 +57,9 @@ def test_the_rule_holds_in_a_bucket(bucket):
 
 def exported(folder, classes, model=None):
     named = {"name": "label", "key": "", "label": "label", "task": "classification", "loss": ""}
-    card = ModelCard(heads=[Head(**named, feature=Feature(dtype="string"), classes=classes)])
+    card = ModelCard(
+        heads=[Head(**named, feature=Feature(dtype="string", shape=()), classes=classes)]
+    )
     beside = notes.beside("m", card, "saved_model", len(classes))
     return str(
         write(folder, (model or {"m/saved_model.pb": "graph", "m/variables/0": "1"}) | beside)
