@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from components.core.artifacts import embeddings, transformed
-from components.core.artifacts.embeddings import Embeddings, Precision
+from components.core.artifacts.embeddings import Embeddings, Precision, Vectors
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, count
@@ -29,7 +29,6 @@ from components.embedder.store import Store
 if TYPE_CHECKING:
     from components.embedder.engines import Runtime
 
-_BATCH = 16
 _SHARD_EXAMPLES = 512  # The most that a kill can cost each worker.
 _CHECK_SAMPLE = 8
 # From the best to the worst. An example that is stored in several precisions takes the first.
@@ -48,19 +47,20 @@ class EmbeddingPass:
     def __init__(
         self,
         examples: str,
-        cut: str,
+        transformed_examples: str,
         settings: EmbedderSettings,
         workspace: str,
         code_folder: str,
         only: Mapping[str, NDArray[np.int64]] | None = None,
     ) -> None:
-        """`examples` is ExampleGen's artifact, and `cut` is Transform's.
+        """`examples` is ExampleGen's artifact, and `transformed_examples` is Transform's.
 
         With `only`, it takes those examples of each split, by number, and none for the gate.
         """
         self._only = only
         self.seconds = 0.0  # In the backbone.
-        self._originals, self._cut, self._data = examples, cut, Transformed.load(cut)
+        self._originals, self._transformed = examples, transformed_examples
+        self._data = Transformed.load(transformed_examples)
         if self._data.kind != "images":
             raise InputError("The Embedder is for images, and these examples are feature records.")
         self._store = Store.open(workspace, settings, self._data, code_folder)
@@ -138,16 +138,15 @@ class EmbeddingPass:
 
     def _sample(self) -> list[Source]:
         """Returns a few training examples, from several shards where there are several."""
-        paths = [files.join(self._cut, shard.path) for shard in self._data.shards["train"]][
-            :_CHECK_SAMPLE
-        ]
+        shards = self._data.shards["train"][:_CHECK_SAMPLE]
+        paths = [files.join(self._transformed, shard.path) for shard in shards]
         each = -(-_CHECK_SAMPLE // len(paths))
         return [source for path in paths for source in islice(_stored_images(path), each)]
 
     def _embed(
         self, rows: pd.DataFrame, precision: Precision, runtime: "Runtime", workers: Workers
     ) -> None:
-        folder = self._originals if precision == "served" else self._cut
+        folder = self._originals if precision == "served" else self._transformed
         tasks = [
             _Task(files.join(folder, source), precision, dict(chunk))
             for source, own in rows.groupby("source")
@@ -166,6 +165,12 @@ class EmbeddingPass:
             len(rows) / seconds,
         )
 
+    def vectors(self, split: str) -> Vectors:
+        """Returns the embeddings of a split's examples, once they are computed."""
+        table = self._located()
+        rows = table[table.split == split].astype({"row": int})
+        return embeddings.read_vectors(self._store.folder, rows)
+
     def save(self, folder: str, run: str = "") -> int:
         """Writes the artifact, and returns the number of examples whose embedding is new."""
         is_new, table = self._examples.key.isin(self.missing.key), self._located()
@@ -176,9 +181,8 @@ class EmbeddingPass:
         )
         parquet.write(files.join(folder, embeddings.INDEX), pa.Table.from_pandas(index))
         store, width = self._store, int(table.width.iloc[0])
-        Embeddings(backbone=store.name, width=width, statistics=store.statistics, run=run).save(
-            folder
-        )
+        summary = Embeddings(backbone=store.name, width=width, statistics=store.statistics, run=run)
+        summary.save(folder)
         return int(is_new.sum())
 
 
@@ -193,8 +197,5 @@ def _embed_task(runtime: "Runtime", task: _Task) -> None:
         originals = KINDS["images"].examples(task.shard, runtime.store.preprocessing)
         sources = ((example.content, example.box or whole("")) for example in originals)
     numbered = enumerate(islice(sources, max(task.keys) + 1))
-    wanted, parts = (source for number, source in numbered if number in task.keys), []
-    while batch := list(islice(wanted, _BATCH)):
-        parts.append(runtime.embed(batch, task.precision == "int8"))
-    keys = [task.keys[number] for number in sorted(task.keys)]
-    embeddings.write_shard(runtime.store.folder, task.precision, keys, np.concatenate(parts))
+    wanted = (source for number, source in numbered if number in task.keys)
+    runtime.add([task.keys[number] for number in sorted(task.keys)], wanted, task.precision)

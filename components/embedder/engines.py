@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,10 +13,12 @@ import numpy as np
 import tensorflow as tf
 from joblib import cpu_count
 
-from components.core.artifacts.embeddings import Precision, Vectors
+from components.core.artifacts.embeddings import Precision, Vectors, write_shard
 from components.core.artifacts.transformed import NO_STATISTICS
 from components.core.errors import CroplineError, count
 from components.core.images.geometry import Box
+from components.core.inference import embedding
+from components.core.inference.embedding import Network
 from components.core.inference.served import Preprocessing
 from components.core.models import classifier, gpu_setup, internals
 from components.core.progress import log
@@ -33,7 +35,7 @@ _LEAST_FOR_LITERT = 200
 _LEAST_COSINE = 0.95
 _VERDICT = "litert.json"  # In the store, so that each run of a workspace decides alike.
 
-Sources = Sequence[tuple[bytes, Box]]
+Sources = Iterable[tuple[bytes, Box]]
 _loading = threading.RLock()
 _loaded: dict[tuple[str, str], Any] = {}
 
@@ -41,9 +43,9 @@ _loaded: dict[tuple[str, str], Any] = {}
 class _Engine:
     """Spreads images over copies of the backbone, whichever of Beam's threads they come from."""
 
-    def __init__(self, replicas: list[Callable[[Vectors], Vectors]], batch_size: int) -> None:
+    def __init__(self, replicas: list[Network], batch_size: int) -> None:
         self._batch_size, self._threads = batch_size, ThreadPoolExecutor(len(replicas))
-        self._idle: queue.SimpleQueue[Callable[[Vectors], Vectors]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Network] = queue.SimpleQueue()
         for replica in replicas:
             self._idle.put(replica)
 
@@ -76,8 +78,11 @@ class Runtime:
     def embed(self, sources: Sources, is_int8: bool) -> Vectors:
         preprocess = self._shared("preprocessing", lambda: Preprocessing(self.store.preprocessing))
         engine = self._shared(f"{self.uses_litert} {is_int8}", lambda: self._engine(is_int8))
-        vectors: Vectors = engine(preprocess(*zip(*sources, strict=True)))
-        return vectors
+        return embedding.embed(sources, preprocess, engine)
+
+    def add(self, keys: Sequence[str], sources: Sources, precision: Precision) -> None:
+        """Embeds these examples, and adds them to the store as one shard."""
+        write_shard(self.store.folder, precision, keys, self.embed(sources, precision == "int8"))
 
     def _shared(self, name: str, make: Callable[[], Any]) -> Any:
         with _loading:
@@ -91,19 +96,12 @@ class Runtime:
     def _engine(self, is_int8: bool) -> _Engine:
         if self.uses_litert:
             return _Engine(litert.replicas(self.store, is_int8, self.threads or cpu_count()), 1)
-        return _Engine(list(map(self._in_tensorflow, gpu_setup.logical_devices(self.gpus))), 16)
+        devices = gpu_setup.logical_devices(self.gpus)
+        return _Engine(list(map(self._in_tensorflow, devices)), embedding.BATCH)
 
-    def _in_tensorflow(self, device: str) -> Callable[[Vectors], Vectors]:
+    def _in_tensorflow(self, device: str) -> Network:
         with tf.device(device):
-            network = self.network()
-        pixels = [tf.TensorSpec(network.input.shape)]
-        function = tf.function(lambda x: network(x, training=False), input_signature=pixels)
-
-        def embed(batch: Vectors) -> Vectors:
-            with tf.device(device):
-                return np.asarray(function(batch), np.float32)
-
-        return embed
+            return embedding.in_tensorflow(self.network(), device)
 
     def network(self) -> keras.Model:
         store = self.store
@@ -133,7 +131,7 @@ def choose(
         try:
             litert.convert(store, runtime.network, [False, *[True] * wants_int8])
             if wants_int8 and "cosine" not in verdict:
-                verdict["cosine"] = _agreement(converted, sample())
+                verdict["cosine"] = _agreement(converted, list(sample()))
                 files.write_json(path, verdict)
         except (CroplineError, OSError):
             raise

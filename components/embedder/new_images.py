@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from components.core.artifacts import embeddings
@@ -15,7 +14,7 @@ from components.embedder import engines
 from components.embedder.store import Store
 
 _SHARD_IMAGES = 128
-_BATCH = 8
+_CHECK_SAMPLE = 8
 
 
 def embed(
@@ -33,19 +32,16 @@ def embed(
         )
 
     def sources(chunk: Sequence[str]) -> engines.Sources:
-        return [(read(digest), whole("")) for digest in chunk]
+        return ((read(digest), whole("")) for digest in chunk)
 
     def embed_shard(runtime: engines.Runtime, chunk: list[str]) -> None:
-        parts = [runtime.embed(sources(batch), is_int8=False) for batch in in_chunks(chunk, _BATCH)]
-        embeddings.write_shard(
-            store.folder, "served", [keys[d] for d in chunk], np.concatenate(parts)
-        )
+        runtime.add([keys[digest] for digest in chunk], sources(chunk), "served")
 
     known = set(stored().index)
     if missing := [digest for digest in digests if keys[digest] not in known]:
         with engines.in_use():
             runtime = engines.choose(
-                store, resources, None, len(missing), lambda: sources(missing[:_BATCH])
+                store, resources, None, len(missing), lambda: sources(missing[:_CHECK_SAMPLE])
             )
             chunks = in_chunks(missing, _SHARD_IMAGES)
             Workers().map(

@@ -1,31 +1,31 @@
 """The Trainer's work on images whose embeddings the Embedder has stored."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
+import pandas as pd
+from numpy.typing import NDArray
 from tfx.utils import path_utils
 
 from components.core import digests
 from components.core.artifacts import gallery, linear_heads
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import Embeddings, Vectors
+from components.core.artifacts.embeddings import Embeddings, Vectors, read_index, read_vectors
 from components.core.artifacts.linear_heads import LinearHead
-from components.core.artifacts.summary import EXPORTED, TrainingSummary
+from components.core.artifacts.summary import TrainingSummary
 from components.core.artifacts.transformed import Transformed
-from components.core.errors import some
 from components.core.models import classifier, internals, saved_model
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.stage import sealing
 from components.core.storage import files
-from components.trainer import feeds, identity, learning_curves
+from components.trainer import identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.decisions.images import ImageEvidence
-from components.trainer.head_fitting import HeadInTheLoop, StoredEmbeddings
 from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
-from components.trainer.loop.fitting import Loop
 
 # In a Model artifact: the digest of all that its graph depends on.
 _GRAPH = "graph.txt"
@@ -50,62 +50,41 @@ class EmbeddingJob(ImageJob):
         return None  # A linear head has one best solution, so a warm start can't improve it.
 
     @cached_property
-    def solver(self) -> HeadSolver:
-        stored = StoredEmbeddings(self.embeddings)
-        groups = stored.index["train"].group
-        return HeadSolver(self.source, self.heads, self.class_weights, stored.vectors, groups)
+    def loop_data(self) -> Transformed:
+        return self.data  # There are no epochs to choose between, so nothing is set aside.
 
-    def fitted_heads(self) -> tuple[dict[str, LinearHead], Loop | None]:
-        """Returns each output's head, and the loop if they couldn't be solved."""
-        self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
-        fitting = HeadInTheLoop(self.solver, StoredEmbeddings(self.embeddings))
-        reasons = self.settings.loop_only_keys
-        if not reasons and fitting.is_too_large_to_solve:
-            reasons = ["the embeddings' size"]
-        if reasons:
-            log.info("Training the head in the Keras loop, because of %s.", some(reasons))
-            return self._in_the_loop(fitting)
-        penalties = ", ".join(f"{penalty:g}" for penalty in self.solver.penalties.values())
-        chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
-        heads = self.solver.solved()
-        log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
-        return heads, None
+    @cached_property
+    def _index(self) -> pd.DataFrame:
+        return read_index(self.embeddings)
+
+    def _vectors(self, split: str, numbers: NDArray[Any]) -> Vectors:
+        return read_vectors(self.embeddings, self._index[self._index.split == split].iloc[numbers])
 
     def run(self, model: str, model_run: str) -> ModelCard:
-        heads, loop = self.fitted_heads()
-        summary = self.summary(loop, model_run) if loop else TrainingSummary()
-        summary.regularization, summary.samples = self.solver.penalties, self.samples()
-        summary.learning_curves = learning_curves.of(self.solver)
-        summary.save(model_run)
-        card, evidence = self.with_decisions(
-            self.card(), lambda: self._evidence(heads, is_solved=not loop)
-        )
+        self.settings.check_solvable()
+        self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
+        solver = self.solver_for(self.describe(self.data, "train"), partial(self._vectors, "train"))
+        heads = solver.solved()
+        penalties = ", ".join(f"{penalty:g}" for penalty in solver.penalties.values())
+        chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
+        log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
+        TrainingSummary(
+            regularization=solver.penalties,
+            samples=self.samples(),
+            learning_curves=learning_curves.by_output(solver),
+        ).save(model_run)
+        card, evidence = self.with_decisions(self.card(), lambda: self._evidence(heads, solver))
         card = self._export(heads, card, evidence.references, model)
         self.record_origin(path_utils.serving_model_dir(model), evidence)
-        if loop:
-            files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
 
-    def _in_the_loop(self, fitting: HeadInTheLoop) -> tuple[dict[str, LinearHead], Loop]:
-        with self.devices.strategy.scope(), classifier.seeded_policy(self.settings.seed, "float32"):
-            model, layers = fitting.keras_head()
-        plan = self.base_plan(model)
-        train = plan.train.model_copy(update={"precision": "float32"})
-        checkpoints = files.join(self.checkpoints, "embeddings")
-        files.remove(files.join(self.checkpoints, EXPORTED))
-        plan = replace(plan, train=train, checkpoints=checkpoints, is_brief=True)
-        loop = Loop(plan, feeds.of_rows(self.source, fitting.rows_of), self.devices)
-        loop.run()
-        unscaled = self.solver.unscaled
-        return {h.name: unscaled(h, *layers[h.name].get_weights()) for h in self.heads}, loop
-
-    def _evidence(self, heads: Mapping[str, LinearHead], is_solved: bool) -> Evidence:
-        sources = ImageEvidence(self.source, self.heads, self.solver.embed, gallery.MOST_EXAMPLES)
+    def _evidence(self, heads: Mapping[str, LinearHead], solver: HeadSolver) -> Evidence:
+        sources = ImageEvidence(self.source, self.heads, self._vectors, gallery.MOST_EXAMPLES)
         # With more examples than the sample, val has enough of its own.
-        is_worth_it = is_solved and len(self.solver.groups) <= SAMPLE
+        is_worth_it = len(solver.rows) <= SAMPLE
         return sources.gather(
             lambda vectors: {name: vectors @ h.kernel + h.bias for name, h in heads.items()},
-            self.solver.out_of_fold_logits() if is_worth_it else None,
+            solver.out_of_fold_logits() if is_worth_it else None,
         )
 
     def _export(
@@ -140,15 +119,9 @@ class EmbeddingJob(ImageJob):
     def built(self) -> classifier.Classifier:
         """The model to export: the backbone, and a dense layer for each output and nothing else."""
         settings = self.settings
-        changes = {
-            "model": settings.model.model_copy(update={"dropout": 0.0}),
-            "train": settings.train.model_copy(update={"precision": "float32"}),
-            "outputs": {
-                n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()
-            },
-        }
+        outputs = {n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()}
         with internals.own_seeds(settings.seed):  # As in the Embedder.
-            return self.build(settings.model_copy(update=changes))
+            return self.build(settings.model_copy(update={"outputs": outputs}))
 
 
 def _with_graph(artifacts: Iterable[sealing.Previous], graph: str) -> str | None:

@@ -1,19 +1,16 @@
 """Feeds the loop with images, or with their features where those never change."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from components.core import progress
 from components.core.features import tensors
 from components.core.features.heads import by_key
 from components.core.recipe.outputs import PLAIN
-from components.core.stage.memory import free_memory
 from components.core.storage import records
+from components.trainer.decisions.images import Embed
 from components.trainer.input import mixing
 from components.trainer.input.batches import Batch, ImageInput
 from components.trainer.input.compiled import without_autograph
@@ -50,44 +47,19 @@ def of_images(source: ImageInput, prefetch: bool = True) -> Feed:
     return Feed(train, source.steps("train"), val, source.steps("val"))
 
 
-def features_fit(source: ImageInput, extractor: keras.Model) -> bool:
-    return bool(
-        4 * sum(source.data.examples.values()) * extractor.output_shape[-1] < free_memory() / 3
-    )
+def of_features(source: ImageInput, embed: Embed) -> Feed:
+    """Embeds each split once, when the loop first asks, and shuffles the rows in memory."""
+    batch_size, seed = source.settings.train.batch_size, source.settings.seed
 
-
-def of_features(source: ImageInput, extractor: keras.Model) -> Feed:
-    """Runs the backbone over each image once, when the loop first asks."""
-    batch_size = source.settings.train.batch_size
-    extract = tf.function(lambda images: tf.cast(extractor(images, training=False), tf.float32))
-
-    def rows_of(split: str) -> Callable[[tf.Tensor], Batch]:
-        size, parts = source.data.examples[split], []
-        with progress.track(f"Computing features of {split}", size) as advance:
-            for batch in source.evaluation(split):
-                row = {**batch, "images": extract(batch["images"])}
-                parts.append({name: value.numpy() for name, value in row.items()})
-                advance(min(len(parts) * batch_size, size))
+    @functools.cache
+    def columns(split: str) -> Batch:
+        vectors = embed(split, np.arange(source.data.examples[split]))
+        labels = list(source.data.read_labels(source.folder, split))
         with tf.device("CPU"):
-            kept = {
-                name: tf.constant(np.concatenate([part[name] for part in parts])[:size])
-                for name in parts[0]
-            }
-        return lambda rows: {name: tf.gather(values, rows) for name, values in kept.items()}
-
-    return of_rows(source, rows_of)
-
-
-def of_rows(source: ImageInput, rows_of: Callable[[str], Callable[[tf.Tensor], Batch]]) -> Feed:
-    """Shuffles examples that can be read in any order. `rows_of` opens a split, once."""
-    batch_size, seed, opened = (
-        source.settings.train.batch_size,
-        source.settings.seed,
-        functools.cache(rows_of),
-    )
+            return {"images": tf.constant(vectors), "targets": tf.constant(labels)}
 
     def batches(split: str, start: int, share: WorkerShard) -> tf.data.Dataset:
-        read, size, steps = opened(split), source.data.examples[split], source.steps(split)
+        kept, size, steps = columns(split), source.data.examples[split], source.steps(split)
         shape = [steps, share.count, share.of(batch_size)]
 
         def one_pass(number: tf.Tensor) -> tf.data.Dataset:
@@ -97,7 +69,8 @@ def of_rows(source: ImageInput, rows_of: Callable[[str], Callable[[tf.Tensor], B
             return tf.data.Dataset.from_tensor_slices((rows, places < size))
 
         def gather(rows: tf.Tensor, real: tf.Tensor) -> Batch:
-            return {**read(rows), "weights": tf.cast(real, tf.float32)}
+            batch = {name: tf.gather(values, rows) for name, values in kept.items()}
+            return {**batch, "weights": tf.cast(real, tf.float32)}
 
         rows = tf.data.Dataset.counter(start // steps).flat_map(one_pass).skip(start % steps)
         return for_loop(rows.map(gather), source, training=split == "train")

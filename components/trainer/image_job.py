@@ -1,15 +1,24 @@
 """The Trainer's work on images."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
+from components.core import progress
+from components.core.artifacts import transformed
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.summary import Sample
+from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
+from components.core.images.geometry import Box, whole
+from components.core.inference import embedding
+from components.core.inference.served import Preprocessing
 from components.core.models import (
     blocks,
     classifier,
@@ -19,18 +28,22 @@ from components.core.models import (
     transformers,
 )
 from components.core.models.classifier import Classifier, FrozenBackboneModel
+from components.core.models.heads import label_spans
 from components.core.models.outputs import Outputs
 from components.core.progress import aligned, log
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Named, Train
+from components.core.stage.memory import free_memory
 from components.core.storage import files
-from components.trainer import feeds, fine_tuning
+from components.trainer import feeds
 from components.trainer.decisions import images
 from components.trainer.decisions.evidence import Evidence
+from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.input import preview
 from components.trainer.input.batches import ImageInput
 from components.trainer.loop.feed import Feed
 from components.trainer.loop.plan import TrainingPlan
+from components.trainer.solved_start import SolvedStart
 from components.trainer.training import Job
 
 _HEAD = "head"
@@ -42,7 +55,32 @@ _GALLERY = 2048  # So many training examples go through the trained network once
 class ImageJob(Job[Classifier]):
     @cached_property
     def source(self) -> ImageInput:
-        return ImageInput(self.examples, self.data, self.settings, self.running.resources)
+        return ImageInput(self.examples, self.loop_data, self.settings, self.running.resources)
+
+    def describe(self, data: Transformed, split: str) -> pd.DataFrame:
+        rows = images.described(ImageInput(self.examples, data, self.settings), split)
+        has_one_class = [head.task for head in self.heads] == ["classification"]
+        return rows.assign(label=rows.labels) if has_one_class else rows
+
+    def solver_for(self, rows: pd.DataFrame, embed: Callable[[Any], Vectors]) -> HeadSolver:
+        return HeadSolver(
+            self.settings, self.heads, self.class_weights, rows, embed, self.workspace
+        )
+
+    def embedder(self, built: Classifier, purpose: str) -> images.Embed:
+        """Returns a function that runs examples of the loop's data through the backbone."""
+        preprocess = Preprocessing(self.data.model_card(self.settings.image))
+        network = embedding.in_tensorflow(built.features)
+
+        def jpegs(split: str, numbers: set[int]) -> Iterator[tuple[bytes, Box]]:
+            stored = enumerate(self.loop_data.read_records(self.examples, split))
+            wanted = (record[transformed.IMAGE][0] for n, record in stored if n in numbers)
+            with progress.track(f"{purpose} on {split}", len(numbers)) as advance:
+                for done, jpeg in enumerate(wanted, 1):
+                    yield jpeg, whole("")
+                    advance(done)
+
+        return lambda split, rows: embedding.embed(jpegs(split, set(rows)), preprocess, network)
 
     def build(self, settings: Training) -> Classifier:
         return classifier.build(settings, self.data, self.running.code_folder)
@@ -52,8 +90,7 @@ class ImageJob(Job[Classifier]):
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
         built, chosen = self.built, self.settings.model
-        plan = self.base_plan(built.model)
-        plan = replace(plan, backbone=built.backbone, head_epochs=chosen.head_epochs)
+        plan = replace(self.base_plan(), backbone=built.backbone, head_epochs=chosen.head_epochs)
         for line in _layer_table(built.model):
             log.info("%s", line)
         part = f"the last {count(chosen.train_blocks, 'block')} of " if chosen.train_blocks else ""
@@ -62,14 +99,12 @@ class ImageJob(Job[Classifier]):
         log.info("Training %s%s on %s%s.", part, chosen.backbone, self.devices.name, mixed)
         if self._keeps_features():
             checkpoints = files.join(self.checkpoints, _HEAD)
-            plan = replace(plan, model=built.head, whole_model=built.model, is_brief=True)
-            return replace(plan, checkpoints=checkpoints), feeds.of_features(
-                self.source, built.features
-            )
+            plan = replace(plan, model=built.head, checkpoints=checkpoints, is_brief=True)
+            return plan, feeds.of_features(self.source, self.embedder(built, "Computing features"))
         if not chosen.frozen:
             return self._fine_tuning(plan), self.feed()
         with self.devices.strategy.scope():
-            plan = replace(plan, model=FrozenBackboneModel(built), whole_model=built.model)
+            plan = replace(plan, model=FrozenBackboneModel(built))
         return plan, self.feed()
 
     def _fine_tuning(self, plan: TrainingPlan) -> TrainingPlan:
@@ -77,13 +112,20 @@ class ImageJob(Job[Classifier]):
             factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
             plan = replace(plan, rate_factors=factors)
         if self.settings.model.is_pretrained and self.settings.model.solved_start:
-            parts = self.source, self.built, self.heads, self.class_weights, self.devices
-            plan = replace(plan, start=fine_tuning.SolvedStart(*parts))
-        if plan.start and "val" in self.data.shards and plan.monitor != "loss":
+            spans = label_spans(self.settings, self.data, by_default=True)
+            start = SolvedStart(self._solver_on_a_sample, self.built.dense, spans, self.devices)
+            plan = replace(plan, start=start)
+        if plan.start and "val" in self.loop_data.shards and plan.monitor != "loss":
             [(key, output)] = plan.outputs.items()
             output = replace(output, metrics=(*output.metrics, Named(name=_STEADY)))
             plan = replace(plan, outputs={key: output}, monitor=_STEADY, safeguard=plan.monitor)
         return self._with_safe_rate(plan)
+
+    def _solver_on_a_sample(self) -> HeadSolver:
+        rows = self.describe(self.loop_data, "train")
+        rows = rows.sample(min(len(rows), SAMPLE), random_state=0).sort_index()
+        vectors = self.embedder(self.built, "Solving the head")("train", rows.index.to_numpy())
+        return self.solver_for(rows.reset_index(drop=True), lambda numbers: vectors[numbers])
 
     def _with_safe_rate(self, plan: TrainingPlan) -> TrainingPlan:
         """Lowers the default learning rate, which would wreck a pretrained transformer."""
@@ -102,7 +144,8 @@ class ImageJob(Job[Classifier]):
         if not self.settings.has_fixed_features:
             return False
         begun = files.names(self.checkpoints)
-        fits = _HEAD in begun if begun else feeds.features_fit(self.source, self.built.features)
+        size = 4 * sum(self.data.examples.values()) * self.built.features.output_shape[-1]
+        fits = _HEAD in begun if begun else size < free_memory() / 3
         return not self.devices.any_worker(not fits)[0]
 
     def samples(self) -> list[Sample]:
@@ -110,17 +153,14 @@ class ImageJob(Job[Classifier]):
 
     def card(self) -> ModelCard:
         reading = self.data.model_card(self.settings.image)
-        return (
-            super()
-            .card()
-            .model_copy(update={k: getattr(reading, k) for k in reading.model_fields_set})
-        )
+        facts = {key: getattr(reading, key) for key in reading.model_fields_set}
+        return super().card().model_copy(update=facts)
 
     def evidence(self, built: Classifier) -> Evidence:
         def logits_of(vectors: Vectors) -> dict[str, Vectors]:
             return {name: np.asarray(layer(vectors)) for name, layer in built.dense.items()}
 
-        embed = images.through_the_model(self.source, built, "Fitting the decisions")
+        embed = self.embedder(built, "Fitting the decisions")
         return images.ImageEvidence(self.source, self.heads, embed, _GALLERY).gather(logits_of)
 
     def export(

@@ -18,14 +18,14 @@ _FEWEST_GROUPS = 40
 _SIGNIFICANCE = 0.05
 
 
-def of(fitted: HeadSolver) -> dict[str, LearningCurve]:
+def by_output(fitted: HeadSolver) -> dict[str, LearningCurve]:
     """Returns a curve for each output of classes, unless the examples are too few or too many."""
-    groups = fitted.groups
+    groups = fitted.rows.group
     if groups.nunique() < _FEWEST_GROUPS or len(groups) > SAMPLE:
         return {}
     return {
         head.name: curve(head, problem, fitted.penalties[head.name], groups.to_numpy())
-        for head, problem in fitted.problems(groups)
+        for head, problem in fitted.problems(fitted.rows)
         if head.task == "classification" and head.weight
     }
 
@@ -71,7 +71,7 @@ def _cross_validated(
         for step, share in enumerate(_SHARES):
             part = train[places[train] <= np.quantile(places[train], share)]
             parameters = solver.solve(problem.rows(part), penalty, parameters, tolerance=1e-3)
-            logits = problem.inputs[test] @ parameters[:-1] + parameters[-1]
+            logits = problem.rows(test).logits(parameters)
             right[step, test] = logits.argmax(axis=1) == labels[test]
             sizes[step] += len(part) / folds.n_splits
     return [(round(size), hits) for size, hits in zip(sizes, right, strict=True)]

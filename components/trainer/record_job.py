@@ -1,19 +1,20 @@
 """The Trainer's work on feature records."""
 
 import os
-from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
+import keras
+import pandas as pd
 import tensorflow as tf
 
 from components.core.artifacts.card import CODE_FOLDER, ModelCard
+from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, count, some
 from components.core.features import tensors
 from components.core.features.heads import by_key
-from components.core.features.values import GROUP, PLACE, Feature
+from components.core.features.values import DIGEST, GROUP, PLACE, Feature
 from components.core.models import record_model, record_signatures, saved_model
 from components.core.models.outputs import Outputs
 from components.core.models.record_model import Built
@@ -28,7 +29,8 @@ from components.trainer.training import Job
 
 _EPOCHS = 60
 _SAMPLE = 4
-_GROUP_IF_ANY = {GROUP: tf.io.FixedLenFeature([], tf.string, default_value="")}
+_NAMES = dict.fromkeys([PLACE, DIGEST, GROUP], tf.io.FixedLenFeature([], tf.string, ""))
+_NAMES_AT_ONCE = 1024
 
 
 class RecordJob(Job[Built]):
@@ -37,7 +39,7 @@ class RecordJob(Job[Built]):
         return record_model.inputs_for(self.settings, self.data)
 
     def _records(self, split: str) -> order.Records:
-        return order.Records(self.examples, self.data.shards[split])
+        return order.Records(self.examples, self.loop_data.shards[split])
 
     @cached_property
     def _sample(self) -> tf.Tensor:
@@ -48,9 +50,18 @@ class RecordJob(Job[Built]):
         return record_model.build(settings, self.data, self.running.code_folder, sample)
 
     def layout(self) -> object:
-        return [
-            (name, str(feature)) for name, feature in self.inputs.items()
-        ], self.built.categories
+        inputs = [(name, str(feature)) for name, feature in self.inputs.items()]
+        return inputs, self.built.categories
+
+    def describe(self, data: Transformed, split: str) -> pd.DataFrame:
+        stored = order.Records(self.examples, data.shards[split])
+        batches, _ = order.each_once(stored, min(stored.size, _NAMES_AT_ONCE), ONE_WORKER)
+        names = batches.map(lambda serialized, _: tf.io.parse_example(serialized, _NAMES))
+        rows = pd.concat(map(pd.DataFrame, names.as_numpy_iterator()), ignore_index=True)
+        rows = rows[: stored.size].map(bytes.decode)
+        # Without `data.group`, a record is related only to its copies.
+        groups = rows[GROUP].where(rows[GROUP] != "", rows[DIGEST])
+        return pd.DataFrame({"path": rows[PLACE], "group": groups})
 
     def feed(self, prefetch: bool = True) -> Feed:
         train, resources = self.settings.train, self.running.resources
@@ -90,7 +101,9 @@ class RecordJob(Job[Built]):
             batches, _ = order.each_once(self._records("val"), train.batch_size, share)
             return parsed(batches, share, 0.0)
 
-        steps = {split: self._records(split).steps(train.batch_size) for split in self.data.shards}
+        steps = {
+            split: self._records(split).steps(train.batch_size) for split in self.loop_data.shards
+        }
         return Feed(training, steps["train"], val if "val" in steps else None, steps.get("val", 0))
 
     def plan(self) -> tuple[TrainingPlan, Feed]:
@@ -112,15 +125,17 @@ class RecordJob(Job[Built]):
             some(self.inputs, 12),
         )
         epochs = self.settings.train.epochs or _EPOCHS
-        return replace(self.whole_plan(), epochs=epochs, unit="records"), self.feed()
+        return replace(self.base_plan(), epochs=epochs, unit="records"), self.feed()
 
-    def whole_plan(self) -> TrainingPlan:
-        plan, model = super().whole_plan(), self.built.model
-        if not self.settings.model.is_users:
-            # The feed turns its text into numbers, since neither XLA nor a GPU works on text.
-            return replace(plan, model=model.network, whole_model=model)
+    def fed_model(self, built: Built) -> keras.Model:
+        # The feed turns the default model's text into numbers, since neither XLA nor a GPU works
+        # on text.
+        return built.model if self.settings.model.is_users else built.model.network
+
+    def base_plan(self) -> TrainingPlan:
+        plan = super().base_plan()
         texts = [name for name, feature in self.inputs.items() if feature.dtype == "string"]
-        if plan.train.xla and texts:
+        if plan.train.xla and texts and self.settings.model.is_users:
             log.warning(
                 "Training without train.xla, since XLA can't take the text in %s. If your model "
                 "doesn't read it, name the other features in `inputs`.",
@@ -145,29 +160,16 @@ class RecordJob(Job[Built]):
                 )
 
     def evidence(self, built: Built) -> Evidence:
-        heads = [head for head in self.heads if head.classes]
-        if not heads or "val" not in self.data.shards:
+        names = [head.name for head in self.heads if head.classes]
+        if not names or "val" not in self.loop_data.shards:
             return Evidence()
-
-        def run(serialized: tf.Tensor) -> Any:
-            logits = built.model(tensors.parse(serialized, self.inputs), training=False)
-            named = tf.io.parse_example(serialized, _GROUP_IF_ANY)
-            return logits, tensors.targets(serialized, heads), named[GROUP]
-
-        size, parts = self.settings.train.batch_size, defaultdict(list)
-        traced = tf.function(run, input_signature=[tf.TensorSpec([size], tf.string)])
-        batches, _ = order.each_once(self._records("val"), size, ONE_WORKER)
-        for step, (serialized, weights) in enumerate(batches):
-            logits, targets, named = traced(serialized)
-            # Without `data.group`, each record is a group of its own.
-            groups = np.array([name or n for n, name in enumerate(named.numpy(), step * size)], "O")
-            for head in heads:
-                pair = logits[head.key] if head.key else logits, targets[head.key]
-                owners = pair[1].value_rowids().numpy() if head.per_item else np.arange(size)
-                is_real = weights.numpy()[owners] > 0
-                rows = (np.asarray(v.flat_values if head.per_item else v)[is_real] for v in pair)
-                parts[head.name].append(Outcomes(next(rows), next(rows), groups[owners[is_real]]))
-        return Evidence(["val"], {name: Outcomes.joined(own) for name, own in parts.items()})
+        groups = self.describe(self.loop_data, "val").group.to_numpy()
+        outcomes = {
+            name: Outcomes(logits, targets, groups[owners])
+            for name, (logits, targets, owners) in self.answers(built).items()
+            if name in names
+        }
+        return Evidence(["val"], outcomes)
 
     def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard:
         facts = {

@@ -20,7 +20,7 @@ _WARM_UP_STEPS = 3
 
 def measure(job: Job[Any], steps: int, repeat: int, trace: str | None = None) -> dict[str, Any]:
     """Measures examples a second: the median of `repeat` timings of `steps` batches each."""
-    devices, plan = job.devices, job.whole_plan()
+    devices, plan = job.devices, job.base_plan()
     train, model, folder = plan.train, plan.model, job.running.code_folder
     with devices.strategy.scope():
         objective = Objective(plan.outputs, plan.widths, folder)

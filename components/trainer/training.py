@@ -1,20 +1,24 @@
 """The Trainer's work: from transformed examples to a trained and exported model."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from numpy.typing import NDArray
 from tfx.utils import path_utils
 
 from components.core import digests
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
 from components.core.artifacts.transformed import Transformed
-from components.core.errors import InputError, nearest
-from components.core.features.balance import is_skewed
+from components.core.errors import count
 from components.core.features.heads import Head
 from components.core.models import record_model
 from components.core.models.classifier import Classifier
@@ -23,18 +27,26 @@ from components.core.progress import log
 from components.core.recipe.schema import Running, Training
 from components.core.recipe.training import Named, Train
 from components.core.registry import seen, serving
-from components.core.storage import files, text
-from components.trainer import identity, warm_start
+from components.core.storage import files
+from components.trainer import class_weights, identity, own_val, warm_start
 from components.trainer.decisions import fitting
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import devices as finding
 from components.trainer.loop import precision, tracking
-from components.trainer.loop.feed import Feed, WorkerShard
+from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
 from components.trainer.loop.fitting import Loop
 from components.trainer.loop.objective import Output
 from components.trainer.loop.plan import TrainingPlan
 
 Built = TypeVar("Built", bound=Classifier | record_model.Built)
+
+
+class Answers(NamedTuple):
+    """One output's logits and targets for a split, with a row for each item."""
+
+    logits: NDArray[Any]
+    targets: NDArray[Any]
+    owners: NDArray[Any]  # Each item's example. A record may have many items.
 
 
 @dataclass
@@ -50,6 +62,10 @@ class Job(ABC, Generic[Built]):
     def build(self, settings: Training) -> Built: ...
 
     @abstractmethod
+    def describe(self, data: Transformed, split: str) -> pd.DataFrame:
+        """Returns a row for each example of a split, with its `path` and its `group`."""
+
+    @abstractmethod
     def feed(self, prefetch: bool = True) -> Feed: ...
 
     @abstractmethod
@@ -59,13 +75,13 @@ class Job(ABC, Generic[Built]):
     @abstractmethod
     def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard: ...
 
+    @abstractmethod
     def plan(self) -> tuple[TrainingPlan, Feed]:
         """Returns what the loop trains and its data, and tells the user."""
-        return self.whole_plan(), self.feed()
 
-    def whole_plan(self) -> TrainingPlan:
-        """Returns the plan of the model that takes `feed`'s batches."""
-        return self.base_plan(self.built.model)
+    def fed_model(self, built: Built) -> keras.Model:
+        """Returns the model that takes `feed`'s batches."""
+        return built.model
 
     def samples(self) -> list[Sample]:
         return []
@@ -77,6 +93,13 @@ class Job(ABC, Generic[Built]):
     @cached_property
     def data(self) -> Transformed:
         return Transformed.load(self.examples)
+
+    @cached_property
+    def loop_data(self) -> Transformed:
+        """The examples that the loop reads. Its val is never the split that the gate judges."""
+        if not own_val.is_needed(self.data):
+            return self.data
+        return own_val.divided(self.data, self.describe(self.data, "train"))
 
     @cached_property
     def heads(self) -> list[Head]:
@@ -157,15 +180,17 @@ class Job(ABC, Generic[Built]):
         )
         return files.join(self.workspace, CHECKPOINTS, key[:16])
 
-    def base_plan(self, model: keras.Model) -> TrainingPlan:
-        train, [first, *others] = self._train, self.heads
+    def base_plan(self) -> TrainingPlan:
+        """Returns the plan that trains all of `fed_model`."""
+        first, *others = self.heads
         monitor = "loss"
         if not others and first.task == "classification":
-            monitor = "balanced_accuracy" if is_skewed(self._sizes(first).values()) else "accuracy"
+            monitor = class_weights.accuracy_metric(first, self.data)
         return TrainingPlan(
-            model=model,
+            model=self.fed_model(self.built),
+            whole_model=self.built.model,
             outputs={head.key: self._output(head) for head in self.heads},
-            train=train,
+            train=self._train,
             epochs=self.settings.epochs,
             checkpoints=self.checkpoints,
             running=self.running,
@@ -175,39 +200,15 @@ class Job(ABC, Generic[Built]):
 
     def _output(self, head: Head) -> Output:
         given = self.settings.all_outputs[head.name]
-        output = Output(given.loss_function, given.weight, given.metrics, width=head.width)
-        output = replace(output, class_weights=self.class_weights[head.name])
-        if head.task != "classification":
-            return output
-        metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *output.metrics)
-        return replace(output, metrics=metrics)
-
-    def _sizes(self, head: Head) -> dict[str, int]:
-        counts = self.data.labels[head.label].counts
-        return counts["train"] if counts and head.by_name else {}
+        metrics = given.metrics
+        if head.task == "classification":
+            metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *metrics)
+        weights = self.class_weights[head.name]
+        return Output(given.loss_function, given.weight, metrics, weights, head.width)
 
     @cached_property
     def class_weights(self) -> dict[str, list[float] | None]:
-        return {head.name: self._class_weights(head) for head in self.heads}
-
-    def _class_weights(self, head: Head) -> list[float] | None:
-        wanted, sizes = self.settings.train.class_weights, self._sizes(head)
-        if isinstance(wanted, dict):
-            given = {text.name(name): weight for name, weight in wanted.items()}
-            known = [name for other in self.heads for name in other.classes]
-            for name in (name for name in wanted if text.name(name) not in known):
-                raise InputError(f"train.class_weights has no class {name}. {nearest(name, known)}")
-            weights = [given.get(name, 1.0) for name in head.classes]
-            return weights if head.task == "classification" else None
-        if (
-            head.task != "classification"
-            or not sizes
-            or wanted == "none"
-            or (wanted == "auto" and not is_skewed(sizes.values()))
-        ):
-            return None
-        mean = sum(sizes.values()) / len(sizes)
-        return [mean / sizes[name] if name in sizes else 1.0 for name in head.classes]
+        return class_weights.by_output(self.settings.train, self.heads, self.data)
 
     def train(self) -> Loop:
         """Trains, on every worker. The best weights end in `built.model`."""
@@ -218,37 +219,70 @@ class Job(ABC, Generic[Built]):
                 warm_start.take_weights(built.model, built.dense, self.heads, self.parent.folder)
         files.remove(files.join(self.checkpoints, EXPORTED))
         loop = Loop(*self.plan(), self.devices)
+        self._say_what_is_left_out()
         loop.run()
         return loop
+
+    def _say_what_is_left_out(self) -> None:
+        if own_val.is_needed(self.data):
+            log.info(
+                "There is no test split, so only the gate sees val. The loop validates on %s that "
+                "it sets aside from train.",
+                count(self.loop_data.examples.get("val", 0), "example"),
+            )
+        root = files.join(self.workspace, CHECKPOINTS)
+        for name in () if files.names(self.checkpoints) else files.names(root):
+            if (held := files.names(files.join(root, name))) and EXPORTED not in held:
+                log.info(
+                    "Passing over the unfinished training in %s, which is of other data, other "
+                    "settings or an earlier release. This one starts anew.",
+                    files.join(root, name),
+                )
+
+    def answers(self, built: Built) -> dict[str, Answers]:
+        """Returns a trained model's answers for the loop's val, by output."""
+        model, val, parts = self.fed_model(built), self.feed().val, defaultdict(list)
+        predict = tf.function(lambda inputs: model(inputs, training=False), reduce_retracing=True)
+        for step, (inputs, targets, weights) in enumerate(val(ONE_WORKER) if val else ()):
+            logits, size = predict(inputs), len(weights)
+            for head in self.heads:
+                pair = [values[head.key] if head.key else values for values in (logits, targets)]
+                owners = pair[1].value_rowids().numpy() if head.per_item else np.arange(size)
+                rows = (np.asarray(v.flat_values if head.per_item else v, np.float32) for v in pair)
+                columns = *(own.reshape(len(owners), -1) for own in rows), step * size + owners
+                is_real = weights.numpy()[owners] > 0
+                parts[head.name].append([column[is_real] for column in columns])
+        return {
+            name: Answers(*map(np.concatenate, zip(*batches, strict=True)))
+            for name, batches in parts.items()
+        }
 
     def run(self, model: str, model_run: str) -> ModelCard:
         """Trains, and fills the folders of the Trainer's two artifacts."""
         return self.publish(self.train(), path_utils.serving_model_dir(model), model_run)
 
     def publish(self, loop: Loop, saved_model: str, model_run: str) -> ModelCard:
-        summary = self.summary(loop, model_run)
-        summary.samples = self.samples()
-        summary.save(model_run)
+        state = loop.state
+        tracking.write_csv(model_run, state.history)
+        TrainingSummary(
+            history=state.history,
+            monitor=loop.monitor.name,
+            best_epoch=state.best_epoch,
+            stopped_early=state.stopped,
+            start=state.start,
+            checkpoints=self.checkpoints.rpartition("/")[2],
+            warm_start=self.parent.number if self.parent else None,
+            samples=self.samples(),
+        ).save(model_run)
         built = self.in_float32()
         card, evidence = self.with_decisions(self.card(), lambda: self.evidence(built))
+        if card.decisions and card.decisions.fitted_on and own_val.is_needed(self.data):
+            card.decisions.fitted_on = ["a part of train that was set aside"]
         outputs = Outputs(card, evidence.references)
         card = self.export(built, self.with_layout(card), outputs, saved_model)
         self.record_origin(saved_model, evidence)
         files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
-
-    def summary(self, loop: Loop, model_run: str) -> TrainingSummary:
-        """Writes the loop's log into `model_run`, and returns its summary."""
-        tracking.write_csv(model_run, loop.state.history)
-        return TrainingSummary(
-            history=loop.state.history,
-            monitor=loop.monitor.name,
-            best_epoch=loop.state.best_epoch,
-            stopped_early=loop.state.stopped,
-            start=loop.state.start,
-            checkpoints=self.checkpoints.rpartition("/")[2],
-            warm_start=self.parent.number if self.parent else None,
-        )
 
     def card(self) -> ModelCard:
         """Returns all of the model's card that is known without building the model."""

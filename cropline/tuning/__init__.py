@@ -1,1 +1,1 @@
-"""`cropline tune`: searches for better settings within a time limit, on train and val alone."""
+"""`cropline tune`: searches for better settings within a time limit, without the gate's split."""

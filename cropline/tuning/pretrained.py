@@ -30,6 +30,8 @@ def search(search: Search) -> None:
     size = max(_SUBSET, _SUBSET_PER_CLASS * search.data.classes)
     subset = size if 1.5 * size <= search.data.examples["train"] else None
     frozen = _frozen(search.recipe)
+    if search.with_settings(frozen).training.loop_only_keys:  # An output has its own loss.
+        frozen, subset = frozen | {"model.embeddings": "none"}, None
     first = search.attempt(frozen, subset, share=None)
     whole = search.attempt(frozen, share=0.6)
     for head in _HEADS if whole or first else ():

@@ -1,10 +1,8 @@
-"""Runs one trial at a time, with the stages' own code. It reads only train and val."""
+"""Runs one trial at a time, with the stages' own code. It never reads the gate's split."""
 
 import statistics
 import time
 import uuid
-from collections import defaultdict
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,8 +12,10 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from components.core.artifacts import gallery
+from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import EXPORTED
+from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
 from components.core.features import tensors
 from components.core.models import gpu_setup
@@ -24,15 +24,12 @@ from components.core.recipe.training import Tracking
 from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.embedder.embedding import EmbeddingPass
-from components.trainer.decisions.images import described
-from components.trainer.embedding_job import EmbeddingJob
-from components.trainer.head_fitting import StoredEmbeddings
+from components.trainer import own_val
 from components.trainer.image_job import ImageJob
 from components.trainer.jobs import open_job
 from components.trainer.loop.feed import ONE_WORKER
-from components.trainer.training import Job
-from cropline.tuning import scoring, trials
-from cropline.tuning.scoring import Answers
+from components.trainer.training import Answers, Job
+from cropline.tuning import scoring
 from cropline.tuning.trials import Cost
 from cropline.tuning.worker import Outcome, TuningData
 from pipelines.history import TRIAL
@@ -41,6 +38,7 @@ from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
 
 _TIMINGS, _TIMING_SECONDS = 25, 0.5
+_Answered = tuple[pd.DataFrame, dict[str, Answers]]  # Some examples, and each output's answers.
 
 
 class _Examples(NamedTuple):
@@ -61,7 +59,7 @@ class TrialRunner:
         manifest = Manifest.load(self._examples(self._recipe).originals)
         used = manifest.table.filter(pc.field("split").isin(["train", "val"]))
         if "val" not in job.data.shards:
-            raise InputError("Tuning compares models on val, which is empty. Set data.split.val.")
+            raise InputError("Tuning needs a val split, which is empty. Set data.split.val.")
         classes = max(len(head.classes) for head in job.heads)
         digest = Manifest(manifest.overview, used).digest
         return TuningData(job.data.kind, digest, job.data.examples, classes)
@@ -70,7 +68,10 @@ class TrialRunner:
         """Times the untrained model in float32, as it would be served."""
         plain = recipe.train.model_copy(update={"precision": "float32"})
         job = self._job(recipe.model_copy(update={"train": plain}), self._examples(self._recipe))
-        model, (batch, _, _) = job.whole_plan().model, next(iter(self._val(job)))
+        job.loop_data = job.data  # Any batch will do, so nothing need be set aside.
+        model, val = job.fed_model(job.built), job.feed().val
+        assert val, "`data` has refused a recipe without one."
+        batch, _, _ = next(iter(val(ONE_WORKER)))
         predict = tf.function(lambda inputs: model(inputs, training=False))
 
         def seconds(size: int) -> float:
@@ -98,10 +99,14 @@ class TrialRunner:
             job = self._job(recipe)
             if isinstance(job, ImageJob) and recipe.training.uses_embeddings:
                 return self._on_embeddings(recipe, job, subset)
+            if "val" not in job.loop_data.shards:
+                raise InputError("Train is too small to set a part aside. Set data.split.test.")
             job.train()
             # The mark lets `prune` take the checkpoints.
             files.write(files.join(job.checkpoints, EXPORTED), b"")
-            return self._outcome(job, {"val": self._answers(job)})
+            return self._outcome(
+                [(_named(job.describe(job.loop_data, "val")), job.answers(job.built))]
+            )
 
     def _examples(self, recipe: Recipe) -> _Examples:
         """Runs ExampleGen and Transform. Not the Validator, which reads the test split's labels."""
@@ -124,97 +129,63 @@ class TrialRunner:
             job.settings = self._workspace.pinned(recipe, job.data.kind).training
         return job
 
-    def _val(self, job: Job[Any]) -> tf.data.Dataset:
-        val = job.feed().val
-        assert val, "`data` has refused a recipe without one."
-        return val(ONE_WORKER)
-
     def _describe(self, examples: str, split: str) -> pd.DataFrame:
-        """Returns each example's `group` and `labels`, under a name that all trials share."""
         job = self._job(self._recipe, _Examples("", examples))
-        if not isinstance(job, ImageJob):
-            names = [f"{split} {number}" for number in range(job.data.examples[split])]
-            return pd.DataFrame({"group": names}, index=names)
-        rows = described(job.source, split)
-        return rows.set_axis(rows.path + " " + rows.number.astype(str))
+        return job.describe(job.data, split)
 
-    def _chosen(self, recipe: Recipe, subset: int | None) -> dict[str, np.ndarray]:
-        """Returns the numbers of the examples to embed. In a subset, the classes take turns."""
+    def _chosen(self, recipe: Recipe, subset: int | None) -> dict[str, pd.DataFrame]:
+        """Returns the examples to embed, by split. In a subset, the classes take turns."""
         examples = self._examples(recipe).transformed
-        if subset is None:
-            return {
-                split: np.arange(len(self._rows(examples, split))) for split in ("train", "val")
-            }
-        rows = self._rows(examples, "train")
-        classes = rows.labels if rows.labels.nunique() < subset else [""] * len(rows)
-        return {
-            "train": np.sort(gallery.classes_in_turn(list(classes), list(rows.digest))[:subset])
-        }
+        train = self._rows(examples, "train")
+        if subset:
+            classes = train.labels if train.labels.nunique() < subset else [""] * len(train)
+            in_turn = gallery.classes_in_turn(list(classes), list(train.digest))
+            return {"train": train.iloc[np.sort(in_turn[:subset])]}
+        if own_val.is_needed(Transformed.load(examples)):
+            return {"train": train}
+        return {"train": train, "val": self._rows(examples, "val")}
 
     def _embedding(self, recipe: Recipe, subset: int | None) -> EmbeddingPass:
         places = self._workspace.folder, recipe.code_folder
         settings, chosen = self._workspace.pinned(recipe).embedding, self._chosen(recipe, subset)
-        return EmbeddingPass(*self._examples(recipe), settings, *places, only=chosen)
+        numbers = {split: rows.index.to_numpy() for split, rows in chosen.items()}
+        return EmbeddingPass(*self._examples(recipe), settings, *places, only=numbers)
 
-    def _on_embeddings(self, recipe: Recipe, plain: ImageJob, subset: int | None) -> Outcome:
+    def _on_embeddings(self, recipe: Recipe, job: ImageJob, subset: int | None) -> Outcome:
+        """Scores a solved head by cross-validation, and on val unless that is the gate's."""
+        job.settings.check_solvable()
         work, chosen = self._embedding(recipe, subset), self._chosen(recipe, subset)
         with gpu_setup.exact_inference(recipe.resources):
             work.compute(Workers(), recipe.resources, recipe.beam.workers)
-        files.remove(folder := self._workspace.path(trials.FOLDER, "embeddings"))
-        embedded = work.save(folder)
-        job = EmbeddingJob(plain.examples, plain.settings, plain.running, plain.workspace, folder)
-        stored, numbers, answers = StoredEmbeddings(folder), chosen["train"], {}
-        solver = replace(
-            job.solver,
-            groups=job.solver.groups.set_axis(numbers),
-            embed=lambda split, rows: stored.vectors(split, np.searchsorted(chosen[split], rows)),
-        )
-        is_solved = True
-        if not subset:
-            heads, loop = job.fitted_heads()
-            vectors, solver, is_solved = stored.vectors("val", chosen["val"]), job.solver, not loop
-            logits = {name: vectors @ head.kernel + head.bias for name, head in heads.items()}
-            answers["val"] = _with_targets(job, logits, solver.labels("val"), chosen["val"])
-        if is_solved:
-            sample = solver.sample.index.to_numpy()
-            logits = solver.out_of_fold_logits()
-            answers["train"] = _with_targets(job, logits, solver.train_labels[sample], sample)
-        files.remove(folder)
-        rate = work.seconds / embedded if embedded else None
-        return self._outcome(job, answers)._replace(seconds_per_embedding=rate)
+        vectors = work.vectors("train")
+        solver = job.solver_for(chosen["train"].reset_index(drop=True), lambda n: vectors[n])
+        scored = [_with_targets(job, solver.sample, solver.out_of_fold_logits())]
+        if "val" in chosen:
+            val = work.vectors("val")
+            logits = {name: val @ head.kernel + head.bias for name, head in solver.solved().items()}
+            scored.append(_with_targets(job, chosen["val"], logits))
+        rate = work.seconds / len(work.missing) if len(work.missing) else None
+        return self._outcome(scored)._replace(seconds_per_embedding=rate)
 
-    def _answers(self, job: Job[Any]) -> dict[str, Answers]:
-        """Returns the trained model's answers for val."""
-        model, parts = job.whole_plan().model, defaultdict(list)
-        predict = tf.function(lambda inputs: model(inputs, training=False), reduce_retracing=True)
-        for step, (inputs, targets, weights) in enumerate(self._val(job)):
-            logits, size = predict(inputs), len(weights)
-            for head in job.heads:
-                pair = [values[head.key] if head.key else values for values in (logits, targets)]
-                owners = pair[1].value_rowids().numpy() if head.per_item else np.arange(size)
-                rows = (np.asarray(v.flat_values if head.per_item else v, np.float32) for v in pair)
-                items = *(own.reshape(len(owners), -1) for own in rows), step * size + owners
-                parts[head.name].append([own[weights.numpy()[owners] > 0] for own in items])
-        return {
-            n: Answers(*map(np.concatenate, zip(*own, strict=True))) for n, own in parts.items()
-        }
-
-    def _outcome(self, job: Job[Any], answers: dict[str, dict[str, Answers]]) -> Outcome:
+    def _outcome(self, scored: list[_Answered]) -> Outcome:
         own = self._job(self._recipe)
         heads = [head for head in own.heads if head.weight]
         metrics = [scoring.main_metric(head, own.data) for head in heads]
-        table = pd.concat(
-            scoring.scores(self._rows(job.examples, split)[["group"]], given, heads, metrics)
-            for split, given in answers.items()
-        )
+        table = pd.concat(scoring.scores(*part, heads, metrics) for part in scored)
         if table.empty:
             raise InputError("The model's answers aren't numbers. Lower train.learning_rate.")
         return Outcome(scoring.summary(table, heads, metrics), table[["group", "label", "score"]])
 
 
-def _with_targets(
-    job: Job[Any], logits: dict[str, np.ndarray], labels: np.ndarray, numbers: np.ndarray
-) -> dict[str, Answers]:
-    with tf.device("CPU"):
-        targets = tensors.targets(tf.constant(labels), job.heads)
-    return {h.name: Answers(logits[h.name], targets[h.key].numpy(), numbers) for h in job.heads}
+def _named(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the examples' groups, each under a name that all trials share."""
+    crops = rows.number if "number" in rows else rows.groupby("path").cumcount()
+    return rows[["group"]].set_axis(rows.path + " " + crops.astype(str))
+
+
+def _with_targets(job: ImageJob, rows: pd.DataFrame, logits: dict[str, Vectors]) -> _Answered:
+    labels, owners = rows.labels.tolist(), np.arange(len(rows))
+    return _named(rows), {
+        head.name: Answers(logits[head.name], tensors.target_array(labels, head), owners)
+        for head in job.heads
+    }

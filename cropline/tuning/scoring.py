@@ -1,24 +1,17 @@
 """Gives each held-out example a score that doesn't depend on the trial's loss or class weights."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from components.core.artifacts.transformed import Transformed
-from components.core.features.balance import is_skewed
 from components.core.features.heads import Head
 from components.core.inference.tasks import regression
-
-
-class Answers(NamedTuple):
-    """One output's logits and targets for a split, with a row for each item."""
-
-    logits: NDArray[Any]
-    targets: NDArray[Any]
-    owners: NDArray[Any]  # Each item's example. A record may have many items.
+from components.trainer.class_weights import accuracy_metric
+from components.trainer.training import Answers
 
 
 def main_metric(head: Head, data: Transformed) -> str:
@@ -26,8 +19,7 @@ def main_metric(head: Head, data: Transformed) -> str:
         return regression.main_metric(head)
     if head.task == "multi_label":
         return "binary_accuracy"
-    counts = data.labels[head.label].counts if head.by_name else None
-    return "balanced_accuracy" if counts and is_skewed(counts["train"].values()) else "accuracy"
+    return accuracy_metric(head, data)
 
 
 def scores(

@@ -34,6 +34,8 @@ def tune(
             raise CroplineError(
                 "The time ran out while the data was being prepared. Give more --minutes."
             ) from None
+        if search.data.kind == "images" and recipe.training.uses_embeddings:
+            recipe.training.check_solvable()
         if not recipe.tune.space and search.data.kind == "images" and pretrained.applies_to(recipe):
             pretrained.search(search)
         else:

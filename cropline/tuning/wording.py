@@ -71,9 +71,4 @@ def _conclusion(result: Row) -> list[str]:
         lines.append(
             f"{count(left, 'trial')} didn't fit in the time. The same command goes on from here."
         )
-    if not result["has_test_split"]:
-        lines.append(
-            "There is no test split, so the gate judges on val, which these trials were compared "
-            "on. Set data.split.test for a figure that tuning can't flatter."
-        )
     return lines

@@ -77,8 +77,9 @@ def read_index(folder: str) -> pd.DataFrame:
     return parquet.read(files.join(folder, INDEX)).to_pandas()
 
 
-def read_vectors(folder: str, rows: pd.DataFrame, into: Vectors | None = None) -> Vectors:
+def read_vectors(folder: str, rows: pd.DataFrame) -> Vectors:
     """Returns the embeddings of some rows of the index. It reads one shard at a time."""
+    into: Vectors | None = None
     for shard, members in rows.reset_index(drop=True).groupby("shard"):
         _, *stored = records.read(files.join(folder, shard))
         vectors = np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)

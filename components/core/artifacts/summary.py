@@ -32,7 +32,7 @@ class TrainingSummary(JsonFile):
     best_epoch: int = 0
     start: dict[str, float] = {}  # On val, of the frozen model that fine-tuning began from.
     stopped_early: bool = False
-    regularization: dict[str, float] = {}  # Of a head on embeddings, by output.
+    regularization: dict[str, float] = {}  # Of a solved head, by output.
     learning_curves: dict[str, LearningCurve] = {}  # By output.
     checkpoints: str = ""  # The name of their folder.
     warm_start: int | None = None  # The version that it started from.

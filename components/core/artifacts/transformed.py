@@ -1,9 +1,10 @@
 """The transformed examples, as Transform writes them and the Trainer reads them."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.manifest import Kind
@@ -32,6 +33,8 @@ class Shard(BaseModel):
     examples: int
     bytes: int
     pixels: int = 0
+    # Which of the file's records count, unless all do. Only the Trainer sets it, in memory.
+    mask: list[bool] | None = Field(default=None, exclude=True)
 
 
 class Transformed(JsonFile):
@@ -76,7 +79,8 @@ class Transformed(JsonFile):
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:
         for shard in self.shards[split]:
-            yield from map(records.parse, records.read(files.join(folder, shard.path)))
+            stored = records.read(files.join(folder, shard.path))
+            yield from map(records.parse, compress(stored, shard.mask) if shard.mask else stored)
 
     def read_labels(self, folder: str, split: str) -> Iterator[bytes]:
         return map(labels_of, self.read_records(folder, split))

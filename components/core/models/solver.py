@@ -4,7 +4,6 @@ Each task's loss is convex: softmax or sigmoid cross-entropy, or squared error. 
 all three, in float32, and solves all of an output's tags together, which scikit-learn's don't.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ _FOLDS = 5
 _SMALL = 200_000_000  # Multiplications in one pass over the data.
 _THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
+_LOGITS_AT_ONCE = 1 << 24  # The loss holds about six arrays of this size.
 
 
 class Scaling(NamedTuple):
@@ -50,12 +50,16 @@ class Problem(NamedTuple):
     targets: Vectors  # Class shares, tags, or standardised numbers.
     weights: Vectors  # Of the examples.
 
-    def rows(self, chosen: NDArray[Any]) -> "Problem":
+    def rows(self, chosen: NDArray[Any] | slice) -> "Problem":
         return Problem(self.task, self.inputs[chosen], self.targets[chosen], self.weights[chosen])
 
+    def logits(self, parameters: Vectors) -> Vectors:
+        """Applies a kernel whose last row is the bias."""
+        return np.asarray(self.inputs @ parameters[:-1] + parameters[-1])
+
     def loss(self, parameters: Vectors) -> tuple[float, Vectors]:
-        """Returns the summed loss, and its gradient by the logits. The last row is the bias."""
-        logits = self.inputs @ parameters[:-1] + parameters[-1]
+        """Returns the summed loss, and its gradient by the logits."""
+        logits = self.logits(parameters)
         if self.task == "classification":
             logs = special.log_softmax(logits, axis=1)
             losses, outputs = -self.targets * logs, np.exp(logs)
@@ -74,13 +78,17 @@ def solve(
     size, shape = len(problem.inputs), (problem.inputs.shape[1] + 1, problem.targets.shape[1])
     # The bias has a slight penalty too, or that of a class with no example would fall for ever.
     penalties = np.append(np.full(shape[0] - 1, penalty), 1e-2)[:, np.newaxis]
+    step = max(_LOGITS_AT_ONCE // shape[1], 1)
+    parts = [problem.rows(slice(first, first + step)) for first in range(0, size, step)]
 
     def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         parameters = flat.reshape(shape)
-        loss, errors = problem.loss(parameters.astype(np.float32))
-        gradient = np.vstack([(errors.T @ problem.inputs).T, errors.sum(axis=0)])
-        loss += (penalties * parameters**2).sum() / 2
-        return loss / size, (gradient + penalties * parameters).ravel() / size
+        total, gradient = (penalties * parameters**2).sum() / 2, penalties * parameters
+        for part in parts:
+            loss, errors = part.loss(parameters.astype(np.float32))
+            total += loss
+            gradient += np.vstack([(errors.T @ part.inputs).T, errors.sum(axis=0)])
+        return total / size, gradient.ravel() / size
 
     first = np.zeros(shape) if start is None else start.astype(np.float64)
     options = {"maxiter": _MOST_ITERATIONS, "gtol": tolerance}
@@ -95,10 +103,10 @@ def solve(
 def penalty_from_sample(problem: Problem, groups: NDArray[Any], size: int = 5000) -> float:
     """Cross-validates on a sample. The penalty is on the summed loss, so it suits more data too."""
     sample = np.random.default_rng(0).permutation(len(groups))[:size]
-    return cross_validated_penalty(problem.rows(sample), groups[sample].tolist())
+    return cross_validated_penalty(problem.rows(sample), groups[sample])
 
 
-def cross_validated_penalty(problem: Problem, groups: Sequence[str]) -> float:
+def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
     """Returns the penalty with the least loss on held-out folds. No group is in two folds."""
     from sklearn.model_selection import GroupKFold
 
@@ -146,7 +154,7 @@ def out_of_fold_logits(
         given = problem.targets == problem.targets.max(axis=1, keepdims=True)
     for train, test in GroupKFold(folds).split(problem.inputs, groups=groups):
         parameters = solve(problem.rows(train), penalty, tolerance=1e-3)
-        logits[test] = problem.inputs[test] @ parameters[:-1] + parameters[-1]
+        logits[test] = problem.rows(test).logits(parameters)
         is_rare = given[train].sum(axis=0) < fewest
         if problem.task == "classification":
             logits[test[given[test][:, is_rare].any(axis=1)]] = np.nan

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,18 @@ import pandas as pd
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from components.core import progress
 from components.core.artifacts import gallery, transformed
 from components.core.artifacts.embeddings import Vectors, unit_length
 from components.core.artifacts.gallery import Gallery
 from components.core.artifacts.label_audit import TAG_SEPARATOR
 from components.core.features import tensors
 from components.core.features.heads import Head
-from components.core.images.tensors import evaluation_view
-from components.core.models.classifier import Classifier
 from components.core.registry import seen
 from components.core.storage import records
 from components.trainer.decisions.evidence import Evidence, Outcomes, familiarity
 from components.trainer.input.batches import ImageInput
 
 _MOST_OF_VAL = 20_000
-_BATCH = 32
 
 Embed = Callable[[str, NDArray[Any]], Vectors]  # From a split, and its examples' numbers in order.
 
@@ -115,33 +110,6 @@ class ImageEvidence:
                 or [familiarity(own, own.vectors, own.rows.group.tolist())]
             )
         return evidence
-
-
-def through_the_model(source: ImageInput, built: Classifier, purpose: str) -> Embed:
-    size = source.settings.image
-    spec = [tf.TensorSpec([None], tf.string)]
-
-    def features(jpegs: tf.Tensor) -> tf.Tensor:
-        views = tf.map_fn(
-            lambda jpeg: evaluation_view(tf.io.decode_jpeg(jpeg, 3), size),
-            jpegs,
-            fn_output_signature=tf.TensorSpec([*size.size, 3], tf.uint8),
-        )
-        return built.features(tf.cast(views, tf.float32), training=False)
-
-    run = tf.function(features, input_signature=spec, autograph=False)
-
-    def embed(split: str, numbers: NDArray[Any]) -> Vectors:
-        wanted, parts = set(numbers.tolist()), []
-        stored = enumerate(source.data.read_records(source.folder, split))
-        jpegs = (record[transformed.IMAGE][0] for n, record in stored if n in wanted)
-        with progress.track(f"{purpose} on {split}", len(wanted)) as advance:
-            while batch := list(islice(jpegs, _BATCH)):
-                parts.append(run(tf.constant(batch)).numpy())
-                advance(sum(map(len, parts)))
-        return np.concatenate(parts)
-
-    return embed
 
 
 def _in_words(head: Head, labels: bytes) -> str:

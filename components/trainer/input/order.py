@@ -44,9 +44,8 @@ class Records:
         for shard, start in zip(self.shards, starts, strict=False):
             begin, end = max(first, start), min(max(last, first + 1), start + shard.examples)
             if begin < end:
-                pieces.append(
-                    ShardRange(files.join(self.folder, shard.path), begin - start, end - begin)
-                )
+                path = files.join(self.folder, shard.path)
+                pieces.append(ShardRange(path, begin - start, end - begin, shard.mask))
         return pieces, last - first
 
     def fitting_cache(self, share: WorkerShard) -> str:
@@ -103,7 +102,10 @@ def each_once(
 ) -> tuple[tf.data.Dataset, OnDisk]:
     """Batches of this worker's (example, weight) in stored order, and their store."""
     pieces, size = records.part(share.index, share.count)
-    store, mine = OnDisk(pieces), share.of(batch_size)
+    # A few records of each shard are kept, or each pass over them would read all the others too.
+    is_sparse = all(piece.mask and 2 * sum(piece.mask) < len(piece.mask) for piece in pieces)
+    store = stores.RecordsInMemory(pieces) if is_sparse else OnDisk(pieces)
+    mine = share.of(batch_size)
     return _padded(store.in_order(), size, records.steps(batch_size) * mine).batch(mine), store
 
 

@@ -30,6 +30,7 @@ class ShardRange(NamedTuple):
     path: str
     skip: int
     take: int
+    mask: list[bool] | None = None  # Which of the shard's records count, unless all do.
 
 
 class Examples(NamedTuple):
@@ -46,7 +47,11 @@ class OnDisk:
     """Reads the shards again in each epoch, and decodes only the windows."""
 
     def __init__(self, pieces: list[ShardRange]) -> None:
-        paths, skips, takes = zip(*pieces, strict=True)
+        paths, skips, takes, masks = zip(*pieces, strict=True)
+        self._masks = None
+        if masks[0]:
+            lengths = list(map(len, masks))
+            self._masks = tf.RaggedTensor.from_row_lengths(np.concatenate(masks), lengths)
         self._paths, self._is_remote = tf.constant(paths), files.is_url(paths[0])
         self._skips, self._takes = tf.constant(skips, tf.int64), tf.constant(takes, tf.int64)
         self._starts = tf.constant(list(accumulate(takes, initial=0)), tf.int64)
@@ -64,6 +69,9 @@ class OnDisk:
             shard = tf.data.Dataset.from_tensor_slices(tf.ensure_shape(whole, [None]))
         else:
             shard = tf.data.TFRecordDataset(self._paths[n], buffer_size=_READ_BUFFER)
+        if self._masks is not None:
+            marked = tf.data.Dataset.zip(shard, tf.data.Dataset.from_tensor_slices(self._masks[n]))
+            shard = marked.filter(lambda _, counts: counts).map(lambda record, _: record)
         return shard.skip(self._skips[n]).take(self._takes[n])
 
     def examples(self, scalars: tf.Tensor) -> Examples:
@@ -84,11 +92,14 @@ class OnDisk:
 class RecordsInMemory(OnDisk):
     def __init__(self, pieces: list[ShardRange]) -> None:
         super().__init__(pieces)
-        self._records = self.in_order().batch(self._starts[-1]).get_single_element()
+        self._records = super().in_order().batch(self._starts[-1]).get_single_element()
 
     def piece(self, n: tf.Tensor) -> tf.data.Dataset:
         mine = self._records[self._starts[n] : self._starts[n + 1]]
         return tf.data.Dataset.from_tensor_slices(mine)
+
+    def in_order(self) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(self._records)
 
 
 class PixelsInMemory(OnDisk):

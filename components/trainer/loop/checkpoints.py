@@ -16,10 +16,13 @@ from numpy.typing import NDArray
 from components.core.errors import CroplineError
 from components.core.progress import log
 from components.core.storage import files
+from components.trainer.loop import tracking
 from components.trainer.loop.state import State
 
 Arrays = list[NDArray[Any]]
 _NAME = re.compile(r"epoch-\d+-step-\d+\.npz")
+_FOLDER = re.compile(r"(\d+)-epochs")
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")  # As `files.writing` names them.
 _UNREADABLE = EOFError, KeyError, OSError, ValueError
 
 
@@ -73,12 +76,12 @@ class Checkpoints:
     def remove_partial_files(self) -> None:
         """Those that a kill has left. Call it before anything is being written."""
         for name in files.names(self.folder):
-            if name.endswith(".partial"):
+            if _PARTIAL.fullmatch(name):
                 files.remove(files.join(self.folder, name))
 
     def newest(self) -> Checkpoint | None:
         """From this training or, where it has none yet, from the same with fewer epochs."""
-        names = (re.fullmatch(r"(\d+)-epochs", name) for name in files.names(self._root))
+        names = map(_FOLDER.fullmatch, files.names(self._root))
         planned = (int(name[1]) for name in names if name)
         for epochs in sorted((n for n in planned if n <= self._epochs), reverse=True):
             folder = files.join(self._root, f"{epochs}-epochs")
@@ -96,7 +99,13 @@ class Checkpoints:
         return None
 
     def clear(self) -> None:
-        files.remove(self._root)
+        """Removes what earlier trainings wrote. The root may also hold the user's own files."""
+        for name in filter(_FOLDER.fullmatch, files.names(self._root)):
+            folder = files.join(self._root, name)
+            if checkpoints := _names(folder):
+                tracking.remove_logs(folder)
+            for checkpoint in checkpoints:
+                files.remove(files.join(folder, checkpoint))
 
 
 def _name(epoch: int, step: int) -> str:

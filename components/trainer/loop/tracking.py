@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import tempfile
 import uuid
 from contextlib import AbstractContextManager
@@ -16,6 +17,8 @@ from components.core.recipe.training import Tracking, Wandb
 from components.core.storage import files
 
 CSV = "log.csv"
+_TENSORBOARD = "tensorboard"
+_WANDB_RUN = "wandb-run.txt"
 _PROFILED_STEPS = range(2, 7)
 
 
@@ -28,10 +31,18 @@ def write_csv(folder: str, history: list[dict[str, float]]) -> None:
     files.write(files.join(folder, CSV), text.getvalue().encode())
 
 
+def remove_logs(folder: str) -> None:
+    """Removes the files that a `Tracker` and `write_csv` left, and no others."""
+    events = files.names(files.join(folder, _TENSORBOARD))
+    ours = [f"{_TENSORBOARD}/{name}" for name in events if name.startswith("events.out.tfevents.")]
+    for name in (CSV, _WANDB_RUN, *ours):
+        files.remove(files.join(folder, name))
+
+
 class Tracker(AbstractContextManager["Tracker"]):
     def __init__(self, settings: Tracking, folder: str, description: dict[str, Any]) -> None:
         self._settings = settings
-        self._kept = files.join(folder, "tensorboard")
+        self._kept = files.join(folder, _TENSORBOARD)
         # TensorFlow appends to its event file, which an object store can't do.
         self._events = tempfile.mkdtemp() if files.is_url(folder) else self._kept
         self._writer = tf.summary.create_file_writer(self._events) if settings.tensorboard else None
@@ -70,6 +81,17 @@ class Tracker(AbstractContextManager["Tracker"]):
             self._wandb.finish(exit_code=int(error_type is not None))
 
 
+def _without_secrets(value: Any, is_argument: bool = False) -> Any:
+    """Hides the text that may be a secret: the arguments of the user's code, and in addresses."""
+    if isinstance(value, dict):
+        return {k: _without_secrets(v, is_argument or k == "args") for k, v in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, is_argument) for item in value]
+    if isinstance(value, str) and (is_argument or re.search("://.*[@?]", value)):
+        return "(not sent)"
+    return value
+
+
 def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> Any:
     try:
         import wandb
@@ -81,13 +103,13 @@ def _start_wandb(settings: Wandb, folder: str, description: dict[str, Any]) -> A
             **settings.model_dump(),
             id=run_id,
             resume="allow",
-            config=description,
+            config=_without_secrets(description),
             dir=tempfile.gettempdir() if files.is_url(folder) else folder,
             settings=wandb.Settings(console="off", silent=True),
         )
 
     # Kept beside the checkpoints, so that a resumed training continues its run.
-    kept = files.join(folder, "wandb-run.txt")
+    kept = files.join(folder, _WANDB_RUN)
     if files.info(kept):
         try:
             return start(earlier := files.read(kept).decode())

@@ -4,7 +4,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from components.core.models import solver
 from components.core.recipe import load_recipe
-from components.trainer.head_fitting import loop_only_keys
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 20)).astype("float32")
@@ -58,5 +57,5 @@ def test_data_too_small_for_folds_still_gets_a_penalty(groups):
         (["outputs={a: {loss: mse}, b: {loss: mae}}"], ["outputs.b.loss"]),
     ],
 )
-def test_only_a_changed_key_that_the_solver_cannot_honour_asks_for_the_loop(settings, keys):
-    assert loop_only_keys(load_recipe("x", settings).training) == keys
+def test_only_a_changed_key_that_the_solver_cannot_honour_needs_the_loop(settings, keys):
+    assert load_recipe("x", settings).training.loop_only_keys == keys
