@@ -11,6 +11,7 @@ from components.core.features.balance import is_skewed
 from components.core.features.heads import Head
 from components.core.inference import statistics
 from components.core.models import solver
+from components.core.related.groups import folds
 from components.trainer.head_solving import SAMPLE, HeadSolver
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -61,17 +62,15 @@ def _cross_validated(
     problem: solver.Problem, penalty: float, groups: NDArray[Any]
 ) -> list[tuple[int, NDArray[np.float64]]]:
     """Returns for each share a fold's number of examples, and which examples are then right."""
-    from sklearn.model_selection import GroupKFold
-
     codes, labels = pd.factorize(groups)[0], problem.targets.argmax(axis=1)
     places = np.random.default_rng(0).permutation(codes.max() + 1)[codes] / (codes.max() + 1)
     sizes, right = np.zeros(len(_SHARES)), np.zeros((len(_SHARES), len(groups)))
-    for train, test in (folds := GroupKFold()).split(problem.inputs, groups=groups):
+    for train, test in (pairs := folds(groups)):
         parameters = None
         for step, share in enumerate(_SHARES):
             part = train[places[train] <= np.quantile(places[train], share)]
             parameters = solver.solve(problem.rows(part), penalty, parameters, tolerance=1e-3)
             logits = problem.rows(test).logits(parameters)
             right[step, test] = logits.argmax(axis=1) == labels[test]
-            sizes[step] += len(part) / folds.n_splits
+            sizes[step] += len(part) / len(pairs)
     return [(round(size), hits) for size, hits in zip(sizes, right, strict=True)]

@@ -9,14 +9,16 @@ import pytest
 import tensorflow as tf
 
 import cropline
+from components.core.artifacts import linear_heads
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.summary import TrainingSummary
+from components.core.errors import InputError
 from components.core.inference.served import ServedModel
-from components.core.models import classifier
+from components.core.models import classifier, solver
 from components.core.recipe import load_recipe
 from components.core.stages import STAGES
 from components.evaluator.scorer import PARITY_SAMPLE
-from components.trainer import head_fitting
+from components.trainer import head_solving
 from pipelines import local
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
@@ -134,24 +136,24 @@ def test_embeddings_that_the_model_does_not_reproduce_are_not_trusted(
     assert_tensorflow_alone_agrees(root, result)
 
 
-def test_without_the_memory_the_loop_trains_the_head_to_the_same_accuracy(
-    first, root, monkeypatch, caplog
-):
-    caplog.set_level("INFO", "cropline")
-    monkeypatch.setattr(head_fitting, "free_memory", lambda: 0)
-    result = run(root, fresh=True)
-    assert "in the Keras loop, because of the embeddings' size" in caplog.text
-    assert TrainingSummary.load(result.output("trainer", "model_run")).history
-    assert result.metrics["accuracy"] >= first[1].metrics["accuracy"] - 0.01
-    assert_tensorflow_alone_agrees(root, result)
+def test_without_the_memory_the_same_head_is_solved_in_parts(first, root, monkeypatch):
+    monkeypatch.setattr(head_solving, "free_memory", lambda: 0)
+    monkeypatch.setattr(head_solving, "_ROWS_AT_ONCE", 16)
+    monkeypatch.setattr(solver, "_LOGITS_AT_ONCE", 50)
+    result = run(root, fresh=True, until="trainer")
+    assert not TrainingSummary.load(result.output("trainer", "model_run")).history
+    [ours] = linear_heads.load(result.output("trainer", "model") + "/Format-Serving")
+    [whole] = linear_heads.load(first[1].model)
+    assert np.abs(ours.kernel - whole.kernel).max() < 0.02 * np.abs(whole.kernel).max()
 
 
-@pytest.mark.parametrize(
-    "loop",
-    [[], pytest.param(["train.learning_rate=0.02"], marks=pytest.mark.long)],
-    ids=["solver", "loop"],
-)
-def test_a_class_tags_and_a_number_are_learnt_together(root, loop):
+def test_a_key_of_the_loop_stops_the_run_before_anything_is_embedded(root):
+    with pytest.raises(InputError, match=r"(?s)train\.epochs.*model\.embeddings=none"):
+        run(root, "train.epochs=5", "seed=1")
+    assert len([path for path in (root / "workspace/embeddings").iterdir() if path.is_dir()]) == 1
+
+
+def test_a_class_tags_and_a_number_are_learnt_together(root):
     rows = [
         f"{name}/{n}.jpg,{name},round;{name},{1000 + len(name)}\n"
         for name in COLOURS
@@ -159,7 +161,7 @@ def test_a_class_tags_and_a_number_are_learnt_together(root, loop):
     ]
     write(root, {"photos/t.csv": "path,colour,tags,letters\n" + "".join(rows)})
     outputs = "outputs={colour: classification, tags: multi_label, letters: regression}"
-    result = run(root, outputs, *loop, target="photos/t.csv")
+    result = run(root, outputs, target="photos/t.csv")
     assert (result.metrics["colour_accuracy"], result.metrics["tags_auc"]) == (1, 1)
     assert (result.metrics["letters_r2"] > 0.9, result.embedded) == (True, PARITY_SAMPLE)
     for key in ("colour", "letters"):

@@ -13,11 +13,11 @@ from threadpoolctl import ThreadpoolController
 
 from components.core.artifacts.embeddings import Vectors
 from components.core.recipe.outputs import TaskName
+from components.core.related.groups import folds
 
 # From strong to weak, in half decades. A penalty is scikit-learn's 1 / C.
 PENALTIES = [float(f"{10 ** (exponent / 2):.1g}") for exponent in range(8, -5, -1)]
 _WITHOUT_FOLDS = 100.0  # For data with a single group, which can't be cross-validated.
-_FOLDS = 5
 _SMALL = 200_000_000  # Multiplications in one pass over the data.
 _THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
@@ -108,12 +108,7 @@ def penalty_from_sample(problem: Problem, groups: NDArray[Any], size: int = 5000
 
 def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
     """Returns the penalty with the least loss on held-out folds. No group is in two folds."""
-    from sklearn.model_selection import GroupKFold
-
-    if (folds := min(_FOLDS, len(set(groups)))) < 2:
-        return _WITHOUT_FOLDS
-    splits = list(GroupKFold(folds).split(problem.inputs, groups=groups))
-    pairs = [(problem.rows(train), problem.rows(test)) for train, test in splits]
+    pairs = [(problem.rows(train), problem.rows(test)) for train, test in folds(groups)]
     if problem.task == "classification":
         # No penalty helps an example whose class the other folds lack.
         known = [train.targets.argmax(axis=1) for train, _ in pairs]
@@ -124,7 +119,7 @@ def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
     if not any(len(test.inputs) for _, test in pairs):
         return _WITHOUT_FOLDS
     best, least = PENALTIES[0], np.inf
-    solutions: list[Any] = [None] * folds
+    solutions: list[Any] = [None] * len(pairs)
     for penalty in PENALTIES:
         total = 0.0
         for fold, (train, test) in enumerate(pairs):
@@ -144,15 +139,11 @@ def out_of_fold_logits(
 
     It gives NaN where the other folds have under `fewest` examples of the class or tag.
     """
-    from sklearn.model_selection import GroupKFold
-
     logits = np.full(problem.targets.shape, np.nan, np.float32)
-    if (folds := min(_FOLDS, len(np.unique(groups)))) < 2:
-        return logits
     given = problem.targets > 0.5
     if problem.task == "classification":
         given = problem.targets == problem.targets.max(axis=1, keepdims=True)
-    for train, test in GroupKFold(folds).split(problem.inputs, groups=groups):
+    for train, test in folds(groups):
         parameters = solve(problem.rows(train), penalty, tolerance=1e-3)
         logits[test] = problem.rows(test).logits(parameters)
         is_rare = given[train].sum(axis=0) < fewest

@@ -17,6 +17,7 @@ from components.core.artifacts.label_audit import TAG_SEPARATOR
 from components.core.features import tensors
 from components.core.features.heads import Head
 from components.core.registry import seen
+from components.core.related import groups
 from components.core.storage import records
 from components.trainer.decisions.evidence import Evidence, Outcomes, familiarity
 from components.trainer.input.batches import ImageInput
@@ -32,13 +33,15 @@ def described(source: ImageInput, split: str) -> pd.DataFrame:
     pairs = [(r[transformed.PATH][0].decode(), transformed.labels_of(r)) for r in stored]
     rows = pd.DataFrame(pairs, columns=["path", "labels"])
     listed = seen.load_files(source.folder)
-    images = (listed.to_pandas() if listed else rows.assign(digest=rows.path)).drop_duplicates(
-        "path"
+    images = (
+        listed.select(["path", "digest"]).to_pandas() if listed else rows.assign(digest=rows.path)
     )
-    images = images.set_index("path").reindex(rows.path, columns=["digest", "group"])
-    groups = images.group.where(images.group.notna(), images.digest)
-    number = rows.groupby("path").cumcount()
-    return rows.assign(digest=images.digest.to_numpy(), group=groups.to_numpy(), number=number)
+    digests = rows.path.map(images.drop_duplicates("path").set_index("path").digest)
+    return rows.assign(
+        digest=digests,
+        group=groups.of_examples(source.folder, digests),
+        number=rows.groupby("path").cumcount(),
+    )
 
 
 @dataclass

@@ -75,3 +75,15 @@ def test_a_deleted_run_is_replaced_by_a_new_one_which_then_goes_on(service, tmp_
     assert list(service.runs) == [first, second]
     assert f"can't continue the run {first}" in caplog.text
     assert track() == second
+
+
+def test_no_text_that_may_be_a_secret_is_sent(service, tmp_path):
+    description = {
+        "model": {"weights": "https://me:hunter2@example.com/w.h5", "args": {"width": 4}},
+        "train": {"callbacks": [{"name": "RemoteMonitor", "args": {"headers": {"a": "hunter2"}}}]},
+    }
+    with Tracker(Tracking(tensorboard=False, wandb=True), str(tmp_path), description):
+        sent = wandb.config.as_dict()
+    assert "hunter2" not in json.dumps(sent)
+    assert sent["model"]["args"] == {"width": 4}
+    assert sent["train"]["callbacks"][0]["name"] == "RemoteMonitor"
