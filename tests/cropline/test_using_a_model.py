@@ -192,6 +192,8 @@ def test_training_serving_and_predict_give_the_same_probabilities(real_data, tmp
     examples = result.output("transform", "transformed_examples")
     job = open_job(examples, recipe.training, recipe.running(), str(tmp_path / "workspace"))
     job.train()
+    del job.source
+    job.loop_data = job.data  # With the val that the gate judges.
     batches = job.feed().val(WorkerShard())
     during = np.concatenate([tf.nn.softmax(job.built.model(x))[w > 0] for x, _, w in batches])
 

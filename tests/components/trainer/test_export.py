@@ -13,7 +13,8 @@ from components.core.inference.served import ServedModel
 from components.core.models.decoding import decode
 from components.core.recipe import load_recipe
 from components.core.storage import records
-from components.trainer import feeds
+from components.trainer import image_job
+from components.trainer.input.batches import ImageInput
 from components.trainer.jobs import open_job
 from tests.data_sets import TINY, distance, encoded, exif, texture
 
@@ -23,7 +24,9 @@ decoded = tf.function(decode, input_signature=[tf.TensorSpec([], tf.string)])
 
 
 def job_for(examples, folder, *settings):
-    recipe = load_recipe("x", [*TINY, "train.epochs=4", "train.learning_rate=0.02", *settings])
+    plain = "decision={calibrate: false, unknown: null}"  # So that it serves the network's softmax.
+    quick = "train.epochs=4", "train.learning_rate=0.02"
+    recipe = load_recipe("x", [*TINY, *quick, plain, *settings])
     return open_job(examples, recipe.training, recipe.running(), str(folder))
 
 
@@ -150,9 +153,8 @@ def test_the_graph_sees_every_servable_real_file_as_ingestion_does(real_data):
 def test_serving_gives_what_evaluation_during_training_gave(trained, shape_examples):
     job, served, _ = trained
     photos = val_photos(shape_examples)
-    during = np.concatenate(
-        [tf.nn.softmax(job.built.model(batch["images"])) for batch in job.source.evaluation("val")]
-    )
+    batches = ImageInput(job.examples, job.data, job.settings).evaluation("val")
+    during = np.concatenate([tf.nn.softmax(job.built.model(batch["images"])) for batch in batches])
     found = probabilities(served, [photo.image for photo in photos], [whole("")] * len(photos))
     np.testing.assert_allclose(found, during[: len(photos)], atol=0.05)
     assert [served.card.heads[0].classes[n] for n in found.argmax(axis=1)] == [
@@ -260,9 +262,7 @@ def test_a_frozen_backbone_sees_each_image_once_however_many_epochs(shape_exampl
         "train.epochs=9",
     )
     history = job.train().state.history
-    assert job.built.backbone.seen.numpy() == 8 * (
-        job.source.steps("train") + job.source.steps("val")
-    )
+    assert job.built.backbone.seen.numpy() == job.data.examples["train"]
     assert (len(history), history[-1]["val_accuracy"]) == (9, 1)
 
 
@@ -270,7 +270,7 @@ def test_a_frozen_training_resumes_whatever_memory_is_free_then(
     shape_examples, tmp_path, monkeypatch
 ):
     first = job_for(shape_examples, tmp_path, "model.freeze=true").train().state
-    monkeypatch.setattr(feeds, "free_memory", lambda: 0)
+    monkeypatch.setattr(image_job, "free_memory", lambda: 0)
     assert job_for(shape_examples, tmp_path, "model.freeze=true").train().state == first
 
 

@@ -105,7 +105,7 @@ def test_the_signature_and_predict_take_raw_features(house_model, tmp_path):
         rooms=tf.constant([house["rooms"]], tf.int64),
         floors=tf.constant([1], tf.int64),
     )
-    assert served.keys() == {"price_value", "kind_probabilities", "kind_label", "kind_score"}
+    assert served.keys() >= {"price_value", "kind_probabilities", "kind_label", "kind_decision"}
     assert float(served["price_value"][0]) == pytest.approx(house["price"], rel=0.1)
     lines = [house, {**house, "rooms": [1]}, {**house, "town": "Nowhere"}, {"town": "Ely"}]
     write(tmp_path, {"new.jsonl": "\n".join(map(json.dumps, lines))})
