@@ -1,5 +1,6 @@
 """Applies the corrections to the checked images. The source's files are never changed."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +14,10 @@ from components.core.storage.store import MISSING
 from components.example_gen.corrections import ADDED_PREFIX, added_file
 from components.example_gen.item import Correction, Item
 
-_SAME_CORNER = 0.002
+# As shares of the image's side. A change of `data.voc_origin` moves one edge on each axis by a
+# pixel of the annotation, whose size may be another than the image's.
+_SAME_EDGE = 0.002
+_MOVED_EDGE = 1 / 32
 
 
 def added_items(corrections: Sequence[Correction], workspace: str, data: Data) -> Iterator[Item]:
@@ -45,7 +49,9 @@ def apply(
         )
         # By content where the row has it, since another image may have taken the path.
         digest = row.digest or (named.digest if named else None)
-        latest[digest or row.path, row.box, row.column] = row, by_digest.get(digest, [])
+        copies = by_digest.get(digest, [])
+        box = _box_of(copies[0], row).text if copies else row.box
+        latest[digest or row.path, box, row.column] = row, copies
     for row, copies in latest.values():
         present = [
             (item, label) for item in copies if (label := _label_of(item, row, data)) is not None
@@ -69,10 +75,17 @@ def apply(
 def _box_of(item: Item, row: Correction) -> Box:
     """Returns the item's box that the row names. Failing that, the row's own, with no label."""
     wanted = Box.from_text(row.box)
-    for box in item.boxes if row.box else ():
-        if all(abs(a - b) < _SAME_CORNER for a, b in zip(box.corners, wanted.corners, strict=True)):
-            return box
-    return wanted
+    candidates = [box for box in item.boxes if row.box and _is_same_box(box, wanted, item)]
+    return min(candidates, key=lambda box: math.dist(box.corners, wanted.corners), default=wanted)
+
+
+def _is_same_box(box: Box, other: Box, item: Item) -> bool:
+    across = item.width, (abs(box.xmin - other.xmin), abs(box.xmax - other.xmax))
+    down = item.height, (abs(box.ymin - other.ymin), abs(box.ymax - other.ymax))
+    return all(
+        min(gaps) < _SAME_EDGE and max(gaps) < _SAME_EDGE + max(_MOVED_EDGE, 1 / side)
+        for side, gaps in (across, down)
+    )
 
 
 def _target(row: Correction, data: Data) -> Target | None:

@@ -3,6 +3,7 @@ from PIL import ImageDraw
 
 from components.core import digests
 from components.core.errors import InputError
+from components.core.images.geometry import Box
 from components.example_gen import corrections
 from components.example_gen.item import Correction
 from tests.data_sets import column, doubts, encoded, inspected, photos, texture, voc_xml, write
@@ -71,6 +72,32 @@ def test_one_box_is_relabelled_and_another_left_out(tmp_path):
     rows = "JPEGImages/1.jpg,c,0 0 0.5 0.5,\nJPEGImages/1.jpg,,0.5 0.5 1 1,leave_out\n"
     [image] = corrected(data, f"path,label,box,decision\n{rows}", "data.voc_origin=0")["images"]
     assert [(box["label"], box["ymin"]) for box in image["boxes"]] == [("c", 0), ("b", 0.5)]
+
+
+@pytest.mark.parametrize("size", [(64, 48), (640, 480)], ids=["as-drawn", "enlarged"])
+@pytest.mark.parametrize(("then", "now"), [(0, 1), (1, 0)])
+def test_a_boxs_correction_outlasts_a_change_of_the_origin(tmp_path, size, then, now):
+    boxes = voc_xml(("a", 8, 6, 32, 24), ("a", 16, 12, 32, 24), ("b", 40, 6, 60, 24))
+    photo = encoded(texture(1, size))
+    data = write(tmp_path / "data", {"JPEGImages/1.jpg": photo, "Annotations/1.xml": boxes})
+
+    def row(origin, number, label):
+        [image] = inspected(data, f"data.voc_origin={origin}")["images"]
+        box = Box(**image["boxes"][number])
+        return f"JPEGImages/1.jpg,{label},{box.text},{box.label}\n"
+
+    # Of two rows about the last box, the later counts.
+    rows = row(then, 0, "c") + row(then, 2, "d") + row(now, 2, "e")
+    result = corrected(data, f"path,label,box,was\n{rows}", f"data.voc_origin={now}")
+    assert [box["label"] for box in result["images"][0]["boxes"]] == ["c", "a", "e"]
+    assert doubts(result) == []
+
+
+def test_the_correction_of_a_box_that_was_drawn_anew_is_reported(tmp_path):
+    contents = {"JPEGImages/1.jpg": None, "Annotations/1.xml": voc_xml(("a", 17, 13, 32, 24))}
+    data = write(tmp_path / "data", contents)
+    result = corrected(data, "path,label,box\nJPEGImages/1.jpg,c,0.125 0.125 0.5 0.5\n")
+    assert "no usable image or box matches" in doubts(result)[0]
 
 
 def test_tags_are_replaced(data):
