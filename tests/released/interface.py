@@ -1,28 +1,27 @@
 """Describes cropline's interface as JSON. It runs under a release and under today's code."""
 
+import contextlib
 import importlib
 import inspect
 import json
 
 import typer
 
-# What the released manual, examples and ready recipes import, and the components' argument types.
+# What the manual, the examples and the ready recipes import, and the components' argument types.
 PYTHON_NAMES = {
-    "cropline": "CroplineError InputError Recipe RunResult load_recipe predict run",
+    "cropline": "CroplineError InputError Model Recipe RunResult evaluate export load load_recipe "
+    "predict run",
     "pipelines.batches": "classes numpy_batches",
     "pipelines.recipes.delay_model": "build",
-    "components.errors": "CroplineError InputError",
-    "components.features.values": "Feature",
-    "components.recipe": "Recipe load_recipe",
-    "components.recipe.data": "Audit Data",
-    "components.recipe.outputs": "Tasks",
-    "components.recipe.schema": "Beam Cutting Gate Running Training",
-    "components.recipe.training": "Loss Named Train",
-    "components.stage.beam_workers": "LOCAL_RUNNER",
+    "components.core.features.values": "Feature",
+    "components.core.recipe": "Recipe load_recipe",
+    "components.core.stage.beam_workers": "LOCAL_RUNNER",
     "components.trainer.fit": "Fitted Output Running Train fit",
     "components.example_gen.component": "ExampleGen",
     "components.validator.component": "Validator",
+    "components.validator.labels.component": "LabelValidator",
     "components.transform.component": "Transform",
+    "components.embedder.component": "Embedder",
     "components.trainer.component": "Trainer",
     "components.evaluator.component": "Evaluator",
     "components.pusher.component": "Pusher",
@@ -62,17 +61,19 @@ def _python_name(value):
     return {"parameters": parameters, "members": dict.fromkeys(members, True)}
 
 
-def python_names():
-    return {
-        f"{module}.{name}": _python_name(getattr(importlib.import_module(module), name))
-        for module, names in PYTHON_NAMES.items()
-        for name in names.split()
-    }
+def python_names(dotted_names):
+    """Describes each of these names that exists."""
+    described = {}
+    for dotted in dotted_names:
+        module, _, name = dotted.rpartition(".")
+        with contextlib.suppress(ModuleNotFoundError):
+            if hasattr(imported := importlib.import_module(module), name):
+                described[dotted] = _python_name(getattr(imported, name))
+    return described
 
 
-def commands():
-    from cropline.cli.main import app
-
+def commands(module="cropline.cli.main"):
+    app = importlib.import_module(module).app
     return {
         name: {flag: option.default for option in command.params for flag in option.opts}
         for name, command in typer.main.get_command(app).commands.items()
@@ -81,7 +82,7 @@ def commands():
 
 
 def recipe_keys():
-    from components.recipe import Recipe
+    from components.core.recipe import Recipe
 
     def keys(section):
         for name, key in section.get("properties", {}).items():
@@ -100,25 +101,6 @@ def recipe_keys():
 
     schema = Recipe.model_json_schema()
     return dict.fromkeys(keys(schema), True)
-
-
-def stage_settings():
-    """The text in each stage's cache key, for a recipe that names nothing but its data."""
-    from components.evaluator.component import Evaluator
-    from components.example_gen.component import ExampleGen
-    from components.recipe import load_recipe
-    from components.trainer.component import Trainer
-    from components.transform.component import Transform
-    from components.validator.component import Validator
-
-    recipe = load_recipe("photos")
-    example_gen = ExampleGen(recipe.data)
-    examples = example_gen.outputs["examples"]
-    trainer = Trainer(examples, recipe.training)
-    stages = [example_gen, Validator(examples, recipe.audit, recipe.tasks), trainer]
-    stages += [Transform(examples, recipe.cutting)]
-    stages += [Evaluator(examples, trainer.outputs["model"], recipe.gate)]
-    return {type(stage).__name__: stage.exec_properties["settings"] for stage in stages}
 
 
 def signatures(model):
@@ -154,13 +136,16 @@ def lost(released, today, path=""):
     ]
 
 
-PARTS = (commands, recipe_keys, python_names, stage_settings)
-
 if __name__ == "__main__":
     import sys
 
-    described = {part.__name__: part() for part in PARTS}
-    described["signatures"] = {
-        kind: signatures(f"{kind}/workspace/serving/1") for kind in sys.argv[1:]
+    command_module, *kinds = sys.argv[1:]
+    names = [f"{module}.{name}" for module, own in PYTHON_NAMES.items() for name in own.split()]
+    described = {
+        "commands": commands(command_module),
+        "recipe_keys": recipe_keys(),
+        "python_names": python_names(names),
+        "signatures": {kind: signatures(f"{kind}/workspace/serving/1") for kind in kinds},
     }
+    assert list(described["python_names"]) == names
     print(json.dumps(described))
