@@ -10,15 +10,17 @@ from components.core.artifacts.evaluation import Evaluation, warning
 from components.core.artifacts.findings import REPORTS
 from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError, count, some
+from components.core.inference.example_set import ExampleSet
 from components.core.inference.scoring import Scored
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.data import Data, Target
 from components.core.registry import damage, seen
 from components.core.report import page
+from components.core.report.status import Status
 from components.core.stage.workers import Workers
 from components.core.storage import files, text
-from components.evaluator import floors, measuring
+from components.evaluator import checks, measuring
 from components.evaluator.scorer import Scorer
 from components.example_gen import corrections, ingestion
 from components.example_gen.ingestion import ImageSource
@@ -28,13 +30,14 @@ from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 
 SPLIT = "this data"
+_ONLY_SCORED = "Nothing was trained or published."
 
 
 @dataclass(frozen=True)
 class EvaluationResult:
     evaluation: Evaluation
     model: str
-    seen: int | None  # The examples that were left out, since the model was trained on them.
+    seen: int | None  # The examples that were left out, as trained on or copies of such.
     # Those that the model lacks, with the number of their examples, which are left out too.
     unknown_classes: dict[str, int]
     report: str
@@ -53,6 +56,7 @@ class EvaluationResult:
         return {
             "model": self.model,
             **{key: values[key] for key in ("metrics", "examples", "slices", "outputs")},
+            "answered": self.evaluation.answered,
             "seen": self.seen,
             "by_class": by_output if len(outputs) > 1 else next(iter(by_output.values())),
             "unknown_classes": self.unknown_classes,
@@ -79,7 +83,7 @@ def evaluate(
         manifest, skipped = _ingest(recipe, workspace, model, examples)
         if not manifest.shards(None):
             raise _nothing_to_score(recipe, skipped)
-        scorer = Scorer(examples, manifest, model, Workers(), all_splits=True)
+        scorer = Scorer(ExampleSet(examples, None, model), Workers())
         scored, unknown = _of_known_classes(scorer.score(model))
         if any(scored.unseen(head).empty for head in card.heads):
             raise _nothing_to_score(recipe, skipped, unknown)
@@ -88,7 +92,7 @@ def evaluate(
         evaluation.left_out += skipped
         evaluation.checks = [
             *map(warning, _remarks(manifest, unknown, has_list)),
-            *floors.of_targets(evaluation),
+            *checks.of_decisions(card, evaluation, level=None),
         ]
         for statement in evaluation.warnings:
             log.warning("%s", statement)
@@ -99,11 +103,11 @@ def evaluate(
             evaluation,
             scored,
             explanations=scorer.explanations(scored),
-            title=f"Scored on {text.storable(recipe.data.path)}",
+            status=Status("plain", f"Scored on {text.storable(recipe.data.path)}", _ONLY_SCORED),
             trained_on=trained_on,
         )
         output_files.write(report, page.render(run).encode(), "report")
-    number = evaluation.left_out if has_list else None
+    number = evaluation.left_out + evaluation.leaked if has_list else None
     return EvaluationResult(evaluation, files.absolute(model), number, unknown, report)
 
 
@@ -164,7 +168,7 @@ def _nothing_to_score(
 ) -> InputError:
     causes = [f"It was trained on {count(skipped, 'example')} there."] * bool(skipped)
     causes += [f"It doesn't know the classes {_listed(unknown)}."] if unknown else []
-    cause = " ".join(causes) or "Each example is unusable, or was trained on."
+    cause = " ".join(causes) or "Each example is unusable, was trained on, or is a copy of one."
     return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}")
 
 

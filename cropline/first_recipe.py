@@ -25,9 +25,6 @@ class _Line(NamedTuple):
     is_example: bool = False  # Written commented out.
 
 
-_MUST_IMPROVE = "gate.must_improve", _Line(True, "On unchanged data, a lower score isn't pushed.")
-
-
 def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     """`recipe` holds what was given with --set, which is kept."""
     if facts.manifest.overview.kind == "images" and recipe.training.uses_embeddings:
@@ -110,7 +107,6 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     skewed = is_skewed(audit.box_counts.values() if cuts_boxes else images)
     floor = {"balanced_accuracy" if skewed else "accuracy": 0.8}
     yield "gate.min", _Line(floor, "A model below this isn't pushed.", is_example=True)
-    yield _MUST_IMPROVE
     advice = "Says that it is unsure, so that its other answers are right this often."
     yield "decision.accuracy", _Line(0.98, advice, is_example=True)
 
@@ -131,7 +127,6 @@ def _for_records(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "model.backbone", _Line("mlp", "Or your own file.py:function, which takes any shapes.")
     yield "train.batch_size", _Line(recipe.train.batch_size)
     yield "train.learning_rate", _Line(recipe.train.learning_rate)
-    yield _MUST_IMPROVE
 
 
 def _inline(value: Any) -> str:

@@ -140,6 +140,7 @@ class RunResult:
             "examples": transformed.examples if transformed else {},
             "embedded": self.embedded,
             "metrics": self.metrics,
+            "answered": evaluation and evaluation.answered,
             "evaluation": evaluation and evaluation.model_dump(exclude={"metrics", "best"}),
             "blessed": self.blessed,
             "accepted": self.accepted,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from components.core.artifacts.manifest import Manifest
+from components.core.inference.example_set import ExampleSet
 from components.core.stage.workers import Workers
 from components.core.storage import records
 from components.evaluator.assessment import assess
@@ -57,8 +58,8 @@ def trained(recipe, work):
     assert not ingested(recipe, work).reasons_to_stop
     job = open_job(f"{work}/cut", recipe.training, recipe.running(), str(work))
     job.publish(job.train(), f"{work}/model", f"{work}/run")
-    manifest = Manifest.load(f"{work}/source")
-    scorer = Scorer(f"{work}/source", manifest, f"{work}/model", Workers())
+    split = Manifest.load(f"{work}/source").held_out
+    scorer = Scorer(ExampleSet(f"{work}/source", split, f"{work}/model"), Workers())
     return job, assess(scorer, f"{work}/serving", recipe.gate)[0]
 
 

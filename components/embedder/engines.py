@@ -19,7 +19,7 @@ from components.core.errors import CroplineError, count
 from components.core.images.geometry import Box
 from components.core.inference import embedding
 from components.core.inference.embedding import Network
-from components.core.inference.served import Preprocessing
+from components.core.inference.tensorflow_model import Preprocessing
 from components.core.models import classifier, gpu_setup, internals
 from components.core.progress import log
 from components.core.recipe.schema import Training

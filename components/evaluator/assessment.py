@@ -1,7 +1,6 @@
 """The Evaluator's work: scores the candidate and its baselines, and applies the gate."""
 
 from collections import Counter
-from collections.abc import Collection
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation
@@ -11,40 +10,38 @@ from components.core.features import balance
 from components.core.features.heads import Head
 from components.core.inference import scoring
 from components.core.inference.scoring import Scored
-from components.core.inference.tasks import TASKS
 from components.core.recipe.gate import Gate
 from components.core.registry import serving
-from components.evaluator import gate
+from components.evaluator import compatibility, gate
 from components.evaluator.comparison import Baseline
 from components.evaluator.scorer import Scorer
 
 
-def assess(
-    scorer: Scorer, folder: str, limits: Gate, epochs: int = 1
-) -> tuple[Evaluation, Scored | None]:
+def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Scored | None]:
     """Returns the evaluation and the predictions. `folder` holds the pushed versions."""
-    card, split = ModelCard.load(scorer.candidate), scorer.manifest.held_out
+    card, manifest, split = scorer.examples.card, scorer.examples.manifest, scorer.examples.split
+    versions = serving.baselines(folder)
+    misfit = compatibility.check(card, versions[0]) if versions else None
+    refusals, candidate = [misfit] if misfit else [], None
     if split is None:
-        return gate.untested(card, limits), None
-    candidate = scorer.score(scorer.candidate)
-    versions, earlier, remarks = serving.baselines(folder), [], []
-    is_in_service = bool(versions) and versions[0].card.id == card.id
-    for version in [] if is_in_service else versions:
-        if version.card.id == card.id:
-            continue
-        try:
-            scored = Scored(version.card, {})
-            if scoring.shared_outputs(card, version.card):
+        evaluation = gate.untested(card, limits)
+    else:
+        candidate, earlier = scorer.score(scorer.examples.model), []
+        is_in_service = bool(versions) and versions[0].card.id == card.id
+        for version in [] if is_in_service else versions:
+            if version.card.id == card.id or not scoring.shared_outputs(card, version.card):
+                continue
+            try:
                 scored = scorer.score(version.folder)
-            earlier.append(Baseline(version.number, version is versions[0], scored))
-        except InputError as error:
-            remarks.append(f"Version {version.number} can't be scored on these examples: {error}")
-    skewed = [head.name for head in card.heads if _is_skewed(head, scorer.manifest, card)]
-    known = gate.Circumstances(skewed, scorer.manifest.overview.slices, epochs)
-    evaluation = gate.judge(candidate, split, limits, earlier, known)
-    passed = limits.significance is None
-    evaluation.checks += [Check(passed=passed, statement=remark) for remark in remarks]
-    evaluation.checks += _damage_checks(card, folder, versions)
+                earlier.append(Baseline(version.number, version is versions[0], scored))
+            except InputError as error:
+                statement = f"Version {version.number} can't be scored on these examples: {error}"
+                refusals += [Check(passed=False, statement=statement)] * (misfit is None)
+        skewed = [head.name for head in card.heads if _is_skewed(head, manifest, card)]
+        slices = manifest.overview.slices
+        evaluation = gate.judge(candidate, split, limits, earlier, skewed, slices)
+        evaluation.checks += _damage_checks(card, folder, versions)
+    evaluation.checks[:0] = refusals
     return evaluation, candidate
 
 
@@ -72,14 +69,3 @@ def _damage_checks(card: ModelCard, folder: str, versions: list[serving.Version]
         f"version {versions[0].number} stands for it." if versions else "it can't be compared with."
     )
     return [Check(passed=bool(versions), statement=message)]
-
-
-def add_score_without(leaked: Collection[str], scored: Scored, evaluation: Evaluation) -> None:
-    """Adds the metrics without the images whose digests are `leaked`. The gate doesn't use them."""
-    for head in scored.card.heads:
-        rows = scored.unseen(head)
-        is_leaked = rows.digest.isin(leaked)
-        evaluation.leaked = max(evaluation.leaked, rows.example[is_leaked].nunique())
-        if is_leaked.any() and not is_leaked.all():
-            metrics = TASKS[head.task].score(head, rows[~is_leaked]).metrics
-            evaluation.metrics_without_leaks |= {head.named(n): v for n, v in metrics.items()}

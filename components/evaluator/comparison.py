@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from components.core.artifacts.evaluation import Check, Comparison, OutputScore
+from components.core.artifacts.evaluation import Check, Comparison, OutputScore, warning
 from components.core.errors import some
 from components.core.features.heads import Head
 from components.core.inference import statistics
@@ -16,6 +17,10 @@ from components.core.recipe.metrics import direction_of
 
 # The one in service has passed the gate, so with time it is a little lucky too.
 _LEAST_SHARE_IN_SERVICE = 0.4
+# A test on few examples passes a large loss as chance, so the loss has a bound too: the drop of an
+# accuracy, or the growth of an error as a share. The best so far is lucky, so it gets twice that.
+# With less, 200 held-out examples would refuse an equally good model too often.
+_MOST_DROP, _MOST_GROWTH = 0.08, 0.15
 
 
 class Baseline(NamedTuple):
@@ -40,19 +45,17 @@ def level(significance: float, in_service: bool, versions: int) -> float:
     return significance * (least + (1 - least) / versions)
 
 
-def _gain(metric: str, candidate: float, earlier: float) -> float:
-    return candidate - earlier if direction_of(metric) == "max" else earlier - candidate
-
-
 def compare(
     candidate: Scored, earlier: Baseline, gate: Gate, skewed: Collection[str], versions: int
 ) -> ComparisonResult:
-    refused_below = gate.significance and level(gate.significance, earlier.in_service, versions)
-    is_same_data = candidate.card.data == earlier.scored.card.data
-    must_improve = gate.must_improve and earlier.in_service and is_same_data
     result = Comparison(version=earlier.version, in_service=earlier.in_service)
+    pairs = shared_outputs(candidate.card, earlier.scored.card)
+    if gate.significance:
+        tests = max(sum(bool(own.weight) for own, _ in pairs), 1)  # The outputs share the level.
+        result.level = level(gate.significance, earlier.in_service, versions) / tests
+    is_same_data = candidate.card.data == earlier.scored.card.data
     checks, lead = [], 0.0
-    for own, theirs in shared_outputs(candidate.card, earlier.scored.card):
+    for own, theirs in pairs:
         task = TASKS[own.task]
         ours, others = candidate.tables[own.name], earlier.scored.tables[own.name]
         known = others.example[others.trained_on].unique()
@@ -63,26 +66,28 @@ def compare(
         if earlier.in_service:
             result.new_classes += [name for name in own.classes if name not in theirs.classes]
         if ours.empty:
+            checks += [_nothing_in_common(own, theirs, result)] * bool(own.weight)
             continue
         result.examples = max(result.examples, ours.example.nunique())
         scores = task.score(own, ours), task.score(theirs, others)
         result.candidate |= {own.named(name): value for name, value in scores[0].metrics.items()}
         result.earlier |= {own.named(name): value for name, value in scores[1].metrics.items()}
         if own.weight:
-            pair = _Pair(own, ours, others, own.name in skewed)
-            check, behind = _paired(pair, result, refused_below, must_improve)
-            checks += [check, *_class_checks(own, *scores, result.name, gate)]
-            lead = max(lead, behind)
-    for name in gate.max_drop.keys() & result.candidate.keys():
-        drop = -_gain(name, result.candidate[name], result.earlier[name])
-        most = gate.max_drop[name]
-        passed = drop <= most + 1e-12
-        limit = f"{'within' if passed else 'past'} gate.max_drop.{name} ({most:g})"
-        statement = f"{_figures(result, name)} is {limit}."
-        checks.append(Check(passed=passed, statement=statement))
-    if not result.examples:
-        checks.append(_nothing_in_common(result, gate))
+            metric = _test(own, ours, others, own.name in skewed, result)
+            checks.append(verdict(metric, result, gate, is_same_data))
+            checks += _class_checks(own, *scores, result.name, gate)
+            lead = max(lead, _drop(result, metric) / max(result.candidate[metric], 1e-12))
+    for name in sorted(gate.max_drop.keys() & result.candidate.keys()):
+        passed = _drop(result, name) <= gate.max_drop[name]
+        limit = f"{'within' if passed else 'past'} gate.max_drop.{name} ({gate.max_drop[name]:g})"
+        checks.append(Check(passed=passed, statement=f"{_figures(result, name)} is {limit}."))
     return ComparisonResult(result, checks, lead)
+
+
+def _drop(result: Comparison, metric: str) -> float:
+    """Returns how much worse the candidate is, without the error of rounding."""
+    gain = result.candidate[metric] - result.earlier[metric]
+    return round(-gain if direction_of(metric) == "max" else gain, 12)
 
 
 def _figures(result: Comparison, name: str) -> str:
@@ -91,51 +96,59 @@ def _figures(result: Comparison, name: str) -> str:
     return f"{name} {ours:.4f} against {theirs:.4f} of {result.name}{aside}"
 
 
-def _nothing_in_common(result: Comparison, gate: Gate) -> Check:
-    if not result.left_out:
-        statement = f"It shares no output or class with {result.name}, so only the floors judge it."
+def _nothing_in_common(own: Head, theirs: Head, result: Comparison) -> Check:
+    shared = len(set(own.classes) & set(theirs.classes))
+    is_related = not own.classes or shared > (own.task == "classification")
+    why = "no held-out example is new to both" if is_related else "they share too few classes"
+    statement = f"It can't be compared with {result.name}{f' on {own.name}' * bool(own.key)}"
+    statement += f", since {why}."
+    if not (result.in_service or is_related):
         return Check(passed=True, statement=statement)
-    return Check(
-        passed=gate.significance is None,
-        statement=f"It can't be compared with {result.name}, which was trained on all the held-out "
-        "examples of their shared classes.",
-    )
+    return Check(passed=False, statement=f"{statement} To publish it, give --accept REASON.")
 
 
-class _Pair(NamedTuple):
-    """One output's rows from both models, on the same examples."""
-
-    head: Head
-    ours: pd.DataFrame
-    theirs: pd.DataFrame
-    is_skewed: bool
-
-
-def _paired(
-    pair: _Pair, result: Comparison, refused_below: float | None, must_improve: bool
-) -> tuple[Check, float]:
-    head, task = pair.head, TASKS[pair.head.task]
-    metric, own_parts = task.parts(head, pair.ours, pair.is_skewed)
-    gains = own_parts - task.parts(head, pair.theirs, pair.is_skewed)[1]
-    gains *= 1 if direction_of(metric) == "max" else -1
+def _test(
+    head: Head, ours: pd.DataFrame, theirs: pd.DataFrame, is_skewed: bool, result: Comparison
+) -> str:
+    """Adds one output's paired test to the `result`, and returns the metric that it is of."""
+    task = TASKS[head.task]
+    metric, parts = task.parts(head, ours, is_skewed)
+    is_share = direction_of(metric) == "max"
+    gains = (parts - task.parts(head, theirs, is_skewed)[1]) * (1 if is_share else -1)
     # A group's members, an image's crops and a record's items stand or fall together.
-    chance = statistics.chance_of_such_a_loss(statistics.by_group(gains, pair.ours.group))
-    result.p_values[head.named(metric)] = chance
-    figures = _figures(result, head.named(metric))
-    if gains.sum() >= -1e-12:
-        return Check(passed=True, statement=f"{figures} is no worse."), 0.0
-    lead = -gains.sum() / max(own_parts.sum(), 1e-12)
-    if refused_below is not None and chance < refused_below:
-        verdict = f"worse, beyond chance (p = {chance:.2g})."
-        return Check(passed=False, statement=f"{figures} is {verdict}"), lead
-    if must_improve:
-        verdict = "lower on the same data, which gate.must_improve refuses."
-        return Check(passed=False, statement=f"{figures} is {verdict}"), lead
-    verdict = f"worse, within chance (p = {chance:.2g}), so it isn't refused."
-    if refused_below is None:
-        verdict = f"worse (p = {chance:.2g}), which gate.significance allows."
-    check = Check(passed=True, statement=f"{figures} is {verdict}", is_warning=result.in_service)
-    return check, lead
+    gains = statistics.by_group(gains, ours.group)
+    # Even where both agree on all, they may differ on a kind of example that wasn't drawn.
+    unseen = max(1 / len(gains), float(np.max(parts))) if is_share else 0.0
+    name = head.named(metric)
+    result.p_values[name] = statistics.chance_of_such_a_loss(gains)
+    result.possible_loss[name] = statistics.largest_likely_loss(gains, unseen, result.level or 0.05)
+    return name
+
+
+def verdict(metric: str, result: Comparison, gate: Gate, is_same_data: bool) -> Check:
+    """Decides by one metric's figures and test, which the `result` holds."""
+    drop, chance = _drop(result, metric), result.p_values[metric]
+    figures, test = _figures(result, metric), statistics.outcome(chance, result.level)
+    bound = _MOST_DROP if direction_of(metric) == "max" else _MOST_GROWTH * result.earlier[metric]
+    bound *= 1 if result.in_service else 2
+    possible = result.possible_loss[metric]
+    missed = f" This test could have missed a loss of up to {possible:.2g}." * (possible > 0)
+    if drop <= 0:
+        return Check(passed=True, statement=f"{figures} is no worse ({test}).{missed}")
+    if result.level and chance < result.level:
+        refusal = f"worse, beyond chance ({test})."
+    elif gate.must_improve and result.in_service and is_same_data:
+        refusal = "lower on the same data, which gate.must_improve refuses."
+    elif not drop <= bound and metric not in gate.max_drop:
+        refusal = (
+            f"worse by more than {bound:.2g}, which is too much to put down to chance ({test}). "
+            f"Hold more examples out, or allow it with gate.max_drop.{metric}."
+        )
+    else:
+        why = "within chance" if result.level else "which gate.significance allows"
+        statement = f"{figures} is worse, {why} ({test}).{missed}"
+        return warning(statement) if result.in_service else Check(passed=True, statement=statement)
+    return Check(passed=False, statement=f"{figures} is {refusal}")
 
 
 def _class_checks(

@@ -17,6 +17,8 @@ from components.evaluator.executor import JUDGED_IN_SERVICE, evaluate
 
 
 class Driver(StageDriver):
+    CODE_VERSION = 2
+
     def state(self, model: str, serving: str) -> str:
         """Names the newest other pushed model, so that going back to a recipe judges it again."""
         self._candidate, self._serving = ModelCard.load(model).id, serving
@@ -34,8 +36,9 @@ class Driver(StageDriver):
 class Evaluator(StageComponent):
     """Scores `model` on ExampleGen's `examples`. It compares it with the models in `serving`.
 
-    `model_run`, `audit`, `label_audit` and the text of the `recipe` only add to the report. With
-    the Embedder's `embeddings`, only a sample goes through a model that was trained on them.
+    `model_run`, `audit` and the text of the `recipe` add to the report, and `label_audit` names
+    copies. With the Embedder's `embeddings`, only a sample goes through a model that was trained
+    on them.
     """
 
     INPUTS = {"examples": Examples, "model": Model}

@@ -7,17 +7,17 @@ from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
-from components.core.artifacts.summary import TrainingSummary
+from components.core.inference.example_set import ExampleSet
 from components.core.models import gpu_setup
 from components.core.recipe.gate import Gate
 from components.core.recipe.training import Resources
 from components.core.registry.serving import baseline
-from components.core.report import page
+from components.core.report import page, status
 from components.core.stage import metadata_json
 from components.core.stage.properties import SECONDS, Properties
 from components.core.stage.workers import Workers
 from components.core.storage import files
-from components.evaluator.assessment import add_score_without, assess
+from components.evaluator.assessment import assess
 from components.evaluator.scorer import Scorer
 
 # A blessing's property: the model was in service when it was judged, and so was compared with none.
@@ -52,13 +52,11 @@ def evaluate(
     input_properties: Properties | None = None,
 ) -> Properties:
     started, serving = time.perf_counter(), files.absolute(serving)
-    epochs = len(TrainingSummary.load(model_run).history) if model_run else 1
     with gpu_setup.exact_inference(resources):
-        manifest = Manifest.load(examples)
-        scorer = Scorer(examples, manifest, model, workers.threaded(), embeddings, evaluation)
-        result, scored = assess(scorer, serving, gate, epochs)
-        if scored and label_audit:
-            add_score_without(LabelAudit.load(label_audit).leaked, scored, result)
+        copies = LabelAudit.load(label_audit).leaked if label_audit else []
+        held_out = ExampleSet(examples, Manifest.load(examples).held_out, model, copies)
+        scorer = Scorer(held_out, workers.threaded(), embeddings, evaluation)
+        result, scored = assess(scorer, serving, gate)
         result.save(evaluation)
         if scored:
             scored.save(evaluation)
@@ -93,7 +91,8 @@ def evaluate(
     artifacts = {name: folder for name, folder in folders.items() if folder}
     seconds = _earlier_seconds(input_properties or {})
     seconds["evaluator"] = time.perf_counter() - started
-    page.write(files.join(evaluation, REPORT), artifacts, seconds=seconds, recipe=recipe)
+    details = {"seconds": seconds, "recipe": recipe, "status": status.of(result, serving)}
+    page.write(files.join(evaluation, REPORT), artifacts, **details)
     return properties
 
 

@@ -1,44 +1,28 @@
 """Decides whether a model may be pushed."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-
-import pandas as pd
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.evaluation import Check, Evaluation, OutputScore
-from components.core.errors import count
-from components.core.features.heads import Head
-from components.core.inference import statistics
+from components.core.artifacts.evaluation import Check, Evaluation
 from components.core.inference.scoring import Scored
-from components.core.inference.tasks import TASKS
 from components.core.recipe.gate import Gate
-from components.core.recipe.metrics import direction_of
-from components.evaluator import floors, measuring
+from components.evaluator import checks, measuring
 from components.evaluator.comparison import Baseline, ComparisonResult, compare
 
 _MOST_BEST = 3
-_CHANCE = 0.05  # How often a model that has learnt nothing may be blessed.
-_MOST_TRIES = 10  # Epochs are so alike that more of them give chance no more tries.
+# Where most held-out examples are copies, the last few may well be copies that weren't found.
+_FEWEST_AMONG_COPIES = 30
 
 
 def untested(card: ModelCard, gate: Gate, why: str = "Nothing is held out") -> Evaluation:
     statement = f"{why}, so the model is untested" + (
         ", which gate.allow_untested accepts."
         if gate.allow_untested
-        else ". Give data.split a val share, or set gate.allow_untested."
+        else ". Hold out examples that are new to it, as with data.split, or set "
+        "gate.allow_untested."
     )
     check = Check(passed=gate.allow_untested, statement=statement)
     return Evaluation(model=card.id, split=None, counts=card.unit, checks=[check], best=[card.id])
-
-
-@dataclass(frozen=True)
-class Circumstances:
-    """What the gate knows of the data and the training, beside the predictions."""
-
-    skewed: Collection[str] | None = None  # The outputs whose classes are skewed in all the data.
-    slices: Sequence[str] = ()
-    epochs: int = 1  # Of which the best was chosen by val.
 
 
 def judge(
@@ -46,34 +30,39 @@ def judge(
     split: str,
     gate: Gate,
     earlier: Sequence[Baseline] = (),
-    known: Circumstances = Circumstances(),
+    skewed: Collection[str] | None = None,
+    slices: Sequence[str] = (),
 ) -> Evaluation:
-    card = candidate.card
+    """Applies every check. `skewed` are the outputs whose classes are skewed in all the data."""
+    card, (left, _, copies) = candidate.card, candidate.sizes
+    if copies and left < min(copies, _FEWEST_AMONG_COPIES):
+        why = f"{copies:,} {card.unit} of {split} have a copy in train, which leaves {left}"
+        return untested(card, gate, why).model_copy(update={"leaked": copies})
     if any(candidate.unseen(head).empty for head in card.heads):
         return untested(card, gate, f"All of {split} has been trained on")
-    skewed = measuring.skewed_outputs(candidate) if known.skewed is None else known.skewed
-    evaluation = measuring.measure(candidate, split, skewed, known.slices)
-    tries = min(max(known.epochs, 1), _MOST_TRIES) if split == "val" else 1
+    skewed = measuring.skewed_outputs(candidate) if skewed is None else skewed
+    evaluation = measuring.measure(candidate, split, skewed, slices)
+    known = {name for other in earlier[:1] for _, name in _classes_of(other.scored.card)}
     for head in (head for head in card.heads if head.weight):
         rows, score = candidate.unseen(head), evaluation.outputs[head.name]
-        evaluation.checks.append(check := _beats_a_constant(head, rows, score, split))
+        evaluation.checks.append(check := checks.beats_a_constant(head, rows, score, split))
         if check.passed and gate.significance is not None:
-            evaluation.checks.append(_beats_chance(head, rows, tries))
-        evaluation.checks += floors.of_classes(card, head, score, gate, earlier)
-    evaluation.checks += [*floors.of_slices(evaluation, gate), *floors.of_targets(evaluation)]
-    for kind, bounds in (("min", gate.min), ("max", gate.max)):
-        for name, bound in bounds.items():
-            value = evaluation.metrics[name]
-            passed = value >= bound if kind == "min" else value <= bound
-            verb = "meets" if passed else "is below" if kind == "min" else "is above"
-            statement = f"{name} {value:.4f} {verb} gate.{kind}.{name} ({bound:g})."
-            evaluation.checks.append(Check(passed=passed, statement=statement))
+            evaluation.checks.append(checks.beats_chance(head, rows))
+        new = [name for name in head.classes if known and name not in known]
+        evaluation.checks += checks.of_classes(card, head, score, gate, new)
+    evaluation.checks += checks.of_slices(evaluation, gate)
+    evaluation.checks += checks.of_decisions(card, evaluation, gate.significance)
+    evaluation.checks += checks.of_metrics(evaluation, gate)
     versions = max((other.version for other in earlier), default=0)
     compared = [compare(candidate, other, gate, skewed, versions) for other in earlier]
     evaluation.comparisons = [each.comparison for each in compared]
     evaluation.checks += [check for each in compared for check in each.checks]
     evaluation.best = _best(card, earlier, compared)
     return evaluation
+
+
+def _classes_of(card: ModelCard) -> set[tuple[str, str]]:
+    return {(head.name, name) for head in card.heads for name in head.classes or [""]}
 
 
 def _best(
@@ -84,38 +73,6 @@ def _best(
     better = [other for lead, other in sorted(leads, key=lambda pair: -pair[0]) if lead > 0]
     kept: list[ModelCard] = []
     for other in [*better, card]:
-        if not any(floors.classes_of(best) >= floors.classes_of(other) for best in kept):
+        if not any(_classes_of(best) >= _classes_of(other) for best in kept):
             kept.append(other)
     return [best.id for best in kept[:_MOST_BEST]]
-
-
-def _beats_a_constant(head: Head, rows: pd.DataFrame, score: OutputScore, split: str) -> Check:
-    if head.task == "classification" and len(score.per_class) == 1:
-        statement = f"{split} holds a single class, so no model can beat a constant answer."
-        return Check(passed=False, statement=statement)
-    name, constant = TASKS[head.task].constant(head, rows, score.main_metric == "balanced_accuracy")
-    value = score.metrics[name]
-    passed = value > constant + 1e-9 if direction_of(name) == "max" else value < constant
-    verb = "beats" if passed else "doesn't beat"
-    statement = f"{head.named(name)} {value:.4f} {verb} the best constant answer ({constant:.4f})."
-    return Check(passed=passed, statement=statement)
-
-
-def _beats_chance(head: Head, rows: pd.DataFrame, tries: int) -> Check:
-    """Tests whether the predictions have anything to do with the labels."""
-    # By chance, being right about one class in a group makes no other class there likelier right.
-    trial = ["group", "label"] if head.task == "classification" else ["group"]
-    numbers = rows.groupby(trial).ngroup()
-    agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), numbers)
-    chance = min(tries * statistics.chance_of_such_a_loss(-agreement), 1)
-    subject = f"Its predictions{f' of {head.name}' * bool(head.key)}"
-    figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"
-    figure += ", as the best of several epochs" * (tries > 1)
-    if chance <= _CHANCE:
-        return Check(passed=True, statement=f"{subject} beat chance ({figure}).")
-    trials = count(len(agreement), "independent example")
-    return Check(
-        passed=False,
-        statement=f"{subject} could be chance ({figure}), on {trials}. Check the labels, or hold "
-        "more examples out.",
-    )

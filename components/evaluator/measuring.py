@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
-from components.core.artifacts.decisions import Target
+from components.core.artifacts.decisions import Decisions, Target
 from components.core.artifacts.evaluation import (
     ClassScore,
     DecisionScore,
@@ -36,16 +36,14 @@ def measure(
     """`skewed` are the outputs whose main metric is the balanced accuracy."""
     card = scored.card
     evaluation = Evaluation(model=card.id, split=split, counts=card.unit)
+    evaluation.examples, evaluation.left_out, evaluation.leaked = scored.sizes
     for head in card.heads:
-        table, rows, task = scored.tables[head.name], scored.unseen(head), TASKS[head.task]
-        evaluation.examples = max(evaluation.examples, rows.example.nunique())
-        evaluation.left_out = max(evaluation.left_out, table.example[table.trained_on].nunique())
+        rows, task = scored.unseen(head), TASKS[head.task]
         score = evaluation.outputs[head.name] = task.score(head, rows)
         evaluation.metrics |= {head.named(name): value for name, value in score.metrics.items()}
         score.main_metric = task.constant(head, rows, head.name in skewed)[0]
         if card.decisions:
-            targets = [target for target in card.decisions.targets if target.output == head.name]
-            score.decisions = _decisions(head, rows, targets)
+            score.decisions = _decisions(head, rows, card.decisions)
     main = evaluation.summary().main_metrics[0]
     sign = 1 if direction_of(main) == "max" else -1
     by_slice = (score for name in slices for score in _slices(scored, name))
@@ -59,11 +57,16 @@ def _said_and_true(head: Head, rows: pd.DataFrame, name: str) -> tuple[pd.Series
     return (rows.tag == name) & rows.decision, (rows.tag == name) & rows.actual
 
 
-def _decisions(head: Head, rows: pd.DataFrame, targets: list[Target]) -> DecisionScore:
+def _decisions(head: Head, rows: pd.DataFrame, decisions: Decisions) -> DecisionScore:
     shares = {why: (rows.abstained == why).mean() for why in ("unsure", "unknown")}
     score = DecisionScore(answered=rows.abstained.isna().mean(), **shares)
+    if allowed := decisions.settings.unknown:
+        is_known = rows.abstained != "unknown"
+        score.unknown_p_value = statistics.chance_of_so_few(is_known, rows.group, 1 - 2 * allowed)
     if head.task == "regression":
         return score
+    plain = TASKS[head.task].score(head, rows.assign(predicted=rows.likeliest))
+    score.metrics_without_rule, score.per_class_without_rule = plain.metrics, plain.per_class
     if head.task == "classification":
         true, said = rows.label, rows.decision.dropna()
         hits = said[said == true[said.index]]
@@ -76,6 +79,7 @@ def _decisions(head: Head, rows: pd.DataFrame, targets: list[Target]) -> Decisio
         number = found.get(name, 0)
         precision = number / max(guesses.get(name, 0), 1)
         score.per_class[name] = ClassScore(precision=precision, recall=number / size, count=size)
+    targets = (target for target in decisions.targets if target.output == head.name)
     score.targets = [_target(head, rows, target) for target in targets]
     return score
 
@@ -86,8 +90,13 @@ def _target(head: Head, rows: pd.DataFrame, target: Target) -> TargetScore:
     else:
         said, true = _said_and_true(head, rows, target.name)
         hits = said[true] if target.metric == "recall" else true[said]
-    interval = statistics.interval(hits, rows.group[hits.index])
-    return TargetScore(**dict(target), value=hits.mean() if len(hits) else None, interval=interval)
+    groups = rows.group[hits.index]
+    return TargetScore(
+        **dict(target),
+        value=hits.mean() if len(hits) else None,
+        interval=statistics.interval(hits, groups),
+        p_value=statistics.chance_of_so_few(hits, groups, target.wanted),
+    )
 
 
 def _slices(scored: Scored, name: str) -> Iterator[SliceScore]:

@@ -1,6 +1,5 @@
 """Scores models on the held-out examples, computing only the predictions that aren't known."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,9 +11,8 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Embeddings
 from components.core.artifacts.explanations import Explanations
 from components.core.artifacts.gallery import Gallery
-from components.core.artifacts.manifest import Manifest
-from components.core.inference import explaining, predictions, scoring
-from components.core.inference.held_out import KINDS, Example
+from components.core.inference import explaining, loading, predictions, scoring
+from components.core.inference.example_set import ExampleSet
 from components.core.inference.predictions import ByExample
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
@@ -30,19 +28,15 @@ _TOLERANCE = 1e-3
 
 @dataclass
 class Scorer:
-    examples: str
-    manifest: Manifest
-    candidate: str  # Its SavedModel.
+    examples: ExampleSet  # Its model is the candidate.
     workers: Workers
     embedded: str | None = None  # The Embedder's artifact.
     folder: str | None = None  # The evaluation's artifact, which keeps the predictions.
-    all_splits: bool = False  # Not only the one that the gate judges.
     # The keys of the examples that went through the candidate's backbone here.
     through_backbone: set[str] = field(default_factory=set)
 
     def score(self, model: str) -> Scored:
-        card, candidate = ModelCard.load(model), ModelCard.load(self.candidate)
-        given = self.examples, self.manifest, self._split, model, candidate, self.workers
+        card, given = ModelCard.load(model), (self.examples, model, self.workers)
         known, scored = self._kept(card), None
         if self.embedded and card.embeddings == Embeddings.load(self.embedded).backbone:
             from_head = predictions.from_embeddings(model, self._index.key.tolist(), self._vectors)
@@ -53,15 +47,11 @@ class Scorer:
             else:
                 scored = None
         scored = scored or scoring.score(*given, known=known)
-        if card.embeddings and model == self.candidate:
+        if card.embeddings and model == self.examples.model:
             self.through_backbone |= scored.raw.keys() - known.keys()
         if self.folder:
             predictions.save(self.folder, card, scored.raw)
         return scored
-
-    @property
-    def _split(self) -> str | None:
-        return None if self.all_splits else self.manifest.held_out
 
     def _kept(self, card: ModelCard) -> ByExample:
         earlier = Previous.beside(self.folder) if self.folder else ()
@@ -71,39 +61,31 @@ class Scorer:
     @cached_property
     def _index(self) -> pd.DataFrame:
         index = embeddings.read_index(str(self.embedded))
-        return index[index.split == self.manifest.held_out]
+        return index[index.split == self.examples.split]
 
     @cached_property
     def _vectors(self) -> embeddings.Vectors:
         return embeddings.read_vectors(str(self.embedded), self._index)
 
-    def _examples(self, numbers: Sequence[int]) -> list[Example]:
-        card = ModelCard.load(self.candidate)
-        return scoring.examples_at(self.examples, self.manifest, self._split, card, numbers)
-
     def explanations(self, scored: Scored) -> Explanations:
         """Explains the candidate's worst mistakes."""
-        from components.core.inference import loading
-
         if scored.card.kind != "images" or not (numbers := _worst_mistakes(scored)):
             return Explanations()
-        examples, gallery = self._examples(numbers), Gallery.load(self.candidate)
+        examples, model = self.examples.at(numbers), self.examples.model
         self.through_backbone.update(example.key for example in examples if scored.card.embeddings)
-        explained = explaining.explain(loading.shared(self.candidate), gallery, examples)
+        explained = explaining.explain(loading.shared(model), Gallery.load(model), examples)
         return Explanations(by_example=dict(zip(numbers, explained, strict=True)))
 
     def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
         """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""
-        from components.core.inference import loading
-
-        rows, kind = next(iter(scored.tables.values())), KINDS["images"]
+        rows = next(iter(scored.tables.values()))
         # Where a probability is near 1, a wrong embedding would hardly change it.
         unsure = rows.nsmallest(PARITY_SAMPLE, "score") if "score" in rows else rows
         numbers = dict.fromkeys([*_worst_mistakes(scored), *unsure.example.unique().tolist()])
-        sample = self._examples(list(numbers)[:PARITY_SAMPLE])
+        sample = self.examples.at(list(numbers)[:PARITY_SAMPLE])
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
-        actual = predictions.by_example(keys, kind.predict(loading.shared(model), sample))
+        actual = predictions.by_example(keys, loading.shared(model).predict(sample))
         if _are_close(actual, from_head):
             return True
         log.warning(

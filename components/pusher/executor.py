@@ -5,13 +5,19 @@ from typing import Any
 from components.core.artifacts.card import ModelCard
 from components.core.progress import log
 from components.core.registry.serving import Release, obstacle, publish
+from components.core.report import status
 from components.core.stage import metadata_json
 from components.core.stage.properties import Properties
 from components.core.storage import files
 
 
 def push(
-    model: str, serving: str, input_properties: Properties, accept: str = "", run_id: str = ""
+    model: str,
+    model_blessing: str,
+    serving: str,
+    input_properties: Properties,
+    accept: str = "",
+    run_id: str = "",
 ) -> Properties:
     blessing = input_properties["model_blessing"]
     # One acceptance takes one thing, and this run's may have gone to a change of the data.
@@ -26,6 +32,8 @@ def push(
         release = Release(run=run_id, accepted=accept)
         pushed["accepted"] = metadata_json.dumps(accept)
     version, is_new = publish(model, serving, release)
+    # The Evaluator's artifacts lie in `evaluation/<execution>` and `blessing/<execution>`.
+    status.refresh(files.join(model_blessing.rsplit("/", 2)[0], "evaluation"), serving)
     message = "Pushed as version %d." if is_new else "It is in service already, as version %d."
     log.info(message, version)
     pushed["pushed"] = is_new

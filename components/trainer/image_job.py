@@ -18,7 +18,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
 from components.core.images.geometry import Box, whole
 from components.core.inference import embedding
-from components.core.inference.served import Preprocessing
+from components.core.inference.tensorflow_model import Preprocessing
 from components.core.models import (
     blocks,
     classifier,

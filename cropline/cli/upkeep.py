@@ -174,7 +174,9 @@ def rollback(
                 )
         else:
             from components.core.registry import serving
+            from components.core.report import status
             from pipelines.lock import locked
+            from pipelines.workspace import PIPELINE_ROOT
 
             with locked(here := _here(workspace), "rollback"):
                 now = (
@@ -182,6 +184,7 @@ def rollback(
                     if release
                     else serving.roll_back(here.serving, version)
                 )
+                status.refresh(here.path(PIPELINE_ROOT, "evaluator", "evaluation"), here.serving)
             _warn_of_damage(here)
             result = {
                 "version": now and now.number,

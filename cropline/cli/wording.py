@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from components.core.artifacts.evaluation import DecisionScore, Evaluation
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
+from components.core.inference import statistics
 from components.core.progress import aligned, duration
 from components.core.storage import files
 from cropline.cli.terminal import Terminal
@@ -98,7 +99,7 @@ def _outcome(result: RunResult) -> list[str]:
             f"Stopped after {stage}, as asked.",
             *(f"{name}: {short(path)}" for name, path in done.outputs.items()),
         ]
-    lines = [*figures(evaluation), *_without_leaks(evaluation), *_comparisons(evaluation)]
+    lines = [*figures(evaluation), *_comparisons(evaluation)]
     lines += [f"Warning: {statement}" for statement in evaluation.warnings]
     lines += [f"Not blessed: {refusal}" for refusal in evaluation.refusals]
     lines += [f"Accepted: {result.accepted}"] * bool(result.accepted)
@@ -111,14 +112,6 @@ def _outcome(result: RunResult) -> list[str]:
     return [*lines, f"Model:    {model}", f"Report:   {short(str(result.report))}"]
 
 
-def _without_leaks(evaluation: Evaluation) -> Iterator[str]:
-    for name in evaluation.summary().main_metrics:
-        if name in evaluation.metrics_without_leaks:
-            leaked = count(evaluation.leaked, evaluation.counts[:-1])
-            value = evaluation.metrics_without_leaks[name]
-            yield f"Copies:   {name} {value:.3f} without the {leaked} with a copy in train"
-
-
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:
     for other in evaluation.comparisons[:1]:
         for name in (name for name in evaluation.summary().main_metrics if name in other.earlier):
@@ -126,12 +119,18 @@ def _comparisons(evaluation: Evaluation) -> Iterator[str]:
                 f"Compared: {name} {other.candidate[name]:.3f}, against {other.earlier[name]:.3f} "
                 f"for {other.name}, on {other.examples:,} {evaluation.counts}{other.without}"
             )
+        for name, loss in other.possible_loss.items() if evaluation.blessed else ():
+            test = statistics.outcome(other.p_values[name], other.level)
+            if loss:
+                yield f"{'':9} The test ({test}) could have missed a loss of {loss:.2g} in {name}"
 
 
 def figures(evaluation: Evaluation) -> Iterator[str]:
     where = f"on {evaluation.examples:,} {evaluation.counts} of {evaluation.split}"
     if evaluation.left_out:
         where += f", less {evaluation.left_out:,} that it was trained on"
+    if evaluation.leaked:
+        where += f", less {evaluation.leaked:,} with a copy in train"
     for name, score in evaluation.outputs.items():
         metrics, main = score.metrics, score.main_metric
         if score.task == "classification":
@@ -141,7 +140,11 @@ def figures(evaluation: Evaluation) -> Iterator[str]:
         else:
             message = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
         yield f"{message} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"
-        yield from _decisions(score.decisions) if score.decisions else ()
+        if score.decisions:
+            plain = score.decisions.metrics_without_rule.get("accuracy", 0)
+            if plain > metrics.get("accuracy", 1):
+                yield f"Cost:     without its targets, the accuracy would be {plain:.3f}"
+            yield from _decisions(score.decisions)
     main = next(iter(evaluation.summary().main_metrics), "")
     for own in evaluation.slices[:_MOST_SLICES]:
         lead = "Worst:" if own is evaluation.slices[0] else ""

@@ -108,6 +108,7 @@ def _scores(
     """Scores the exported file and the original on the newest held-out examples."""
     from components.core.artifacts import manifest
     from components.core.inference import scoring
+    from components.core.inference.example_set import ExampleSet
     from components.core.stage.workers import Workers
     from components.evaluator import measuring
 
@@ -118,9 +119,8 @@ def _scores(
     listed = manifest.Manifest.load(examples) if is_there else None
     if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:
         return unscored
-    both = [
-        scoring.score(examples, listed, split, model, card, Workers(), m) for m in (exported, None)
-    ]
+    held_out = ExampleSet(examples, split, model)
+    both = [scoring.score(held_out, model, Workers(), loaded) for loaded in (exported, None)]
     if any(both[0].unseen(head).empty for head in card.heads):
         return unscored
     ours, original = (measuring.measure(scored, split, ()) for scored in both)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from components.core.artifacts import gallery
 from components.core.artifacts.card import CODE_FOLDER, extra
 from components.core.inference.served import ServedModel
+from components.core.inference.tensorflow_model import TensorFlowModel
 from components.core.registry import seen
 from components.core.stage import sealing
 from components.core.storage import files
@@ -18,7 +19,7 @@ def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
         files.remove(files.join(extra(path), private))
     for local in (sealing.FILE, CODE_FOLDER):
         files.remove(files.join(path, local))
-    return ServedModel(path)
+    return TensorFlowModel(path)
 
 
 FORMATS: dict[str, Callable[[str, str, bool], ServedModel]] = {

@@ -1,23 +1,23 @@
 """The network of a SavedModel without its decoding or parsing, which other formats can't hold."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from components.core.artifacts.card import ModelCard
-from components.core.images.geometry import Box
-from components.core.inference.onnx_model import features_of
-from components.core.inference.predictions import Predictions
 from components.core.inference.served import (
     DEFAULT,
-    Preprocessing,
+    EXAMPLES,
+    IMAGES,
+    PIXELS,
     ServedModel,
     Tensors,
-    as_strings,
-    predictions_of,
+    boxes_in,
+    features_of,
 )
+from components.core.inference.tensorflow_model import Preprocessing
 from components.core.models import internals
 
 
@@ -50,12 +50,10 @@ class NetworkModel(ServedModel):
         self.card, self._network, self._lock = card, network, threading.Lock()
         self._preprocess = Preprocessing(card)
 
-    def on_images(self, images: Sequence[bytes], boxes: Sequence[Box]) -> Predictions:
-        return self._predict({"pixels": self._preprocess(images, boxes)})
-
-    def on_records(self, serialized: Sequence[bytes]) -> Predictions:
-        return self._predict(features_of(as_strings(serialized), self.card))
-
-    def _predict(self, inputs: Tensors) -> Predictions:
+    def call(self, signature: str, inputs: Tensors) -> Tensors:
+        if self.card.kind == "records":
+            prepared = features_of(inputs[EXAMPLES], self.card)
+        else:
+            prepared = {PIXELS: self._preprocess(inputs[IMAGES], boxes_in(inputs))}
         with self._lock:
-            return predictions_of(self._network(inputs), self.card)
+            return dict(self._network(prepared))

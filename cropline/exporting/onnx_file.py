@@ -32,7 +32,7 @@ def converted(model: str, quantize: bool) -> bytes:
     card = ModelCard.load(model)
     try:
         result = _network(model)
-        result = _quantized(result) if quantize else result
+        result = _row_by_row(_quantized(result)) if quantize else result
         result = _with_resizing(result, card) if card.kind == "images" else result
         onnx.checker.check_model(result)
     except Exception as error:
@@ -94,6 +94,33 @@ def _quantized(network: onnx.ModelProto) -> onnx.ModelProto:
             nodes_to_exclude=last,
         )
         return onnx.load(path)
+
+
+def _row_by_row(network: onnx.ModelProto) -> onnx.ModelProto:
+    """Runs the network on each row alone, since int8 takes its scales from all that it is given."""
+    make, outer = onnx.helper, network.graph
+    body = onnx.compose.add_prefix_graph(outer, "row/")
+    axis = make.make_tensor("batch_axis", onnx.TensorProto.INT64, [1], [0])
+
+    def single(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = value.type.tensor_type.elem_type
+        return make.make_tensor_value_info(f"{value.name}/single", kind, None)
+
+    nodes = [
+        *(make.make_node("Unsqueeze", [single(v).name, axis.name], [v.name]) for v in body.input),
+        *body.node,
+        *(make.make_node("Squeeze", [v.name, axis.name], [single(v).name]) for v in body.output),
+    ]
+    sides = [*map(single, body.input)], [*map(single, body.output)]
+    scan = make.make_node(
+        "Scan",
+        [value.name for value in outer.input],
+        [value.name for value in outer.output],
+        body=make.make_graph(nodes, "row", *sides, [axis, *body.initializer]),
+        num_scan_inputs=len(outer.input),
+    )
+    network.graph.CopyFrom(make.make_graph([scan], outer.name, outer.input, outer.output))
+    return network
 
 
 def _with_resizing(network: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import Box
 from components.core.inference.held_out import KINDS, Example
+from components.core.inference.served import InvalidInputError, ServedModel
 from components.core.recipe import Recipe
 from cropline.prediction import results
-
-if TYPE_CHECKING:
-    from components.core.inference.served import ServedModel
 
 Result = dict[str, Any]
 
@@ -48,11 +46,11 @@ def reader_for(card: ModelCard, request: Request) -> Reader:
     return (ImageReader if card.kind == "images" else RecordReader)(card, request)
 
 
-Explain = Callable[["ServedModel", list[Example], list[Result]], None]
+Explain = Callable[[ServedModel, list[Example], list[Result]], None]
 
 
 def predict(
-    model: "ServedModel", inputs: Iterator[Input], top: int = 1, explain: Explain | None = None
+    model: ServedModel, inputs: Iterator[Input], top: int = 1, explain: Explain | None = None
 ) -> Iterator[tuple[Result, int]]:
     """Each result in order, with the number of files done. One that failed has an `error`."""
     while batch := list(islice(inputs, KINDS[model.card.kind].batch)):
@@ -67,11 +65,9 @@ def predict(
         yield from zip(rows, (question.done for question in batch), strict=True)
 
 
-def answers_to(model: "ServedModel", examples: list[Example], top: int) -> list[Result]:
-    from components.core.inference.served import InvalidInputError
-
+def answers_to(model: ServedModel, examples: list[Example], top: int) -> list[Result]:
     try:
-        outputs = KINDS[model.card.kind].predict(model, examples) if examples else {}
+        outputs = model.predict(examples) if examples else {}
     except InvalidInputError as error:
         if len(examples) == 1:
             return [results.failed(model.card, f"is refused by the model: {error}")]

@@ -14,6 +14,7 @@ from components.core.artifacts.embeddings import Vectors
 from components.core.errors import InputError, UnusableFileError, some
 from components.core.images.geometry import Box
 from components.core.images.picture import Picture
+from components.core.inference.explaining import reasons_of
 from components.core.inference.held_out import KINDS
 from components.core.recipe import Recipe
 from cropline import prediction
@@ -81,8 +82,7 @@ class Model:
             for question in (question for question in batch if question.error):
                 raise InputError(f"{question.about['path'] or 'An image'} {question.error}.")
             examples = [question.example for question in batch if question.example]
-            given = [e.content for e in examples], [e.box for e in examples if e.box]
-            parts.append(self.served.reasons(*given)["embedding"])
+            parts.append(reasons_of(self.served, examples)["embedding"])
         width = self.served.signatures["explain"].outputs["embedding"].shape[1]
         return np.concatenate(parts) if parts else np.zeros((0, width or 0), np.float32)
 

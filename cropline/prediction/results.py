@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
-from components.core.inference.predictions import Predictions, decided
+from components.core.inference.predictions import Predictions, answers
 
 _DECIDED = ("decision", "abstained")
 _FIELDS: dict[str, tuple[str, ...]] = {
@@ -28,37 +28,36 @@ def failed(card: ModelCard, error: str) -> dict[str, Any]:
     return _joined(card, empty) | {"error": error}
 
 
-def of_batch(card: ModelCard, answers: Predictions, top: int) -> list[dict[str, Any]]:
-    columns = [list(_of_examples(card, head, answers, top)) for head in card.heads if answers]
+def of_batch(card: ModelCard, batch: Predictions, top: int) -> list[dict[str, Any]]:
+    columns = [list(_of_examples(card, head, batch, top)) for head in card.heads if batch]
     names = [head.name for head in card.heads]
     return [_joined(card, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
 
 
 def _of_examples(
-    card: ModelCard, head: Head, answers: Predictions, top: int
+    card: ModelCard, head: Head, batch: Predictions, top: int
 ) -> Iterator[dict[str, Any]]:
-    (rows, lengths), made = answers[head.name], decided(card, head, answers)
+    (rows, lengths), said = batch[head.name], answers(card, head, batch)
     for own in np.split(np.arange(len(rows)), np.cumsum(lengths)[:-1]):
-        items = [_of_item(head, rows[n], made.decisions[n], made.abstained[n], top) for n in own]
+        items = [_of_item(head, rows[n], said.served[n], said.abstained[n], top) for n in own]
         keys = items[0] if items else _FIELDS[head.task] + _DECIDED
         yield {key: [item[key] for item in items] for key in keys} if head.per_item else items[0]
 
 
 def _of_item(
-    head: Head, row: NDArray[np.float32], decision: Any, abstained: str | None, top: int
+    head: Head, row: NDArray[np.float32], served: Any, abstained: str | None, top: int
 ) -> dict[str, Any]:
     order = np.argsort(-row, kind="stable")
     if head.task == "regression":
-        fields = {"value": (decision := row.reshape(head.feature.item_shape).tolist())}
+        fields = {"value": (served := row.reshape(head.feature.item_shape).tolist())}
     elif head.task == "multi_label":
-        decision = [head.classes[n] for n in order if decision[n]]
+        served = [head.classes[n] for n in order if served[n]]
         scores = {head.classes[n]: float(row[n]) for n in order}
-        likely = [tag for tag, score in scores.items() if score > 0.5]
-        fields = {"labels": likely if abstained else decision, "scores": scores}
+        fields = {"labels": served, "scores": scores}
     else:
         best = [{"label": head.classes[n], "score": float(row[n])} for n in order[:top]]
         fields = best[0] | ({"top": best} if top > 1 else {})
-    return fields | {"decision": None if abstained else decision, "abstained": abstained}
+    return fields | {"decision": None if abstained else served, "abstained": abstained}
 
 
 def decisions(card: ModelCard, result: dict[str, Any]) -> dict[str, Any]:

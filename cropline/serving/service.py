@@ -63,13 +63,7 @@ class Service:
     def predict(self, loaded: Loaded, inputs: Sequence[Input], top: int) -> list[Result]:
         """Returns `cropline predict`'s list."""
         card, examples = loaded.model.card, [own.example for own in inputs if own.example]
-        contents, boxes = [e.content for e in examples], [e.box for e in examples if e.box]
-        is_images = card.kind == "images"
-        call = (
-            served.call_for_images(contents, boxes)
-            if is_images
-            else served.call_for_records(contents)
-        )
+        call = served.request_for(card, examples)
         answers = iter(self._run(loaded, *call, top)[1] if examples else ())
         return [
             own.about | (next(answers) if own.example else results.failed(card, own.error))
@@ -85,12 +79,12 @@ class Service:
             {own_names.get(key, key): v for key, v in row.items()} if isinstance(row, dict) else row
             for row in rows
         )
-        contents = []
+        examples = []
         for own in records.inputs_of(named, loaded.preprocessor, card):
             if own.example is None:
                 raise InputError(f"Record {own.about['record']} {own.error}.")
-            contents.append(own.example.content)
-        return self._run(loaded, *served.call_for_records(contents))[0]
+            examples.append(own.example)
+        return self._run(loaded, *served.request_for(card, examples))[0]
 
     def takes_records(self, loaded: Loaded, signature: str, names: Sequence[str]) -> bool:
         """Says whether inputs are read as records, and mapped, or go straight to the model."""

@@ -6,6 +6,7 @@ from typing import Any
 from kfp import dsl
 
 from components.core.artifacts.evaluation import Evaluation
+from components.core.report import status
 from components.core.report.charts import data_url
 from components.core.storage import files
 from pipelines.result import RunResult
@@ -30,6 +31,7 @@ def write_outputs(
     artifacts = {name: dict(slot["artifacts"][0]) for name, slot in slots.items()}
     if result and "report" in artifacts:
         page = files.read(result.report) if result.report else b"<p>This run trained no model.</p>"
+        page = status.as_judged(result.evaluation).put_into(page) if result.evaluation else page
         files.write(dsl.HTML(uri=artifacts["report"]["uri"]).path, page)
     if result and "metrics" in artifacts and (evaluation := result.evaluation):
         artifacts["metrics"]["metadata"] = _metrics(result) | {"blessed": int(evaluation.blessed)}

@@ -271,7 +271,7 @@ def test_workspace_commands_reach_the_cluster_and_bring_files_home(plane, node, 
         (run.id, "pushed")
     ]
     there("report", "-o", "r.html")
-    assert (tmp_path / "r.html").read_bytes() == (run.folder("evaluator") / "report").read_bytes()
+    assert "<h1>In service as version 1</h1>" in (tmp_path / "r.html").read_text()
     found = there("export", "-o", "home", "--json").json
     assert found["files"][0] == str(tmp_path / "home")
     [answer] = cropline(

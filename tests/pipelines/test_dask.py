@@ -13,10 +13,9 @@ import numpy as np
 import pytest
 
 from components.core.artifacts import embeddings
-from components.core.artifacts.card import ModelCard
-from components.core.artifacts.manifest import Manifest
 from components.core.errors import CroplineError
 from components.core.inference import scoring
+from components.core.inference.example_set import ExampleSet
 from components.core.recipe import load_recipe
 from components.core.recipe.schema import Beam
 from components.core.stage.beam_workers import BeamWorkers
@@ -119,7 +118,7 @@ def clients(dask_scheduler):
 
 def test_workers_load_the_model_and_score_as_the_stage_does(cluster, here, tmp_path):
     examples, model = here.output("example_gen", "examples"), here.workspace.model_in_service
-    given = examples, Manifest.load(examples), None, model, ModelCard.load(model)
+    given = ExampleSet(examples, None, model), model
     ours, theirs = (scoring.score(*given, w) for w in (on_dask(cluster, tmp_path), Workers()))
     assert len(ours.raw) == 75
     np.testing.assert_allclose(*(s.tables["label"].score for s in (ours, theirs)), atol=1e-6)

@@ -16,7 +16,7 @@ from PIL import Image
 
 import cropline as api
 from components.core.images.geometry import whole
-from components.core.inference.served import Preprocessing
+from components.core.inference.tensorflow_model import Preprocessing
 from components.core.recipe import load_recipe
 from components.core.recipe.loading import as_yaml
 from cropline import evaluating, exporting
@@ -154,7 +154,8 @@ def test_the_gate_refuses_a_bad_slice_and_a_lower_score_and_no_push_only_judges(
     refused = run(*sets("gate.min_slice={accuracy: 0.9}"), status=3)
     assert "gate.min_slice.accuracy (0.9) for camera old" in refused
     weaker = sets("train.class_weights={blue: 2.6}")
-    assert "gate.must_improve refuses" in run(*weaker, *sets("gate.must_improve=true"), status=3)
+    assert "gate.must_improve refuses" in run(*weaker, status=3)
+    weaker += sets("gate.must_improve=false")
     judged = run(*weaker, "--no-push")
     assert "is worse, within chance" in judged
     assert "not pushed, as asked; workspace/serving/1 stays in service" in judged

@@ -53,13 +53,13 @@ def root(first, tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """Counts the images that go through any exported model."""
-    sizes, on_images = [], ServedModel.on_images
+    sizes, predict = [], ServedModel.predict
 
-    def counting(self, images, boxes):
-        sizes.append(len(images))
-        return on_images(self, images, boxes)
+    def counting(self, examples):
+        sizes.append(len(examples))
+        return predict(self, examples)
 
-    monkeypatch.setattr(ServedModel, "on_images", counting)
+    monkeypatch.setattr(ServedModel, "predict", counting)
     return sizes
 
 

@@ -14,7 +14,8 @@ import pytest
 from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
-from components.core.inference.served import ServedModel
+from components.core.inference import loading
+from components.core.inference.held_out import Example
 from components.core.registry import serving
 from tests.command import Started, cropline, sets
 from tests.data_sets import FROZEN, QUICK, QUICK_STAGES, shapes
@@ -80,7 +81,7 @@ def assert_a_model_serves(root):
     folder = serving.model_in_service(f"{root}/workspace/serving")
     assert serving.id_of(folder)
     photo = (root / "photos/red/1.jpg").read_bytes()
-    assert ServedModel(folder).on_images([photo], [whole("")])["label"].rows.argmax() == 2
+    assert loading.load(folder).predict([Example(photo, whole(""))])["label"].rows.argmax() == 2
 
 
 def assert_recovers(root, before, same_order=True):

@@ -31,6 +31,7 @@ class Confusion(NamedTuple):
 class TargetScore(Target):
     value: float | None  # On the held-out examples, if any of them bear on it.
     interval: tuple[float, float]  # Of 95%.
+    p_value: float = 1.0  # How often a model that meets the target would do so badly.
 
 
 class DecisionScore(_AllowsNaN):
@@ -42,6 +43,11 @@ class DecisionScore(_AllowsNaN):
     accuracy: float | None = None  # Of the answers.
     per_class: dict[str, ClassScore] = {}  # Abstaining counts as a miss.
     targets: list[TargetScore] = []
+    # How often a model that calls twice `decision.unknown` unknown would do so with so many.
+    unknown_p_value: float = 1.0
+    # What always taking the likeliest class, or each likely tag, would give.
+    metrics_without_rule: dict[str, float] = {}
+    per_class_without_rule: dict[str, ClassScore] = {}
 
 
 class SliceScore(_AllowsNaN):
@@ -88,6 +94,8 @@ class Comparison(_AllowsNaN):
     candidate: dict[str, float] = {}
     earlier: dict[str, float] = {}
     p_values: dict[str, float] = {}  # How often chance alone would make the candidate look so bad.
+    level: float | None = None  # A p-value below it refuses the candidate.
+    possible_loss: dict[str, float] = {}  # The largest true loss that this test doesn't rule out.
 
     @property
     def name(self) -> str:
@@ -115,8 +123,7 @@ class Evaluation(_AllowsNaN, JsonFile):
     examples: int = 0
     left_out: int = 0  # Held-out examples that the candidate or an ancestor was trained on.
     metrics: dict[str, float] = {}
-    leaked: int = 0  # Held-out examples that have a copy in train.
-    metrics_without_leaks: dict[str, float] = {}
+    leaked: int = 0  # Held-out examples that have a copy in train. No figure counts them.
     outputs: dict[str, OutputScore] = {}
     slices: list[SliceScore] = []  # The worst first.
     comparisons: list[Comparison] = []
@@ -134,6 +141,12 @@ class Evaluation(_AllowsNaN, JsonFile):
     @property
     def warnings(self) -> list[str]:
         return [check.statement for check in self.checks if check.is_warning]
+
+    @property
+    def answered(self) -> float | None:
+        """The share of examples with a decision, on the output that gives the fewest."""
+        scores = (score.decisions for score in self.outputs.values())
+        return min((own.answered if own else 1.0 for own in scores), default=None)
 
     def summary(self) -> Summary:
         main = [

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from components.core.artifacts.embeddings import Vectors
 from components.core.images.geometry import Box
-from components.core.inference.served import Preprocessing
+from components.core.inference.tensorflow_model import Preprocessing
 
 BATCH = 16
 Network = Callable[[Vectors], Vectors]  # From a batch of pixels to their embeddings.

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,26 @@ from components.core.artifacts.embeddings import unit_length
 from components.core.artifacts.explanations import Explanation, Neighbour
 from components.core.artifacts.gallery import Gallery
 from components.core.inference.held_out import Example
-
-if TYPE_CHECKING:
-    from components.core.inference.served import ServedModel
+from components.core.inference.served import (
+    BOXES,
+    IMAGES,
+    PIXELS,
+    ServedModel,
+    Tensors,
+    as_strings,
+    corners_of,
+    predictions_of,
+)
 
 _NEAREST = 3
 _GRID = 6  # Of the parts that are covered in turn.
 
 
 def explain(
-    model: "ServedModel", gallery: Gallery | None, examples: Sequence[Example], covers: bool = False
+    model: ServedModel, gallery: Gallery | None, examples: Sequence[Example], covers: bool = False
 ) -> list[Explanation]:
     """`covers` lets a model with no activation map get one the slow way, by covering each part."""
-    reasons = model.reasons([e.content for e in examples], [e.box for e in examples if e.box])
+    reasons = reasons_of(model, examples)
     explanations = []
     for number, view in enumerate(reasons["view"]):
         Image.fromarray(view).save(buffer := io.BytesIO(), "JPEG", quality=85)
@@ -45,12 +52,23 @@ def explain(
     return explanations
 
 
-def _by_covering(model: "ServedModel", view: NDArray[np.uint8]) -> NDArray[Any]:
+def reasons_of(model: ServedModel, examples: Sequence[Example]) -> Tensors:
+    """Returns each image's `view` and, where the model has them, its `embedding` and `heat`."""
+    images, boxes = [e.content for e in examples], [e.box for e in examples if e.box]
+    if "explain" not in model.signatures:  # An ONNX file, or a model of the first release.
+        from components.core.inference.tensorflow_model import Preprocessing
+
+        return {"view": Preprocessing(model.card)(images, boxes).astype(np.uint8)}
+    return model.call("explain", {IMAGES: as_strings(images), BOXES: corners_of(boxes)})
+
+
+def _by_covering(model: ServedModel, view: NDArray[np.uint8]) -> NDArray[Any]:
     """Returns how far the highest output falls when each part of the image is covered."""
     ys, xs = (np.linspace(0, side, _GRID + 1).astype(int) for side in view.shape[:2])
     copies = np.repeat(view[np.newaxis], _GRID**2 + 1, axis=0)
     for copy, (y, x) in zip(copies[1:], product(range(_GRID), repeat=2), strict=True):
         copy[ys[y] : ys[y + 1], xs[x] : xs[x + 1]] = view.mean(axis=(0, 1))
-    rows = model.on_pixels(copies)[model.card.heads[0].name].rows
+    outputs = model.call(PIXELS, {PIXELS: copies.astype(np.float32)})
+    rows = predictions_of(outputs, model.card)[model.card.heads[0].name].rows
     own = rows[:, rows[0].argmax()]
     return np.asarray(own[0] - own[1:]).reshape(_GRID, _GRID)

@@ -1,8 +1,8 @@
-"""Reads held-out images and feature records, and passes them to a model."""
+"""Reads held-out images and feature records."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import example_key
@@ -12,16 +12,11 @@ from components.core.images.geometry import Box
 from components.core.recipe.outputs import PLAIN
 from components.core.storage import records
 
-if TYPE_CHECKING:
-    from components.core.inference.predictions import Predictions
-    from components.core.inference.served import ServedModel
-
-
 # The columns of a table of predictions.
 _OWN_COLUMNS = frozenset(
-    "example path digest group xmin ymin xmax ymax item label predicted score label_probability "
-    "label_rank probabilities tag actual probability decision abstained familiarity "
-    "trained_on".split()
+    "example path digest group xmin ymin xmax ymax item label predicted likeliest score "
+    "label_probability label_rank probabilities tag actual probability decision abstained "
+    "familiarity trained_on copy_in_train".split()
 )
 
 
@@ -37,8 +32,8 @@ def named_apart(columns: Mapping[str, str]) -> dict[str, str]:
 class Example(NamedTuple):
     content: bytes  # An image, or a serialized record.
     box: Box | None
-    labels: dict[str, list[Any]]
-    about: dict[str, Any]  # Its path and digest, and an image's box.
+    labels: Mapping[str, list[Any]] = {}
+    about: Mapping[str, Any] = {}  # Its path and digest, and an image's box.
 
     @property
     def key(self) -> str:
@@ -49,7 +44,6 @@ class Kind(Protocol):
     batch: int
 
     def examples(self, shard: str, card: ModelCard) -> Iterator[Example]: ...
-    def predict(self, model: "ServedModel", batch: Sequence[Example]) -> "Predictions": ...
 
 
 class _Images:
@@ -61,9 +55,6 @@ class _Images:
                 about = {"path": image.path, "digest": image.digest, **box._asdict()}
                 labels = {PLAIN: [about.pop("label")], **image.targets}
                 yield Example(image.image, box, labels, about)
-
-    def predict(self, model: "ServedModel", batch: Sequence[Example]) -> "Predictions":
-        return model.on_images([e.content for e in batch], [e.box for e in batch if e.box])
 
 
 class _Records:
@@ -77,9 +68,6 @@ class _Records:
             columns = named_apart(json.loads(features.get(values.COLUMNS, ["{}"])[0]))
             about = {"path": place, "digest": digest, "group": group, **columns}
             yield Example(record, None, features, about)
-
-    def predict(self, model: "ServedModel", batch: Sequence[Example]) -> "Predictions":
-        return model.on_records([example.content for example in batch])
 
 
 KINDS: dict[str, Kind] = {"images": _Images(), "records": _Records()}

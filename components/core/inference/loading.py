@@ -6,17 +6,21 @@ import threading
 from components.core.artifacts.card import ModelCard, is_onnx
 from components.core.inference.served import ServedModel
 from components.core.registry import damage
+from components.core.storage import files
 
 _loading = threading.Lock()
 
 
 def load(path: str) -> ServedModel:
-    if not is_onnx(path):
-        damage.check(path)
-        return ServedModel(path)
-    from components.core.inference.onnx_model import OnnxModel
+    """Imports only the runtime that the model needs."""
+    if is_onnx(path):
+        from components.core.inference.onnx_model import OnnxModel
 
-    return OnnxModel.read(path)
+        return OnnxModel(files.read(path))
+    damage.check(path)
+    from components.core.inference.tensorflow_model import TensorFlowModel
+
+    return TensorFlowModel(path)
 
 
 def shared(path: str) -> ServedModel:

@@ -62,25 +62,33 @@ def from_embeddings(model: str, keys: Sequence[str], vectors: Vectors) -> ByExam
     return by_example(keys, batch)
 
 
-class Decided(NamedTuple):
-    """For each item: its class or None, or a flag for each tag; and why the model abstained."""
+class Answers(NamedTuple):
+    """What a model says of each item: a class, a flag for each tag, or numbers."""
 
-    decisions: NDArray[Any]
+    served: NDArray[Any]  # The decision or, where the model abstains, what is likeliest.
+    decisions: NDArray[Any]  # Where it abstains, a class is None and no tag is set.
     abstained: NDArray[Any]  # None, "unsure" or "unknown".
 
 
-def decided(card: ModelCard, head: Head, batch: Predictions) -> Decided:
-    """Returns the decisions that the exported model makes from these outputs."""
+def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
+    """Applies a model's own rule to its predictions.
+
+    The gate, `evaluate`, `predict`, `serve` and `export` all take their answers from here.
+    """
     rule = card.decisions.rules[head.name] if card.decisions else Rule.plain(head)
     familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
-    given = batch[head.name].rows, familiarity, deciding.Thresholds.of(rule)
-    numbers = deciding.decide(np, head.task, *given)
-    if head.task != "classification":
-        abstained = np.array([None, "unknown"])[numbers["unknown"].astype(int)]
-        return Decided(numbers.get("tags", batch[head.name].rows), abstained)
-    index = numbers["decision_index"] - deciding.UNKNOWN
-    reasons = np.array(["unknown", "unsure", None])[index.clip(max=2)]
-    return Decided(np.array([None, None, *head.classes], object)[index], reasons)
+    rows = batch[head.name].rows
+    decided = deciding.decide(np, head.task, rows, familiarity, deciding.Thresholds.of(rule))
+    if head.task == "classification":
+        index = decided["decision_index"]
+        served = np.array(head.classes, object)[np.where(index < 0, rows.argmax(axis=1), index)]
+        reasons = np.array(["unknown", "unsure", None])[index.clip(max=0) - deciding.UNKNOWN]
+        return Answers(served, np.where(index < 0, np.array(None), served), reasons)
+    reasons = np.array([None, "unknown"])[decided["unknown"].astype(int)]
+    if head.task == "regression":
+        return Answers(rows, rows, reasons)
+    served = np.where(decided["unknown"][:, np.newaxis], rows > 0.5, decided["tags"])
+    return Answers(served, decided["tags"], reasons)
 
 
 def _names(card: ModelCard) -> list[str]:

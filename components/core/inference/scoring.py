@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,31 +14,33 @@ from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
 from components.core.features.heads import Head
-from components.core.inference.held_out import KINDS, Example, named_apart
+from components.core.inference import loading
+from components.core.inference.example_set import ExampleSet
+from components.core.inference.held_out import KINDS, named_apart
 from components.core.inference.predictions import (
     FAMILIARITY,
     ByExample,
+    answers,
     as_batch,
     by_example,
-    decided,
 )
+from components.core.inference.served import ServedModel
 from components.core.inference.tasks import TASKS
 from components.core.registry import seen
 from components.core.stage.workers import Workers
 from components.core.storage import files, parquet
 
-if TYPE_CHECKING:
-    from components.core.inference.served import ServedModel
-
 
 @dataclass(frozen=True)
 class Scored:
-    """A model's predictions: a table for each output, with the column `trained_on`."""
+    """A model's answers, as a table for each output.
+
+    Its column `predicted` is what a client gets, and `trained_on` is true of a copy too.
+    """
 
     card: ModelCard
     tables: dict[str, pd.DataFrame]
     raw: ByExample = field(default_factory=dict)
-    computed: int = 0  # How many examples went through the model for it.
 
     def save(self, folder: str) -> None:
         for head in self.card.heads:
@@ -52,6 +53,13 @@ class Scored:
     def unseen(self, head: Head) -> pd.DataFrame:
         """Returns an output's rows, less those of examples that the model was trained on."""
         return self.tables[head.name].query("not trained_on")
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """How many examples are new to the model, were trained on, and have a copy in train."""
+        rows = pd.concat(self.tables.values()).drop_duplicates("example")
+        seen_at_all, copies = int(rows.trained_on.sum()), int(sum(rows.get("copy_in_train", ())))
+        return len(rows) - seen_at_all, seen_at_all - copies, copies
 
     def head(self, name: str) -> Head:
         return next(head for head in self.card.heads if head.name == name)
@@ -74,51 +82,55 @@ def shared_outputs(candidate: ModelCard, other: ModelCard) -> list[tuple[Head, H
 
 
 def score(
-    examples: str,
-    manifest: Manifest,
-    split: str | None,
+    examples: ExampleSet,
     model: str,
-    candidate: ModelCard,
     workers: Workers,
-    loaded: "ServedModel | None" = None,
+    loaded: ServedModel | None = None,
     known: ByExample | None = None,
 ) -> Scored:
-    """Predicts every example of a split, or of all, with the SavedModel in the folder `model`.
+    """Gives every example to the model at the path `model`.
 
-    The `candidate` card decides what an example is, so that every model gets the same ones.
-    `loaded` is a model to use in place of the SavedModel, with workers in this process. The
-    examples in `known` don't go through the model, which isn't even loaded if that is all of them.
+    `loaded` is a model to use in its place, with workers in this process. The examples in `known`
+    don't go through the model, which isn't even loaded if that is all of them.
     """
-    shards, sizes, card = manifest.shards(split), manifest.shard_sizes, ModelCard.load(model)
-    tasks = [
-        (path, _part_of(known, path, candidate))
-        for path in (files.join(examples, s) for s in shards)
-    ]
-    work = partial(_score_shard, loaded or model, card, candidate)
+    manifest, card = examples.manifest, ModelCard.load(model)
+    shards, sizes = manifest.shards(examples.split), manifest.shard_sizes
+    paths = (files.join(examples.folder, shard) for shard in shards)
     parts = workers.map(
-        f"Scoring {split or 'the examples'}", work, tasks, [sizes[shard] for shard in shards]
+        f"Scoring {examples.split or 'the examples'}",
+        partial(_score_shard, loaded or model, card, examples.card),
+        [(path, _part_of(known, path, examples.card)) for path in paths],
+        [sizes[shard] for shard in shards],
     )
-    trained_on, tables = seen.load_trained_on(extra(model)), {}
-    starts = np.cumsum([0, *(number for number, _ in parts)])
+    starts, tables = np.cumsum([0, *(number for number, _ in parts)]), {}
     for name in parts[0][1].tables:
         numbered = zip(starts, (part.tables[name] for _, part in parts), strict=False)
         table = pd.concat([t.assign(example=t.example + n) for n, t in numbered], ignore_index=True)
-        table = table.assign(trained_on=np.isin(seen.hashes(table.digest), trained_on))
-        tables[name] = _with_facts_of_images(table, manifest) if card.kind == "images" else table
-    raw = {key: rows for _, part in parts for key, rows in part.raw.items()}
-    return Scored(card, tables, raw, sum(part.computed for _, part in parts))
+        tables[name] = _with_columns(_with_what_was_seen(table, examples, model), manifest)
+    return Scored(card, tables, {key: rows for _, part in parts for key, rows in part.raw.items()})
 
 
-def _with_facts_of_images(table: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
-    """Adds each image's group, by default its digest, and its table's other columns."""
-    listed = manifest.table.filter(pc.is_in(pc.field("path"), pa.array(table.path.unique())))
-    paths = listed["path"].to_pylist()
-    groups = table.path.map(dict(zip(paths, listed["group"].to_pylist(), strict=True)))
-    table = table.assign(group=groups.where(groups.notna(), table.digest))
-    if "columns" not in listed.column_names:
+def _with_what_was_seen(table: pd.DataFrame, examples: ExampleSet, model: str) -> pd.DataFrame:
+    """Adds each example's group, and whether the model was trained on it or on a copy of it."""
+    related, hashes = examples.related, seen.hashes(examples.related.index)
+    is_listed = np.isin(hashes, seen.load_trained_on(extra(model)))
+    is_trained_on = is_listed & ~np.isin(hashes, seen.load_copies(extra(model)))
+    is_seen = pd.Series(is_listed | related.index.isin(examples.known_copies), related.index)
+    is_seen = is_seen.groupby(related.original).transform("any")
+    return table.assign(
+        group=table.digest.map(related.group),
+        trained_on=table.digest.map(is_seen),
+        copy_in_train=table.digest.map(is_seen & ~is_trained_on),
+    )
+
+
+def _with_columns(table: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """Adds the other columns of the images' table."""
+    if "columns" not in manifest.table.column_names:
         return table
+    listed = manifest.table.filter(pc.is_in(pc.field("path"), pa.array(table.path.unique())))
     rows = [named_apart(dict(pairs or ())) for pairs in listed["columns"].to_pylist()]
-    columns = pd.DataFrame(rows, index=paths)
+    columns = pd.DataFrame(rows, index=listed["path"].to_pylist())
     return table.join(columns[~columns.index.duplicated()], on="path")
 
 
@@ -129,7 +141,7 @@ def _part_of(known: ByExample | None, shard: str, candidate: ModelCard) -> ByExa
 
 
 def _score_shard(
-    source: "str | ServedModel", card: ModelCard, candidate: ModelCard, task: tuple[str, ByExample]
+    source: str | ServedModel, card: ModelCard, candidate: ModelCard, task: tuple[str, ByExample]
 ) -> tuple[int, Scored]:
     """Returns the number of examples in a shard, and their predictions."""
     (shard, known), kind, pairs = task, KINDS[candidate.kind], shared_outputs(candidate, card)
@@ -138,45 +150,28 @@ def _score_shard(
     while batch := list(islice(stream, kind.batch)):
         keys = [example.key for example in batch]
         if new := {key: e for key, e in zip(keys, batch, strict=True) if key not in raw}:
-            raw |= by_example(list(new), kind.predict(_loaded(source), list(new.values())))
-        answers = as_batch([raw[key] for key in keys])
+            model = loading.shared(source) if isinstance(source, str) else source
+            raw |= by_example(list(new), model.predict(list(new.values())))
+        predictions = as_batch([raw[key] for key in keys])
         about = pd.DataFrame([example.about for example in batch])
         about.insert(0, "example", about.index + number)
         number += len(batch)
         for own, theirs in pairs:
             truths = [own.truths(example.labels) for example in batch]
-            rows, lengths = answers[own.name]
+            rows, lengths = predictions[own.name]
             _check_lengths(own, truths, lengths.tolist(), about.path.tolist())
             table = TASKS[own.task].table(theirs, [t for items in truths for t in items], rows)
-            if card.decisions:
-                made = decided(card, theirs, answers)
-                table["abstained"] = made.abstained[table.item]
-                if own.classes:
-                    table["decision"] = made.decisions.ravel()
-            if FAMILIARITY in answers:
-                table["familiarity"] = answers[FAMILIARITY].rows[table.item, 0]
+            said = answers(card, theirs, predictions)
+            table["abstained"] = said.abstained[table.item]
+            if own.classes:
+                table["predicted"], table["decision"] = said.served.ravel(), said.decisions.ravel()
+            if FAMILIARITY in predictions:
+                table["familiarity"] = predictions[FAMILIARITY].rows[table.item, 0]
             owners = np.arange(len(batch)).repeat(lengths)[table.item]
             table["item"] -= (np.cumsum(lengths) - lengths)[owners]
             tables[own.name].append(about.iloc[owners].reset_index(drop=True).join(table))
     joined = {name: pd.concat(parts) for name, parts in tables.items()}
-    return number, Scored(card, joined, raw, len(raw) - len(known))
-
-
-def examples_at(
-    examples: str, manifest: Manifest, split: str | None, card: ModelCard, numbers: Sequence[int]
-) -> list[Example]:
-    """Returns the examples that have these numbers in the column `example`."""
-    shards, wanted = (files.join(examples, shard) for shard in manifest.shards(split)), set(numbers)
-    stream = (example for shard in shards for example in KINDS[card.kind].examples(shard, card))
-    reached = enumerate(islice(stream, max(wanted, default=-1) + 1))
-    kept = {number: example for number, example in reached if number in wanted}
-    return [kept[number] for number in numbers]
-
-
-def _loaded(source: "str | ServedModel") -> "ServedModel":
-    from components.core.inference import loading
-
-    return loading.shared(source) if isinstance(source, str) else source
+    return number, Scored(card, joined, raw)
 
 
 def _check_lengths(

@@ -74,6 +74,29 @@ def chance_of_such_a_loss(gains: NDArray[np.float64]) -> float:
     return float(min((as_bad + 1) / (_DRAWS + 1), np.exp(-(min(deviations, 0) ** 2) / 2)))
 
 
+def largest_likely_loss(gains: NDArray[np.float64], unseen: float, risk: float) -> float:
+    """Returns the loss that the true one exceeds only with this `risk`. It may be 0.
+
+    `unseen` is what one group can lose. Even with no difference at all, a few such may be missed.
+    """
+    spread = special.ndtri(risk) * np.linalg.norm(gains - gains.mean())
+    return max(float(np.hypot(spread, np.log(risk) * unseen) - gains.sum()), 0.0)
+
+
+def chance_of_so_few(hits: ArrayLike, groups: ArrayLike, wanted: float) -> float:
+    """Returns the p-value of a one-sided test that the share of hits is at least `wanted`."""
+    if not np.size(hits) or (share := float(np.mean(np.asarray(hits)))) == 1:
+        return 1.0
+    trials = effective_size(hits, groups)
+    return float(special.betainc(trials * (1 - share), trials * share + 1, 1 - wanted))
+
+
+def outcome(chance: float, level: float | None) -> str:
+    """States a test's p-value, and the level that it was held to."""
+    figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"
+    return f"{figure}, at a level of {level:.2g}" if level else figure
+
+
 @functools.cache
 def _signs() -> NDArray[np.float64]:
     return np.random.default_rng(0).choice([-1.0, 1.0], (_MOST_TO_DRAW, _DRAWS))

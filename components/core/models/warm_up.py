@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from components.core.artifacts.card import EXTRA, ModelCard
@@ -31,6 +30,7 @@ def request_for(card: ModelCard) -> tuple[str, str, bytes]:
 
 def save(card: ModelCard, signatures: Mapping[str, Any], folder: str) -> None:
     """Writes the file that TensorFlow Serving replays when it loads the model."""
+    import tensorflow as tf
     from tensorflow_serving.apis import prediction_log_pb2
 
     signature, name, content = request_for(card)

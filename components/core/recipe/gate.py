@@ -47,10 +47,10 @@ class Gate(Section):
     """A floor on the recall of each class, new ones too: a number for all, or by name."""
     min_slice: dict[str, float] = Field(default_factory=dict)
     """By metric, the worst value that any of `data.slices` may have."""
-    must_improve: bool = False
+    must_improve: bool = True
     """Refuses a lower score than that of the model in service, while the data is unchanged."""
     max_drop: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """By metric, how much worse it may be than in the model in service, or the best earlier one."""
+    """By metric, how much worse it may be than an earlier model. See [the default](gate.md)."""
     max_class_drop: Fraction | None = None
     """The same for the recall of each class."""
     min_class_examples: PositiveInt = 10

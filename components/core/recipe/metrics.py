@@ -1,4 +1,4 @@
-"""The metrics of each task, and which way each is better."""
+"""The metrics of each task, which way each is better, and what the report says of it."""
 
 from typing import Literal
 
@@ -11,9 +11,25 @@ TASK_METRICS: dict[str, dict[str, Direction]] = {
         "top5_accuracy": "max",
         "macro_f1": "max",
         "loss": "min",
+        "answered": "max",
     },
     "multi_label": {"auc": "max", "binary_accuracy": "max", "macro_f1": "max", "loss": "min"},
     "regression": {"mae": "min", "mse": "min", "rmse": "min", "mape": "min", "r2": "max"},
+}
+MEANINGS = {
+    "accuracy": "The share of examples that got the right class.",
+    "balanced_accuracy": "The same, if every class were equally common.",
+    "top5_accuracy": "The share whose class was the answer, or among the five likeliest.",
+    "macro_f1": "Recall and precision in one figure, averaged over the classes. 1 is perfect.",
+    "loss": "How far the probabilities were from the labels. 0 is perfect.",
+    "answered": "The share that got a decision, and not unsure or unknown.",
+    "auc": "How often an example with a tag scores above one without it. Guessing gives 0.5.",
+    "binary_accuracy": "The share of tags that were rightly given or rightly left out.",
+    "mae": "The mean error, in the label's own unit.",
+    "mse": "The mean of the squared errors.",
+    "rmse": "Like the mean error, but large errors count for more.",
+    "mape": "The mean error, in percent of the true value.",
+    "r2": "The share of the labels' variation that the model explains. 1 is perfect.",
 }
 _OF_THE_LOOP: dict[str, Direction] = {"brier": "min"}
 

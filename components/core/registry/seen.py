@@ -16,6 +16,7 @@ from components.core.storage import files, parquet
 
 FILES = "seen.parquet"
 TRAINED_ON = "trained_on"  # A folder of .npy files.
+COPIES = "copies"  # One of those: the held-out images that have a cropped copy in train.
 Hashes = NDArray[np.uint64]
 _COLUMNS = "path digest split group width height brightness thumbnail".split()
 
@@ -47,6 +48,11 @@ def hashes(digests: Iterable[str]) -> Hashes:
 def save_trained_on(folder: str, values: Hashes, name: str = "all") -> None:
     with files.writing(files.join(folder, TRAINED_ON, f"{name}.npy")) as file:
         np.save(file, np.unique(values))
+
+
+def load_copies(folder: str) -> Hashes:
+    path = files.join(folder, TRAINED_ON, f"{COPIES}.npy")
+    return np.load(io.BytesIO(files.read(path))) if files.info(path) else np.empty(0, np.uint64)
 
 
 def load_trained_on(*folders: str) -> Hashes:

@@ -23,14 +23,14 @@ Rows = NDArray[np.int64]
 
 def of_examples(folder: str, digests: Iterable[str]) -> NDArray[Any]:
     """Returns the group of each example, given its image's digest and Transform's `folder`."""
-    digests = pd.Series(list(digests))
+    listed = pd.Series(list(digests))
     if (images := seen.load_files(folder)) is None:
-        return np.asarray(digests)
-    return np.asarray(digests.map(of_images(images).group))
+        return np.asarray(listed)
+    return np.asarray(listed.map(of_images(images).group))
 
 
 def of_images(images: pa.Table) -> pd.DataFrame:
-    """Returns, by digest, each image's `group`, and a number for its `picture` that copies share.
+    """Returns, by digest, each image's `group`, and the `original` that its copies share.
 
     `images` has the columns `digest`, `group` and, unless an earlier release wrote it, `thumbnail`.
     """
@@ -38,12 +38,12 @@ def of_images(images: pa.Table) -> pd.DataFrame:
     files, _ = pd.factorize(rows.digest)
     drawn = rows.dropna(subset="thumbnail").drop_duplicates("digest")
     pairs = drawn.index.to_numpy()[copies.pairs(drawn.thumbnail.tolist())]
-    pictures = joined(files, pairs)
-    # Each row is paired with the first row of its picture.
-    firsts = pd.Series(rows.index).groupby(pictures).transform("first")
+    originals = joined(files, pairs)
+    # Each row is paired with the first of its copies.
+    firsts = pd.Series(rows.index).groupby(originals).transform("first")
     names = rows.group.where(rows.group.notna(), rows.digest)
     groups = joined(names, np.stack([rows.index, firsts], axis=1))
-    table = pd.DataFrame({"group": groups, "picture": pictures}, index=rows.digest)
+    table = pd.DataFrame({"group": groups, "original": originals}, index=rows.digest)
     return table[~table.index.duplicated()]
 
 

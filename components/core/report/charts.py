@@ -70,7 +70,7 @@ def calibration(bins: pd.DataFrame) -> str:
 
 def accuracy_against_share_answered(rows: pd.DataFrame, decisions: DecisionScore) -> str:
     """Draws what answering only the surest examples would give, and what the model does."""
-    right = (rows.label == rows.predicted).to_numpy()[np.argsort(-rows.score, kind="stable")]
+    right = (rows.label == rows.likeliest).to_numpy()[np.argsort(-rows.score, kind="stable")]
     sizes = np.unique(np.linspace(1, len(right), 300).astype(int))
     axes = _axes("share answered", "accuracy of the answers")
     axes.plot(sizes / len(right), right.cumsum()[sizes - 1] / sizes, color=_BLUE)

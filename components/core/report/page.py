@@ -22,9 +22,10 @@ from components.core.images.geometry import Box
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS, classification
 from components.core.progress import duration, log
-from components.core.recipe.metrics import direction_of
+from components.core.recipe.metrics import MEANINGS, direction_of
 from components.core.report import charts, reasons
 from components.core.report.pictures import Pictures, thumbnail
+from components.core.report.status import Status
 from components.core.storage import files
 
 _MISTAKES = 18
@@ -35,6 +36,9 @@ _PICTURES_OF_A_CASE = 3
 _CROPPED_IMAGES = 4
 _CROPS_OF_AN_IMAGE = 6
 _LIBRARIES = "cropline tfx tensorflow keras keras-hub apache-beam ml-metadata numpy pillow".split()
+_STOPPED = Status(
+    "bad", "Stopped by the data audit", "No model was trained.", "Mend what is named below."
+)
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("components.core.report", "templates"),
@@ -69,9 +73,8 @@ class Run:
     recipe: str = ""
     labels: LabelAudit | None = None
     explanations: Explanations = field(default_factory=Explanations)
-    # For a model that is only scored, on other data: the heading, and its training examples.
-    title: str = ""
-    trained_on: Pictures | None = None
+    status: Status = _STOPPED
+    trained_on: Pictures | None = None  # For a model that is scored on other data than its own.
 
     @classmethod
     def load(cls, artifacts: Mapping[str, str], **details: Any) -> "Run":
@@ -100,7 +103,8 @@ def write(path: str, artifacts: Mapping[str, str], **details: Any) -> None:
     except Exception as error:
         message = f"The report can't be drawn: {type(error).__name__}: {error}"
         log.warning("%s", message)
-        html = f"<!doctype html><meta charset=utf-8><title>cropline</title><p>{escape(message)}"
+        html = "<!doctype html><meta charset=utf-8><title>cropline</title>"
+        html += f"{details.get('status', _STOPPED).html}<p>{escape(message)}"
     files.write(path, html.encode())
 
 
@@ -109,6 +113,7 @@ def render(run: Run) -> str:
     cuts_boxes = run.scored.card.cuts_boxes if run.scored else run.manifest.overview.cuts_boxes
     return _TEMPLATES.get_template("report.html").render(
         **vars(run),
+        meanings=MEANINGS,
         outputs=list(_outputs(run, pictures)),
         curves=_curves(run),
         thumbnails=_thumbnails(

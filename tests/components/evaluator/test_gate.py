@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -17,13 +18,16 @@ from components.evaluator.comparison import Baseline
 from components.evaluator.gate import judge, untested
 from tests.data_sets import plain_head
 
+NAMES = itertools.count(1000)  # By default, each model has data of its own.
 
-def scored_by(head, truths, found, name="candidate", trained_on=(), digests=None):
+
+def scored_by(head, truths, found, name=None, trained_on=(), digests=None, data=None):
     table = TASKS[head.task].table(head, truths, np.array(found, np.float32))
+    name = name or str(next(NAMES))
     table["example"] = table["item"]
     table["group"] = table["digest"] = table.example.map(digests or str)
     table["trained_on"] = table.example.isin(trained_on)
-    return Scored(ModelCard(id=name, heads=[head]), {head.name: table})
+    return Scored(ModelCard(id=name, data=data or name, heads=[head]), {head.name: table})
 
 
 def scored(labels, predicted, classes="abc", **options):
@@ -36,7 +40,7 @@ def scored(labels, predicted, classes="abc", **options):
 
 
 def judged(candidate, *earlier, **gate):
-    baselines = [Baseline(n + 1, n == 0, other) for n, other in enumerate(earlier)]
+    baselines = [Baseline(len(earlier) - n, n == 0, other) for n, other in enumerate(earlier)]
     return judge(candidate, "val", Gate(**gate), baselines)
 
 
@@ -58,6 +62,7 @@ def test_the_metrics_of_classes_are_those_worked_out_by_hand():
             "top5_accuracy": 1,
             "macro_f1": 2 / 3,
             "loss": 1.4 * math.log(2),
+            "answered": 1,
         }
     )
     score = evaluation.outputs["label"]

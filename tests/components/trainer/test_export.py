@@ -9,7 +9,8 @@ from tensorflow_serving.apis import prediction_log_pb2
 from components.core.artifacts.source_record import SourceRecord
 from components.core.images.geometry import Box, whole
 from components.core.images.picture import Picture
-from components.core.inference.served import ServedModel
+from components.core.inference.held_out import Example
+from components.core.inference.tensorflow_model import TensorFlowModel
 from components.core.models.decoding import decode
 from components.core.recipe import load_recipe
 from components.core.storage import records
@@ -32,11 +33,11 @@ def job_for(examples, folder, *settings):
 
 def exported(job, folder):
     job.publish(job.train(), str(folder / "model"), str(folder / "run"))
-    return ServedModel(str(folder / "model"))
+    return TensorFlowModel(str(folder / "model"))
 
 
 def probabilities(model, images, boxes):
-    return model.on_images(images, boxes)["label"].rows
+    return model.predict(list(map(Example, images, boxes)))["label"].rows
 
 
 def val_photos(examples):
@@ -133,7 +134,9 @@ def test_a_model_with_grouped_convolutions_needs_no_xla(shape_examples, tmp_path
     )
     assert b"_XlaMustCompile" not in (tmp_path / "model/saved_model.pb").read_bytes()
     wanted = tf.nn.softmax(job.built.model(pixels))
-    np.testing.assert_allclose(served.on_pixels(pixels)["label"].rows, wanted, atol=1e-5)
+    np.testing.assert_allclose(
+        served.call("pixels", {"pixels": np.float32(pixels)})["probabilities"], wanted, atol=1e-5
+    )
 
 
 def test_the_graph_sees_every_servable_real_file_as_ingestion_does(real_data):

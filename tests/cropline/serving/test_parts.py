@@ -13,7 +13,8 @@ from typer.main import get_command
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.images.geometry import whole
-from components.core.inference.served import Preprocessing, Signature
+from components.core.inference.served import Signature
+from components.core.inference.tensorflow_model import Preprocessing
 from components.core.recipe.data import Image
 from cropline.cli.main import app
 from cropline.exporting import ExportRequest, onnx_resizing

@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import tritonclient.http as triton
+from ai_edge_litert.interpreter import Interpreter
 
 import cropline as library
 from tests.command import cropline
@@ -100,3 +102,27 @@ def test_a_model_of_numbers_exports_to_tflite(root, tmp_path):
     result = library.export(tmp_path / "model.tflite", tmp_path / "workspace")
     assert result["examples"] > 20
     assert result["metrics"] == pytest.approx(result["original_metrics"], rel=1e-4)
+
+    library.export(tmp_path / "int8.tflite", tmp_path / "workspace", quantize=True)
+    interpreter = Interpreter(f"{tmp_path}/int8.tflite")
+    assert np.int8 in {tensor["dtype"] for tensor in interpreter.get_tensor_details()}
+    run = interpreter.get_signature_runner()
+    given = {"area_m2": np.float32([80, 1e6]), "town": np.int64([1, 0]), "floors": np.int64([1, 9])}
+    alone = run(**{name: values[:1] for name, values in given.items()})["value"][0]
+    assert run(**given)["value"][0] == pytest.approx(alone, rel=1e-6)
+
+
+def test_in_int8_no_answer_depends_on_the_rest_of_its_batch(root, tmp_path):
+    ours = {"area/m2": 80.0, "town": "Ely", "floors": 1}
+    theirs = ours | {"area/m2": 1e6}
+    with serving("--workspace", root / "workspace", "--quantize", cwd=tmp_path) as client:
+        alone, among = (
+            client.post("/predict", json=rows).json()[0] for rows in ([ours], [ours, theirs])
+        )
+    assert among["value"] == alone["value"]
+
+    library.export(tmp_path / "int8.onnx", root / "workspace", quantize=True)
+    assert b"DynamicQuantizeLinear" in (tmp_path / "int8.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
+    given = {"area_m2": [40.0, 5e5], "town": ["Ely"] * 2, "floors": [1, 1]}
+    assert session.run(["value"], given)[0][0] == pytest.approx(alone["value"], rel=1e-6)

@@ -14,7 +14,7 @@ from components.core.inference.tasks import classification, multi_label, regress
 
 class Task(Protocol):
     def table(self, head: Head, truths: Sequence[Any], output: NDArray[np.float32]) -> pd.DataFrame:
-        """Builds the table from each item's label and row of model output."""
+        """Builds the table from each item's label and row of model output, before any rule."""
         ...
 
     def score(self, head: Head, rows: pd.DataFrame) -> OutputScore: ...

@@ -18,12 +18,15 @@ def table(head: Head, truths: Sequence[Any], output: NDArray[np.float32]) -> pd.
     places = pd.Index(head.classes).get_indexer(list(truths))
     own = np.where(places >= 0, output[np.arange(len(output)), places], 0.0)
     best = output.argmax(axis=1)
+    likeliest = np.array(head.classes, object)[best]
     ahead = (output >= own[:, np.newaxis]).sum(axis=1)
     return pd.DataFrame(
         {
             "item": np.arange(len(output)),
             "label": pd.Series(truths, dtype=object),
-            "predicted": np.array(head.classes, object)[best],
+            "predicted": likeliest,
+            "likeliest": likeliest,
+            "abstained": None,
             "score": output.max(axis=1),
             "label_probability": own,
             "label_rank": np.where(places < 0, np.inf, np.where(best == places, 1, ahead)),
@@ -41,9 +44,10 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     metrics = {
         "accuracy": right.mean(),
         "balanced_accuracy": (hits / sizes).mean(),
-        "top5_accuracy": (rows.label_rank <= 5).mean(),
+        "top5_accuracy": (right | (rows.label_rank <= 5)).mean(),
         "macro_f1": (2 * hits / (sizes + guesses)).mean(),
         "loss": -np.log(rows.label_probability.clip(lower=_LEAST_PROBABILITY)).mean(),
+        "answered": rows.abstained.isna().mean(),
     }
     return OutputScore(
         task=head.task,
@@ -62,7 +66,7 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
 def calibration_bins(rows: pd.DataFrame) -> pd.DataFrame:
     """Returns the mean `score`, the share that is `right` and the `size` of ten bins."""
     bins = (rows.score * 10).clip(upper=9).fillna(0).astype(int)
-    grouped = rows.assign(right=rows.label == rows.predicted).groupby(bins)
+    grouped = rows.assign(right=rows.label == rows.likeliest).groupby(bins)
     return grouped[["score", "right"]].mean().assign(size=grouped.size())
 
 
@@ -88,13 +92,16 @@ def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
     """Each model chooses among the shared classes, so that a new class counts against neither."""
     shared = np.isin(head.classes, other.classes)
     classes = [name for name, kept in zip(head.classes, shared, strict=True) if kept]
-    known = rows[rows.label.isin(classes)]
+    # With a single class to choose, no model could be wrong.
+    known = rows[rows.label.isin(classes) & (len(classes) > 1)]
     if shared.all() or known.empty:
         return known
     among = np.stack(known.probabilities)[:, shared] + _LEAST_PROBABILITY
     fewer = head.model_copy(update={"classes": classes})
     again = table(fewer, known.label.tolist(), among / among.sum(axis=1, keepdims=True))
-    return known.assign(**again.drop(columns="item").set_index(known.index))
+    again = again.drop(columns=["item", "abstained"]).set_index(known.index)
+    again["predicted"] = known.predicted.where(known.predicted.isin(classes), again.likeliest)
+    return known.assign(**again)
 
 
 def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:

@@ -20,6 +20,8 @@ def table(head: Head, truths: Sequence[Any], output: NDArray[np.float32]) -> pd.
             "tag": head.classes * len(output),
             "actual": np.array([tag in truth for truth in truths for tag in head.classes], bool),
             "probability": output.ravel(),
+            "predicted": output.ravel() > 0.5,
+            "likeliest": output.ravel() > 0.5,
         }
     )
 
@@ -39,7 +41,7 @@ def _auc(rows: pd.DataFrame) -> float | None:
 def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     per_tag, f1 = {}, []
     for tag, own in rows.groupby("tag"):
-        guessed = own.probability > 0.5
+        guessed = own.predicted
         hits, size = int((guessed & own.actual).sum()), int(own.actual.sum())
         if size:
             precision = hits / max(guessed.sum(), 1)
@@ -50,7 +52,7 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
     areas = [tag_score.auc for tag_score in per_tag.values() if tag_score.auc is not None]
     metrics = {
         "auc": np.mean(areas or [0.5]),
-        "binary_accuracy": ((rows.probability > 0.5) == rows.actual).mean(),
+        "binary_accuracy": (rows.predicted == rows.actual).mean(),
         "macro_f1": np.mean(f1 or [0.0]),
         "loss": _losses(rows).mean(),
     }
@@ -69,7 +71,7 @@ def agreement(head: Head, rows: pd.DataFrame) -> NDArray[np.float64]:
 
 def mistakes(head: Head, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(gap=(rows.actual - rows.probability).abs())
-    return rows[rows.gap > 0.5].sort_values("gap", ascending=False, kind="stable")
+    return rows[rows.predicted != rows.actual].sort_values("gap", ascending=False, kind="stable")
 
 
 def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
@@ -77,4 +79,4 @@ def on_shared(head: Head, other: Head, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def parts(head: Head, rows: pd.DataFrame, is_skewed: bool) -> tuple[str, NDArray[np.float64]]:
-    return "loss", _losses(rows) / len(rows)
+    return "binary_accuracy", (rows.predicted == rows.actual).to_numpy(float) / len(rows)

@@ -32,7 +32,7 @@ def test_groups_copies_and_crops_share_a_fold():
     images = pa.table({"digest": digests, "group": named, "thumbnail": thumbnails(pictures)})
     table = groups.of_images(images)
     assert table.group[table.group.duplicated(keep=False)].index.tolist() == ["00", "01", "20"]
-    assert table.picture[table.picture.duplicated(keep=False)].index.tolist() == ["01", "20"]
+    assert table.original[table.original.duplicated(keep=False)].index.tolist() == ["01", "20"]
     crops = table.group[np.repeat(digests, 3)].to_numpy()
     folds = groups.folds(crops)
     assert sorted(np.concatenate([scored for _, scored in folds])) == list(range(63))

@@ -1,0 +1,89 @@
+"""Runs a SavedModel, or only its preparation of images, in TensorFlow."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from components.core.artifacts.card import ModelCard
+from components.core.errors import CroplineError
+from components.core.images.geometry import Box
+from components.core.images.picture import Picture
+from components.core.inference.served import (
+    IMAGES,
+    InvalidInputError,
+    ServedModel,
+    Signature,
+    Tensors,
+    TensorSpec,
+    corners_of,
+)
+from components.core.models import image_signatures
+from components.core.storage import files
+
+Result = TypeVar("Result")
+
+
+class TensorFlowModel(ServedModel):
+    def __init__(self, folder: str) -> None:
+        self.card = ModelCard.load(folder)
+        with files.on_disk(folder) as local:
+            try:
+                self._model = tf.saved_model.load(local)
+            except (OSError, LookupError, ValueError, RuntimeError, tf.errors.OpError) as error:
+                reason = str(error).strip().partition("\n")[0][-300:]
+                raise CroplineError(
+                    f"{folder} can't be loaded, and may be damaged. TensorFlow says: {reason}"
+                ) from error
+        self.signatures = {
+            name: Signature(_specs(f.structured_input_signature[1]), _specs(f.structured_outputs))
+            for name, f in self._model.signatures.items()
+        }
+
+    def call(self, signature: str, inputs: Tensors) -> Tensors:
+        function = self._model.signatures[signature]
+        given = {name: tf.constant(values) for name, values in inputs.items()}
+        try:
+            if (images := inputs.get(IMAGES)) is not None and self.card.kind == "images":
+                outputs = _with_decodable(lambda data: function(**given | {IMAGES: data}), images)
+            else:
+                outputs = function(**given)
+        except tf.errors.InvalidArgumentError as error:
+            lines = [line.strip() for line in error.message.split("\n") if line.strip()]
+            reason = next(line for line in reversed(lines) if not line.startswith("[["))
+            raise InvalidInputError(reason) from error
+        return {name: value.numpy() for name, value in outputs.items()}
+
+
+class Preprocessing:
+    """The exported model's decoding, cropping and resizing, without its network."""
+
+    def __init__(self, card: ModelCard) -> None:
+        views = tf.function(lambda images, boxes: image_signatures.views(images, boxes, card))
+        self._views = views.get_concrete_function(
+            tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])
+        )
+
+    def __call__(self, images: Collection[bytes], boxes: Sequence[Box]) -> NDArray[np.float32]:
+        with tf.device("CPU"):
+            views = _with_decodable(lambda data: self._views(data, corners_of(boxes)), images)
+        return np.asarray(views, np.float32)
+
+
+def _specs(tensors: Mapping[str, tf.TensorSpec]) -> dict[str, TensorSpec]:
+    return {
+        name: TensorSpec(spec.dtype.name, tuple(spec.shape) if spec.shape else (None,))
+        for name, spec in sorted(tensors.items())
+    }
+
+
+def _with_decodable(function: Callable[[tf.Tensor], Result], images: Collection[bytes]) -> Result:
+    """Calls a function that decodes a batch of images in TensorFlow."""
+    try:
+        return function(tf.constant(list(images)))
+    except tf.errors.InvalidArgumentError:
+        # TensorFlow refuses some slightly broken files that Pillow, like a viewer, reads.
+        redone = {data: Picture(data, max_pixels=None).as_png() for data in set(images)}
+        return function(tf.constant([redone[data] for data in images]))
