@@ -20,9 +20,7 @@ from components.core.recipe import load_recipe
 from components.core.recipe.training import Resources
 from components.core.stage.workers import Workers
 from components.core.storage import records
-from components.example_gen import ingestion
-from components.example_gen.assignments import Assignments
-from components.example_gen.sources import locate, read_tree
+from components.example_gen.executor import ingest
 from components.trainer.input.batches import ImageInput
 from components.transform.executor import transform
 
@@ -51,9 +49,7 @@ def _ours(folder: Path, *settings: str) -> list[tf.data.Dataset]:
         folder, ["model.freeze=false", "data.split.val=0", f"train.batch_size={BATCH}", *settings]
     )
     work = tempfile.mkdtemp(dir=folder.parent)
-    listing = read_tree(*locate(recipe.data))
-    overview = ingestion.survey(listing, recipe.data, Assignments(), Workers())
-    ingestion.store(listing, recipe.data, overview, f"{work}/source", Workers())
+    ingest(recipe.data, f"{work}/source", work, Workers())
     transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
     data = Transformed.load(f"{work}/cut")
     caches = Resources(), Resources(cache="none")

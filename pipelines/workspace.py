@@ -16,7 +16,7 @@ from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.registry.serving import Version
 from components.core.storage import files, text
-from components.example_gen.sources.tree import WORKSPACE_MARK
+from components.example_gen.folder.tree import WORKSPACE_MARK
 
 FORMAT = 1
 DEFAULT = "workspace"

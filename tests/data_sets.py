@@ -14,8 +14,9 @@ from components.core.recipe.outputs import or_plain
 from components.core.stage.workers import Workers
 from components.core.stages import STAGES
 from components.core.storage import records
-from components.example_gen import ingestion, sources
-from components.example_gen.assignments import Assignments
+from components.example_gen.executor import ingest
+from components.example_gen.image_listing import list_images
+from components.example_gen.source import locate
 from components.transform.executor import transform
 from cropline.inspection import inspect
 from pipelines.workspace import Workspace
@@ -99,15 +100,13 @@ def doubts(inspection):
 
 
 def list_source(data):
-    return sources.read_tree(*sources.locate(data))
+    return list_images(*locate(data))
 
 
 def prepare(target, work, *settings):
     """Gives the folder of the transformed examples. ExampleGen's is `source`, beside it."""
     recipe = load_recipe(target, settings)
-    listing = list_source(recipe.data)
-    overview = ingestion.survey(listing, recipe.data, Assignments(), Workers())
-    ingestion.store(listing, recipe.data, overview, f"{work}/source", Workers())
+    ingest(recipe.data, f"{work}/source", f"{work}/ingested", Workers())
     transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())
     return f"{work}/cut"
 

@@ -11,7 +11,7 @@ from components.core.stage.workers import Workers
 from components.core.storage import records
 from components.evaluator.assessment import assess
 from components.evaluator.scorer import Scorer
-from components.example_gen.source import open_source
+from components.example_gen.executor import ingest
 from components.transform.executor import transform
 from components.validator.audit import audit
 
@@ -43,8 +43,8 @@ def houses(number, seed=0):
 
 def ingested(recipe, work):
     """Gives the audit. The artifacts are `source` and, if it lets the run go on, `cut`."""
-    source = open_source(recipe.data, recipe.code_folder)
-    manifest = source.ingest(f"{work}/source", str(work), Workers())
+    ingest(recipe.data, f"{work}/source", str(work), Workers(), recipe.code_folder)
+    manifest = Manifest.load(f"{work}/source")
     result = audit(manifest, recipe.audit, recipe.tasks)
     if not result.reasons_to_stop:
         transform(f"{work}/source", f"{work}/cut", recipe.cutting, Workers())

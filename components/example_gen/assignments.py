@@ -59,8 +59,8 @@ def load(path: str) -> Assignments:
         table = parquet.read(path).cast(_SCHEMA)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise CroplineError(
-            f"{path} is damaged, so the examples' earlier splits are unknown. Restore it, or deal "
-            "them afresh with a new data.split_version."
+            f"{path} is damaged, so the examples' earlier splits are unknown. Restore it, or "
+            "assign them afresh with a new data.split_version."
         ) from error
     for batch in table.to_batches(1 << 16):
         for by, key, split in zip(*batch.to_pydict().values(), strict=True):

@@ -13,11 +13,11 @@ from components.example_gen.item import Item
 _DARK = 1 / 8
 
 
-def of(items: list[Item], data: Data) -> int | None:
+def choose(items: list[Item], data: Data) -> int | None:
     """Returns the depth to scale by, or None where no image needs it."""
     peaks = [item.peak for item in items if item.peak is not None]
     if data.bit_depth == "auto" or not peaks:
-        return depth.that_holds(peaks)
+        return depth.smallest_for(peaks)
     return None if data.bit_depth == depth.FULL else data.bit_depth
 
 
@@ -31,7 +31,7 @@ def doubts(items: list[Item], bit_depth: int | None) -> list[Doubt]:
         message = f"data.bit_depth is {bits}, which clips {count(len(clipped), 'image')} to white."
         return [Doubt.of(message, clipped)]
     if 2 * len(dark) > len(peaks) and bits > 8:
-        needed = depth.that_holds(peaks[path] for path in dark)
+        needed = depth.smallest_for(peaks[path] for path in dark)
         message = (
             f"Nearly black when read as {bits} bits: {count(len(dark), 'image')}. If the camera "
             f"gives {needed} bits, set data.bit_depth={needed}."

@@ -12,7 +12,7 @@ from components.core.images.geometry import Box
 from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen.item import Correction, Decision
-from components.example_gen.sources.tables import Table, plain, read_table
+from components.example_gen.tables.table import Table, plain, read_table
 
 FILE = "corrections.csv"  # In a workspace.
 # A workspace's folder of the new photos that were labelled in `review`, and how their paths start.
@@ -60,9 +60,7 @@ def load_all(path: str) -> list[Correction]:
     own = _own_columns(table, places.values())
     rows = []
     for row in table.rows:
-        if any(row.cells[len(table.header) :]):
-            problem = "has more cells than the header. Quote cells with commas."
-            raise InputError(f"{table.place(row)}, {problem}")
+        table.check_width(row)
         cells = {name: _unquoted(row.cell(place)) for name, place in places.items()}
         notes = tuple((name, _unquoted(row.cell(place))) for name, place in own.items())
         rows.append(_checked(cells, table.place(row))._replace(notes=notes))

@@ -7,7 +7,7 @@ from components.core.errors import some
 from components.example_gen.item import Item
 
 
-def settle(items: list[Item]) -> None:
+def set_aside(items: list[Item]) -> None:
     """Sets aside copies that contradict each other, or that leak into a source's held-out images.
 
     A source's own val and test images always stay, so that its figures compare with others'.

@@ -5,7 +5,7 @@ import pickle
 from components.core.artifacts.manifest import TRANSIENT
 from components.core.errors import InputError
 from components.core.progress import log
-from components.core.recipe.data import SPLITS, Data
+from components.core.recipe.data import Data
 from components.core.stage import metadata_json
 from components.core.stage.properties import Properties
 from components.core.stage.sealing import Previous
@@ -50,18 +50,12 @@ def ingest(
             files.remove(files.join(examples, name))
         manifest = source.ingest(examples, workspace, workers)
 
-    shard_sizes = manifest.shard_sizes
-    sizes = {
-        split: sum(shard_sizes[shard] for shard in shards)
-        for split in SPLITS
-        if (shards := manifest.shards(split))
-    }
     properties = {
         "fingerprint": fingerprint,
         "provisional": manifest.has_cause(TRANSIENT),
         SPLIT_VERSION: data.split_version,
         "digest": manifest.digest,
-        "sizes": metadata_json.dumps(sizes),
+        "sizes": metadata_json.dumps(manifest.split_sizes),
     }
     return {"examples": properties}
 

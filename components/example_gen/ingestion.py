@@ -20,15 +20,15 @@ from components.example_gen import (
     bit_depth,
     correcting,
     duplicates,
-    reuse,
     sharding,
     splits,
 )
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Reader, check_all, measure_all
 from components.example_gen.item import Item
-from components.example_gen.sources import yolo
-from components.example_gen.sources.listing import Listing
+from components.example_gen.layouts import yolo
+from components.example_gen.listing import Listing
+from components.example_gen.reuse import NO_EXAMPLES, PreviousExamples
 
 
 class ChangedFileError(CroplineError):
@@ -41,6 +41,7 @@ class ImageSource:
     data: Data
 
     def fingerprint(self) -> str:
+        """Returns a digest of the listing, without reading any file."""
         return self.listing.fingerprint()
 
     @property
@@ -50,20 +51,16 @@ class ImageSource:
     def ingest(
         self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
     ) -> Manifest:
-        remembered = assignments.location(workspace, self.data.split_version)
-        assigned, earlier = assignments.load(remembered), reuse.PreviousExamples(previous)
+        """Stores the examples in `folder`. With None, it only computes the manifest."""
+        splits_file = assignments.location(workspace, self.data.split_version)
+        assigned, earlier = assignments.load(splits_file), PreviousExamples(previous)
         workers = workers.for_update() if previous else workers
         overview = survey(self.listing, self.data, assigned, workers, earlier, folder)
         if folder is None:
             return Manifest.of(overview, self.listing.items)
         manifest = store(self.listing, self.data, overview, folder, workers.threaded(), earlier)
-        assignments.save(remembered, assigned)
+        assignments.save(splits_file, assigned)
         return manifest
-
-
-def _source(listing: Listing, data: Data) -> Reader:
-    reading = listing.one_class_per_image, listing.record_keys, listing.format
-    return Reader(listing.root, data, *reading, listing.numbered_classes, listing.workspace)
 
 
 def survey(
@@ -71,24 +68,24 @@ def survey(
     data: Data,
     assigned: Assignments | None,
     workers: Workers,
-    earlier: reuse.PreviousExamples | None = None,
+    earlier: PreviousExamples = NO_EXAMPLES,
     folder: str | None = None,
 ) -> Overview:
     """Checks, corrects and splits the listing's items. It writes only previews, into `folder`.
 
     With no `assigned` splits, all of them are test examples.
     """
-    earlier, items = earlier or reuse.PreviousExamples(None), listing.items
-    source = replace(_source(listing, data), bit_depth=earlier.bit_depth, examples=folder)
-    _update(items, earlier.fill_in(items, source), partial(check_all, source), workers)
+    items = listing.items
+    reader = replace(Reader.of(listing, data), bit_depth=earlier.bit_depth, examples=folder)
+    _update(items, earlier.fill_in(items, reader), partial(check_all, reader), workers)
     deep = [place for place, i in enumerate(items) if i.peak is not None and i.status == "used"]
-    bits = bit_depth.of([items[place] for place in deep], data)
-    if bits != source.bit_depth:
-        _update(items, deep, partial(measure_all, replace(source, bit_depth=bits)), workers)
+    bits = bit_depth.choose([items[place] for place in deep], data)
+    if bits != reader.bit_depth:
+        _update(items, deep, partial(measure_all, replace(reader, bit_depth=bits)), workers)
     for place in deep:
         items[place].bit_depth = bits
     reviewed, unapplied = correcting.apply(listing.corrections, items, listing.root, data)
-    duplicates.settle(items)
+    duplicates.set_aside(items)
     used = [item for item in items if item.status == "used"]
     if assigned is None:
         for item in used:
@@ -160,10 +157,9 @@ def store(
     overview: Overview,
     folder: str,
     workers: Workers,
-    earlier: reuse.PreviousExamples | None = None,
+    earlier: PreviousExamples = NO_EXAMPLES,
 ) -> Manifest:
     """Writes the surveyed items' records and manifest."""
-    earlier = earlier or reuse.PreviousExamples(None)
     tasks = []
     for split in SPLITS:
         members = [item for item in listing.items if item.split == split]
@@ -172,7 +168,7 @@ def store(
                 item.shard, item.position = name, position
             if not earlier.link(name, folder):
                 tasks.append([(item, earlier.place_of(item)) for item in shard])
-    write = partial(_write_shard, _source(listing, data), folder)
+    write = partial(_write_shard, Reader.of(listing, data), folder)
     workers.map("Writing examples", write, tasks, list(map(len, tasks)))
     manifest = Manifest.of(overview, listing.items)
     manifest.save(folder)
@@ -180,24 +176,24 @@ def store(
 
 
 def _write_shard(
-    source: Reader, folder: str, members: list[tuple[Item, records.Place | None]]
+    reader: Reader, folder: str, members: list[tuple[Item, records.Place | None]]
 ) -> None:
     def each() -> Iterator[bytes]:
         copies = records.RecordCopier()
         for item, place in members:
-            yield from copies.at(place) or [_record(source, item)]
+            yield from copies.at(place) or [_record(reader, item)]
 
     records.write(files.join(folder, str(members[0][0].shard)), each())
 
 
-def _record(source: Reader, item: Item) -> bytes:
+def _record(reader: Reader, item: Item) -> bytes:
     try:
-        data, _ = source.read(item)
+        data, _ = reader.read(item)
     except UnusableFileError:
         data = b""
     if digests.of_bytes(data) != item.digest:
         raise ChangedFileError(
-            f"{source.full(item.path)} changed or vanished during the run. "
+            f"{reader.full(item.path)} changed or vanished during the run. "
             "Run the same command again."
         )
     image = data if item.servable else servable(data, None, item.bit_depth)

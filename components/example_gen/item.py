@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from components.core import digests
 from components.core.images.geometry import Box
+from components.example_gen.corners import Corners
 
 Status = Literal["used", "quarantined", "left_out"]
 Decision = Literal["keep", "relabel", "leave_out"]
@@ -17,7 +18,7 @@ class Drawn(NamedTuple):
     """An annotated object: its corners in pixels, or None. Its repr is in the fingerprint."""
 
     name: str
-    corners: tuple[float, float, float, float] | None
+    corners: Corners | None
 
 
 class Difficult(Drawn):
@@ -105,6 +106,15 @@ class Item:
         annotation = self.annotation, self.annotation_size, self.annotation_modified_ns
         file = self.path, self.size, self.modified_ns, self.record
         return *file, self.label, self.listed_annotation, *annotation
+
+    @property
+    def listed_objects(self) -> tuple[Drawn, ...]:
+        return self.listed_annotation.objects if self.listed_annotation else ()
+
+    @property
+    def has_labels(self) -> bool:
+        """Says whether the listing gives it a label, or an annotation that may hold some."""
+        return bool(self.label or self.annotation or self.listed_annotation)
 
     @property
     def labels(self) -> set[str]:

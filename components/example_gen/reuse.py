@@ -16,7 +16,7 @@ from components.example_gen.item import Item
 # Raise it when the check of the same file finds something else than before.
 CHECK_VERSION = 2
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
-_FOUND = (
+_CHECKED = (
     "label digest width height servable perceptual_hash brightness contrast thumbnail peak"
 ).split()
 
@@ -31,14 +31,14 @@ class PreviousExamples:
             self._table = stored.table if stored.overview.kind == "images" else self._table
             self.bit_depth = stored.overview.bit_depth
 
-    def fill_in(self, items: list[Item], source: Reader) -> list[int]:
+    def fill_in(self, items: list[Item], reader: Reader) -> list[int]:
         """Copies earlier check results to unchanged items, and returns the others' indices."""
-        data = source.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
-        if source.is_voc:
-            data |= source.data.model_dump(mode="json", include={"voc_origin", "difficult"})
-        if source.numbered_classes:
-            data["classes"] = source.numbered_classes
-        settings = ascii((CHECK_VERSION, data, source.one_class_per_image, source.record_keys))
+        data = reader.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
+        if reader.is_voc:
+            data |= reader.data.model_dump(mode="json", include={"voc_origin", "difficult"})
+        if reader.numbered_classes:
+            data["classes"] = reader.numbered_classes
+        settings = ascii((CHECK_VERSION, data, reader.one_class_per_image, reader.record_keys))
         settings = digests.of_bytes(settings.encode())
         waiting = {}
         for place, item in enumerate(items):
@@ -50,13 +50,13 @@ class PreviousExamples:
         rows = self._table.filter(sound)
         if "thumbnail" not in rows.column_names:  # An earlier release checked for less.
             rows = manifest.SCHEMA.empty_table()
-        rows = rows.select(["listed", "boxes", "repairs", *_FOUND])
+        rows = rows.select(["listed", "boxes", "repairs", *_CHECKED])
         for batch in rows.to_batches(1 << 14):
             for listed, boxes, repairs, *values in zip(*batch.to_pydict().values(), strict=True):
                 if (place := waiting.pop(listed, -1)) >= 0:
                     item = items[place]
                     item.boxes, item.repairs = tuple(Box(**b) for b in boxes), tuple(repairs)
-                    for name, value in zip(_FOUND, values, strict=True):
+                    for name, value in zip(_CHECKED, values, strict=True):
                         setattr(item, name, value)
         return [p for p, item in enumerate(items) if item.status == "used" and not item.digest]
 
@@ -85,3 +85,6 @@ class PreviousExamples:
             return False
         self._previous.link([shard], folder)
         return True
+
+
+NO_EXAMPLES = PreviousExamples(None)

@@ -17,7 +17,7 @@ from components.example_gen.item import Item
 
 
 @dataclass(slots=True)
-class _Unit:
+class _Family:
     """Images that must share a split: identical files, and the members of a group."""
 
     items: list[Item]
@@ -48,18 +48,18 @@ def assign(items: list[Item], data: Data, earlier: Assignments) -> None:
                 "test" if data.holdout and item.source_split == "val" else item.source_split
             )
     has_test = any(item.split == "test" for item in items)
-    units = [_unit(members, data, has_test, earlier) for members in _related(open_items)]
+    families = [_family(members, data, has_test, earlier) for members in _related(open_items)]
     if data.group_near_copies:
-        units = _with_near_copies_joined(units)
-    units.sort(key=lambda unit: unit.draw, reverse=True)
+        families = _with_near_copies_joined(families)
+    families.sort(key=lambda family: family.draw, reverse=True)
     if data.holdout:
-        _hold_out(units, data.holdout)
+        _hold_out(families, data.holdout)
     if data.holdout or data.split.shares["val"]:
-        _cover_classes(units, [item for item in items if item.split])
-    for unit in units:
-        earlier.record(unit.items, unit.split)
-        for item in unit.items:
-            item.split = unit.split
+        _cover_classes(families, [item for item in items if item.split])
+    for family in families:
+        earlier.record(family.items, family.split)
+        for item in family.items:
+            item.split = family.split
     check_merge(data, {item.split for item in items})
     for item in items if data.merge_val else ():
         item.split = "train" if item.split == "val" else item.split
@@ -82,14 +82,14 @@ def _related(items: list[Item]) -> list[list[Item]]:
             )
             if first != second:
                 leader[second] = first
-    units = defaultdict(list)
+    families = defaultdict(list)
     for item in items:
         grouped = item.digest in group_of
-        units["group " + lead(group_of[item.digest]) if grouped else item.digest].append(item)
-    return list(units.values())
+        families["group " + lead(group_of[item.digest]) if grouped else item.digest].append(item)
+    return list(families.values())
 
 
-def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -> _Unit:
+def _family(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -> _Family:
     groups = {item.group for item in items if item.group is not None}
     name = min(groups) if groups else items[0].digest
     draw = _draw(name, data)
@@ -100,40 +100,40 @@ def _unit(items: list[Item], data: Data, has_test: bool, earlier: Assignments) -
     by_content = {earlier.digest.get(item.digest or "") for item in items} & set(choices)
     known = by_group or by_content or {earlier.of(item) for item in items} & set(choices)
     if len(known) == 1:
-        return _Unit(items, draw, str(known.pop()), settled=True)
+        return _Family(items, draw, str(known.pop()), settled=True)
     if by_group:
         # Two groups have met in one file. What was trained on can't be held out.
-        return _Unit(items, draw, "train" if "train" in known else "val", settled=True)
+        return _Family(items, draw, "train" if "train" in known else "val", settled=True)
 
     # New, or just grouped with members all over: to send those to train would empty val.
-    return _Unit(items, draw, _drawn(draw, data, choices), settled=False)
+    return _Family(items, draw, _drawn(draw, data, choices), settled=False)
 
 
-def _with_near_copies_joined(units: list[_Unit]) -> list[_Unit]:
+def _with_near_copies_joined(families: list[_Family]) -> list[_Family]:
     """Gives new images the split of those that look nearly the same. Settled ones never move."""
-    joined: list[_Unit] = []
-    comparable: list[_Unit] = []
-    for unit in units:
+    joined: list[_Family] = []
+    comparable: list[_Family] = []
+    for family in families:
         # Groups stay as they are given: near copies could chain them all into one.
-        is_grouped = any(item.group is not None for item in unit.items)
-        is_blank = unit.items[0].contrast < near_duplicates.BLANK
-        (joined if is_grouped or is_blank else comparable).append(unit)
-    if all(unit.settled for unit in comparable):
-        return units
-    hashes = np.array([unit.items[0].perceptual_hash for unit in comparable], np.uint64)
+        is_grouped = any(item.group is not None for item in family.items)
+        is_blank = family.items[0].contrast < near_duplicates.BLANK
+        (joined if is_grouped or is_blank else comparable).append(family)
+    if all(family.settled for family in comparable):
+        return families
+    hashes = np.array([family.items[0].perceptual_hash for family in comparable], np.uint64)
     looks = near_duplicates.clusters(hashes, near_duplicates.DISTANCE)
     sizes = np.bincount(looks)[looks]
-    by_look: dict[int, list[_Unit]] = defaultdict(list)
-    is_copy = (sizes > 1) & ~near_duplicates.is_scene(sizes, len(units))
-    for unit, look, has_copies in zip(comparable, looks.tolist(), is_copy.tolist(), strict=True):
-        (by_look[look] if has_copies else joined).append(unit)
+    by_look: dict[int, list[_Family]] = defaultdict(list)
+    is_copy = (sizes > 1) & ~near_duplicates.is_scene(sizes, len(families))
+    for family, look, has_copies in zip(comparable, looks.tolist(), is_copy.tolist(), strict=True):
+        (by_look[look] if has_copies else joined).append(family)
     for copies in by_look.values():
-        settled = [unit for unit in copies if unit.settled]
+        settled = [family for family in copies if family.settled]
         joined += settled
-        if new := [unit for unit in copies if not unit.settled]:
+        if new := [family for family in copies if not family.settled]:
             # What has a copy in train can't be held out.
-            first = min(settled or new, key=lambda u: (u.settled and u.split != "train", u.digest))
-            joined.append(replace(first, items=[item for unit in new for item in unit.items]))
+            first = min(settled or new, key=lambda f: (f.settled and f.split != "train", f.digest))
+            joined.append(replace(first, items=[item for family in new for item in family.items]))
     return joined
 
 
@@ -151,58 +151,58 @@ def _drawn(draw: float, data: Data, choices: tuple[str, ...]) -> str:
     return "train" if point < shares["train"] else held
 
 
-def _hold_out(units: list[_Unit], wanted: int) -> None:
-    available = sum(len(unit.items) for unit in units if unit.split != "test")
+def _hold_out(families: list[_Family], wanted: int) -> None:
+    available = sum(len(family.items) for family in families if family.split != "test")
     if wanted >= available:
         raise InputError(
             f"data.holdout is {wanted:,}, but there are {available:,} training images."
         )
-    held = sum(len(unit.items) for unit in units if unit.split == "val")
-    fresh = [unit for unit in units if unit.split == "train" and not unit.settled]
+    held = sum(len(family.items) for family in families if family.split == "val")
+    fresh = [family for family in families if family.split == "train" and not family.settled]
     if not held and not fresh:
         raise InputError(
-            "data.holdout finds every image already dealt to train. Deal them afresh with a new "
-            "data.split_version."
+            "data.holdout finds every image already assigned to train. Assign them afresh with a "
+            "new data.split_version."
         )
     # One of each class first, so that covering the classes doesn't overshoot the number.
-    sizes = Counter(label for unit in units for item in unit.items for label in item.labels)
+    sizes = Counter(label for family in families for item in family.items for label in item.labels)
     seen = {label for label, size in sizes.items() if size < SMALL_CLASS}
-    seen.update(*(unit.labels for unit in units if unit.split == "val"))
+    seen.update(*(family.labels for family in families if family.split == "val"))
     for for_new_classes in (True, False):
-        for unit in fresh:
+        for family in fresh:
             if (
                 held < wanted
-                and unit.split == "train"
-                and not (for_new_classes and unit.labels <= seen)
+                and family.split == "train"
+                and not (for_new_classes and family.labels <= seen)
             ):
-                unit.split, held = "val", held + len(unit.items)
-                seen |= unit.labels
+                family.split, held = "val", held + len(family.items)
+                seen |= family.labels
 
 
-def _cover_classes(units: list[_Unit], fixed: list[Item]) -> None:
-    """Moves the fewest new units so that no class of five or more misses train or val."""
+def _cover_classes(families: list[_Family], fixed: list[Item]) -> None:
+    """Moves the fewest new families, so that no class of five or more misses train or val."""
     sizes: Counter[tuple[str, str | None]] = Counter()
     by_class = defaultdict(list)
     for item in fixed:
         sizes.update((label, item.split) for label in item.labels)
-    for unit in units:
-        sizes.update((label, unit.split) for item in unit.items for label in item.labels)
-        for label in () if unit.settled else unit.labels:
-            by_class[label].append(unit)
+    for family in families:
+        sizes.update((label, family.split) for item in family.items for label in item.labels)
+        for label in () if family.settled else family.labels:
+            by_class[label].append(family)
     for label, movable in sorted(by_class.items()):
         if sum(sizes[label, split] for split in ("train", "val", "test")) < SMALL_CLASS:
             continue
-        # The highest lots lie nearest to val, and the lowest to train.
+        # The highest draws lie nearest to val, and the lowest to train.
         for wanted, order in (("train", movable[::-1]), ("val", movable)):
-            for unit in order:
+            for family in order:
                 if sizes[label, wanted]:
                     break
-                members = Counter(name for item in unit.items for name in item.labels)
+                members = Counter(name for item in family.items for name in item.labels)
                 last_of_a_class = any(sizes[name, "train"] <= k for name, k in members.items())
-                if not (unit.split == "train" and last_of_a_class):
-                    sizes.subtract({(name, unit.split): k for name, k in members.items()})
+                if not (family.split == "train" and last_of_a_class):
+                    sizes.subtract({(name, family.split): k for name, k in members.items()})
                     sizes.update({(name, wanted): k for name, k in members.items()})
-                    unit.split = wanted
+                    family.split = wanted
 
 
 def check_holdout(data: Data, given: Collection[str | None]) -> None:

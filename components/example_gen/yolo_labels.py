@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from components.core.errors import UnusableFileError
 from components.core.storage import text
 from components.example_gen import annotations
+from components.example_gen.corners import around, from_centre
 from components.example_gen.item import FRACTIONS, Annotation, Drawn
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
@@ -55,7 +56,5 @@ def _drawn(number: int, line: str, classes: Sequence[str]) -> Drawn:
         )
     name = classes[int(first)] if classes else str(int(first))
     if len(values) > 4:
-        xs, ys = values[::2], values[1::2]
-        return Drawn(name, (min(xs), min(ys), max(xs), max(ys)))
-    x, y, width, height = values
-    return Drawn(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        return Drawn(name, around(zip(values[::2], values[1::2], strict=True)))
+    return Drawn(name, from_centre(*values))

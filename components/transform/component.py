@@ -5,12 +5,12 @@ from tfx.types.standard_artifacts import Examples
 
 from components.core.recipe.schema import Beam, TransformSettings
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
-from components.transform import transformation
+from components.transform import images
 from components.transform.executor import transform
 
 
 class Driver(StageDriver):
-    CODE_VERSION = transformation.CODE_VERSION
+    CODE_VERSION = images.CODE_VERSION
 
 
 class Transform(StageComponent):

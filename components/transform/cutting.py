@@ -1,10 +1,12 @@
 """Cuts the examples out of one source image, and shrinks and encodes them."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
+from components.core.artifacts import previews
+from components.core.artifacts.source_record import SourceRecord
 from components.core.images.geometry import Box, capped
 from components.core.images.picture import Picture
 
@@ -14,17 +16,18 @@ _SMALL_SIDE = 160
 
 
 def cut(
-    data: bytes,
-    boxes: Sequence[Box],
-    short_side: int | None,
-    decode: Callable[[Picture, float], tuple[Image.Image, float]],
+    image: SourceRecord, boxes: Sequence[Box], short_side: int | None, examples: str
 ) -> Iterator[tuple[Image.Image, bytes]]:
-    """Each box's picture, and a JPEG of it that TensorFlow can decode in part."""
-    source = Picture(data, max_pixels=None)
+    """Yields each box's picture, and a JPEG of it that TensorFlow can decode in part.
+
+    `examples` is ExampleGen's artifact, which may have a preview that spares decoding the image.
+    """
+    source = Picture(image.image, max_pixels=None)
     windows = [box.pixels(*source.size) for box in boxes]
     sides = [(right - left, bottom - top) for left, top, right, bottom in windows]
     sizes = [_stored_size(*side, short_side) for side in sides]
-    picture, scale = decode(source, max(a[0] / b[0] for a, b in zip(sizes, sides, strict=True)))
+    needed = max(size[0] / side[0] for size, side in zip(sizes, sides, strict=True))
+    picture, scale = previews.decode(examples, image.digest, source, needed)
     # A progressive JPEG decodes several times slower, and would in every epoch.
     reusable = source.is_plain_jpeg and source.orientation == 1 and not source.is_progressive
     for window, size in zip(windows, sizes, strict=True):
@@ -32,7 +35,7 @@ def cut(
         # Antialiased bilinear, as in the exported model. At scale 1 it is a plain crop.
         part = picture.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom))
         if size == source.size and reusable:
-            yield part, data
+            yield part, image.image
         else:
             yield part, _encode(part, finely=short_side is None or min(size) < _SMALL_SIDE)
 

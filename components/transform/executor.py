@@ -4,7 +4,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.recipe.schema import TransformSettings
 from components.core.stage.sealing import Previous
 from components.core.stage.workers import Workers
-from components.transform import record_transformation, transformation
+from components.transform import feature_records, images
 
 
 def transform(
@@ -16,6 +16,6 @@ def transform(
 ) -> None:
     manifest, folders = Manifest.load(examples), (examples, transformed_examples)
     if manifest.overview.kind == "images":
-        transformation.transform(manifest, *folders, settings, workers, previous)
+        images.transform(manifest, *folders, settings, workers, previous)
     else:
-        record_transformation.transform(manifest, *folders, workers, previous)
+        feature_records.transform(manifest, *folders, workers, previous)

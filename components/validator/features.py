@@ -8,7 +8,7 @@ from components.core.errors import nearest, some
 from components.core.features.heads import Head, head_of, inputs_of
 from components.core.features.profiles import MOST_VALUES, Profile
 from components.core.features.values import shown
-from components.core.recipe.data import SPLITS, Audit
+from components.core.recipe.data import Audit
 from components.core.recipe.outputs import Tasks
 
 # Of a text that the default model takes as a category.
@@ -16,11 +16,10 @@ MOST_CATEGORIES = 1000
 
 
 def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResult:
-    overview, sizes = manifest.overview, manifest.shard_sizes
+    overview, sizes = manifest.overview, manifest.split_sizes
     profiles = overview.features
-    splits = {split: sum(sizes[shard] for shard in manifest.shards(split)) for split in SPLITS}
     inputs = inputs_of(tasks.inputs, tasks.outputs, profiles)
-    if not splits["train"]:
+    if "train" not in sizes:
         faults = ["No record is in the train split."]
     elif not tasks.outputs:
         faults = [
@@ -38,7 +37,7 @@ def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
     return AuditResult(
         unit="record",
         format=overview.format,
-        sizes={split: number for split, number in splits.items() if number},
+        sizes=sizes,
         features={name: str(profile.feature) for name, profile in sorted(profiles.items())},
         left_out={"fails data.filter": overview.filtered} if overview.filtered else {},
         findings=findings_of([("non_finite", message, gaps, len(gaps))], limits),

@@ -7,7 +7,8 @@ from pathlib import Path
 from components.core.errors import CroplineError
 from components.core.recipe import Recipe
 from components.core.storage import files
-from components.example_gen import source, sources
+from components.example_gen import source
+from components.example_gen.folder import archives
 from components.example_gen.ingestion import ImageSource
 from cropline.doctor.finding import Finding
 from pipelines.workspace import Workspace
@@ -21,10 +22,10 @@ def check_data(recipe: Recipe) -> tuple[Finding, bool]:
     if recipe.kubeflow.image and not files.is_url(path) and not Path(path).exists():
         message = "It isn't on this machine. On the cluster, a run's first task checks it."
         return Finding("skipped", message), False
-    if sources.is_address(path):
+    if source.is_address(path):
         return Finding("skipped", f"{path} is fetched when a run starts."), False
     source.check_exists(data)
-    if sources.archives.is_archive(path):
+    if archives.is_archive(path):
         return Finding("ok", f"The archive {path} is there."), False
     try:
         is_images = isinstance(source.open_source(data, recipe.code_folder), ImageSource)

@@ -13,9 +13,8 @@ from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
 from components.example_gen import annotations, yolo_labels
-from components.example_gen.checking import read_file
+from components.example_gen.folder.tree import Tree, read_file, suffix_of
 from components.example_gen.item import Annotation
-from components.example_gen.sources.tree import Tree, suffix_of
 from cropline.prediction import Input, Request, Result
 from cropline.prediction.pairing import Boxes, Pairing, is_annotation
 

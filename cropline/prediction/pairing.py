@@ -9,9 +9,10 @@ from components.core.errors import InputError
 from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen import yolo_labels
+from components.example_gen.folder.tree import Tree, is_image, key, suffix_of
 from components.example_gen.item import Annotation
-from components.example_gen.sources import boxes, cvat, table_files
-from components.example_gen.sources.tree import Tree, is_image, key, suffix_of
+from components.example_gen.layouts import boxes, cvat
+from components.example_gen.tables import table_files
 
 # An image's own VOC or YOLO file, or what a file of many images says of it.
 Boxes = str | Annotation | None

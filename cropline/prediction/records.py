@@ -17,11 +17,10 @@ from components.core.progress import log
 from components.core.recipe.data import Data, Limits
 from components.core.storage import documents, files, records, text
 from components.core.storage.store import MISSING
-from components.example_gen.checking import read_file
 from components.example_gen.feature_records import listing, table
 from components.example_gen.feature_records.part import Columns, Part, Read
 from components.example_gen.feature_records.shaping import Preprocessor
-from components.example_gen.sources.tree import Tree
+from components.example_gen.folder.tree import Tree, read_file
 from cropline.prediction import Input, Request, mapping
 
 _JSON = "json"

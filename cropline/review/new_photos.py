@@ -22,7 +22,7 @@ from components.core.storage import files, text
 from components.embedder import new_images
 from components.embedder.store import Store
 from components.example_gen import corrections
-from components.example_gen.sources.tree import Tree
+from components.example_gen.folder.tree import Tree
 from components.validator.labels.examples import EmbeddedExamples
 from cropline.review.pictures import Pictures
 from pipelines.workspace import Workspace

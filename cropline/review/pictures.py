@@ -16,7 +16,7 @@ from components.core.recipe.data import Limits
 from components.core.report.pictures import thumbnail_jpeg
 from components.core.storage import files, records
 from components.core.storage.store import MISSING
-from components.example_gen.checking import read_file
+from components.example_gen.folder.tree import read_file
 
 _SMALL, _LARGE = 240, 900
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from components.core import digests
 from components.core.features.profiles import Profile
 from components.core.images.geometry import Box
-from components.core.recipe.data import Reading
+from components.core.recipe.data import SPLITS, Reading
 from components.core.storage import files, parquet, text
 
 FILE = "manifest.parquet"
@@ -130,6 +130,13 @@ class Manifest:
         if "records" in self.table.column_names:
             return dict(zip(shards, self.table["records"].to_pylist(), strict=True))
         return Counter(shards)
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        """The number of images or records in each split that has any."""
+        sizes = self.shard_sizes
+        by_split = {split: sum(sizes[shard] for shard in self.shards(split)) for split in SPLITS}
+        return {split: size for split, size in by_split.items() if size}
 
     @property
     def digest(self) -> str:

@@ -19,7 +19,7 @@ _OPPOSITE_ORDER = {
 }
 
 
-def that_holds(peaks: Iterable[int]) -> int | None:
+def smallest_for(peaks: Iterable[int]) -> int | None:
     """Returns the smallest usual depth that holds these values, or None if it takes all 16 bits."""
     peak = max(peaks, default=1 << FULL)
     return next((bits for bits in _USUAL_DEPTHS if peak < 1 << bits), None)

@@ -30,7 +30,7 @@ _SURVEYED_AT_ONCE = 512
 # Smaller files are read together, once there are more than a few of them.
 _SMALL_BYTES = 4 << 20
 _MOST_SMALL = 16
-_UNITS = "units"
+_BATCHES_FOLDER = "units"
 
 
 class Shard(BaseModel):
@@ -40,7 +40,7 @@ class Shard(BaseModel):
     digest: str
 
 
-class Unit(BaseModel):
+class Batch(BaseModel):
     """A group of source files that are read together, with their shards and statistics."""
 
     settings: str
@@ -55,7 +55,7 @@ class Unit(BaseModel):
 
     @property
     def file(self) -> str:
-        return f"{_UNITS}/{self.name}.json"
+        return f"{_BATCHES_FOLDER}/{self.name}.json"
 
 
 @dataclass(frozen=True)
@@ -82,31 +82,27 @@ class RecordSource:
         tables = table.survey(self.listing.root, parts if is_table else [], self.data)
         given = tables.splits or {part.split for part in parts}
         splits.check_holdout(self.data, given)
-        settings = digests.of_values(
-            self.data.model_dump(
-                mode="json", exclude={"path", "source_splits", "group_near_copies"}
-            ),
-            self.code,
-            sorted(map(str, given)),
-            *[tables.kinds] * is_table,
-        )
-        memory = assignments.location(workspace, self.data.split_version)
-        units = []
-        # A holdout's first records are counted over all the files, which are then one unit.
+        keys = self.data.model_dump(mode="json", exclude={"path", "source_splits"})
+        settings = digests.of_values(keys, self.code, sorted(map(str, given)), tables.kinds)
+        splits_file = assignments.location(workspace, self.data.split_version)
+        batches = []
+        # A holdout's first records are counted over all the files, which are then one batch.
         # Records whose splits aren't remembered yet are read once more, so that they are.
-        if previous and folder and not self.data.holdout and files.info(memory):
-            units = _reusable(previous, settings, parts)
-            for unit in units:
-                previous.link([unit.file, *(shard.shard for shard in unit.shards)], folder)
-        known = {path for unit in units for path in unit.parts}
+        if previous and folder and not self.data.holdout and files.info(splits_file):
+            batches = _reusable(previous, settings, parts)
+            for batch in batches:
+                previous.link([batch.file, *(shard.shard for shard in batch.shards)], folder)
+        known = {path for batch in batches for path in batch.parts}
         groups = _grouped([part for part in parts if part.path not in known], self.data)
-        job = _Job(self, settings, Columns(tables.kinds, self.data), given, memory, folder)
-        assigned, work = assignments.load(memory), partial(_ingest_unit, job)
-        for unit, new in workers.results("Reading record files", work, groups, [*map(len, groups)]):
-            units.append(unit)
+        job = _Job(self, settings, Columns(tables.kinds, self.data), given, splits_file, folder)
+        assigned, work = assignments.load(splits_file), partial(_ingest_batch, job)
+        for batch, new in workers.results(
+            "Reading record files", work, groups, [*map(len, groups)]
+        ):
+            batches.append(batch)
             assigned.add(new)
         assignments.shared.cache_clear()
-        manifest = self._manifest(sorted(units, key=lambda unit: min(unit.parts)))
+        manifest = self._manifest(sorted(batches, key=lambda batch: min(batch.parts)))
         names = [
             text.storable(part.path or posixpath.basename(self.listing.root)) for part in parts
         ]
@@ -115,17 +111,17 @@ class RecordSource:
             manifest.overview.splits_from = tables.splits_from or "the names of files and folders"
         if folder:
             manifest.save(folder)
-            assignments.save(memory, assigned)
+            assignments.save(splits_file, assigned)
         return manifest
 
-    def _manifest(self, units: list[Unit]) -> Manifest:
+    def _manifest(self, batches: list[Batch]) -> Manifest:
         survey = Survey()
-        for unit in units:
-            survey.add(unit.survey)
+        for batch in batches:
+            survey.add(batch.survey)
         rows = [
-            {**shard.model_dump(), "sources": list(map(text.storable, unit.parts))}
-            for unit in units
-            for shard in unit.shards
+            {**shard.model_dump(), "sources": list(map(text.storable, batch.parts))}
+            for batch in batches
+            for shard in batch.shards
         ]
         present = {row["split"] for row in rows}
         if self.data.holdout and "train" not in present:
@@ -137,20 +133,20 @@ class RecordSource:
             features=survey.features,
             reading=self.data.reading,
             slices=self.data.slice_names,
-            filtered=sum(unit.filtered for unit in units),
+            filtered=sum(batch.filtered for batch in batches),
         )
         return Manifest(overview, pa.Table.from_pylist(rows, RECORD_SCHEMA))
 
 
 @dataclass(frozen=True)
 class _Job:
-    """All that a worker needs to read a unit."""
+    """All that a worker needs to read a batch."""
 
     source: RecordSource
     settings: str
     columns: Columns
     given: set[str | None]  # The splits that the source has.
-    memory: str  # The file of the splits that were assigned before.
+    splits_file: str  # The file of the splits that were assigned before.
     folder: str | None
 
 
@@ -158,18 +154,18 @@ def _size(part: Part) -> int:
     return sum(info.size for info in part.files.values())
 
 
-def _reusable(previous: Previous, settings: str, parts: list[Part]) -> list[Unit]:
+def _reusable(previous: Previous, settings: str, parts: list[Part]) -> list[Batch]:
     now = {part.path: digests.of_values(part) for part in parts}
     sizes = {part.path: _size(part) for part in parts}
-    units = []
+    batches = []
     for name in previous.sizes:
-        if name.startswith(f"{_UNITS}/") and previous.has(name):
-            unit = Unit.model_validate_json(files.read(previous.path(name)))
-            unchanged = unit.settings == settings and unit.parts.items() <= now.items()
-            if unchanged and all(previous.has(shard.shard) for shard in unit.shards):
-                units.append(unit)
-    large = [unit for unit in units if sum(map(sizes.__getitem__, unit.parts)) >= _SMALL_BYTES]
-    return units if len(units) - len(large) <= _MOST_SMALL else large
+        if name.startswith(f"{_BATCHES_FOLDER}/") and previous.has(name):
+            batch = Batch.model_validate_json(files.read(previous.path(name)))
+            unchanged = batch.settings == settings and batch.parts.items() <= now.items()
+            if unchanged and all(previous.has(shard.shard) for shard in batch.shards):
+                batches.append(batch)
+    large = [batch for batch in batches if sum(map(sizes.__getitem__, batch.parts)) >= _SMALL_BYTES]
+    return batches if len(batches) - len(large) <= _MOST_SMALL else large
 
 
 def _grouped(parts: list[Part], data: Data) -> list[list[Part]]:
@@ -183,11 +179,13 @@ def _grouped(parts: list[Part], data: Data) -> list[list[Part]]:
     return groups
 
 
-def _ingest_unit(job: _Job, parts: list[Part]) -> tuple[Unit, Assignments]:
-    """Stores a unit's records, and returns it with the splits that were newly assigned."""
-    folder, earlier = job.folder, assignments.shared(job.memory, files.info(job.memory))
+def _ingest_batch(job: _Job, parts: list[Part]) -> tuple[Batch, Assignments]:
+    """Stores a batch's records, and returns it with the splits that were newly assigned."""
+    folder, earlier = job.folder, assignments.shared(job.splits_file, files.info(job.splits_file))
     splitter = splits.RecordSplitter(job.source.data, job.given, earlier)
-    unit = Unit(settings=job.settings, parts={part.path: digests.of_values(part) for part in parts})
+    batch = Batch(
+        settings=job.settings, parts={part.path: digests.of_values(part) for part in parts}
+    )
     waiting: dict[str, list[tuple[str, bytes]]] = {}
     sizes: dict[str, int] = {}
     unsurveyed: list[Record] = []
@@ -195,15 +193,15 @@ def _ingest_unit(job: _Job, parts: list[Part]) -> tuple[Unit, Assignments]:
 
     def write(split: str) -> None:
         names, serialized = zip(*waiting.pop(split), strict=True)
-        name = f"Split-{split}/{unit.name}-{len(unit.shards):05d}.tfrecord"
-        unit.shards.append(
+        name = f"Split-{split}/{batch.name}-{len(batch.shards):05d}.tfrecord"
+        batch.shards.append(
             Shard(shard=name, split=split, records=len(names), digest=digests.of_values(names))
         )
         sizes[split] = 0
         if folder:
             records.write(files.join(folder, name), serialized)
 
-    for record, digest, serialized in _records(job, splitter, parts, unit, varies):
+    for record, digest, serialized in _records(job, splitter, parts, batch, varies):
         waiting.setdefault(record.split, []).append((digest, serialized))
         sizes[record.split] = sizes.get(record.split, 0) + len(serialized)
         unsurveyed.append(record)
@@ -211,33 +209,33 @@ def _ingest_unit(job: _Job, parts: list[Part]) -> tuple[Unit, Assignments]:
         if is_full:
             write(record.split)
         if is_full or len(unsurveyed) == _SURVEYED_AT_ONCE:
-            unit.survey.add(Survey.of(unsurveyed, varies))
+            batch.survey.add(Survey.of(unsurveyed, varies))
             unsurveyed.clear()
-    unit.survey.add(Survey.of(unsurveyed, varies))
+    batch.survey.add(Survey.of(unsurveyed, varies))
     for split in list(waiting):
         write(split)
     if folder:
-        files.write(files.join(folder, unit.file), unit.model_dump_json().encode())
-    return unit, splitter.assigned
+        files.write(files.join(folder, batch.file), batch.model_dump_json().encode())
+    return batch, splitter.assigned
 
 
 def _records(
     job: _Job,
     splitter: splits.RecordSplitter,
     parts: list[Part],
-    unit: Unit,
+    batch: Batch,
     varies: dict[str, bool],
 ) -> Iterator[tuple[Record, str, bytes]]:
     listing, data = job.source.listing, job.source.data
-    shaper = Preprocessor(data.reading, job.source.code_folder)
+    preprocessor = Preprocessor(data.reading, job.source.code_folder)
     labels = {target.label for target in data.targets}
     for part in parts:
         path = files.join(listing.root, part.path).rstrip("/")
         name = text.storable(part.path or posixpath.basename(listing.root))
         for number, read in enumerate(FORMATS[listing.format].read(path, job.columns), 1):
             place = f"{name}, record {number}"
-            if (shaped := shaper.shaped(read, place)) is None:
-                unit.filtered += 1
+            if (shaped := preprocessor.shaped(read, place)) is None:
+                batch.filtered += 1
                 continue
             varies |= shaped.varies
             lists = values.flattened(shaped.features)

@@ -11,8 +11,8 @@ from components.core.recipe.data import Data
 from components.core.storage import files
 from components.example_gen.feature_records import table, tf_dataset, tfrecord
 from components.example_gen.feature_records.part import Columns, Part, Read
-from components.example_gen.sources.split_names import split_in, split_named, split_of
-from components.example_gen.sources.tree import Tree, stem_of
+from components.example_gen.folder.split_names import split_in, split_named, split_of
+from components.example_gen.folder.tree import Tree, stem_of
 
 
 class Format(Protocol):

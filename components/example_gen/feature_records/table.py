@@ -14,18 +14,17 @@ from components.core.features.values import Value
 from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen.feature_records.part import Columns, Kind, Part, Read
-from components.example_gen.sources import cells, split_columns, table_files
-from components.example_gen.sources.split_names import split_in, split_named, split_of_file
-from components.example_gen.sources.tables import Row, Table, plain, read_any_table
-from components.example_gen.sources.tree import Tree, suffix_of
+from components.example_gen.folder.split_names import split_in, split_named, split_of_file
+from components.example_gen.folder.tree import Tree, suffix_of
+from components.example_gen.tables import cells, split_columns, table_files
+from components.example_gen.tables.table import Row, Table, plain, read_any_table
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "#div/0!", "#value!"}
 # Where this share of a column's cells are numbers, the others are faults and not categories.
 _MOSTLY = 0.8
 _LARGEST_WHOLE = 2**53
-_SUM = re.compile(
-    r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE
-)  # A spreadsheet's last row.
+# A spreadsheet's last row.
+_SUM = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 def is_named_so(path: str) -> bool:
@@ -76,16 +75,13 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     if rows and _SUM.fullmatch(next(filter(None, rows[-1].cells), "")) and len(rows) > 1:
         rows.pop()
     for row in rows:
-        if any(row.cells[len(header) :]):
-            raise InputError(
-                f"{table.place(row)}, has more cells than the header. Quote cells with commas."
-            )
+        table.check_width(row)
     return Table(path, header, rows)
 
 
 def _splits(table: Table, data: Data) -> split_columns.SplitColumns:
     """Returns the columns of splits. Among features, `set` or `test` may be just another."""
-    columns = split_columns.reader(table, data)
+    columns = split_columns.find(table, data)
     if data.columns.split:
         return columns
     flags = {c: split for c, split in columns.flags.items() if not split_named(table.name(c))}

@@ -8,7 +8,7 @@ from components.core.errors import InputError, some
 from components.core.features.values import Value
 from components.core.storage import files, records
 from components.example_gen.feature_records.part import Columns, Part, Read
-from components.example_gen.sources.tree import Tree
+from components.example_gen.folder.tree import Tree
 
 _METADATA = "snapshot.metadata"
 _SPEC = "dataset_spec.pb"

@@ -9,7 +9,7 @@ from components.core.errors import InputError
 from components.core.features.values import Value
 from components.core.storage import records
 from components.example_gen.feature_records.part import Columns, Part, Read
-from components.example_gen.sources.tree import Tree
+from components.example_gen.folder.tree import Tree
 
 _NAME = re.compile(r"\.(tfrecords?|tfrec|records?)\b|-\d{5}-of-\d{5}", re.IGNORECASE)
 

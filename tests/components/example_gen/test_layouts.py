@@ -8,7 +8,7 @@ from components.core.errors import CroplineError, InputError
 from components.core.recipe import load_recipe
 from components.core.recipe.data import FORMATS
 from components.example_gen.feature_records import listing
-from components.example_gen.sources import LAYOUTS
+from components.example_gen.layouts import LAYOUTS
 from tests.data_sets import column, inspected, list_source, photos, voc_xml, write
 
 BOX = (16, 12, 48, 36)

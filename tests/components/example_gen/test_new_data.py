@@ -14,7 +14,7 @@ from components.core.stage.workers import Workers
 from components.core.storage import records
 from components.example_gen import checking
 from components.example_gen.source import open_source
-from components.transform import transformation
+from components.transform import images
 from components.transform.executor import transform
 from tests.data_sets import encoded, photos, shapes, texture, write
 from tests.record_sets import houses, write_records
@@ -48,7 +48,7 @@ class Runs:
 @pytest.fixture
 def work_done(monkeypatch):
     found = {"read": set(), "cut": set()}
-    read_file, cut = checking.read_file, transformation._cut
+    read_file, cut = checking.read_file, images._cut
 
     def reading(path, *rest):
         found["read"].add(path.partition("/data/")[2])
@@ -59,7 +59,7 @@ def work_done(monkeypatch):
         return cut(image, *rest)
 
     monkeypatch.setattr(checking, "read_file", reading)
-    monkeypatch.setattr(transformation, "_cut", cutting)
+    monkeypatch.setattr(images, "_cut", cutting)
     return found
 
 

@@ -1,0 +1,119 @@
+"""Makes the listing for any layout that describes many images in one file, as COCO does."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from components.core.artifacts.manifest import NO_CLASS
+from components.core.errors import InputError, some
+from components.core.recipe.data import Data
+from components.core.storage import text
+from components.example_gen.corners import Corners
+from components.example_gen.folder.split_names import split_of_file
+from components.example_gen.folder.tree import Tree
+from components.example_gen.item import FRACTIONS, Annotation, Drawn, Item
+from components.example_gen.layouts import label_files
+from components.example_gen.listing import Listing
+from components.example_gen.tables import row_paths, split_lists
+
+# As `data.format`, where boxes are read for `predict` and so need no labels.
+ANY_LABEL = "boxes"
+# Boxes whose numbers all stay below this are in fractions of the image.
+_LARGEST_FRACTION = 1.5
+
+
+class AnnotatedImage(NamedTuple):
+    """An image's name and its objects. An object with no corners labels the whole image."""
+
+    name: str
+    objects: Sequence[Drawn]
+    size: tuple[float, float] | None = None
+    split: str | None = None
+
+
+def drawn(name: Any, corners: Corners | None = None) -> Drawn:
+    if corners and not math.isfinite(sum(corners)):
+        raise ValueError(f"a box of {name} has the corners {corners}")
+    return Drawn("" if name is None else text.name(str(name)), corners)
+
+
+def size_of(width: Any, height: Any) -> tuple[float, float] | None:
+    size = float(width or 0), float(height or 0)
+    return size if min(size) > 0 and math.isfinite(sum(size)) else None
+
+
+def read(
+    tree: Tree,
+    data: Data,
+    name: str,
+    paths: list[str],
+    images_in: Callable[[Tree, str], Iterable[AnnotatedImage]],
+    is_usual: Callable[[str], bool] = lambda _: False,
+) -> Listing:
+    """Returns the listing of the files at `paths`, which are in the format called `name`."""
+    if not paths:
+        raise InputError(f"{tree.root} has no {name} file. Give it with --set data.labels=FILE.")
+    chosen = label_files.choose(tree, paths, is_usual)
+    by_file = {}
+    for path, split in chosen.items():
+        try:
+            by_file[path] = _items(tree, path, list(images_in(tree, path)), split)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            fault = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"{tree.full(path)} can't be read as {name}: {fault}.") from None
+    items = [item for own in by_file.values() for item in own if item.listed_annotation]
+    cuts_boxes = not data.targets and any(o.corners for item in items for o in item.listed_objects)
+    listing = Listing([], cuts_boxes, one_class_per_image=not cuts_boxes)
+    for item in () if cuts_boxes else items:
+        _label_whole(item, data, name)
+    return label_files.join(tree, listing, chosen, by_file)
+
+
+def _items(tree: Tree, path: str, entries: list[AnnotatedImage], split: str | None) -> list[Item]:
+    own = split_of_file(path)
+    names, splits = [entry.name for entry in entries], [entry.split or own for entry in entries]
+    images = row_paths.resolve(tree, names, path, splits, lambda _: tree.full(path))
+    items = []
+    for entry, image in zip(entries, images, strict=True):
+        if image is None:
+            items.append(split_lists.missing(entry.name, path))
+            continue
+        items.append(item := tree.item(image, None, entry.split or split))
+        item.listed_annotation = Annotation(entry.size, tuple(entry.objects))
+    return joined(items)
+
+
+def joined(items: list[Item]) -> list[Item]:
+    """Returns one item for each image, with the objects of all its entries."""
+    by_image: dict[tuple[str, str | None], Item] = {}
+    objects: dict[tuple[str, str | None], list[Drawn]] = {}
+    for item in items:
+        place = item.path, item.source_split
+        if place not in by_image or (item.listed_annotation and by_image[place].label):
+            by_image[place] = item
+        objects.setdefault(place, []).extend(item.listed_objects)
+    corners = (o.corners for own in objects.values() for o in own if o.corners)
+    are_fractions = all(max(own) < _LARGEST_FRACTION for own in corners)
+    for place, item in by_image.items():
+        if item.listed_annotation:
+            size = FRACTIONS if are_fractions else item.listed_annotation.size
+            item.listed_annotation = Annotation(size, tuple(objects[place]))
+    return list(by_image.values())
+
+
+def _label_whole(item: Item, data: Data, format_name: str) -> None:
+    names = sorted({entry.name for entry in item.listed_objects} - {""})
+    item.listed_annotation = None
+    if len(data.targets) > 1 or any(target.task == "regression" for target in data.targets):
+        raise InputError(f"outputs: {format_name} gives one output, of classes or of tags.")
+    if data.targets:
+        item.targets = {data.targets[0].label: names}
+    if data.targets and data.targets[0].task == "multi_label":
+        item.label = NO_CLASS
+    elif len(names) == 1:
+        item.label = names[0]
+    elif names:
+        reason = f"has the labels {some(names)}; --set outputs.tags=multi_label learns them as tags"
+        item.set_aside("quarantined", reason)
+    else:
+        item.set_aside("left_out", "has no label")

@@ -1,0 +1,39 @@
+"""Finds the boxes of images that are to be classified, in any layout that has boxes."""
+
+import posixpath
+from collections.abc import Iterable
+
+from components.core.recipe.data import Data
+from components.core.storage import files
+from components.core.storage.store import MISSING
+from components.example_gen.folder.tree import Tree
+from components.example_gen.item import Annotation
+from components.example_gen.layouts import LAYOUTS, annotated_images
+
+# The layouts in which one file describes many images.
+_LAYOUTS = ("label_studio", "coco", "cvat", "createml", "fiftyone", "box_table")
+
+
+def in_files(paths: Iterable[str], images: list[str], data: Data) -> dict[str, Annotation] | None:
+    """Returns what these files say of these images, or None if none is in a layout with boxes."""
+    absolute = {files.absolute(path): path for path in images}
+    documents = list(map(files.absolute, paths))
+    parts = [path.split("/")[:-1] for path in (*absolute, *documents)]
+    root = "/".join(posixpath.commonprefix(parts))
+    listed = {
+        path[len(root) + 1 :]: files.info(path) or MISSING for path in [*absolute, *documents]
+    }
+    tree = Tree(root or "/", data.limits, dict(sorted(listed.items())))
+    by_image: dict[str, Annotation] | None = None
+    for document in documents:
+        labels = document[len(root) + 1 :]
+        own = Data(path=tree.root, labels=labels, limits=data.limits)
+        own = own.model_copy(update={"format": annotated_images.ANY_LABEL})
+        layout = next((LAYOUTS[name] for name in _LAYOUTS if LAYOUTS[name].fits(tree, own)), None)
+        if layout is None:
+            continue
+        by_image = by_image or {}
+        for item in layout.read(tree, own).items:
+            if item.listed_annotation and (image := absolute.get(tree.full(item.path))):
+                by_image.setdefault(image, item.listed_annotation)
+    return by_image

@@ -1,0 +1,104 @@
+"""Label Studio's exports: its full JSON, and the regions in its short JSON and its CSV.
+
+Choices in the two short forms are an ordinary table.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from components.core.recipe.data import Data
+from components.core.storage import documents
+from components.example_gen.corners import Corners, around, from_centre, from_corner, turned
+from components.example_gen.folder.tree import Tree, is_image
+from components.example_gen.item import FRACTIONS, Drawn
+from components.example_gen.layouts import annotated_images, label_files
+from components.example_gen.layouts.annotated_images import AnnotatedImage
+from components.example_gen.listing import Listing
+from components.example_gen.tables import image_tables, table_files
+
+_LABELS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices")
+
+
+def _is_full(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return (
+        isinstance(first, dict) and isinstance(first.get("data"), dict) and "annotations" in first
+    )
+
+
+def _regions_in(cell: str) -> list[dict[str, Any]]:
+    is_regions = cell.startswith("[{") and '"original_width"' in cell
+    return list(documents.parse_json(cell)) if is_regions else []
+
+
+def _short_forms(tree: Tree, data: Data) -> dict[str, image_tables.ImageTable]:
+    return {
+        source.name: source
+        for source in image_tables.naming_images(tree, data)
+        if any('"original_width"' in cell for row in source.table.rows[:1000] for cell in row.cells)
+    }
+
+
+def _paths(tree: Tree, data: Data) -> list[str]:
+    return label_files.json_files(tree, data, _is_full) or list(_short_forms(tree, data))
+
+
+def fits(tree: Tree, data: Data) -> bool:
+    return bool(_paths(tree, data))
+
+
+def read(tree: Tree, data: Data) -> Listing:
+    def images_in(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
+        if path in label_files.json_files(tree, data, _is_full):
+            yield from (_of_task(task, data) for task in table_files.read_json(tree, path))
+            return
+        source = _short_forms(tree, data)[path]
+        # An image has a row for each time that it was annotated, and the last one stands.
+        for name, row in {row.cell(source.paths): row for row in source.table.rows}.items():
+            regions = [region for cell in row.cells for region in _regions_in(cell)]
+            yield AnnotatedImage(
+                name, [drawn for own in regions for drawn in _objects(own, own)], FRACTIONS
+            )
+
+    return annotated_images.read(tree, data, "Label Studio", _paths(tree, data), images_in)
+
+
+def _of_task(task: dict[str, Any], data: Data) -> AnnotatedImage:
+    names = [value for value in task["data"].values() if isinstance(value, str)]
+    name = next(filter(is_image, names), None) or task["data"]["image"]
+    done = [own for own in task["annotations"] if not own.get("was_cancelled")]
+    # Of several annotations, the one marked as ground truth stands, or else the last.
+    done.sort(key=lambda own: bool(own.get("ground_truth")))
+    results = [result for result in (done[-1]["result"] if done else ()) if "value" in result]
+    if data.columns.label:
+        results = [result for result in results if result.get("from_name") == data.columns.label]
+    objects = [drawn for result in results for drawn in _objects(result["value"], result)]
+    return AnnotatedImage(name, objects, FRACTIONS)
+
+
+def _objects(value: dict[str, Any], about: dict[str, Any]) -> list[Drawn]:
+    kind = next((kind for kind in _LABELS if kind in value), None)
+    corners = None if kind == "choices" else _corners(value, about)
+    return [annotated_images.drawn(name, corners) for name in value[kind]] if kind else []
+
+
+def _corners(value: dict[str, Any], about: dict[str, Any]) -> Corners | None:
+    """Returns a region's corners in fractions. Label Studio writes percentages."""
+    if "points" in value:
+        corners = around(value["points"])
+    elif "radiusX" in value:
+        sides = 2 * value["radiusX"], 2 * value["radiusY"]
+        corners = from_centre(value["x"], value["y"], *sides)
+    elif "width" in value:
+        corners = from_corner(*(float(value[n]) for n in ("x", "y", "width", "height")))
+    else:
+        return None
+    aspect = 1.0
+    if degrees := value.get("rotation"):
+        # A turn keeps its shape only where both axes have the same scale.
+        aspect = about["original_width"] / (about["original_height"] or 1) or 1
+        x0, y0, x1, y1 = corners
+        pivot = complex(value["x"] * aspect, value["y"])
+        corners = turned((x0 * aspect, y0, x1 * aspect, y1), degrees, pivot)
+    x0, y0, x1, y1 = corners
+    return x0 / aspect / 100, y0 / 100, x1 / aspect / 100, y1 / 100

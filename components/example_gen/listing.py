@@ -1,0 +1,87 @@
+"""What a layout makes of a data folder, before any image is read."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from components.core.artifacts.manifest import Doubt
+from components.core.errors import InputError, TooFewLabelsError, count, some
+from components.example_gen.item import Correction, Item
+
+
+class RecordKeys(NamedTuple):
+    """Where a source's own `tf.Example`s hold the image and its class number."""
+
+    image: str
+    label: str  # Empty where the items have their labels already.
+    classes: tuple[str, ...]
+
+
+@dataclass
+class Listing:
+    items: list[Item]
+    cuts_boxes: bool = False  # What `crop.mode: auto` means for this source.
+    one_class_per_image: bool = True  # An image whose boxes agree then takes their class.
+    class_names: dict[str, str] = field(default_factory=dict)  # Words for classes that are codes.
+    record_keys: RecordKeys | None = None
+    format: str = ""
+    root: str = ""
+    # The names of the class numbers in the label files of each folder.
+    numbered_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    label_files: list[str] = field(default_factory=list)
+    split_files: list[str] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)  # Understood, and needed for neither.
+    labelled_by: str = ""  # What gave the labels, where a list of files wouldn't say it well.
+    guessed_column: str = ""  # The label column of a table, if it was only the one left over.
+    doubts: list[Doubt] = field(default_factory=list)
+
+    corrections: list[Correction] = field(default_factory=list)
+    workspace: str = ""  # Where the photos that were added in `review` are.
+
+    @property
+    def used(self) -> list[Item]:
+        return [item for item in self.items if item.status == "used"]
+
+    @property
+    def classes(self) -> set[str]:
+        """The classes that are known before any image's own annotation file is read."""
+        names = {name for own in self.numbered_classes.values() for name in own}
+        for item in self.used:
+            names.update(
+                [item.label] if item.label else (drawn.name for drawn in item.listed_objects)
+            )
+        return names
+
+    @property
+    def labels_from(self) -> str:
+        return self.labelled_by or some(self.label_files)
+
+    @property
+    def splits_from(self) -> str:
+        has_own = any(item.source_split for item in self.items)
+        return some(dict.fromkeys(self.split_files), 4) or "the folder names" * has_own
+
+    def doubt(self, message: str, paths: Iterable[str]) -> None:
+        """Notes that the reading may be wrong, if there are paths that this is about."""
+        if paths := list(paths):
+            self.doubts.append(Doubt.of(message, paths))
+
+    def fingerprint(self) -> str:
+        """Changes with any file's name, size, time, label, split or annotation; not its root."""
+        digest = hashlib.sha256(ascii((self.format, self.class_names, self.record_keys)).encode())
+        if self.numbered_classes:
+            digest.update(ascii(self.numbered_classes).encode())
+        for item in self.items:
+            seen = item.facts, item.status, item.source_split, item.group, item.targets
+            digest.update(ascii((*seen, item.columns) if item.columns else seen).encode())
+        for row in self.corrections:
+            digest.update(ascii(tuple(row._replace(notes=()))).encode())
+        return digest.hexdigest()
+
+
+def unlabelled(folder: str, images: int, mend: str) -> InputError:
+    return TooFewLabelsError(
+        f"{folder} has {count(images, 'image')} and no class folders, so they have no labels.", mend
+    )
