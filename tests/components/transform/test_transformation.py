@@ -26,7 +26,7 @@ def test_each_box_is_an_example_in_its_images_split(tmp_path):
         scene = texture(n, (200, 100))
         scene.paste(COLOURS["red"], (10, 20, 50, 80))
         scene.paste(COLOURS["blue"], (100, 10, 190, 40))
-        xml = voc_xml(("red", 10, 20, 50, 80), ("blue", 100, 10, 190, 40), size=(200, 100))
+        xml = voc_xml(("red", 11, 21, 50, 80), ("blue", 101, 11, 190, 40), size=(200, 100))
         write(tmp_path / "x", {f"{n}.png": encoded(scene, "PNG"), f"{n}.xml": xml})
     folder = prepare(tmp_path / "x", tmp_path)
     for _, label, pixels in stored(folder):
