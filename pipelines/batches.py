@@ -1,16 +1,20 @@
 """NumPy batches from a workspace, for people who train in JAX or elsewhere."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import tensorflow as tf
+from numpy.typing import NDArray
+
 from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError
 from components.core.models import gpu_setup, normalization
 from components.core.recipe.loading import checked
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
-from components.trainer.input.batches import ImageInput
-from components.trainer.input.numpy_batches import Arrays, arrays
+from components.trainer.input.batches import Batch, ImageInput
 from components.trainer.loop.feed import WorkerShard
 from pipelines.history import transformed_examples
 from pipelines.workspace import Workspace
@@ -38,7 +42,7 @@ def numpy_batches(
     start_step: int = 0,
     synthetic: bool = False,
     gpus: int | None = None,
-) -> Iterator[Arrays]:
+) -> Iterator[dict[str, NDArray[Any]]]:
     """Batches of the newest run's transformed examples, through the Trainer's own input pipeline.
 
     Each is a dict of `images`, `labels` and `weights`, and with mixing `mix_labels` and `ratio`,
@@ -55,18 +59,43 @@ def numpy_batches(
     gpu_setup.configure(checked(Resources, {"gpus": gpus}))
     folder = transformed_examples(Workspace(workspace))
     data = Transformed.load(folder)
-    settings = checked(
-        Training,
-        {"image": {"size": image_size, "eval_crop": eval_crop}, "augment": augment, "seed": seed},
-    )
-    return arrays(
-        ImageInput(folder, data, settings),
-        split,
-        batch_dims,
-        WorkerShard(host_index, host_count),
-        normalization=normalization.named(normalize, data.statistics) if normalize else None,
-        dtype=dtype,
-        transpose=transpose,
-        synthetic=synthetic,
-        start_step=start_step,
-    )
+    if dtype not in ("float32", "bfloat16", "uint8") or (dtype == "uint8" and normalize):
+        raise InputError(
+            f"dtype can't be {dtype}. Use float32 or bfloat16, or uint8 without normalize."
+        )
+    if split not in data.shards:
+        raise InputError(f"There is no split {split}, only {', '.join(data.shards)}.")
+    if not batch_dims or min(batch_dims) < 1:
+        raise InputError(f"batch_dims must be positive, as in (8, 32), but is {batch_dims}.")
+    worker = WorkerShard(host_index, host_count)
+    settings = {
+        "image": {"size": image_size, "eval_crop": eval_crop},
+        "augment": augment,
+        "train": {"batch_size": math.prod(batch_dims) * host_count},
+        "seed": seed,
+    }
+    source = ImageInput(folder, data, checked(Training, settings))
+    scaling = normalization.named(normalize, data.statistics) if normalize else None
+
+    def arrange(batch: Batch) -> Batch:
+        images = batch["images"]
+        if scaling:
+            images = tf.cast(images, tf.float32) * scaling.scale + scaling.offset
+        batch = {
+            name: tf.reshape(value, [*batch_dims, *value.shape[1:]])
+            for name, value in {**batch, "images": tf.cast(images, dtype)}.items()
+        }
+        if transpose:
+            n = len(batch_dims) - 1
+            batch["images"] = tf.transpose(batch["images"], [*range(n), n + 1, n + 2, n + 3, n])
+        return batch
+
+    if synthetic:
+        arranged = source.synthetic(worker).take(1).map(arrange).cache().repeat()
+    else:
+        is_train = split == "train"
+        batches = (
+            source.training(start_step, worker) if is_train else source.evaluation(split, worker)
+        )
+        arranged = batches.map(arrange, tf.data.AUTOTUNE, deterministic=True).prefetch(2)
+    return (dict(batch) for batch in arranged.as_numpy_iterator())

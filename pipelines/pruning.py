@@ -25,7 +25,7 @@ from pipelines.lock import locked
 from pipelines.workspace import LOGS, OUTCOMES, PIPELINE_ROOT, Workspace
 
 _NEWEST_NOTES = 20  # Logs, outcomes and reports of stopped runs.
-_KEY = re.compile(r"[0-9a-f]{32}")
+_KEY = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")  # Of checkpoints, and of embeddings.
 _TIME = r"\d{8}-\d{6}"
 _RUN = rf"{_TIME}\.\d{{6}}|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{4}}[0-9a-f]{{8}}"  # Ours, or Kubeflow's.
 _NOTES = {
@@ -34,7 +34,7 @@ _NOTES = {
     OUTCOMES: rf"({_RUN})\.json",
 }
 _IN_CHECKPOINTS = (
-    rf"{summary.EXPORTED}|(embeddings/)?\d+-epochs/"
+    rf"{summary.EXPORTED}|(embeddings/|head/)?\d+-epochs/"
     r"(epoch-\d+-step-\d+\.npz|log\.csv|wandb-run\.txt|(tensorboard|wandb)/.+)"
 )
 _IN_EMBEDDINGS = r"[-\w.]+\.(tfrecord|tflite|json)"

@@ -100,7 +100,7 @@ class EmbeddingPass:
                     image["shard"],
                 )
 
-    def _located(self) -> pd.DataFrame:
+    def _with_stored_places(self) -> pd.DataFrame:
         """Returns the examples, each with the `shard` and `row` of a usable embedding, or none."""
         stored = self._store.contents()
         if self._store.settings.model.embeddings == "float32":
@@ -113,7 +113,7 @@ class EmbeddingPass:
 
     @cached_property
     def missing(self) -> pd.DataFrame:
-        table = self._located()
+        table = self._with_stored_places()
         # The gate's first, so that a copy of one of its examples in another split shares that one.
         ordered = table[table.shard.isna()].sort_values("in_gate", ascending=False, kind="stable")
         return ordered.drop_duplicates("key")
@@ -129,7 +129,7 @@ class EmbeddingPass:
             return
         from components.embedder import engines
 
-        with engines.in_use():
+        with engines.in_use(resources):
             runtime = engines.choose(
                 self._store, resources, threads, sum(self._data.examples.values()), self._sample
             )
@@ -167,13 +167,13 @@ class EmbeddingPass:
 
     def vectors(self, split: str) -> Vectors:
         """Returns the embeddings of a split's examples, once they are computed."""
-        table = self._located()
+        table = self._with_stored_places()
         rows = table[table.split == split].astype({"row": int})
         return embeddings.read_vectors(self._store.folder, rows)
 
     def save(self, folder: str, run: str = "") -> int:
         """Writes the artifact, and returns the number of examples whose embedding is new."""
-        is_new, table = self._examples.key.isin(self.missing.key), self._located()
+        is_new, table = self._examples.key.isin(self.missing.key), self._with_stored_places()
         for shard in table.shard.unique():
             files.link(files.join(self._store.folder, shard), files.join(folder, shard))
         index = table[[*_DESCRIPTION, "shard", "source", "number"]].assign(

@@ -158,10 +158,10 @@ def _agreement(runtime: Runtime, sample: Sources) -> float:
 
 
 @contextmanager
-def in_use() -> Iterator[None]:
-    """Frees this process's copies of the backbone at its end."""
+def in_use(resources: Resources) -> Iterator[None]:
+    """Keeps to `resources` and to exact float32, and frees the backbone's copies at its end."""
     try:
-        with gpu_setup.exact_float32():
+        with gpu_setup.exact_inference(resources):
             yield
     finally:
         _loaded.clear()

@@ -1,7 +1,6 @@
 """The Embedder's work."""
 
 from components.core.artifacts.embeddings import EMBEDDED
-from components.core.models import gpu_setup
 from components.core.recipe.schema import Beam, EmbedderSettings
 from components.core.recipe.training import Resources
 from components.core.stage.properties import Properties
@@ -22,6 +21,5 @@ def embed(
     run_id: str = "",
 ) -> Properties:
     work = EmbeddingPass(examples, transformed_examples, settings, workspace, code_folder)
-    with gpu_setup.exact_inference(resources):
-        work.compute(workers.threaded(), resources, beam.workers)
+    work.compute(workers.threaded(), resources, beam.workers)
     return {"embeddings": {EMBEDDED: work.save(embeddings, run_id)}}

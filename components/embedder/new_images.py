@@ -39,7 +39,7 @@ def embed(
 
     known = set(stored().index)
     if missing := [digest for digest in digests if keys[digest] not in known]:
-        with engines.in_use():
+        with engines.in_use(resources):
             runtime = engines.choose(
                 store, resources, None, len(missing), lambda: sources(missing[:_CHECK_SAMPLE])
             )

@@ -36,11 +36,11 @@ def for_loop(batches: tf.data.Dataset, source: ImageInput, training: bool) -> tf
 
 
 def of_images(source: ImageInput, prefetch: bool = True) -> Feed:
-    def train(start: int, share: WorkerShard) -> tf.data.Dataset:
-        return for_loop(source.training(start, share, prefetch), source, training=True)
+    def train(start: int, worker: WorkerShard) -> tf.data.Dataset:
+        return for_loop(source.training(start, worker, prefetch), source, training=True)
 
-    def val(share: WorkerShard) -> tf.data.Dataset:
-        return for_loop(source.evaluation("val", share), source, training=False)
+    def val(worker: WorkerShard) -> tf.data.Dataset:
+        return for_loop(source.evaluation("val", worker), source, training=False)
 
     if "val" not in source.data.shards:
         return Feed(train, source.steps("train"))
@@ -58,13 +58,13 @@ def of_features(source: ImageInput, embed: Embed) -> Feed:
         with tf.device("CPU"):
             return {"images": tf.constant(vectors), "targets": tf.constant(labels)}
 
-    def batches(split: str, start: int, share: WorkerShard) -> tf.data.Dataset:
+    def batches(split: str, start: int, worker: WorkerShard) -> tf.data.Dataset:
         kept, size, steps = columns(split), source.data.examples[split], source.steps(split)
-        shape = [steps, share.count, share.of(batch_size)]
+        shape = [steps, worker.count, worker.of(batch_size)]
 
         def one_pass(number: tf.Tensor) -> tf.data.Dataset:
             draws = tf.random.stateless_uniform([size], tf.stack([seed, number]), dtype=tf.float64)
-            places = tf.reshape(tf.range(steps * batch_size), shape)[:, share.index]
+            places = tf.reshape(tf.range(steps * batch_size), shape)[:, worker.index]
             rows = tf.gather(tf.argsort(draws), places % size)
             return tf.data.Dataset.from_tensor_slices((rows, places < size))
 

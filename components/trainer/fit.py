@@ -9,7 +9,7 @@ import tensorflow as tf
 from components.core.models.classifier import seeded_policy
 from components.core.recipe.schema import Running
 from components.core.recipe.training import Train
-from components.trainer.loop import devices
+from components.trainer.loop.devices import find_devices
 from components.trainer.loop.feed import Feed
 from components.trainer.loop.fitting import Loop
 from components.trainer.loop.objective import Output
@@ -42,8 +42,8 @@ def fit(
     it does anything else. A model that returns a dict has an `Output` for each of its keys.
     """
     train, running = train or Train(), running or Running()
-    available = devices.find(running.resources)
-    with available.strategy.scope(), seeded_policy(seed, train.precision):
+    devices = find_devices(running.resources)
+    with devices.strategy.scope(), seeded_policy(seed, train.precision):
         model = build_model()
     train_data, val_data = (data() if callable(data) else data for data in (train_data, val_data))
     plan = TrainingPlan(
@@ -55,7 +55,5 @@ def fit(
         running=running,
         description=train.model_dump(mode="json"),
     )
-    state = Loop(
-        plan, Feed.of_datasets(train_data, val_data, train.steps_per_epoch), available
-    ).run()
+    state = Loop(plan, Feed.of_datasets(train_data, val_data, train.steps_per_epoch), devices).run()
     return Fitted(model, state.history, state.best_epoch)

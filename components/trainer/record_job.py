@@ -17,7 +17,7 @@ from components.core.features.heads import by_key
 from components.core.features.values import DIGEST, GROUP, PLACE, Feature
 from components.core.models import record_model, record_signatures, saved_model
 from components.core.models.outputs import Outputs
-from components.core.models.record_model import Built
+from components.core.models.record_model import RecordNetwork
 from components.core.progress import log
 from components.core.recipe.schema import Training
 from components.core.storage import files
@@ -27,13 +27,12 @@ from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
 from components.trainer.loop.plan import TrainingPlan
 from components.trainer.training import Job
 
-_EPOCHS = 60
 _SAMPLE = 4
 _NAMES = dict.fromkeys([PLACE, DIGEST, GROUP], tf.io.FixedLenFeature([], tf.string, ""))
 _NAMES_AT_ONCE = 1024
 
 
-class RecordJob(Job[Built]):
+class RecordJob(Job[RecordNetwork]):
     @cached_property
     def inputs(self) -> dict[str, Feature]:
         return record_model.inputs_for(self.settings, self.data)
@@ -45,7 +44,7 @@ class RecordJob(Job[Built]):
     def _sample(self) -> tf.Tensor:
         return next(iter(order.each_once(self._records("train"), _SAMPLE, ONE_WORKER)[0]))[0]
 
-    def build(self, settings: Training) -> Built:
+    def build(self, settings: Training) -> RecordNetwork:
         sample = tensors.parse(self._sample, self.inputs)
         return record_model.build(settings, self.data, self.running.code_folder, sample)
 
@@ -70,10 +69,10 @@ class RecordJob(Job[Built]):
             resources = resources.model_copy(update={"cache": "records"})
 
         def parsed(
-            batches: tf.data.Dataset, share: WorkerShard, smoothing: float
+            batches: tf.data.Dataset, worker: WorkerShard, smoothing: float
         ) -> tf.data.Dataset:
             def arrange(serialized: tf.Tensor, weights: tf.Tensor) -> Any:
-                serialized = tf.ensure_shape(serialized, [share.of(train.batch_size)])
+                serialized = tf.ensure_shape(serialized, [worker.of(train.batch_size)])
                 targets = by_key(tensors.targets(serialized, self.heads, smoothing))
                 features = tensors.parse(serialized, self.inputs)
                 if not self.settings.model.is_users:
@@ -85,21 +84,21 @@ class RecordJob(Job[Built]):
                 arranged.prefetch(resources.prefetch or tf.data.AUTOTUNE) if prefetch else arranged
             )
 
-        def training(start: int, share: WorkerShard) -> tf.data.Dataset:
+        def training(start: int, worker: WorkerShard) -> tf.data.Dataset:
             batches, _ = order.shuffled_batches(
                 self._records("train"),
                 train.batch_size,
-                share,
+                worker,
                 seed=self.settings.seed,
                 start=start,
                 buffer=train.shuffle_buffer,
                 resources=resources,
             )
-            return parsed(batches, share, train.label_smoothing)
+            return parsed(batches, worker, train.label_smoothing)
 
-        def val(share: WorkerShard) -> tf.data.Dataset:
-            batches, _ = order.each_once(self._records("val"), train.batch_size, share)
-            return parsed(batches, share, 0.0)
+        def val(worker: WorkerShard) -> tf.data.Dataset:
+            batches, _ = order.each_once(self._records("val"), train.batch_size, worker)
+            return parsed(batches, worker, 0.0)
 
         steps = {
             split: self._records(split).steps(train.batch_size) for split in self.loop_data.shards
@@ -124,10 +123,9 @@ class RecordJob(Job[Built]):
             self.devices.name,
             some(self.inputs, 12),
         )
-        epochs = self.settings.train.epochs or _EPOCHS
-        return replace(self.base_plan(), epochs=epochs, unit="records"), self.feed()
+        return replace(self.base_plan(), unit="records"), self.feed()
 
-    def fed_model(self, built: Built) -> keras.Model:
+    def fed_model(self, built: RecordNetwork) -> keras.Model:
         # The feed turns the default model's text into numbers, since neither XLA nor a GPU works
         # on text.
         return built.model if self.settings.model.is_users else built.model.network
@@ -159,7 +157,7 @@ class RecordJob(Job[Built]):
                     f"{head.label} needs {int(sizes[1]):,}."
                 )
 
-    def evidence(self, built: Built) -> Evidence:
+    def evidence(self, built: RecordNetwork) -> Evidence:
         names = [head.name for head in self.heads if head.classes]
         if not names or "val" not in self.loop_data.shards:
             return Evidence()
@@ -171,7 +169,9 @@ class RecordJob(Job[Built]):
         }
         return Evidence(["val"], outcomes)
 
-    def export(self, built: Built, card: ModelCard, outputs: Outputs, folder: str) -> ModelCard:
+    def export(
+        self, built: RecordNetwork, card: ModelCard, outputs: Outputs, folder: str
+    ) -> ModelCard:
         facts = {
             "inputs": self.inputs,
             "categories": built.categories,

@@ -31,14 +31,14 @@ from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
 from components.trainer.decisions import fitting
 from components.trainer.decisions.evidence import Evidence
-from components.trainer.loop import devices as finding
 from components.trainer.loop import precision, tracking
+from components.trainer.loop.devices import Devices, find_devices
 from components.trainer.loop.feed import ONE_WORKER, Feed, WorkerShard
 from components.trainer.loop.fitting import Loop
 from components.trainer.loop.objective import Output
 from components.trainer.loop.plan import TrainingPlan
 
-Built = TypeVar("Built", bound=Classifier | record_model.Built)
+Built = TypeVar("Built", bound=Classifier | record_model.RecordNetwork)
 
 
 class Answers(NamedTuple):
@@ -108,8 +108,8 @@ class Job(ABC, Generic[Built]):
         return heads
 
     @cached_property
-    def devices(self) -> finding.Devices:
-        devices = finding.find(self.running.resources)
+    def devices(self) -> Devices:
+        devices = find_devices(self.running.resources)
         WorkerShard(0, devices.replicas).of(self.settings.train.batch_size)
         return devices
 
@@ -128,13 +128,13 @@ class Job(ABC, Generic[Built]):
 
     @property
     def architecture(self) -> str:
-        chosen, built = self.settings.model, self.built
+        model, built = self.settings.model, self.built
         shapes = [list(weight.shape) for weight in warm_start.trunk(built.model, built.dense)]
         # Where the last layers aren't ours, their columns can't be matched to classes.
         classes = [(head.name, head.classes) for head in self.heads if head.name not in built.dense]
-        # Earlier releases could pool and normalise a ready-made backbone in another way.
-        is_other = chosen.is_ready_made and self.data.kind == "images"
-        named = [chosen.backbone, chosen.args, chosen.normalize, *["as trained"] * is_other]
+        named = [model.backbone, model.args, model.normalize]
+        if model.is_ready_made and self.data.kind == "images":
+            named.append("as trained")  # Earlier releases could pool and normalise in another way.
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property
@@ -170,7 +170,7 @@ class Job(ABC, Generic[Built]):
     @property
     def checkpoints(self) -> str:
         """The checkpoints' folder, named by the data and the settings that affect the model."""
-        settings = self.settings.model_copy(update={"train": self.settings.train.shaping})
+        settings = self.settings.model_copy(update={"train": self.settings.train.for_checkpoints})
         key = digests.of_values(
             identity.CODE_VERSION,
             self.data.digest,
@@ -191,7 +191,7 @@ class Job(ABC, Generic[Built]):
             whole_model=self.built.model,
             outputs={head.key: self._output(head) for head in self.heads},
             train=self._train,
-            epochs=self.settings.epochs,
+            epochs=self.settings.epochs(self.data.kind),
             checkpoints=self.checkpoints,
             running=self.running,
             monitor=monitor,

@@ -6,7 +6,7 @@ from components.core.recipe import Recipe
 from components.core.recipe.training import RESNET
 from cropline.tuning import ranking
 from cropline.tuning.search import Search
-from cropline.tuning.trials import Scored, Settings, Trial
+from cropline.tuning.trials import ScoredTrial, Settings, Trial
 
 _HEADS: list[Settings] = [
     {"model.regularization": 3},
@@ -90,10 +90,10 @@ def _resized(recipe: Recipe, scale: float) -> list[Settings]:
     return [{"image.size": height if height == width else sides}] if is_usable else []
 
 
-def _promising(tried: list[Scored], first: Scored | None) -> list[Scored]:
+def _promising(tried: list[ScoredTrial], first: ScoredTrial | None) -> list[ScoredTrial]:
     """Returns those within chance of the best, fastest first. A slower one must score higher."""
 
-    def pays(trial: Scored) -> bool:
+    def pays(trial: ScoredTrial) -> bool:
         if first is None or not ranking.is_faster(first, trial):
             return True
         return ranking.difference(trial, first).lead > 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from components.core.inference import statistics
-from cropline.tuning.trials import Scored
+from cropline.tuning.trials import ScoredTrial
 
 # One side of the usual 0.05, since either of two trials may turn out to lead.
 SIGNIFICANCE = 0.025
@@ -21,7 +21,7 @@ class Difference(NamedTuple):
     chance: float  # How often chance alone would put the first so far behind.
 
 
-def difference(first: Scored, second: Scored) -> Difference:
+def difference(first: ScoredTrial, second: ScoredTrial) -> Difference:
     shared = first.scores.join(second.scores.score.rename("other"), how="inner")
     if shared.empty:
         return Difference(0.0, 1.0)
@@ -30,14 +30,14 @@ def difference(first: Scored, second: Scored) -> Difference:
     return Difference(float(gains.sum()), statistics.chance_of_such_a_loss(gains))
 
 
-def is_beaten(trial: Scored, other: Scored) -> bool:
+def is_beaten(trial: ScoredTrial, other: ScoredTrial) -> bool:
     lead, chance = difference(trial, other)
     level = SIGNIFICANCE if other.trial.settings else SIGNIFICANCE_AGAINST_RECIPE
     # With fewer examples a loss is harder to prove, which must not be an advantage.
     return chance < level or (lead < -1e-9 and len(trial.scores) < len(other.scores))
 
 
-def is_unproven(trial: Scored, trials: Sequence[Scored]) -> bool:
+def is_unproven(trial: ScoredTrial, trials: Sequence[ScoredTrial]) -> bool:
     """Says whether it has too few examples to show a loss against the user's recipe, and no win."""
     recipe = next((own for own in trials if not own.trial.settings), None)
     if recipe is None or len(trial.scores) >= min(len(recipe.scores), _ENOUGH_EXAMPLES):
@@ -46,22 +46,22 @@ def is_unproven(trial: Scored, trials: Sequence[Scored]) -> bool:
     return is_level and difference(recipe, trial).chance >= SIGNIFICANCE_AGAINST_RECIPE
 
 
-def unbeaten(trials: Sequence[Scored]) -> list[Scored]:
+def unbeaten(trials: Sequence[ScoredTrial]) -> list[ScoredTrial]:
     """Returns those that are within chance of the best. If each loses to one, the least beaten."""
     trials = [trial for trial in trials if not is_unproven(trial, trials)]
     losses = [sum(is_beaten(trial, other) for other in trials) for trial in trials]
     return [trial for trial, own in zip(trials, losses, strict=True) if own == min(losses)]
 
 
-def latency(trial: Scored) -> float:
+def latency(trial: ScoredTrial) -> float:
     return trial.trial.cost.latency_ms if trial.trial.cost else 0.0
 
 
-def is_faster(trial: Scored, other: Scored) -> bool:
+def is_faster(trial: ScoredTrial, other: ScoredTrial) -> bool:
     return latency(trial) * (1 + _LATENCY_NOISE) + _LATENCY_NOISE_MS < latency(other)
 
 
-def winner(trials: Sequence[Scored]) -> Scored | None:
+def winner(trials: Sequence[ScoredTrial]) -> ScoredTrial | None:
     """Returns the fastest of the unbeaten trials. Among equally fast ones, the first tried."""
     good = unbeaten(trials)
     return next((one for one in good if not any(is_faster(other, one) for other in good)), None)

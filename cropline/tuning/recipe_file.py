@@ -7,7 +7,6 @@ import yaml
 
 from components.core.errors import InputError
 from components.core.recipe import Recipe, loading
-from components.core.recipe.training import is_users_code
 from components.core.storage import files
 from components.core.storage.text import require_utf8
 from cropline import output_files
@@ -30,8 +29,7 @@ def with_paths(values: dict[str, Any], recipe: Recipe, home: str | None = None) 
     paths = {"data.path": recipe.data.path, "data.corrections": recipe.data.corrections}
     local = recipe.model.weights not in ("pretrained", "random")
     local |= os.path.isdir(os.path.join(recipe.code_folder, recipe.model.backbone))  # A preset.
-    code = *recipe.training.code, *recipe.data.reading.hooks
-    if home is None or "code_folder" in values or local or any(map(is_users_code, code)):
+    if home is None or "code_folder" in values or local or recipe.names_own_code:
         paths["code_folder"] = recipe.code_folder
 
     def shortened(path: str) -> str:

@@ -18,7 +18,6 @@ from components.core.artifacts.summary import EXPORTED
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
 from components.core.features import tensors
-from components.core.models import gpu_setup
 from components.core.recipe import Recipe
 from components.core.recipe.training import Tracking
 from components.core.stage.workers import Workers
@@ -104,9 +103,8 @@ class TrialRunner:
             job.train()
             # The mark lets `prune` take the checkpoints.
             files.write(files.join(job.checkpoints, EXPORTED), b"")
-            return self._outcome(
-                [(_named(job.describe(job.loop_data, "val")), job.answers(job.built))]
-            )
+            val = _named(job.describe(job.loop_data, "val"))
+            return self._outcome([(val, job.answers(job.built))])
 
     def _examples(self, recipe: Recipe) -> _Examples:
         """Runs ExampleGen and Transform. Not the Validator, which reads the test split's labels."""
@@ -155,8 +153,7 @@ class TrialRunner:
         """Scores a solved head by cross-validation, and on val unless that is the gate's."""
         job.settings.check_solvable()
         work, chosen = self._embedding(recipe, subset), self._chosen(recipe, subset)
-        with gpu_setup.exact_inference(recipe.resources):
-            work.compute(Workers(), recipe.resources, recipe.beam.workers)
+        work.compute(Workers(), recipe.resources, recipe.beam.workers)
         vectors = work.vectors("train")
         solver = job.solver_for(chosen["train"].reset_index(drop=True), lambda n: vectors[n])
         scored = [_with_targets(job, solver.sample, solver.out_of_fold_logits())]

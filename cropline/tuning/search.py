@@ -10,13 +10,12 @@ from components.core.recipe import Recipe, loading
 from components.core.storage import files
 from components.trainer import identity
 from cropline.tuning import trials, wording
-from cropline.tuning.trials import Cost, Scored, Settings, Trial, TrialStore
+from cropline.tuning.trials import Cost, ScoredTrial, Settings, Trial, TrialStore
 from cropline.tuning.worker import OutOfTimeError, TuningData, Worker
 from pipelines.workspace import Workspace
 
 # Before an image model's first example: to build it and convert it, or to trace its training step.
 _START_SECONDS = 20.0
-_RECORD_EPOCHS = 60
 
 
 class Search:
@@ -32,7 +31,7 @@ class Search:
         if fresh:
             files.remove(self._store.folder)
         self.trials: dict[str, Trial] = {}
-        self.scored: dict[str, Scored] = {}
+        self.scored: dict[str, ScoredTrial] = {}
         self._costs: dict[str, Cost] = {}
         self._embedding_seconds: dict[str, float] = {}
         self._correction = 1.0  # The last training's time, over its estimate.
@@ -49,7 +48,7 @@ class Search:
         most = self.recipe.tune.trials
         return self.seconds_left <= 0 or bool(most and len(self.trials) >= most)
 
-    def finished(self, subset: int | None = None) -> list[Scored]:
+    def finished(self, subset: int | None = None) -> list[ScoredTrial]:
         return [own for own in self.scored.values() if own.trial.subset == subset]
 
     def has_begun(self, settings: Settings, subset: int | None = None) -> bool:
@@ -57,7 +56,7 @@ class Search:
 
     def attempt(
         self, settings: Settings, subset: int | None = None, share: float | None = 1.0
-    ) -> Scored | None:
+    ) -> ScoredTrial | None:
         """Tries the settings, if that takes at most `share` of the time that is left."""
         if (key := self._key(settings, subset)) in self.scored or self.is_over:
             return self.scored.get(key)
@@ -71,8 +70,12 @@ class Search:
             scores = self._run(key, trial, None if stored else share)
         if trial.seconds_per_embedding:
             self._embedding_seconds[trial.network] = trial.seconds_per_embedding
-        if trial.state == "done" and trial.cost and (excess := self._excess(trial.cost)):
-            trial.state, trial.reason = "over the limit", excess
+        if (
+            trial.state == "done"
+            and trial.cost
+            and (reason := self._why_over_the_limit(trial.cost))
+        ):
+            trial.state, trial.reason = "over the limit", reason
         is_news = key not in self.trials or trial.state != self.trials[key].state
         self.trials[key] = trial
         if is_news:
@@ -81,14 +84,14 @@ class Search:
                 wording.of_trial(trial, is_earlier=bool(stored and stored.state != "unfinished")),
             )
         if trial.state == "done" and scores is not None:
-            self.scored[key] = Scored(trial, scores)
+            self.scored[key] = ScoredTrial(trial, scores)
         return self.scored.get(key)
 
     def estimate(self, settings: Settings, cost: Cost) -> float:
         """Returns the seconds that the Keras loop would take."""
-        recipe, sizes = self.with_settings(settings), self.data.examples
-        training, is_image = recipe.training, self.data.kind == "images"
-        epochs = training.epochs if is_image else recipe.train.epochs or _RECORD_EPOCHS
+        training, sizes = self.with_settings(settings).training, self.data.examples
+        is_image = self.data.kind == "images"
+        epochs = training.epochs(self.data.kind)
         # A step is a pass forward and two back, through the part that is trained.
         passes = 1.5 if is_image and (training.model.frozen or training.model.train_blocks) else 3
         examples = epochs * (passes * sizes["train"] + sizes["val"]) + sizes["train"]
@@ -117,8 +120,8 @@ class Search:
             recipe = self.with_settings(trial.settings)
             trial.network, cost = self._measured(recipe)
             trial.cost = cost
-            if excess := self._excess(cost):
-                trial.state, trial.reason = "over the limit", excess
+            if reason := self._why_over_the_limit(cost):
+                trial.state, trial.reason = "over the limit", reason
                 return None
             needed = self._seconds_for(trial, recipe, cost)
             if share is not None and needed > share * self.seconds_left:
@@ -158,7 +161,7 @@ class Search:
             return missing * measured
         return missing and _START_SECONDS + missing * cost.seconds_per_example
 
-    def _excess(self, cost: Cost) -> str:
+    def _why_over_the_limit(self, cost: Cost) -> str:
         limits = self.recipe.tune
         if limits.max_latency_ms and cost.latency_ms > limits.max_latency_ms:
             return f"tune.max_latency_ms is {limits.max_latency_ms:g}."

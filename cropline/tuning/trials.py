@@ -33,7 +33,7 @@ class Trial(BaseModel):
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredTrial:
     """A finished trial. `scores` has `group`, `label` and `score` for each example, by its name.
 
     A higher score is better. `label` is the class where classes count equally, and else empty.

@@ -10,7 +10,7 @@ from components.core.recipe import Recipe, loading
 from components.core.storage import files
 from cropline.tuning import plot, pretrained, ranking, spaces
 from cropline.tuning.search import Search
-from cropline.tuning.trials import Scored, Trial
+from cropline.tuning.trials import ScoredTrial, Trial
 from cropline.tuning.worker import OutOfTimeError, Worker
 from pipelines.workspace import Workspace
 
@@ -64,7 +64,7 @@ def _summary(search: Search) -> dict[str, Any]:
     }
 
 
-def _row(trial: Trial, winner: Scored, within_chance: bool | None) -> dict[str, Any]:
+def _row(trial: Trial, winner: ScoredTrial, within_chance: bool | None) -> dict[str, Any]:
     costs = {key: getattr(trial.cost, key, None) for key in ("latency_ms", "megabytes")}
     return {
         **trial.model_dump(exclude={"cost", "network", "seconds_per_embedding"}),

@@ -128,7 +128,7 @@ def test_prune_leaves_the_users_files_in_a_workspace(root, tmp_path):
     workspace = shutil.copytree(root / "workspace", tmp_path / "workspace")
     [checkpoints] = (workspace / "checkpoints").iterdir()
     model = next((workspace / "pipeline/trainer/model").iterdir())
-    for name in ("0" * 32, "1" * 32):
+    for name in ("0" * 16, "1" * 16):
         shutil.copytree(checkpoints, workspace / "checkpoints" / name)
     for name in ("900", "901"):
         shutil.copytree(model, model.with_name(name))
@@ -138,12 +138,12 @@ def test_prune_leaves_the_users_files_in_a_workspace(root, tmp_path):
     ]
     theirs += ["checkpoints/paper/exported", "embeddings/words/0.tfrecord", "serving/0/a.pb"]
     theirs += ["pipeline/trainer/src/main.py", "pipeline/trainer/model/77/notes.txt"]
-    theirs += [f"checkpoints/{'1' * 32}/best.h5", "pipeline/trainer/model/901/notes.txt"]
+    theirs += [f"checkpoints/{'1' * 16}/best.h5", "pipeline/trainer/model/901/notes.txt"]
     write(workspace, dict.fromkeys(theirs + logs, "{}"))
 
     removed = cropline("prune", "--unfinished", "--json", cwd=tmp_path).json["removed"]
     assert [name for name in theirs if not (workspace / name).exists()] == []
-    assert [Path(path).name for path in removed["checkpoints"]] == ["0" * 32]
+    assert [Path(path).name for path in removed["checkpoints"]] == ["0" * 16]
     assert [Path(path).name for path in removed["artifacts"]] == ["900"]
     assert len(removed["logs"]) >= 10
 

@@ -35,7 +35,7 @@ class RecordModel(keras.Model):
         return self._run(features, training)
 
 
-class Built(NamedTuple):
+class RecordNetwork(NamedTuple):
     model: RecordModel
     dense: dict[str, keras.Layer]  # Each output's last layer, where it is ours.
     categories: dict[str, list[str]]
@@ -47,7 +47,9 @@ def inputs_for(settings: Training, data: Transformed) -> dict[str, Feature]:
     return {name: data.features[name].feature for name in names}
 
 
-def build(settings: Training, data: Transformed, code_folder: str, sample: Features) -> Built:
+def build(
+    settings: Training, data: Transformed, code_folder: str, sample: Features
+) -> RecordNetwork:
     """Builds the model, and calls it on the batch `sample` to create its weights."""
     chosen = settings.model
     if chosen.normalize not in ("auto", "min_max", "none"):
@@ -59,7 +61,7 @@ def build(settings: Training, data: Transformed, code_folder: str, sample: Featu
     return built
 
 
-def _default(settings: Training, data: Transformed) -> Built:
+def _default(settings: Training, data: Transformed) -> RecordNetwork:
     chosen, inputs = settings.model, inputs_for(settings, data)
     if chosen.backbone not in ("mlp", RESNET, DINOV2):
         raise InputError(
@@ -78,7 +80,7 @@ def _default(settings: Training, data: Transformed) -> Built:
         return network(for_mlp(features, list(inputs), categories), training=training)
 
     scaled = [name for name in inputs if name in ranges]
-    return Built(RecordModel(network, run), top.dense, categories, scaled)
+    return RecordNetwork(RecordModel(network, run), top.dense, categories, scaled)
 
 
 def for_mlp(
@@ -92,7 +94,7 @@ def for_mlp(
     }
 
 
-def _users(settings: Training, data: Transformed, code_folder: str) -> Built:
+def _users(settings: Training, data: Transformed, code_folder: str) -> RecordNetwork:
     chosen, inputs, heads = settings.model, inputs_for(settings, data), data.heads(settings)
     widths = {head.name: head.width for head in heads}
     network = users.call(chosen.backbone, code_folder, inputs, widths, **chosen.args)
@@ -114,7 +116,7 @@ def _users(settings: Training, data: Transformed, code_folder: str) -> Built:
         outputs = call(given, training)
         return by_key({h.key: _unscaled(outputs[h.name], spans.get(h.name)) for h in heads})
 
-    return Built(RecordModel(network, run), {}, {}, to_scale or sorted(fields or ()))
+    return RecordNetwork(RecordModel(network, run), {}, {}, to_scale or sorted(fields or ()))
 
 
 def _scores(span: Range, feature: Feature) -> tuple[Any, Any]:

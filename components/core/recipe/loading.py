@@ -16,7 +16,7 @@ from components.core.recipe.credentials import refuse_secrets
 from components.core.recipe.outputs import Output
 from components.core.recipe.schema import Recipe
 from components.core.recipe.section import KeyedError, Section
-from components.core.recipe.training import FINE_TUNING, EarlyStopping, Model, Named, is_users_code
+from components.core.recipe.training import FINE_TUNING, EarlyStopping, Model, Named
 from components.core.storage import documents, files, text
 
 Settings = TypeVar("Settings", bound=Section)
@@ -256,7 +256,7 @@ def as_yaml(recipe: Recipe) -> str:
     values = changed_values(recipe)
     for key in ("kubeflow", "metadata", "tune"):
         values.pop(key, None)
-    if not any(map(is_users_code, (*recipe.training.code, *recipe.data.reading.hooks))):
+    if not recipe.names_own_code:
         values.pop("code_folder", None)
     keys = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
     return upgrading.HEADING + keys

@@ -25,6 +25,7 @@ from components.core.recipe.training import (
     Resources,
     Tracking,
     Train,
+    is_users_code,
 )
 from components.core.recipe.tuning import Tune
 
@@ -121,9 +122,9 @@ class Training(Section):
                 "the loop, or model.freeze=false to fine-tune the backbone too.",
             )
 
-    @property
-    def epochs(self) -> int:
-        return self.train.epochs or (60 if self.has_fixed_features else 20)
+    def epochs(self, kind: str = "images") -> int:
+        is_cheap = kind == "records" or self.has_fixed_features
+        return self.train.epochs or (60 if is_cheap else 20)
 
 
 class Running(Section):
@@ -184,6 +185,10 @@ class Recipe(Section):
         return self
 
     @property
+    def names_own_code(self) -> bool:
+        return any(map(is_users_code, (*self.training.code, *self.data.reading.hooks)))
+
+    @property
     def tasks(self) -> Tasks:
         default_model = bool(self.outputs) and not self.model.is_users
         return Tasks(inputs=self.inputs, outputs=self.outputs, default_model=default_model)
@@ -209,8 +214,8 @@ class Recipe(Section):
 
     @property
     def embedding(self) -> EmbedderSettings:
-        of_training = "dropout", "regularization", "train_blocks", "frozen_share", "solved_start"
-        plain = {key: getattr(Model(), key) for key in of_training}
+        of_the_head = "dropout", "regularization", "train_blocks", "frozen_share", "solved_start"
+        plain = {key: getattr(Model(), key) for key in of_the_head}
         model = self.model.model_copy(update={"freeze": True, **plain})
         seed = self.seed if model.weights == "random" or not model.is_ready_made else 0
         return EmbedderSettings(image=self.image, model=model, seed=seed)

@@ -234,7 +234,7 @@ class Train(Section):
         return metrics
 
     @property
-    def shaping(self) -> Self:
+    def for_checkpoints(self) -> Self:
         """The settings that decide which checkpoints fit: without logging, debugging and epochs."""
         monitor = (self.monitor or "").removeprefix("val_")
         monitored = tuple(metric for metric in self.metrics if metric.short_name == monitor)

@@ -38,48 +38,48 @@ class ImageInput:
 
     @without_autograph
     def training(
-        self, start: int = 0, share: WorkerShard = ONE_WORKER, prefetch: bool = True
+        self, start: int = 0, worker: WorkerShard = ONE_WORKER, prefetch: bool = True
     ) -> tf.data.Dataset:
         """Endless augmented batches, from step `start`. Skipped records aren't decoded."""
         augment, train = self.settings.augment, self.settings.train
-        size = share.of(train.batch_size)
+        size = worker.of(train.batch_size)
         policy = Policy(augment) if augment.randaugment or augment.autoaugment else None
         late = augment.mixes and augment.order == "after_mixing"
         batches, store = order.shuffled_batches(
             self.records("train"),
             train.batch_size,
-            share,
+            worker,
             seed=self.settings.seed,
             start=start,
             buffer=train.shuffle_buffer,
             resources=self.resources,
         )
-        batches = batches.enumerate(start).map(partial(self._plan, store, policy, share))
+        batches = batches.enumerate(start).map(partial(self._plan, store, policy, worker))
         batches = self._each(batches, partial(self._cut, store, None if late else policy), size)
         if augment.mixes:
             batches = batches.enumerate(start).map(
-                partial(self._mix, share), self._parallel, deterministic=True
+                partial(self._mix, worker), self._parallel, deterministic=True
             )
         if policy and late:
             batches = self._each(batches, partial(_augment, policy), size)
         return self._finished(batches, prefetch)
 
     @without_autograph
-    def evaluation(self, split: str, share: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
+    def evaluation(self, split: str, worker: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
         """Each example of a split once, never augmented or mixed."""
         batch_size = self.settings.train.batch_size
-        batches, store = order.each_once(self.records(split), batch_size, share)
+        batches, store = order.each_once(self.records(split), batch_size, worker)
 
         def describe(scalars: tf.Tensor, weights: tf.Tensor) -> Batch:
             return self._labelled(store.examples(scalars), weights)
 
         cut = partial(self._cut, store, None)
-        return self._finished(self._each(batches.map(describe), cut, share.of(batch_size)))
+        return self._finished(self._each(batches.map(describe), cut, worker.of(batch_size)))
 
-    def synthetic(self, share: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
+    def synthetic(self, worker: WorkerShard = ONE_WORKER) -> tf.data.Dataset:
         """One batch of noise, endlessly, which costs the input nothing."""
-        size = share.of(self.settings.train.batch_size)
-        seed = [self.settings.seed, share.index]
+        size = worker.of(self.settings.train.batch_size)
+        seed = [self.settings.seed, worker.index]
         images = tf.random.stateless_uniform(
             [size, *self.settings.image.size, 3], seed, 0, 256, tf.int32
         )
@@ -120,17 +120,17 @@ class ImageInput:
         self,
         store: OnDisk,
         policy: Policy | None,
-        share: WorkerShard,
+        worker: WorkerShard,
         step: tf.Tensor,
         batch: tuple[tf.Tensor, tf.Tensor],
     ) -> Batch:
         """Makes a batch's random choices, from the seed, the step and each example's place."""
         augment, batch_size = self.settings.augment, self.settings.train.batch_size
-        examples, size = store.examples(batch[0]), share.of(batch_size)
+        examples, size = store.examples(batch[0]), worker.of(batch_size)
         needs = [1, crops.DRAWS, policy.draws if policy else 0]
         seed = tf.stack([self.settings.seed, step])
         draws = tf.random.stateless_uniform([batch_size, sum(needs)], seed)
-        mine = draws[share.index * size : (share.index + 1) * size]
+        mine = draws[worker.index * size : (worker.index + 1) * size]
         for_flip, for_crop, for_policy = tf.split(mine, needs, axis=1)
         plan = self._labelled(examples, batch[1])
         if augment.flip:
@@ -159,8 +159,8 @@ class ImageInput:
             )
         return _augment(policy, example) if policy else example
 
-    def _mix(self, share: WorkerShard, step: tf.Tensor, batch: Batch) -> Batch:
-        seed = tf.random.fold_in(tf.stack([self.settings.seed, step]), share.index)
+    def _mix(self, worker: WorkerShard, step: tf.Tensor, batch: Batch) -> Batch:
+        seed = tf.random.fold_in(tf.stack([self.settings.seed, step]), worker.index)
         mixed = mixing.mix(batch["images"], batch["labels"], self.settings.augment, seed)
         return {**batch, **mixed._asdict()}
 

@@ -48,15 +48,15 @@ class Records:
                 pieces.append(ShardRange(path, begin - start, end - begin, shard.mask))
         return pieces, last - first
 
-    def fitting_cache(self, share: WorkerShard) -> str:
+    def fitting_cache(self, worker: WorkerShard) -> str:
         sizes = sum(s.bytes for s in self.shards), sum(s.pixels for s in self.shards)
-        return stores.fitting_cache(*(size / share.count for size in sizes))
+        return stores.fitting_cache(*(size / worker.count for size in sizes))
 
 
 def shuffled_batches(
     records: Records,
     batch_size: int,
-    share: WorkerShard,
+    worker: WorkerShard,
     *,
     seed: int,
     start: int,
@@ -67,12 +67,12 @@ def shuffled_batches(
 
     Every `records.steps(batch_size)` steps hold each example once with weight 1.
     """
-    lanes = math.lcm(share.count, math.gcd(batch_size, _LANES))
-    mine = range(lanes * share.index // share.count, lanes * (share.index + 1) // share.count)
+    lanes = math.lcm(worker.count, math.gcd(batch_size, _LANES))
+    mine = range(lanes * worker.index // worker.count, lanes * (worker.index + 1) // worker.count)
     steps, per_lane = records.steps(batch_size), batch_size // lanes
     by_lane, sizes = zip(*(records.part(lane, lanes) for lane in mine), strict=True)
     firsts = list(accumulate(map(len, by_lane), initial=0))
-    cache = records.fitting_cache(share) if resources.cache == "auto" else resources.cache
+    cache = records.fitting_cache(worker) if resources.cache == "auto" else resources.cache
     store = stores.STORES[cache]([piece for pieces in by_lane for piece in pieces])
 
     def lane(epoch: tf.Tensor, n: tf.Tensor) -> tf.data.Dataset:
@@ -98,14 +98,14 @@ def shuffled_batches(
 
 
 def each_once(
-    records: Records, batch_size: int, share: WorkerShard
+    records: Records, batch_size: int, worker: WorkerShard
 ) -> tuple[tf.data.Dataset, OnDisk]:
     """Batches of this worker's (example, weight) in stored order, and their store."""
-    pieces, size = records.part(share.index, share.count)
+    pieces, size = records.part(worker.index, worker.count)
     # A few records of each shard are kept, or each pass over them would read all the others too.
     is_sparse = all(piece.mask and 2 * sum(piece.mask) < len(piece.mask) for piece in pieces)
     store = stores.RecordsInMemory(pieces) if is_sparse else OnDisk(pieces)
-    mine = share.of(batch_size)
+    mine = worker.of(batch_size)
     return _padded(store.in_order(), size, records.steps(batch_size) * mine).batch(mine), store
 
 

@@ -27,7 +27,7 @@ _PEER_TIMEOUT_SECONDS = 1800
 @dataclass(frozen=True)
 class Devices:
     strategy: tf.distribute.Strategy
-    share: WorkerShard
+    worker: WorkerShard
     name: str
 
     @property
@@ -40,13 +40,13 @@ class Devices:
 
     @property
     def is_chief(self) -> bool:
-        return self.share.index == 0
+        return self.worker.index == 0
 
     def spread(self, batches: tf.data.Dataset) -> Any:
         """Divides each of this worker's batches among its devices, and copies it there ahead."""
         if self.strategy is tf.distribute.get_strategy():  # The default: a CPU, and nothing else.
             return batches
-        local = self.replicas // self.share.count
+        local = self.replicas // self.worker.count
         if local > 1:
             batches = batches.flat_map(
                 lambda *batch: tf.data.Dataset.range(local).map(lambda n: part(batch, n, local))
@@ -57,16 +57,16 @@ class Devices:
 
     def any_worker(self, *flags: bool) -> list[bool]:
         """Says, for each flag, whether any worker has set it. All workers must call together."""
-        if self.share.count == 1:
+        if self.worker.count == 1:
             return list(flags)
         return [bool(total) for total in self._sum(tf.constant(list(map(float, flags)))).numpy()]
 
     def of_chief(self, values: NDArray[Any]) -> NDArray[Any]:
         """Returns the first worker's values, on every worker. All workers must call together."""
-        if self.share.count == 1:
+        if self.worker.count == 1:
             return values
         total = self._sum(tf.constant(values * self.is_chief, tf.float32))
-        return np.asarray(total / (self.replicas // self.share.count))
+        return np.asarray(total / (self.replicas // self.worker.count))
 
     @cached_property
     def _sum(self) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -86,7 +86,7 @@ def workers_in_cluster() -> int:
 
 
 @functools.cache
-def find(resources: Resources) -> Devices:
+def find_devices(resources: Resources) -> Devices:
     """Sets up the devices. Call it before TensorFlow runs anything, which fixes them."""
     gpus = gpu_setup.require(resources)
     kind = gpu_setup.name_of(gpus[0]) if gpus else "CPU"
@@ -98,9 +98,9 @@ def find(resources: Resources) -> Devices:
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         resolver = strategy.cluster_resolver
         after_chief = resolver.task_type == "worker" and "chief" in resolver.cluster_spec().jobs
-        share = WorkerShard(resolver.task_id + after_chief, workers)
+        worker = WorkerShard(resolver.task_id + after_chief, workers)
         return Devices(
-            strategy, share, f"{strategy.num_replicas_in_sync} x {kind} on {workers} workers"
+            strategy, worker, f"{strategy.num_replicas_in_sync} x {kind} on {workers} workers"
         )
     local = gpu_setup.logical_devices(resources.gpus)
     if len(local) > 1:

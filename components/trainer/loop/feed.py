@@ -36,7 +36,7 @@ ONE_WORKER = WorkerShard()
 
 @dataclass(frozen=True)
 class Feed:
-    """`train(step, share)` is endless from that step; `val(share)` has `val_steps` batches."""
+    """`train(step, worker)` is endless from that step; `val(worker)` has `val_steps` batches."""
 
     train: Callable[[int, WorkerShard], tf.data.Dataset]
     steps: int  # In one pass over the training data.
@@ -53,13 +53,13 @@ class Feed:
         """
         steps = steps or _length(train, "train")
 
-        def training(start: int, share: WorkerShard) -> tf.data.Dataset:
+        def training(start: int, worker: WorkerShard) -> tf.data.Dataset:
             # All the way from the start, since each pass of a shuffled dataset has its own order.
-            return _shared(train.repeat().skip(start), share)
+            return _shared(train.repeat().skip(start), worker)
 
         if val is None:
             return cls(training, steps)
-        return cls(training, steps, lambda share: _shared(val, share), _length(val, "val"))
+        return cls(training, steps, lambda worker: _shared(val, worker), _length(val, "val"))
 
 
 def _length(dataset: tf.data.Dataset, name: str) -> int:
@@ -76,12 +76,12 @@ def _length(dataset: tf.data.Dataset, name: str) -> int:
     return length
 
 
-def _shared(dataset: tf.data.Dataset, share: WorkerShard) -> tf.data.Dataset:
+def _shared(dataset: tf.data.Dataset, worker: WorkerShard) -> tf.data.Dataset:
     def weighted(inputs: Any, targets: Any, weights: tf.Tensor | None = None) -> Any:
         if weights is None:
             weights = tf.ones(tf.shape(tf.nest.flatten(targets)[0])[:1])
         batch = inputs, targets, tf.cast(weights, tf.float32)
-        return batch if share.count == 1 else part(batch, share.index, share.count)
+        return batch if worker.count == 1 else part(batch, worker.index, worker.count)
 
     return dataset.map(weighted).prefetch(tf.data.AUTOTUNE)
 

@@ -137,7 +137,7 @@ class Loop:
         plan.start.solve()
         if val:
             self.state.start = self._validated(
-                self._all, self._devices.spread(val(self._devices.share))
+                self._all, self._devices.spread(val(self._devices.worker))
             )
             self._best = plan.model.get_weights()
             log.info("Before training: %s", self._figures(self.state.start))
@@ -169,8 +169,8 @@ class Loop:
 
     def _train(self) -> None:
         plan, devices = self._plan, self._devices
-        batches = iter(devices.spread(self._feed.train(self._position, devices.share)))
-        val = devices.spread(self._feed.val(devices.share)) if self._feed.val else None
+        batches = iter(devices.spread(self._feed.train(self._position, devices.worker)))
+        val = devices.spread(self._feed.val(devices.worker)) if self._feed.val else None
         replicas.offset_seeds(plan.model, devices)
         self._shown.stop_training = False
         self._callbacks.set_model(self._shown)
@@ -243,7 +243,7 @@ class Loop:
         self._unread.steps += updates * accumulate
         is_due = time.perf_counter() - self._unread.started > _SECONDS_BETWEEN_READS
         # Workers wait for each other after each execution anyway, and must all see a NaN at once.
-        is_shared = self._devices.share.count > 1
+        is_shared = self._devices.worker.count > 1
         loss = 0.0
         if has_callbacks or is_due or is_shared or self._throughput.is_warming_up:
             loss = self._read_loss()

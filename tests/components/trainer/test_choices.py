@@ -14,8 +14,9 @@ from components.core.artifacts.summary import TrainingSummary
 from components.core.artifacts.transformed import Shard, Transformed
 from components.core.recipe import load_recipe
 from components.core.stage.workers import Workers
-from components.embedder.embedding import EmbeddingPass
+from components.embedder.executor import embed
 from components.trainer import own_val
+from components.trainer.executor import train
 from components.trainer.fit import Running, Train, fit
 from components.trainer.jobs import open_job
 from components.trainer.loop.feed import ONE_WORKER
@@ -25,9 +26,9 @@ from tests.record_sets import houses, ingested, write_records
 pytestmark = pytest.mark.slow
 
 
-def job_for(examples, workspace, *settings, embeddings=None):
+def job_for(examples, workspace, *settings):
     recipe = load_recipe(examples, settings)
-    return open_job(examples, recipe.training, recipe.running(), str(workspace), embeddings)
+    return open_job(examples, recipe.training, recipe.running(), str(workspace))
 
 
 def test_without_a_test_split_the_loop_and_the_decisions_never_read_val(
@@ -82,11 +83,11 @@ def test_cross_validation_keeps_mirrored_copies_together(tmp_path):
     photos = write(tmp_path / "photos", {f"{n}.jpg": encoded(p) for n, p in pictures.items()})
     settings = *FROZEN, "model.args.width=16", "model.mirror=true", "data.split.val=0"
     examples, recipe = prepare(photos, tmp_path, *settings), load_recipe(photos, settings)
-    work = EmbeddingPass(f"{tmp_path}/source", examples, recipe.embedding, str(tmp_path), ".")
-    work.compute(Workers(), recipe.resources)
-    work.save(embeddings := f"{tmp_path}/embedded")
-    job = job_for(examples, tmp_path, *settings, embeddings=embeddings)
-    job.run(f"{tmp_path}/trainer/model/1", f"{tmp_path}/run")
+    work, embeddings = str(tmp_path), f"{tmp_path}/embedded"
+    running = recipe.resources, recipe.beam, Workers()
+    embed(f"{work}/source", examples, embeddings, recipe.embedding, work, ".", *running)
+    model, training = f"{work}/trainer/model/1", recipe.training
+    train(examples, model, f"{work}/run", training, recipe.running(), work, embeddings)
     summary = TrainingSummary.load(f"{tmp_path}/run")
     # The labels are noise, so only a head that has seen an image's copy can do better than chance.
     assert summary.regularization["label"] >= 100

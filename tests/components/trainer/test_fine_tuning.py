@@ -56,7 +56,7 @@ def test_only_a_pretrained_backbone_gets_the_defaults_of_fine_tuning():
     assert training("model.freeze=false", "train.layer_decay=1").train.layer_decay == 1
     for others in (["model.weights=random"], ["model.backbone=small_cnn"]):
         plain = training("model.freeze=false", *others)
-        assert (plain.train.weight_decay, plain.epochs) == (None, 20)
+        assert (plain.train.weight_decay, plain.epochs()) == (None, 20)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_crops_of_one_photo_do_not_stay_neighbours(numbered):
 def test_workers_take_equal_steps_over_their_own_examples(numbered, workers, batch_size):
     images = source(numbered, f"train.batch_size={batch_size}")
     shares = [WorkerShard(n, workers) for n in range(workers)]
-    trained = [taken(images.training(share=share), 2 * images.steps("train")) for share in shares]
+    trained = [taken(images.training(worker=share), 2 * images.steps("train")) for share in shares]
     own = [set(found["labels"]) for found in trained]
     assert sum(map(len, own)) == len(set().union(*own)) == 101
     assert sum(found["weights"].sum() for found in trained) == 202
@@ -85,7 +85,7 @@ def test_workers_take_equal_steps_over_their_own_examples(numbered, workers, bat
 def test_two_workers_make_the_batches_of_one(numbered):
     images = source(numbered)
     halves = [
-        taken(images.training(share=WorkerShard(n, 2)), 15)["images"].reshape(15, 4, -1)
+        taken(images.training(worker=WorkerShard(n, 2)), 15)["images"].reshape(15, 4, -1)
         for n in range(2)
     ]
     assert (

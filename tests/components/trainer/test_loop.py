@@ -471,7 +471,7 @@ def test_a_mistyped_name_gets_the_nearest(tmp_path, settings, message):
 
 def test_a_trainer_that_was_promised_more_gpus_than_it_finds_stops():
     with pytest.raises(CroplineError, match="asks for 99 GPUs, but TensorFlow finds"):
-        devices.find(Resources(gpus=99))
+        devices.find_devices(Resources(gpus=99))
 
 
 def test_tensorboard_gets_scalars_histograms_and_a_trace(tmp_path):

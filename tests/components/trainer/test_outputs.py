@@ -184,7 +184,7 @@ def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tm
 def test_images_with_only_a_number_can_be_mixed_or_frozen(table_of_discs, tmp_path, setting):
     settings = [*DISCS, "outputs={radius: regression}", "train.epochs=2", setting]
     job, evaluation = trained(load_recipe(table_of_discs, settings), tmp_path)
-    _, radii, _ = next(iter(job.plan()[1].train(0, job.devices.share)))
+    _, radii, _ = next(iter(job.plan()[1].train(0, job.devices.worker)))
     assert (radii.numpy() % 1).any() == ("mixup" in setting)
     assert evaluation.metrics["mae"] < 4
 

@@ -11,7 +11,7 @@ from components.core.recipe import load_recipe
 from components.core.recipe.training import RESNET
 from cropline.tuning import pretrained, ranking, recipe_file, spaces
 from cropline.tuning.search import Search
-from cropline.tuning.trials import Cost, Scored, Trial
+from cropline.tuning.trials import Cost, ScoredTrial, Trial
 from cropline.tuning.worker import Outcome, TuningData
 from pipelines.workspace import Workspace
 
@@ -23,7 +23,7 @@ def scores(wrong, size=1000, **columns):
 
 def scored(latency, *given, **named):
     cost = Cost(latency_ms=latency, megabytes=1, seconds_per_example=0)
-    return Scored(Trial(settings={}, cost=cost), scores(*given, **named))
+    return ScoredTrial(Trial(settings={}, cost=cost), scores(*given, **named))
 
 
 def test_the_fastest_within_chance_of_the_best_wins():

@@ -84,7 +84,7 @@ def test_defaults_1_is_refused_with_the_keys_that_give_the_same_model(model, epo
     same = from_file(tmp_path, f"model: {model}", *(f"{k}={json.dumps(v)}" for k, v in keys))
     training = same.training
     assert (training.model.backbone, training.uses_embeddings) == (RESNET, False)
-    assert (training.epochs, training.train.weight_decay) == (epochs, None)
+    assert (training.epochs(), training.train.weight_decay) == (epochs, None)
     assert (training.decision.unknown, same.data.voc_origin) == (None, 0)
 
 
