@@ -11,6 +11,8 @@ import pytest
 import yaml
 from PIL import Image
 
+from components.core.recipe import load_recipe
+from cropline.tuning.running import TrialRunner
 from pipelines.kubeflow import outcomes
 from pipelines.workspace import Workspace
 from tests.command import Started, cropline, sets
@@ -96,6 +98,15 @@ def test_other_test_labels_change_nothing_also_on_kubeflow(tuned, tmp_path):
     assert "within chance" in (run.folder("tune") / "report").read_text()
 
 
+def test_without_a_test_split_no_trial_is_scored_on_val(tuned, tmp_path):
+    photos = shutil.copytree(tuned[0] / "photos", tmp_path / "photos")
+    shutil.rmtree(photos / "test")
+    recipe, workspace = load_recipe(photos, FROZEN), Workspace(tmp_path / "workspace")
+    workspace.prepare(recipe)
+    names = TrialRunner(workspace, recipe).score(recipe, None).scores.index
+    assert [name.partition("/")[0] for name in names] == ["train"] * 60
+
+
 @pytest.mark.long
 def test_records_go_on_after_a_kill_and_past_a_failure_and_the_run_trains_no_more(tmp_path):
     write_records(tmp_path / "houses.tfrecord", houses(300))
@@ -123,6 +134,8 @@ def test_records_go_on_after_a_kill_and_past_a_failure_and_the_run_trains_no_mor
     assert "train.learning_rate should be greater than 0" in failed["reason"]
     run = cropline("run", "best.yaml", "--json", cwd=tmp_path)
     assert "This training had finished" in run.stderr
-    assert run.json["metrics"]["mse"] == pytest.approx(fast["metrics"]["mse"], rel=1e-4)
+    # With no test split, the trials were scored on a part of train, and the run on val.
+    assert fast["examples"] == pytest.approx(run.json["examples"]["train"] / 7, abs=1)
+    assert run.json["metrics"]["mse"] == pytest.approx(fast["metrics"]["mse"], rel=0.5)
     assert done.json["has_test_split"] is False
     assert not Workspace(tmp_path / "workspace").mark.revisions  # Records need no hub.
