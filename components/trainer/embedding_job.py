@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 from numpy.typing import NDArray
-from tfx.utils import path_utils
 
 from components.core import digests
 from components.core.artifacts import gallery, linear_heads
@@ -20,6 +19,7 @@ from components.core.models import classifier, internals, saved_model
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.stage import sealing
+from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
@@ -75,7 +75,7 @@ class EmbeddingJob(ImageJob):
         ).save(model_run)
         card, evidence = self.with_decisions(self.card(), lambda: self._evidence(heads, solver))
         card = self._export(heads, card, evidence.references, model)
-        self.record_origin(path_utils.serving_model_dir(model), evidence)
+        self.record_origin(saved_model_in(model), evidence)
         return card
 
     def _evidence(self, heads: Mapping[str, LinearHead], solver: HeadSolver) -> Evidence:
@@ -94,7 +94,7 @@ class EmbeddingJob(ImageJob):
         references: Vectors | None,
         model: str,
     ) -> ModelCard:
-        folder = path_utils.serving_model_dir(model)
+        folder = saved_model_in(model)
         card = card.model_copy(update={"embeddings": self._stored.backbone})
         facts = card.model_dump(mode="json", exclude={"data", "examples", "settings", "decisions"})
         shapes = [array.shape for array in fitted_arrays(card, references)]
@@ -129,5 +129,5 @@ def _with_graph(artifacts: Iterable[sealing.Previous], graph: str) -> str | None
     for artifact in artifacts:
         is_same = artifact.has(_GRAPH) and files.read(artifact.path(_GRAPH)) == graph.encode()
         if is_same and sealing.is_intact(artifact.folder):
-            return str(path_utils.serving_model_dir(artifact.folder))
+            return saved_model_in(artifact.folder)
     return None

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from numpy.typing import NDArray
-from tfx.utils import path_utils
 
 from components.core import digests
 from components.core.artifacts.card import ModelCard, extra
@@ -27,6 +26,7 @@ from components.core.progress import log
 from components.core.recipe.schema import Running, Training
 from components.core.recipe.training import Named, Train
 from components.core.registry import seen, serving
+from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
 from components.trainer.decisions import fitting
@@ -259,7 +259,7 @@ class Job(ABC, Generic[Built]):
 
     def run(self, model: str, model_run: str) -> ModelCard:
         """Trains, and fills the folders of the Trainer's two artifacts."""
-        return self.publish(self.train(), path_utils.serving_model_dir(model), model_run)
+        return self.publish(self.train(), saved_model_in(model), model_run)
 
     def publish(self, loop: Loop, saved_model: str, model_run: str) -> ModelCard:
         state = loop.state

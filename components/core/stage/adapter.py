@@ -24,13 +24,13 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from tfx.dsl.components.base import base_executor
 from tfx.types import Artifact, artifact_utils, standard_artifacts
-from tfx.utils import path_utils
 
 from components.core.errors import CroplineError, some
 from components.core.recipe.data import SPLITS
 from components.core.recipe.schema import Beam
 from components.core.stage import metadata_json, sealing
 from components.core.stage.beam_workers import BeamWorkers
+from components.core.stage.model_folder import saved_model_in
 from components.core.stage.properties import KEY, SECONDS
 from components.core.storage import files
 from components.core.storage.records import DamagedRecordError
@@ -68,7 +68,7 @@ class Arguments:
             self._plain[name] = _folder(artifact)
         for name, artifact in self.inputs.items():
             if artifact.type_name == standard_artifacts.Model.TYPE_NAME:
-                self._plain[name] = path_utils.serving_model_dir(_folder(artifact))
+                self._plain[name] = saved_model_in(_folder(artifact))
         self._plain["input_properties"] = {
             name: properties_of(artifact.mlmd_artifact) for name, artifact in self.inputs.items()
         }
