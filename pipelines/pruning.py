@@ -114,7 +114,7 @@ def _without_others_files(folders: Iterable[str], pattern: str | None = None) ->
         if pattern:
             others = [name for name in names if not re.fullmatch(pattern, name)]
         else:
-            seal = sealing.Previous.at(folder)  # What a killed stage left has none.
+            seal = sealing.SealedArtifact.at(folder)  # What a killed stage left has none.
             others = sorted(names.keys() - seal.sizes.keys() - {sealing.FILE}) if seal else []
         if others:
             log.info("%s stays, since cropline didn't write its %s.", folder, some(others))
@@ -133,7 +133,7 @@ def _artifacts(history: History, workspace: Workspace) -> Iterator[str]:
         executions, root = history.execution_ids(stage), workspace.path(PIPELINE_ROOT, stage)
         for output in (files.join(root, name) for name in files.names(root) if name[0] != "."):
             for name in filter(str.isdigit, files.names(output)):
-                if name in executions or sealing.Previous.at(files.join(output, name)):
+                if name in executions or sealing.SealedArtifact.at(files.join(output, name)):
                     yield files.join(output, name)
 
 

@@ -17,7 +17,7 @@ from components.core.inference.predictions import ByExample
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
 from components.core.progress import log
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 
 EXPLAINED = 6  # The worst mistakes that get a heat map and their nearest training examples.
@@ -54,7 +54,7 @@ class Scorer:
         return scored
 
     def _kept(self, card: ModelCard) -> ByExample:
-        earlier = Previous.beside(self.folder) if self.folder else ()
+        earlier = SealedArtifact.beside(self.folder) if self.folder else ()
         holding = (artifact for artifact in earlier if artifact.has(predictions.file_of(card)))
         return next((predictions.load(artifact.folder, card) for artifact in holding), {})
 

@@ -8,7 +8,7 @@ from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.stage import metadata_json
 from components.core.stage.properties import Properties
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.example_gen.ingestion import ChangedFileError
@@ -23,7 +23,7 @@ def ingest(
     workspace: str,
     workers: Workers,
     code_folder: str = ".",
-    previous: Previous | None = None,
+    previous: SealedArtifact | None = None,
     state: str = "",
 ) -> Properties:
     """Stores the source's examples. `state` is the fingerprint that the source must have."""

@@ -12,7 +12,7 @@ from components.core.features.profiles import Record, Survey
 from components.core.features.values import Value
 from components.core.images.picture import servable
 from components.core.recipe.data import SPLITS, Data
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, records, text
 from components.example_gen import (
@@ -49,7 +49,11 @@ class ImageSource:
         return self.listing.doubts
 
     def ingest(
-        self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
+        self,
+        folder: str | None,
+        workspace: str,
+        workers: Workers,
+        previous: SealedArtifact | None = None,
     ) -> Manifest:
         """Stores the examples in `folder`. With None, it only computes the manifest."""
         splits_file = assignments.location(workspace, self.data.split_version)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from components.core import digests
 from components.core.artifacts import manifest
 from components.core.images.geometry import Box
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.storage import records
 from components.example_gen.checking import Reader
 from components.example_gen.item import Item
@@ -22,7 +22,7 @@ _CHECKED = (
 
 
 class PreviousExamples:
-    def __init__(self, previous: Previous | None) -> None:
+    def __init__(self, previous: SealedArtifact | None) -> None:
         self._previous = previous
         self._table: Any = manifest.SCHEMA.empty_table()
         self.bit_depth: int | None = None  # With which its images were measured.

@@ -99,7 +99,7 @@ class EmbeddingJob(ImageJob):
         facts = card.model_dump(mode="json", exclude={"data", "examples", "settings", "decisions"})
         shapes = [array.shape for array in fitted_arrays(card, references)]
         graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
-        earlier = () if self.running.fresh else sealing.Previous.beside(model)
+        earlier = () if self.running.fresh else sealing.SealedArtifact.beside(model)
         if template := _with_graph(earlier, graph):
             layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
             card = saved_model.save_with_new_heads(
@@ -124,7 +124,7 @@ class EmbeddingJob(ImageJob):
             return self.build(settings.model_copy(update={"outputs": outputs}))
 
 
-def _with_graph(artifacts: Iterable[sealing.Previous], graph: str) -> str | None:
+def _with_graph(artifacts: Iterable[sealing.SealedArtifact], graph: str) -> str | None:
     """Returns an earlier SavedModel that differs from the new one only in its heads' weights."""
     for artifact in artifacts:
         is_same = artifact.has(_GRAPH) and files.read(artifact.path(_GRAPH)) == graph.encode()

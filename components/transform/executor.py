@@ -2,7 +2,7 @@
 
 from components.core.artifacts.manifest import Manifest
 from components.core.recipe.schema import TransformSettings
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.transform import feature_records, images
 
@@ -12,7 +12,7 @@ def transform(
     transformed_examples: str,
     settings: TransformSettings,
     workers: Workers,
-    previous: Previous | None = None,
+    previous: SealedArtifact | None = None,
 ) -> None:
     manifest, folders = Manifest.load(examples), (examples, transformed_examples)
     if manifest.overview.kind == "images":

@@ -16,7 +16,7 @@ from components.core.errors import InputError
 from components.core.features.values import DIGEST, Feature, items_of
 from components.core.recipe.data import SPLITS
 from components.core.registry import seen
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files, records
 
@@ -24,7 +24,11 @@ _RECORDS_AT_ONCE = 512
 
 
 def transform(
-    manifest: Manifest, source: str, target: str, workers: Workers, previous: Previous | None = None
+    manifest: Manifest,
+    source: str,
+    target: str,
+    workers: Workers,
+    previous: SealedArtifact | None = None,
 ) -> None:
     rows = manifest.table.to_pylist()
     shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
@@ -57,7 +61,7 @@ def transform(
 
 
 def _ranges_of_shard(
-    folder: str, features: Mapping[str, Feature], previous: Previous | None, shard: str
+    folder: str, features: Mapping[str, Feature], previous: SealedArtifact | None, shard: str
 ) -> Ranges:
     """Computes one shard's ranges, and stores them so that a later run can reuse them."""
     stem = digests.of_values(shard, {key: str(feature) for key, feature in features.items()})

@@ -24,7 +24,7 @@ from components.core.errors import InputError
 from components.core.recipe.data import SPLITS
 from components.core.recipe.schema import TransformSettings
 from components.core.registry import seen
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files, parquet, records
 from components.transform.cutting import cut
@@ -64,7 +64,7 @@ def transform(
     target: str,
     wanted: TransformSettings,
     workers: Workers,
-    previous: Previous | None = None,
+    previous: SealedArtifact | None = None,
 ) -> None:
     overview = manifest.overview
     cuts_boxes = overview.cuts_boxes if wanted.mode == "auto" else wanted.mode == "boxes"
@@ -111,7 +111,7 @@ def _by_shard(rows: pa.Table) -> dict[str, pa.Table]:
     return slices
 
 
-def _earlier_rows(previous: Previous | None, settings: _Settings) -> pa.Table:
+def _earlier_rows(previous: SealedArtifact | None, settings: _Settings) -> pa.Table:
     if not previous or not previous.has(MANIFEST):
         return _ROWS.empty_table()
     rows = parquet.read(previous.path(MANIFEST))

@@ -12,8 +12,8 @@ from components.core.errors import InputError, UnusableFileError
 from components.core.features.values import Value
 from components.core.recipe import Recipe
 from components.core.storage import files
-from components.example_gen.feature_records.part import Read
-from components.example_gen.feature_records.shaping import Preprocessor
+from components.example_gen.feature_records.part import RawRecord
+from components.example_gen.feature_records.preprocessing import Preprocessor
 
 
 def preprocessor_for(card: ModelCard, model: str | None, recipe: Recipe | None) -> Preprocessor:
@@ -46,7 +46,7 @@ def mapped(record: Any, preprocessor: Preprocessor, card: ModelCard, place: str)
             features |= {} if given is None else {name: _value(given, name, card)}
         except (ValueError, TypeError, OverflowError):
             raise UnusableFileError(f"has a feature {name} that isn't numbers or text") from None
-    shaped = preprocessor.shaped(Read(features, {}), place)
+    shaped = preprocessor.apply(RawRecord(features, {}), place)
     return shaped.features if shaped else {}
 
 

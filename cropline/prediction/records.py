@@ -18,8 +18,8 @@ from components.core.recipe.data import Data, Limits
 from components.core.storage import documents, files, records, text
 from components.core.storage.store import MISSING
 from components.example_gen.feature_records import listing, table
-from components.example_gen.feature_records.part import Columns, Part, Read
-from components.example_gen.feature_records.shaping import Preprocessor
+from components.example_gen.feature_records.part import Columns, Part, RawRecord
+from components.example_gen.feature_records.preprocessing import Preprocessor
 from components.example_gen.folder.tree import Tree, read_file
 from cropline.prediction import Input, Request, mapping
 
@@ -70,8 +70,8 @@ class RecordReader:
     def _input(self, about: dict[str, Any], record: Any, done: int) -> Input:
         place = f"record {about['record']}"
         try:
-            if isinstance(record, Read):
-                shaped = self._preprocessor.shaped(record, place)
+            if isinstance(record, RawRecord):
+                shaped = self._preprocessor.apply(record, place)
                 record = shaped.features if shaped else {}
             elif self._is_mapped and (self._request.maps_json or self._lacks_inputs(record)):
                 record = mapping.mapped(record, self._preprocessor, self._card, place)

@@ -16,7 +16,7 @@ from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.registry import damage, serving
 from components.core.storage import files
-from components.example_gen.feature_records.shaping import Preprocessor
+from components.example_gen.feature_records.preprocessing import Preprocessor
 from cropline import exporting
 from cropline.prediction import mapping
 from cropline.serving.metrics import Metrics

@@ -118,7 +118,7 @@ class StageExecutor(base_executor.BaseExecutor):
         scratch = files.absolute(self._context.get_tmp_path())
         workers = BeamWorkers(scratch, Beam.model_validate(arguments.runtime.get("beam")))
         first_output = _folder(next(iter(arguments.outputs.values())))
-        previous = next(sealing.Previous.beside(first_output), None)
+        previous = next(sealing.SealedArtifact.beside(first_output), None)
         work = pkgutil.resolve_name(arguments.runtime["work"])
         return arguments.call(work, state=state, workers=workers, previous=previous)
 

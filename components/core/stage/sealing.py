@@ -36,7 +36,7 @@ def _is_shard(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Previous:
+class SealedArtifact:
     """A finished artifact. A later one may take over each of its files that is still whole."""
 
     folder: str
@@ -44,7 +44,7 @@ class Previous:
     digests: dict[str, str]
 
     @classmethod
-    def at(cls, folder: str) -> "Previous | None":
+    def at(cls, folder: str) -> "SealedArtifact | None":
         try:
             contents = files.read_json(files.join(folder, FILE))
             return cls(folder, dict(contents["sizes"]), dict(contents["digests"]))
@@ -52,7 +52,7 @@ class Previous:
             return None
 
     @classmethod
-    def beside(cls, folder: str) -> Iterator["Previous"]:
+    def beside(cls, folder: str) -> Iterator["SealedArtifact"]:
         """Yields this output's other artifacts, newest first. TFX numbers them by execution."""
         parent, own = posixpath.split(folder)
         others = (name for name in files.names(parent) if name.isdigit() and name != own)
@@ -77,7 +77,7 @@ class Previous:
 
 
 def is_intact(folder: str) -> bool:
-    sealed, present = Previous.at(folder), files.walk(folder)
+    sealed, present = SealedArtifact.at(folder), files.walk(folder)
     return sealed is not None and all(
         name in present and sealed.is_as_sealed(name, present[name].size) for name in sealed.sizes
     )

@@ -15,7 +15,7 @@ from components.core.errors import InputError, some
 from components.core.features import values
 from components.core.features.profiles import Record, Survey, name_of
 from components.core.recipe.data import Data
-from components.core.stage.sealing import Previous
+from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files, records, text
 from components.example_gen import assignments, splits
@@ -23,7 +23,7 @@ from components.example_gen.assignments import Assignments
 from components.example_gen.feature_records import table
 from components.example_gen.feature_records.listing import FORMATS, RecordListing
 from components.example_gen.feature_records.part import Columns, Part
-from components.example_gen.feature_records.shaping import Preprocessor
+from components.example_gen.feature_records.preprocessing import Preprocessor
 
 _SHARD_BYTES = 16 << 20
 _SURVEYED_AT_ONCE = 512
@@ -74,7 +74,11 @@ class RecordSource:
         return []
 
     def ingest(
-        self, folder: str | None, workspace: str, workers: Workers, previous: Previous | None = None
+        self,
+        folder: str | None,
+        workspace: str,
+        workers: Workers,
+        previous: SealedArtifact | None = None,
     ) -> Manifest:
         """Stores the records in `folder`. With None, it only computes the manifest."""
         parts = self.listing.parts
@@ -154,7 +158,7 @@ def _size(part: Part) -> int:
     return sum(info.size for info in part.files.values())
 
 
-def _reusable(previous: Previous, settings: str, parts: list[Part]) -> list[Batch]:
+def _reusable(previous: SealedArtifact, settings: str, parts: list[Part]) -> list[Batch]:
     now = {part.path: digests.of_values(part) for part in parts}
     sizes = {part.path: _size(part) for part in parts}
     batches = []
@@ -234,7 +238,7 @@ def _records(
         name = text.storable(part.path or posixpath.basename(listing.root))
         for number, read in enumerate(FORMATS[listing.format].read(path, job.columns), 1):
             place = f"{name}, record {number}"
-            if (shaped := preprocessor.shaped(read, place)) is None:
+            if (shaped := preprocessor.apply(read, place)) is None:
                 batch.filtered += 1
                 continue
             varies |= shaped.varies

@@ -10,14 +10,17 @@ from components.core.errors import InputError, some
 from components.core.recipe.data import Data
 from components.core.storage import files
 from components.example_gen.feature_records import table, tf_dataset, tfrecord
-from components.example_gen.feature_records.part import Columns, Part, Read
+from components.example_gen.feature_records.part import Columns, Part, RawRecord
 from components.example_gen.folder.split_names import split_in, split_named, split_of
 from components.example_gen.folder.tree import Tree, stem_of
 
 
 class Format(Protocol):
-    def parts(self, tree: Tree, any_name: bool) -> list[Part]: ...
-    def read(self, path: str, columns: Columns) -> Iterator[Read]: ...
+    def parts(self, tree: Tree, any_name: bool) -> list[Part]:
+        """Returns the files or folders in this format. With `any_name`, whatever their suffix."""
+
+    def read(self, path: str, columns: Columns) -> Iterator[RawRecord]:
+        """Yields the records of one part."""
 
 
 FORMATS: dict[str, Format] = {"tf_dataset": tf_dataset, "tfrecord": tfrecord, "table": table}

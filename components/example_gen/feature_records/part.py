@@ -13,7 +13,9 @@ class Part(NamedTuple):
     split: str | None = None
 
 
-class Read(NamedTuple):
+class RawRecord(NamedTuple):
+    """A record as its file has it, before the recipe's `data.features` and hooks apply."""
+
     features: dict[str, Value]
     varies: dict[str, bool]  # What the format itself says of each feature's first dimension.
     split: str | None = None  # From a table's column of splits.

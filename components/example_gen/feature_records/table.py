@@ -13,7 +13,7 @@ from components.core.errors import InputError, some
 from components.core.features.values import Value
 from components.core.recipe.data import Data
 from components.core.storage import files, text
-from components.example_gen.feature_records.part import Columns, Kind, Part, Read
+from components.example_gen.feature_records.part import Columns, Kind, Part, RawRecord
 from components.example_gen.folder.split_names import split_in, split_named, split_of_file
 from components.example_gen.folder.tree import Tree, suffix_of
 from components.example_gen.tables import cells, split_columns, table_files
@@ -182,7 +182,7 @@ def _is_unlabelled_test(table: Table, path: str, data: Data) -> bool:
     return bool(labels) and is_test and (column is None or not any(table.values(column)))
 
 
-def read(path: str, columns: Columns) -> Iterator[Read]:
+def read(path: str, columns: Columns) -> Iterator[RawRecord]:
     table = _open(path, columns.data, frozenset(columns.kinds))
     if _is_unlabelled_test(table, path, columns.data):
         return
@@ -196,7 +196,7 @@ def read(path: str, columns: Columns) -> Iterator[Read]:
     for row in table.rows:
         values = {name: read_cell(row) for name, read_cell in readers.items()}
         features = {name: Value.of(value) for name, value in values.items() if value is not None}
-        yield Read(features, varies, split_of(row))
+        yield RawRecord(features, varies, split_of(row))
 
 
 def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row], Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from components.core.errors import InputError, some
 from components.core.features.values import Value
 from components.core.storage import files, records
-from components.example_gen.feature_records.part import Columns, Part, Read
+from components.example_gen.feature_records.part import Columns, Part, RawRecord
 from components.example_gen.folder.tree import Tree
 
 _METADATA = "snapshot.metadata"
@@ -28,7 +28,7 @@ def _prefix(folder: str) -> str:
     return f"/{folder}/" if folder else "/"
 
 
-def read(path: str, columns: Columns) -> Iterator[Read]:
+def read(path: str, columns: Columns) -> Iterator[RawRecord]:
     import tensorflow as tf
 
     with files.on_disk(path) as folder:
@@ -48,7 +48,7 @@ def read(path: str, columns: Columns) -> Iterator[Read]:
                 tensors = _by_name(element)
                 with tf.device("CPU"):
                     values = {name: _value(tensor, specs[name]) for name, tensor in tensors.items()}
-                yield Read(values, varies)
+                yield RawRecord(values, varies)
             problem = f"it has {seen:,} of its {expected:,} records" if seen < expected else ""
         except (tf.errors.OpError, ValueError) as error:
             problem = getattr(error, "message", str(error)).strip()[-200:]

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from components.core.errors import InputError
 from components.core.features.values import Value
 from components.core.storage import records
-from components.example_gen.feature_records.part import Columns, Part, Read
+from components.example_gen.feature_records.part import Columns, Part, RawRecord
 from components.example_gen.folder.tree import Tree
 
 _NAME = re.compile(r"\.(tfrecords?|tfrec|records?)\b|-\d{5}-of-\d{5}", re.IGNORECASE)
@@ -23,7 +23,7 @@ def parts(tree: Tree, any_name: bool) -> list[Part]:
     return [Part(path, {path: tree.listed[path]}) for path in named]
 
 
-def read(path: str, columns: Columns) -> Iterator[Read]:
+def read(path: str, columns: Columns) -> Iterator[RawRecord]:
     for number, record in enumerate(records.read_source(path), 1):
         try:
             lists = records.parse(record)
@@ -34,4 +34,4 @@ def read(path: str, columns: Columns) -> Iterator[Read]:
                 f"{path}, record {number}, is a tf.SequenceExample, whose feature lists cropline "
                 "doesn't read. Write each as a list in a tf.Example, or save a tf.data.Dataset."
             ) from None
-        yield Read({name: Value.of(values) for name, values in lists.items() if values}, {})
+        yield RawRecord({name: Value.of(values) for name, values in lists.items() if values}, {})

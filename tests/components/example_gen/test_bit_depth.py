@@ -61,9 +61,9 @@ def test_earlier_images_are_stored_again_when_a_new_one_raises_the_depth(tmp_pat
 
     write(tmp_path / "set", {"a/1.png": deep(levels(1), 10)})
     first = brightness("1")
-    assert brightness("2", sealing.Previous.at(f"{tmp_path}/1")) == first
+    assert brightness("2", sealing.SealedArtifact.at(f"{tmp_path}/1")) == first
     write(tmp_path / "set", {"b/2.png": deep(levels(2), 12)})
-    later = brightness("3", sealing.Previous.at(f"{tmp_path}/2"))
+    later = brightness("3", sealing.SealedArtifact.at(f"{tmp_path}/2"))
     assert (later[0], later[1] != first[1]) == (pytest.approx(first[0] / 4, abs=1), True)
 
 

@@ -30,7 +30,8 @@ class Runs:
         recipe = load_recipe(self.root / "data", self._settings)
         source, cut = (f"{self.root}/{name}/{self._number}" for name in ("source", "cut"))
         before = [
-            None if from_nothing else next(sealing.Previous.beside(f), None) for f in (source, cut)
+            None if from_nothing else next(sealing.SealedArtifact.beside(f), None)
+            for f in (source, cut)
         ]
         manifest = open_source(recipe.data).ingest(source, str(self.root), Workers(), before[0])
         transform(source, cut, recipe.cutting, Workers(), before[1])

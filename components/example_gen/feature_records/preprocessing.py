@@ -10,7 +10,7 @@ from components.core import user_code
 from components.core.errors import InputError
 from components.core.features.values import Value, shown
 from components.core.recipe.data import FeatureSpec, Reading
-from components.example_gen.feature_records.part import Read
+from components.example_gen.feature_records.part import RawRecord
 
 
 class Preprocessor:
@@ -23,7 +23,7 @@ class Preprocessor:
     def _hooks(self) -> dict[str, Any]:
         return {name: user_code.load(name, self._code_folder) for name in self._reading.hooks}
 
-    def shaped(self, record: Read, place: str) -> Read | None:
+    def apply(self, record: RawRecord, place: str) -> RawRecord | None:
         """Returns the record as it is stored, or None if the filter leaves it out."""
         reading, features, varies = self._reading, dict(record.features), dict(record.varies)
         for name, spec in reading.features.items():
@@ -44,7 +44,7 @@ class Preprocessor:
             if reading.map:
                 with user_code.as_input_error(f"On {place}, data.map {reading.map}"):
                     features = _mapped(self._hooks[reading.map](given), features)
-        return Read({n: v for n, v in features.items() if n not in self._dropped}, varies)
+        return RawRecord({n: v for n, v in features.items() if n not in self._dropped}, varies)
 
 
 def _mapped(result: Any, before: dict[str, Value]) -> dict[str, Value]:
