@@ -36,9 +36,8 @@ class Driver(StageDriver):
 class Evaluator(StageComponent):
     """Scores `model` on ExampleGen's `examples`. It compares it with the models in `serving`.
 
-    `model_run`, `audit` and the text of the `recipe` add to the report, and `label_audit` names
-    copies. With the Embedder's `embeddings`, only a sample goes through a model that was trained
-    on them.
+    `model_run`, `audit`, `label_audit` and the text of the `recipe` only add to the report. With
+    the Embedder's `embeddings`, only a sample goes through a model that was trained on them.
     """
 
     INPUTS = {"examples": Examples, "model": Model}

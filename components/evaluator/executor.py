@@ -5,7 +5,6 @@ import time
 from components.core.artifacts.embeddings import EMBEDDED, Embeddings, read_index
 from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
-from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.inference.example_set import ExampleSet
 from components.core.models import gpu_setup
@@ -53,8 +52,7 @@ def evaluate(
 ) -> Properties:
     started, serving = time.perf_counter(), files.absolute(serving)
     with gpu_setup.exact_inference(resources):
-        copies = LabelAudit.load(label_audit).leaked if label_audit else []
-        held_out = ExampleSet(examples, Manifest.load(examples).held_out, model, copies)
+        held_out = ExampleSet(examples, Manifest.load(examples).held_out, model)
         scorer = Scorer(held_out, workers.threaded(), embeddings, evaluation)
         result, scored = assess(scorer, serving, gate)
         result.save(evaluation)

@@ -3,7 +3,7 @@
 from tfx import types
 from tfx.types.standard_artifacts import Examples, Model, ModelRun
 
-from components.core.artifacts.types import ExampleEmbeddings
+from components.core.artifacts.types import ExampleEmbeddings, LabelFindings
 from components.core.recipe.schema import Running, Training
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.trainer import identity
@@ -20,11 +20,12 @@ class Driver(StageDriver):
 class Trainer(StageComponent):
     """Trains on Transform's examples. Checkpoints live in `workspace`, and so outlast a run.
 
-    Given the Embedder's `embeddings`, it fits the head of a frozen backbone to those.
+    Given the Embedder's `embeddings`, it fits the head of a frozen backbone to those. The
+    `label_audit` then tells it which images are copies.
     """
 
     INPUTS = {"examples": Examples}
-    OPTIONAL_INPUTS = {"embeddings": ExampleEmbeddings}
+    OPTIONAL_INPUTS = {"embeddings": ExampleEmbeddings, "label_audit": LabelFindings}
     OUTPUTS = {"model": Model, "model_run": ModelRun}
     DRIVER_CLASS = Driver
 
@@ -36,10 +37,11 @@ class Trainer(StageComponent):
         running: Running | None = None,
         workspace: str = ".",
         embeddings: types.BaseChannel | None = None,
+        label_audit: types.BaseChannel | None = None,
     ) -> None:
         super().__init__(
             train,
-            inputs={"examples": examples, "embeddings": embeddings},
+            inputs={"examples": examples, "embeddings": embeddings, "label_audit": label_audit},
             settings={"settings": settings},
             runtime={"running": running or Running(), "workspace": workspace},
         )
@@ -53,4 +55,5 @@ def node(run: RunSettings, channels: Channels) -> Trainer:
         running=running,
         workspace=run.workspace,
         embeddings=channels.get("embeddings"),
+        label_audit=channels.get("label_audit"),
     )

@@ -23,7 +23,6 @@ from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
-from components.trainer.decisions.images import ImageEvidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
 
@@ -79,12 +78,12 @@ class EmbeddingJob(ImageJob):
         return card
 
     def _evidence(self, heads: Mapping[str, LinearHead], solver: HeadSolver) -> Evidence:
-        sources = ImageEvidence(self.source, self.heads, self._vectors, gallery.MOST_EXAMPLES)
-        # With more examples than the sample, val has enough of its own.
-        is_worth_it = len(solver.rows) <= SAMPLE
-        return sources.gather(
+        # With more examples than the sample, val has enough of its own, unless the gate needs it.
+        is_worth_it = len(solver.rows) <= SAMPLE or "test" not in self.data.shards
+        return self.evidence_from(self._vectors, gallery.MOST_EXAMPLES).gather(
             lambda vectors: {name: vectors @ h.kernel + h.bias for name, h in heads.items()},
-            solver.out_of_fold_logits() if is_worth_it else None,
+            (solver.sample.index, solver.out_of_fold_logits()) if is_worth_it else None,
+            uses_val="test" in self.data.shards,
         )
 
     def _export(

@@ -1,6 +1,6 @@
 """The Trainer's work on images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -35,7 +35,7 @@ from components.core.recipe.schema import Training
 from components.core.recipe.training import Named, Train
 from components.core.stage.memory import free_memory
 from components.core.storage import files
-from components.trainer import feeds
+from components.trainer import copies, feeds
 from components.trainer.decisions import images
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
@@ -53,12 +53,14 @@ _GALLERY = 2048  # So many training examples go through the trained network once
 
 
 class ImageJob(Job[Classifier]):
+    cropped_copies: Sequence[tuple[str, str]] = ()  # The digests of each pair that is known.
+
     @cached_property
     def source(self) -> ImageInput:
         return ImageInput(self.examples, self.loop_data, self.settings, self.running.resources)
 
     def describe(self, data: Transformed, split: str) -> pd.DataFrame:
-        rows = images.described(ImageInput(self.examples, data, self.settings), split)
+        rows = images.described(self.examples, data, split, self.cropped_copies)
         has_one_class = [head.task for head in self.heads] == ["classification"]
         return rows.assign(label=rows.labels) if has_one_class else rows
 
@@ -67,13 +69,15 @@ class ImageJob(Job[Classifier]):
             self.settings, self.heads, self.class_weights, rows, embed, self.workspace
         )
 
-    def embedder(self, built: Classifier, purpose: str) -> images.Embed:
-        """Returns a function that runs examples of the loop's data through the backbone."""
+    def embedder(
+        self, built: Classifier, purpose: str, data: Transformed | None = None
+    ) -> images.Embed:
+        """Returns a function that embeds examples of `data`, by default of the loop's."""
         preprocess = Preprocessing(self.data.model_card(self.settings.image))
         network = embedding.in_tensorflow(built.features)
 
         def jpegs(split: str, numbers: set[int]) -> Iterator[tuple[bytes, Box]]:
-            stored = enumerate(self.loop_data.read_records(self.examples, split))
+            stored = enumerate((data or self.loop_data).read_records(self.examples, split))
             wanted = (record[transformed.IMAGE][0] for n, record in stored if n in numbers)
             with progress.track(f"{purpose} on {split}", len(numbers)) as advance:
                 for done, jpeg in enumerate(wanted, 1):
@@ -161,7 +165,21 @@ class ImageJob(Job[Classifier]):
             return {name: np.asarray(layer(vectors)) for name, layer in built.dense.items()}
 
         embed = self.embedder(built, "Fitting the decisions")
-        return images.ImageEvidence(self.source, self.heads, embed, _GALLERY).gather(logits_of)
+        return self.evidence_from(embed, _GALLERY).gather(logits_of)
+
+    def evidence_from(self, embed: images.Embed, most_in_gallery: int) -> images.ImageEvidence:
+        splits = self.loop_data.shards.keys() - {"test"}
+        rows = {split: self.describe(self.loop_data, split) for split in splits}
+        size = most_in_gallery if self.settings.decision.unknown else 0
+        return images.ImageEvidence(rows, self.heads, embed, size)
+
+    def find_copies(self, built: Classifier) -> None:
+        embed = self.embedder(built, "Looking for copies", self.data)
+        self.cropped_copies = copies.find(self.examples, self.data, embed)
+
+    def record_origin(self, saved_model: str, evidence: Evidence) -> None:
+        super().record_origin(saved_model, evidence)
+        copies.save(self.examples, self.cropped_copies, saved_model)
 
     def export(
         self, built: Classifier, card: ModelCard, outputs: Outputs, folder: str

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Running, Training
 from components.trainer.embedding_job import EmbeddingJob
@@ -16,8 +17,11 @@ def open_job(
     running: Running,
     workspace: str,
     embeddings: str | None = None,
+    label_audit: str | None = None,
 ) -> Job[Any]:
     if embeddings and settings.has_fixed_features:
-        return EmbeddingJob(examples, settings, running, workspace, embeddings)
+        job = EmbeddingJob(examples, settings, running, workspace, embeddings)
+        job.cropped_copies = LabelAudit.load(label_audit).copies if label_audit else []
+        return job
     kind = ImageJob if Transformed.load(examples).kind == "images" else RecordJob
     return kind(examples, settings, running, workspace)

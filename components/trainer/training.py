@@ -83,6 +83,9 @@ class Job(ABC, Generic[Built]):
         """Returns the model that takes `feed`'s batches."""
         return built.model
 
+    def find_copies(self, built: Built) -> None:
+        """Looks for the copies that only the trained network can show."""
+
     def samples(self) -> list[Sample]:
         return []
 
@@ -275,6 +278,7 @@ class Job(ABC, Generic[Built]):
             samples=self.samples(),
         ).save(model_run)
         built = self.in_float32()
+        self.find_copies(built)
         card, evidence = self.with_decisions(self.card(), lambda: self.evidence(built))
         if card.decisions and card.decisions.fitted_on and own_val.is_needed(self.data):
             card.decisions.fitted_on = ["a part of train that was set aside"]

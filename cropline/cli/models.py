@@ -75,9 +75,8 @@ def predict(
         explainer = _explainer(folder, explain, workspace) if explain else None
         screen.redirect_library_output(None)
         from components.core.inference import loading
-        from components.core.models import gpu_setup
 
-        gpu_setup.configure(settings.resources if settings else None)
+        loading.choose_devices(folder, settings.resources if settings else None)
         answers = prediction.predict(
             loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
         )

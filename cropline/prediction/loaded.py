@@ -56,9 +56,8 @@ class Model:
     @cached_property
     def served(self) -> "ServedModel":
         from components.core.inference import loading
-        from components.core.models import gpu_setup
 
-        gpu_setup.configure(self._recipe.resources if self._recipe else None)
+        loading.choose_devices(self.path, self._recipe.resources if self._recipe else None)
         return loading.shared(self.path)
 
     def predict(self, inputs: Any, *, top: int = 1, boxes: Any = None) -> list[Result]:

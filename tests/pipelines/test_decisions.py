@@ -4,6 +4,8 @@ import csv
 import io
 import itertools
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import keras
@@ -107,6 +109,18 @@ def test_every_way_of_serving_decides_as_the_gate_did(first, tmp_path):
         lite.get_signature_runner()(pixels=pixels),
     ):
         assert np.array_equal(outputs["decision_index"], served["decision_index"])
+
+
+def test_answering_imports_no_tfx_and_with_an_onnx_file_no_tensorflow(first, tmp_path):
+    root, result = first
+    api.export(tmp_path / "m.onnx", root / "workspace")
+    program = (
+        "import sys, cropline; [row] = cropline.load(sys.argv[1]).predict(sys.argv[2]);"
+        "print(row['label'], sorted({'tfx', 'tensorflow'} & sys.modules.keys()))"
+    )
+    for model, imported in ((result.model, ["tensorflow"]), (tmp_path / "m.onnx", [])):
+        words = sys.executable, "-c", program, model, root / "photos/green/1.jpg"
+        assert subprocess.check_output(words, text=True) == f"green {imported}\n"
 
 
 def test_predict_says_why(first, tmp_path):

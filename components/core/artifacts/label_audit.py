@@ -35,4 +35,4 @@ class LabelAudit(JsonFile):
 
     findings: list[Finding] = []
     queue: list[Question] = []  # The most doubtful first.
-    leaked: list[str] = []  # The digests of held-out images that have a copy in train.
+    copies: list[tuple[str, str]] = []  # The digests of each pair of images.

@@ -1,6 +1,6 @@
 """The stored examples that models are scored on, and which of them belong together."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -21,7 +21,6 @@ class ExampleSet:
     folder: str  # ExampleGen's artifact.
     split: str | None  # None for all of them.
     model: str  # Its card decides what an example is, so that every model gets the same ones.
-    known_copies: Collection[str] = ()  # The digests of images with a cropped copy in train.
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -5,10 +5,19 @@ import threading
 
 from components.core.artifacts.card import ModelCard, is_onnx
 from components.core.inference.served import ServedModel
+from components.core.recipe.training import Resources
 from components.core.registry import damage
 from components.core.storage import files
 
 _loading = threading.Lock()
+
+
+def choose_devices(path: str, resources: Resources | None) -> None:
+    """Sets TensorFlow's GPUs and threads up, if the model at `path` will run in it."""
+    if not is_onnx(path):
+        from components.core.models import gpu_setup
+
+        gpu_setup.configure(resources)
 
 
 def load(path: str) -> ServedModel:

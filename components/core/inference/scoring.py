@@ -115,8 +115,7 @@ def _with_what_was_seen(table: pd.DataFrame, examples: ExampleSet, model: str) -
     related, hashes = examples.related, seen.hashes(examples.related.index)
     is_listed = np.isin(hashes, seen.load_trained_on(extra(model)))
     is_trained_on = is_listed & ~np.isin(hashes, seen.load_copies(extra(model)))
-    is_seen = pd.Series(is_listed | related.index.isin(examples.known_copies), related.index)
-    is_seen = is_seen.groupby(related.original).transform("any")
+    is_seen = pd.Series(is_listed, related.index).groupby(related.original).transform("any")
     return table.assign(
         group=table.digest.map(related.group),
         trained_on=table.digest.map(is_seen),

@@ -4,6 +4,7 @@ The crops of one image, the images of one `data.group`, and copies of one pictur
 Any of them would give away the label of another, so they count as one trial in each test.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,17 +17,30 @@ from scipy.sparse.csgraph import connected_components
 
 from components.core.registry import seen
 from components.core.related import copies
+from components.core.storage import files
 
 _FOLDS = 5
 Rows = NDArray[np.int64]
 
 
-def of_examples(folder: str, digests: Iterable[str]) -> NDArray[Any]:
-    """Returns the group of each example, given its image's digest and Transform's `folder`."""
+def of_examples(
+    folder: str, digests: Iterable[str], cropped: Sequence[tuple[str, str]] = ()
+) -> NDArray[Any]:
+    """Returns the group of each example, given its image's digest and Transform's `folder`.
+
+    `cropped` are the digests of further pairs of copies, which only embeddings can find.
+    """
     listed = pd.Series(list(digests))
-    if (images := seen.load_files(folder)) is None:
+    if (version := files.info(files.join(folder, seen.FILES))) is None:
         return np.asarray(listed)
-    return np.asarray(listed.map(of_images(images).group))
+    groups = _stored_groups(folder, version)
+    pairs = groups.index.get_indexer([digest for pair in cropped for digest in pair])
+    return np.asarray(listed.map(pd.Series(joined(groups, pairs), groups.index)))
+
+
+@functools.lru_cache(maxsize=1)
+def _stored_groups(folder: str, _version: files.FileInfo) -> pd.Series:
+    return of_images(seen.load_files(folder)).group
 
 
 def of_images(images: pa.Table) -> pd.DataFrame:
@@ -34,11 +48,12 @@ def of_images(images: pa.Table) -> pd.DataFrame:
 
     `images` has the columns `digest`, `group` and, unless an earlier release wrote it, `thumbnail`.
     """
-    rows = images.to_pandas().reindex(columns=["digest", "group", "thumbnail"])
-    files, _ = pd.factorize(rows.digest)
+    wanted = ["digest", "group", "thumbnail"]
+    rows = images.select([n for n in wanted if n in images.column_names]).to_pandas()
+    rows = rows.reindex(columns=wanted)
     drawn = rows.dropna(subset="thumbnail").drop_duplicates("digest")
     pairs = drawn.index.to_numpy()[copies.pairs(drawn.thumbnail.tolist())]
-    originals = joined(files, pairs)
+    originals = joined(pd.factorize(rows.digest)[0], pairs)
     # Each row is paired with the first of its copies.
     firsts = pd.Series(rows.index).groupby(originals).transform("first")
     names = rows.group.where(rows.group.notna(), rows.digest)

@@ -14,9 +14,8 @@ from components.core.errors import count
 from components.core.features.heads import Head
 from components.core.recipe.data import Audit
 from components.core.registry import seen, serving
-from components.core.related import groups
+from components.core.related import cropped, groups
 from components.validator.labels import suspects
-from components.validator.labels.copies import copies
 from components.validator.labels.examples import EmbeddedExamples
 
 _SHOWN_NEIGHBOURS = 5
@@ -30,9 +29,10 @@ _DRIFTING = 0.15  # The share of new ones from which that is reported.
 def audit_labels(
     examples: EmbeddedExamples, manifest: Manifest, in_service: serving.Version | None = None
 ) -> LabelAudit:
-    pairs = list(copies(examples))
+    pairs = list(cropped.pairs(examples.neighbours, examples.folder, range(len(examples.index))))
+    copies = cropped.of_images(pairs, examples.index.digest)
     # A copy in another fold would vouch for an example's label.
-    related = groups.joined(groups.of_examples(examples.folder, examples.index.digest), pairs)
+    related = groups.of_examples(examples.folder, examples.index.digest, copies)
     questions = [*_conflicts_of_files(manifest)]
     confused: list[list[Case]] = []
     for head in examples.heads:
@@ -46,14 +46,13 @@ def audit_labels(
     unit = examples.data.model_card(examples.settings.image).unit[:-1]
     message = f"Can't be told apart: {count(len(confused), 'pair')} of classes."
     message += " Merge them, or check their labels."
-    leaked, copied = _leaks(examples, pairs)
     checks = [
         *_of_queue(queue, unit, len(examples.index)),
         ("confused_classes", message, confused, len(confused)),
-        copied,
+        _copies(examples, pairs),
         *(_drift(examples, in_service, unit) if in_service else ()),
     ]
-    return LabelAudit(findings=findings_of(checks, Audit()), queue=queue, leaked=leaked)
+    return LabelAudit(findings=findings_of(checks, Audit()), queue=queue, copies=copies)
 
 
 def _confused(head: Head, logits: Vectors, targets: Vectors) -> Iterator[list[Case]]:
@@ -152,10 +151,7 @@ def _of_queue(queue: list[Question], unit: str, total: int) -> Iterator[RawFindi
     )
 
 
-def _leaks(
-    examples: EmbeddedExamples, pairs: list[tuple[int, int]]
-) -> tuple[list[str], RawFinding]:
-    """Returns the digests of the held-out images that have a copy in train, and the finding."""
+def _copies(examples: EmbeddedExamples, pairs: list[tuple[int, int]]) -> RawFinding:
     splits, leaked = examples.index.split.to_numpy(), set()
     across: list[list[Case]] = []
     within: list[list[Case]] = []
@@ -168,8 +164,10 @@ def _leaks(
         }
     message = f"Copies, perhaps mirrored, turned or cropped: {count(len(pairs), 'pair')}."
     if across:
-        message += f" Between train and a held-out split: {len(across):,}, which flatter the score."
-    return sorted(leaked), ("copies", message, across + within, len(leaked) / len(splits))
+        message += (
+            f" Between train and a held-out split: {len(across):,}, which the gate leaves out."
+        )
+    return "copies", message, across + within, len(leaked) / len(splits)
 
 
 def _drift(examples: EmbeddedExamples, version: serving.Version, unit: str) -> Iterator[RawFinding]:

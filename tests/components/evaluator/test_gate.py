@@ -7,13 +7,14 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.decisions import Decisions, Rule, Target
 from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.inference.scoring import Scored
 from components.core.inference.statistics import chance_of_such_a_loss
 from components.core.inference.tasks import TASKS
-from components.core.recipe.gate import Gate
-from components.core.recipe.metrics import TASK_METRICS
+from components.core.recipe.gate import DecisionSettings, Gate
+from components.core.recipe.metrics import MEANINGS, TASK_METRICS
 from components.evaluator.comparison import Baseline
 from components.evaluator.gate import judge, untested
 from tests.data_sets import plain_head
@@ -206,3 +207,80 @@ def test_twenty_slightly_worse_candidates_lose_about_as_much_as_one_may(gate):
             in_service, best = name, evaluation.best
     # The test against the best so far allows for that model's luck, and max_drop doesn't.
     assert (most_for_one, int(in_service)) == (4, 4 if gate else 5)
+
+
+def test_on_unchanged_data_a_lower_score_is_refused_and_an_equal_one_is_not():
+    in_service = scored(LABELS, with_errors(LABELS, [0]), data="same")
+    lower = scored(LABELS, with_errors(LABELS, [1, 2]), data="same")
+    assert "lower on the same data" in "".join(refusals(judged(lower, in_service)))
+    assert judged(lower, in_service, must_improve=False).blessed
+    assert judged(scored(LABELS, with_errors(LABELS, [1]), data="same"), in_service).blessed
+
+
+def test_a_few_examples_cannot_hide_a_large_loss_and_the_verdict_says_what_they_can():
+    labels = "ab" * 15
+    in_service = scored(labels, labels)
+    much_worse = scored(labels, with_errors(labels, range(4)))  # Its p is 0.06.
+    assert "worse by more than 0.08" in "".join(refusals(judged(much_worse, in_service)))
+    assert judged(much_worse, in_service, max_drop={"accuracy": 0.2}).blessed
+    equal = judged(scored(labels, labels), in_service)
+    # With no difference in 30 examples, the rule of three leaves 3 in 30.
+    assert equal.checks[-1].statement.endswith("could have missed a loss of up to 0.1.")
+
+
+def test_each_comparison_states_the_level_that_it_had():
+    earlier = Baseline(30, True, scored(LABELS, LABELS)), Baseline(2, False, scored(LABELS, LABELS))
+    evaluation = judge(scored(LABELS, with_errors(LABELS, range(6))), "val", Gate(), earlier)
+    in_service, best = (check.statement for check in evaluation.checks[-2:])
+    assert "beyond chance (p = 0.016, at a level of 0.021)" in in_service
+    assert "within chance (p = 0.016, at a level of 0.001)" in best
+    assert [other.level for other in evaluation.comparisons] == pytest.approx([0.021, 0.001])
+
+
+def deciding(predicted, unknown=0, recall=None):
+    """A model of LABELS that calls its last examples unknown, with a target for a's recall."""
+    model = scored(LABELS, predicted)
+    [head], table = model.card.heads, model.tables["label"]
+    table["abstained"] = [None] * (len(table) - unknown) + ["unknown"] * unknown
+    table["decision"] = table.predicted.where(table.abstained.isna())
+    facts = {"output": "label", "metric": "recall", "name": "a", "examples": 100}
+    model.card.decisions = Decisions(
+        settings=DecisionSettings(unknown=0.02),
+        rules={"label": Rule.plain(head)},
+        targets=[Target(**facts, wanted=recall, supported=recall)] if recall else [],
+    )
+    return model
+
+
+def test_a_target_that_is_missed_beyond_chance_refuses_the_model():
+    near = judged(deciding(with_errors(LABELS, range(0, 26, 2)), recall=0.9))
+    assert (near.blessed, "within chance" in near.warnings[0]) == (True, True)
+    far = deciding(with_errors(LABELS, range(0, 80, 2)), recall=0.9)
+    assert "give 0.600, and miss the target of 0.9" in "".join(refusals(judged(far)))
+    exact = stats.binomtest(87, 100, 0.9, alternative="less").pvalue
+    assert near.outputs["label"].decisions.targets[0].p_value == pytest.approx(exact)
+
+
+def test_a_rate_of_unknown_far_above_the_stated_one_refuses_the_model():
+    assert judged(deciding(LABELS, unknown=10)).blessed
+    assert "calls 23.5% of these images unknown" in "".join(refusals(judged(deciding(LABELS, 47))))
+
+
+def test_the_served_class_is_scored_and_its_cost_is_told_first():
+    model = deciding(LABELS, recall=0.9)
+    model.tables["label"].loc[:59, ["predicted", "decision"]] = "a"
+    evaluation = judged(model)
+    assert evaluation.metrics["accuracy"] == 0.85
+    assert "take accuracy from 1.000 down to 0.850" in evaluation.warnings[0]
+
+
+@pytest.mark.parametrize("classes", ["xy", "ax"])
+def test_a_model_that_cannot_be_compared_with_the_one_in_service_is_refused(classes):
+    in_service = scored(LABELS, LABELS.replace("a", classes[0]).replace("b", classes[1]), classes)
+    for gate in ({}, {"significance": None}):
+        evaluation = judged(scored(LABELS, LABELS), in_service, **gate)
+        assert "share too few classes" in "".join(refusals(evaluation))
+
+
+def test_the_report_can_explain_each_metric():
+    assert {name for names in TASK_METRICS.values() for name in names} == MEANINGS.keys()

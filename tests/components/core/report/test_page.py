@@ -10,12 +10,14 @@ from components.core.artifacts.card import ModelCard
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
 from components.core.report import page
+from components.core.stage import sealing
 from components.core.stage.workers import Workers
 from components.evaluator import gate
 from components.example_gen.source import open_source
 from components.validator.audit import audit
+from tests import command
 from tests.browser import chromium
-from tests.data_sets import QUICK, encoded, photos, plain_head, shapes, texture, write
+from tests.data_sets import FROZEN, QUICK, encoded, photos, plain_head, shapes, texture, write
 from tests.record_sets import houses, write_records
 
 pytestmark = pytest.mark.slow
@@ -66,15 +68,40 @@ def test_a_report_has_every_part_and_names_stay_text(show, tmp_path):
     cropline.run(cropline.load_recipe(data, QUICK), tmp_path / "w")
     settings = [*QUICK, "augment=mixup_1", "gate.min.accuracy=1.1"]
     text = show(cropline.run(cropline.load_recipe(data, settings), tmp_path / "w").report)
-    parts = ["Not blessed", "is below gate.min.accuracy", "version 1 (in service)", "95% interval"]
-    parts += ["By class", "Confusion matrix", "Most confused", "Calibration", "Worst mistakes"]
-    parts += ["/wrong", "What the model sees", "% red", f"red/{FILE}: is empty", "red/copy.jpg"]
+    parts = ["Not published", "The gate refused", "is below gate.min.accuracy", "new to it"]
+    parts += ["The weakest class", "Worst mistakes", "/wrong", "version 1 (in service)", "By class"]
+    parts += ["Confusion matrix", "Most confused", "Calibration", "What the model sees", "% red"]
+    parts += [f"red/{FILE}: is empty", "red/copy.jpg"]
     parts += ["Time by stage", "tensorflow", "backbone: small_cnn"]
     position = 0
     for part in parts:
         assert part in text[position:]
         position = text.index(part, position)
     assert CLASS in text
+
+
+def test_the_first_lines_follow_a_push_an_acceptance_and_a_rollback(show, tmp_path):
+    recipe = cropline.load_recipe(shapes(tmp_path / "data"), FROZEN)
+    other = [*FROZEN, "model.regularization=50", "gate.min.accuracy=1.1"]
+    other, workspace = cropline.load_recipe(tmp_path / "data", other), tmp_path / "workspace"
+
+    def status(result):
+        return " ".join(show(result.report).partition("Next:")[0].split())
+
+    first = cropline.run(recipe, workspace, until="evaluator")
+    assert status(first).startswith("Not published It passed the gate, but")
+    assert cropline.run(recipe, workspace).report == first.report
+    assert status(first) == "In service as version 1 It passed the gate."
+    second = cropline.run(other, workspace)
+    assert status(second) == "Not published The gate refused this model."
+    cropline.run(other, workspace, accept=CLASS)
+    assert status(second).startswith("In service as version 2 The gate refused it, and a person")
+    assert CLASS in status(second)
+    assert status(first) == "No longer in service It was version 1, until version 2 replaced it."
+    command.cropline("rollback", cwd=tmp_path)
+    assert status(first).startswith("In service as version 3")
+    assert status(second).startswith("No longer in service It was version 2, and was rolled back.")
+    assert all(sealing.is_intact(str(Path(own.report).parent)) for own in (first, second))
 
 
 def test_a_run_that_the_validator_stopped_has_a_report(show, tmp_path):

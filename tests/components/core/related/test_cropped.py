@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from components.validator.labels.copies import is_copy
+from components.core.related.cropped import is_copy
 
 
 def scene(seed):

@@ -1,4 +1,4 @@
-"""Finds copies that are mirrored, turned or cropped, which a perceptual hash misses.
+"""Finds copies that are cropped, and perhaps mirrored or turned too, which thumbnails miss.
 
 The embeddings propose pairs that are much nearer to each other than to anything else. Two photos of
 like things can be that near too, so the pixels then decide.
@@ -6,18 +6,20 @@ like things can be that near too, so the pixels then decide.
 
 import functools
 import io
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
 from components.core.artifacts import transformed
+from components.core.related.neighbours import Neighbours
 from components.core.storage import files, records
-from components.validator.labels.examples import EmbeddedExamples
 
 # A pair's distance, as a share of the usual distance to either one's other neighbours.
 _STANDS_OUT_BELOW = 0.7
@@ -29,36 +31,49 @@ _LEAST_CORRELATION = 0.8
 _MISSES_PER_EXAMPLE, _LEAST_MISSES = 0.03, 30
 
 
-def copies(examples: EmbeddedExamples) -> Iterator[tuple[int, int]]:
-    """Yields the rows of each pair."""
-    picture_of, index = _reader(examples), examples.index
-    misses = max(_LEAST_MISSES, _MISSES_PER_EXAMPLE * len(index))
-    for first, second in _candidates(examples):
-        if is_copy(picture_of(first), picture_of(second)):
+def pairs(near: Neighbours, folder: str, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Yields each pair of copies, by their places in `near`.
+
+    `rows` are those examples' numbers in Transform's `folder`, counted over all splits.
+    """
+    picture_of = _reader(folder)
+    misses = max(_LEAST_MISSES, _MISSES_PER_EXAMPLE * len(rows))
+    for first, second in _candidates(near):
+        if is_copy(picture_of(rows[first]), picture_of(rows[second])):
             yield first, second
         elif (misses := misses - 1) < 0:
             return
 
 
-def _candidates(examples: EmbeddedExamples) -> list[tuple[int, int]]:
+def of_images(copies: Sequence[tuple[int, int]], digests: pd.Series) -> list[tuple[str, str]]:
+    """Turns pairs of examples into pairs of images, where half of either's crops are copies."""
+    names, sizes, copied = digests.tolist(), digests.value_counts(), defaultdict(set)
+    for own, other in (rows for pair in copies for rows in (pair, pair[::-1])):
+        copied[names[own], names[other]].add(own)
+    return sorted(pair for pair, crops in copied.items() if 2 * len(crops) >= sizes[pair[0]])
+
+
+def _candidates(near: Neighbours) -> list[tuple[int, int]]:
     """Returns the pairs that stand out, those that do so most first."""
-    rows, similarities = examples.neighbours
+    rows, similarities = near
     distances = 1 - similarities
     usual = distances[:, -1].clip(1e-6)
     ratios = distances[:, :3] / np.minimum(usual[:, np.newaxis], usual[rows[:, :3]])
     firsts, places = np.nonzero((ratios < _STANDS_OUT_BELOW) & (similarities[:, :3] > 0))
     order = np.argsort(ratios[firsts, places], kind="stable")
-    pairs = zip(firsts[order].tolist(), rows[firsts, places][order].tolist(), strict=True)
-    return list(dict.fromkeys((min(pair), max(pair)) for pair in pairs))
+    ordered = zip(firsts[order].tolist(), rows[firsts, places][order].tolist(), strict=True)
+    return list(dict.fromkeys((min(pair), max(pair)) for pair in ordered))
 
 
-def _reader(examples: EmbeddedExamples) -> Callable[[int], Image.Image]:
+def _reader(folder: str) -> Callable[[int], Image.Image]:
     offsets = functools.cache(lambda path: list(records.offsets(path)))
-    shards, numbers = examples.index.source.to_numpy(), examples.index.number.to_numpy()
+    shards = [s for own in transformed.Transformed.load(folder).shards.values() for s in own]
+    starts = np.cumsum([0, *(shard.examples for shard in shards)])
 
     def read(row: int) -> Image.Image:
-        path = files.join(examples.folder, shards[row])
-        with closing(records.read(path, offsets(path)[numbers[row]])) as stream:
+        place = int(np.searchsorted(starts, row, "right")) - 1
+        path = files.join(folder, shards[place].path)
+        with closing(records.read(path, offsets(path)[row - starts[place]])) as stream:
             picture = Image.open(io.BytesIO(records.parse(next(stream))[transformed.IMAGE][0]))
         picture.draft("L", (2 * _SIDE, 2 * _SIDE))
         return picture.convert("L")
