@@ -51,5 +51,5 @@ class ExampleSet:
         images = [seen.files_of(self.manifest)]
         # Other data than the model's own may hold copies of its training images too.
         if (its_own := seen.load_files(extra(self.model))) is not None:
-            images.append(its_own.drop_columns("group"))
+            images.append(its_own.select([n for n in its_own.column_names if n != "group"]))
         return groups.of_images(pa.concat_tables(images, promote_options="default"))
