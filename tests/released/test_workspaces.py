@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from components.core.artifacts.manifest import Manifest
-from tests.command import cropline
+from tests.command import Started, cropline
 from tests.data_sets import shapes
 from tests.released import interface
 from tests.released.make_fixtures import command_lines
@@ -46,6 +46,13 @@ class Released:
 
     def command(self, line, **options):
         return cropline(*line.split(), "--json", cwd=self.folder, **options)
+
+    def run(self, recipe="recipe.yaml"):
+        """Runs the pipeline. Today's training may lose to the old model, and the gate says so."""
+        done = Started("run", recipe, "--json", cwd=self.folder).wait()
+        is_refused = done.returncode == 3 and "Not blessed: " in done.stderr
+        assert done.returncode == 0 or (is_refused and "version 1" in done.stderr), done.stderr
+        return json.loads(done.stdout)
 
     def splits(self, settings=""):
         images = self.command(f"inspect recipe.yaml {settings}").json["images"]
@@ -86,7 +93,8 @@ def test_a_workspace_opens_whole(name, tmp_path):
     lines = command_lines(old.kind)
     assert "<h1>Blessed</h1>" in Path(old.command("report").json["report"]).read_text()
     evaluated = old.command("evaluate recipe.yaml --set data.difficult=keep").json
-    results = {key: old.command(line).json for key, line in lines.items() if key != "prune"}
+    results = {key: old.command(lines[key]).json for key in lines if key not in ("run", "prune")}
+    results["run"] = old.run()
     run, runs = results["run"], [row for row in results["runs"] if row["version"]]
 
     assert [row["verdict"] for row in runs] == ["pushed"] * pushes
@@ -99,7 +107,7 @@ def test_a_workspace_opens_whole(name, tmp_path):
     assert interface.lost(old.recorded["signatures"][old.kind], signatures) == []
     in_service = runs[-1 if old.kind == "images" else 0]  # There, the second was rolled back.
     expected = pytest.approx(in_service["metrics"], rel=1e-4, abs=1e-5)
-    assert results["export"]["metrics"] == expected
+    assert as_recorded(results["export"]["metrics"], in_service["metrics"]) == expected
     if "test" not in run["examples"]:  # Beside a test split, `evaluate` scores val as well.
         assert as_recorded(evaluated["metrics"], in_service["metrics"]) == expected
 
@@ -107,15 +115,15 @@ def test_a_workspace_opens_whole(name, tmp_path):
     # The gate compared the new model with the old one, on examples that neither was trained on.
     for comparison in run["evaluation"]["comparisons"]:
         assert (comparison["examples"] > 0, comparison["left_out"]) == (True, 0)
-    assert run["blessed"]
-    assert bool(run["withheld"]) == (old.kind == "images")  # There, the rollback holds.
+    if run["blessed"]:
+        assert bool(run["withheld"]) == (old.kind == "images")  # There, the rollback holds.
     CHECKS.get(old.kind, lambda *_: None)(old, results)
 
     answers = old.command(lines["predict"]).json
     results["prune"] = old.command(lines["prune"]).json
     assert old.command(lines["predict"]).json == answers
     # The gate may judge again, since the versions that it compares with have changed.
-    assert set(ran(old.command("run recipe.yaml").json)) <= {"evaluator", "pusher"}
+    assert set(ran(old.run())) <= {"evaluator", "pusher"}
     fields = {lines[key]: interface.json_fields(result) for key, result in results.items()}
     assert interface.lost(old.recorded["json"][old.kind], fields) == []
 
@@ -150,7 +158,7 @@ def check_reviewed(old, results):
     assert added == ["blue", "blue", "green", "green", "red", "red"]
     assert results["run"]["embedded"] <= 8  # The gate's check of the exported model, at most.
     # `tune` wrote this recipe, and `init` the other.
-    assert "trainer" not in ran(old.command("run tuned.yaml").json)
+    assert "trainer" not in ran(old.run("tuned.yaml"))
     assert old.command("rollback 1").json["restores"] == 1
     old.command("rollback --release")
 
