@@ -14,7 +14,7 @@ BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$
 CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
 	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest
 
-.PHONY: install install-gpu demo test test-long test-quick test-cluster test-containers test-gpu lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-long test-quick test-cluster test-containers test-kubeflow test-gpu lint image push bench faults fuzz docs lock
 
 install: .venv/installed
 
@@ -49,6 +49,12 @@ test-containers: install
 	scripts/cluster_tools.sh
 	scripts/container_tools.sh
 	$(CLUSTER_TESTS) tests/cluster/test_containers.py
+
+# It runs on the Kubeflow that you name, with an image of this commit.
+NAMESPACE ?= kubeflow
+test-kubeflow: install
+	CROPLINE_TEST_HOST="$(HOST)" CROPLINE_TEST_CONTEXT="$(CONTEXT)" CROPLINE_TEST_IMAGE="$(IMAGE)" \
+		CROPLINE_TEST_NAMESPACE="$(NAMESPACE)" $(BIN)/pytest --exitfirst --verbose --durations=0 tests/acceptance
 
 # `make test` runs the same tests on logical CPU devices.
 test-gpu: install
