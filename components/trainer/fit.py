@@ -9,6 +9,7 @@ import tensorflow as tf
 from components.core.models.classifier import seeded_policy
 from components.core.recipe.schema import Running
 from components.core.recipe.training import Train
+from components.trainer.loop import precision
 from components.trainer.loop.devices import find_devices
 from components.trainer.loop.feed import Feed
 from components.trainer.loop.fitting import Loop
@@ -41,8 +42,9 @@ def fit(
     several workers give functions that make them, since TensorFlow must join the cluster before
     it does anything else. A model that returns a dict has an `Output` for each of its keys.
     """
-    train, running = train or Train(), running or Running()
+    running = running or Running()
     devices = find_devices(running.resources)
+    train = precision.resolved(train or Train(), devices.has_gpus)
     with devices.strategy.scope(), seeded_policy(seed, train.precision):
         model = build_model()
     train_data, val_data = (data() if callable(data) else data for data in (train_data, val_data))

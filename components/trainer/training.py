@@ -123,11 +123,7 @@ class Job(ABC, Generic[Built]):
 
     @cached_property
     def _train(self) -> Train:
-        """The `train` settings, with the precision that `auto` means on these devices."""
-        train = self.settings.train
-        if train.precision != "auto":
-            return train
-        return train.model_copy(update={"precision": precision.fastest(self.devices.has_gpus)})
+        return precision.resolved(self.settings.train, self.devices.has_gpus)
 
     @property
     def architecture(self) -> str:

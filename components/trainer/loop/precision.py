@@ -4,10 +4,16 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from components.core.recipe.training import Precision
+from components.core.recipe.training import Precision, Train
 
 _CPU_FEATURES = Path("/proc/cpuinfo")
 _BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16"}
+
+
+def resolved(train: Train, has_gpus: bool) -> Train:
+    """Returns the settings with the precision that `auto` means on these devices."""
+    is_auto = train.precision == "auto"
+    return train.model_copy(update={"precision": fastest(has_gpus)}) if is_auto else train
 
 
 def fastest(has_gpus: bool) -> Precision:

@@ -101,7 +101,7 @@ def test_a_fresh_start_removes_only_the_files_that_a_training_wrote(tmp_path):
     data = tf.data.Dataset.from_tensors((np.eye(2, dtype="float32"), [0, 1]))
     own = ["notes.txt", "3-epochs/notes.txt", "2-epochs/upload.partial", "9-epochs/log.csv"]
     write(tmp_path, dict.fromkeys(own, "mine"))
-    fit(model, data, checkpoints=str(tmp_path), train=Train(epochs=3))
+    fit(model, data, checkpoints=str(tmp_path), train=Train(epochs=3, precision="auto"))
     again = Running(fresh=True)
     fitted = fit(model, data, checkpoints=str(tmp_path), train=Train(epochs=2), running=again)
     assert len(fitted.history) == 2

@@ -29,7 +29,9 @@ def broken(shape):
 @pytest.fixture
 def built(shape_examples, tmp_path):
     def build(*settings):
-        training = load_recipe("x", ["image.size=32", *settings]).training
+        training = load_recipe(
+            "x", ["image.size=32", "train.precision=float32", *settings]
+        ).training
         return classifier.build(training, Transformed.load(shape_examples), str(tmp_path))
 
     return build
@@ -57,7 +59,7 @@ def test_resnet50_of_applications_sees_bgr_less_the_mean(built):
 
 
 def test_a_hub_preset_sees_imagenets_normalisation_and_is_frozen(built):
-    made = built()
+    made = built("model.backbone=hf://timm/resnet18.a1_in1k")
     np.testing.assert_allclose(
         normalized(made), (PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225], atol=1e-5
     )
