@@ -4,6 +4,8 @@ import contextlib
 import importlib
 import inspect
 import json
+import re
+from pathlib import Path
 
 import typer
 
@@ -134,6 +136,12 @@ def lost(released, today, path=""):
         for key, value in released.items()
         for line in lost(value, today.get(key, "missing"), f"{path}/{key}")
     ]
+
+
+def named_in_changelog():
+    """Returns each name that the changelog shows as code. Of `key: value` it is the key."""
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    return {code.split(":")[0] for code in re.findall(r"`([^`]+)`", changelog)}
 
 
 if __name__ == "__main__":

@@ -14,9 +14,6 @@ RELEASES = {
     path.parent.name: json.loads(path.read_text())
     for path in sorted(Path(__file__).parent.glob("*/interface.json"))
 }
-CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
-# Each name that the changelog shows as code. Of `key: value` it is the key.
-WITH_A_STEP = set(re.findall(r"`([\w.-]+)[^`]*`", CHANGELOG))
 each_release = pytest.mark.parametrize("released", RELEASES.values(), ids=RELEASES)
 
 
@@ -29,7 +26,7 @@ def test_the_commands_and_their_options_are_kept(released):
 @each_release
 def test_a_recipe_key_is_kept_or_has_its_step(released):
     gone = released["recipe_keys"].keys() - interface.recipe_keys().keys()
-    assert {key.partition("=")[0] for key in gone} - WITH_A_STEP == set()
+    assert {key.partition("=")[0] for key in gone} - interface.named_in_changelog() == set()
 
 
 def with_its_step(name):

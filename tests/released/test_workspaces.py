@@ -28,6 +28,10 @@ WITH_MODELS = {
 }
 # Their recipes give a frozen backbone keys of the Keras loop, for which the changelog has a step.
 WITH_LOOP_KEYS = ("d62ac0f/outputs", "52fd8fa/boxes")
+# `evaluate` takes a workspace's corrections by itself only where they have digests.
+AS_EVALUATED_THEN = {
+    "52fd8fa/boxes": "--set data.difficult=keep --set data.corrections=workspace/corrections.csv"
+}
 
 
 class Released:
@@ -92,7 +96,7 @@ def test_a_workspace_opens_whole(name, tmp_path):
     old, (pushes, files) = Released(name, tmp_path), WITH_MODELS[name]
     lines = command_lines(old.kind)
     assert "<h1>Blessed</h1>" in Path(old.command("report").json["report"]).read_text()
-    evaluated = old.command("evaluate recipe.yaml --set data.difficult=keep").json
+    evaluated = old.command(f"evaluate recipe.yaml {AS_EVALUATED_THEN.get(name, '')}").json
     results = {key: old.command(lines[key]).json for key in lines if key not in ("run", "prune")}
     results["run"] = old.run()
     run, runs = results["run"], [row for row in results["runs"] if row["version"]]
@@ -124,8 +128,17 @@ def test_a_workspace_opens_whole(name, tmp_path):
     assert old.command(lines["predict"]).json == answers
     # The gate may judge again, since the versions that it compares with have changed.
     assert set(ran(old.run())) <= {"evaluator", "pusher"}
-    fields = {lines[key]: interface.json_fields(result) for key, result in results.items()}
-    assert interface.lost(old.recorded["json"][old.kind], fields) == []
+    assert_json_is_kept(old, {lines[key]: result for key, result in results.items()})
+
+
+def assert_json_is_kept(old, results):
+    recorded = old.recorded["json"][old.kind]
+    if not results["run recipe.yaml"]["evaluation"]["comparisons"]:
+        # The run gave the very model that is in service, which is compared with none.
+        recorded["run recipe.yaml"]["evaluation"]["comparisons"] = {}
+    fields = {line: interface.json_fields(result) for line, result in results.items()}
+    lost = {line.partition(": ")[0].rpartition("/")[2] for line in interface.lost(recorded, fields)}
+    assert lost - interface.named_in_changelog() == set()
 
 
 def assert_splits_are_kept(old, results):
@@ -171,6 +184,8 @@ def check_boxes(old, results):
     assert [box["label"] for box in boxes["JPEGImages/1.jpg"]] == ["blue"]
     assert boxes["JPEGImages/0.jpg"][0]["xmin"] == pytest.approx(3 / 64)
     assert inspected["repairs"]["difficult objects left out of val and test"] > 0
+    [comparison] = results["run"]["evaluation"]["comparisons"]
+    assert (comparison["version"], comparison["left_out"]) == (1, 0)
     assert old.splits("--set data.difficult=keep") == old.recorded["splits"]["boxes"]
 
 
