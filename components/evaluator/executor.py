@@ -5,7 +5,9 @@ import time
 from components.core.artifacts.embeddings import EMBEDDED, Embeddings, read_index
 from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.summary import TrainingSummary
 from components.core.inference.example_set import ExampleSet
 from components.core.models import gpu_setup
 from components.core.recipe.gate import Gate
@@ -51,14 +53,15 @@ def evaluate(
     input_properties: Properties | None = None,
 ) -> Properties:
     started, serving = time.perf_counter(), files.absolute(serving)
+    manifest, findings = Manifest.load(examples), AuditResult.load(audit) if audit else None
     with gpu_setup.exact_inference(resources):
-        held_out = ExampleSet(examples, Manifest.load(examples).held_out, model)
+        held_out = ExampleSet(examples, manifest.held_out, model)
         scorer = Scorer(held_out, workers.threaded(), embeddings, evaluation)
         result, scored = assess(scorer, serving, gate)
         result.save(evaluation)
         if scored:
             scored.save(evaluation)
-            scorer.explanations(scored).save(evaluation)
+        explanations = scorer.explanations(scored) if scored else {}
 
     # The file and the first property are what TFX's own Evaluator leaves.
     files.write(files.join(blessing, "BLESSED" if result.blessed else "NOT_BLESSED"), b"")
@@ -67,7 +70,7 @@ def evaluate(
         "blessing": {
             "blessed": result.blessed,
             "best": " ".join(result.best),
-            "data_accepted_in": AuditResult.load(audit).accepted_in if audit else "",
+            "data_accepted_in": findings.accepted_in if findings else "",
             JUDGED_IN_SERVICE: in_service is not None and in_service.card.id == result.model,
             "summary": metadata_json.dumps(result.summary()),  # For `cropline runs`.
         }
@@ -77,24 +80,22 @@ def evaluate(
         again = scorer.through_backbone - set(index.key[index.is_new & is_now])
         properties["evaluation"] = {EMBEDDED: len(again)}
 
-    folders = {
-        "examples": examples,
-        "model": model,
-        "evaluation": evaluation,
-        "model_run": model_run,
-        "audit": audit,
-        "embeddings": embeddings,
-        "label_audit": label_audit,
+    earlier = input_properties or {}
+    seconds = {
+        s: earlier[name].get(key, 0.0) for s, (name, key) in _TIMES.items() if name in earlier
     }
-    artifacts = {name: folder for name, folder in folders.items() if folder}
-    seconds = _earlier_seconds(input_properties or {})
-    seconds["evaluator"] = time.perf_counter() - started
-    details = {"seconds": seconds, "recipe": recipe, "status": status.of(result, serving)}
-    page.write(files.join(evaluation, REPORT), artifacts, **details)
+    shown = page.Run(
+        examples,
+        manifest,
+        findings,
+        result,
+        scored,
+        training=TrainingSummary.load(model_run) if model_run else None,
+        seconds=seconds | {"evaluator": time.perf_counter() - started},
+        recipe=recipe,
+        labels=LabelAudit.load(label_audit) if label_audit else None,
+        explanations=explanations,
+        status=status.of(result, serving),
+    )
+    page.write(files.join(evaluation, REPORT), shown)
     return properties
-
-
-def _earlier_seconds(inputs: Properties) -> dict[str, float]:
-    return {
-        stage: inputs[name].get(key, 0.0) for stage, (name, key) in _TIMES.items() if name in inputs
-    }

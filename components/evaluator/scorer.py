@@ -9,7 +9,7 @@ import pandas as pd
 from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Embeddings
-from components.core.artifacts.explanations import Explanations
+from components.core.artifacts.explanations import Explanation
 from components.core.artifacts.gallery import Gallery
 from components.core.inference import explaining, loading, predictions, scoring
 from components.core.inference.example_set import ExampleSet
@@ -67,14 +67,14 @@ class Scorer:
     def _vectors(self) -> embeddings.Vectors:
         return embeddings.read_vectors(str(self.embedded), self._index)
 
-    def explanations(self, scored: Scored) -> Explanations:
-        """Explains the candidate's worst mistakes."""
+    def explanations(self, scored: Scored) -> dict[int, Explanation]:
+        """Explains the candidate's worst mistakes, by their examples' numbers."""
         if scored.card.kind != "images" or not (numbers := _worst_mistakes(scored)):
-            return Explanations()
+            return {}
         examples, model = self.examples.at(numbers), self.examples.model
         self.through_backbone.update(example.key for example in examples if scored.card.embeddings)
         explained = explaining.explain(loading.shared(model), Gallery.load(model), examples)
-        return Explanations(by_example=dict(zip(numbers, explained, strict=True)))
+        return dict(zip(numbers, explained, strict=True))
 
     def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
         """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""

@@ -24,7 +24,8 @@ def validate(
     run_id: str = "",
 ) -> Properties:
     in_service = serving.baseline(files.join(workspace, serving.FOLDER))
-    result = audit_manifest(Manifest.load(examples), limits, tasks, in_service)
+    manifest = Manifest.load(examples)
+    result = audit_manifest(manifest, limits, tasks, in_service)
     properties = {}
     for finding in result.findings:
         if accept and finding.stops and finding.is_change:
@@ -35,7 +36,7 @@ def validate(
     result.save(audit)
     if result.reasons_to_stop:
         report = stopped_report(workspace, run_id)
-        page.write(report, {"examples": examples, "audit": audit}, recipe=recipe)
+        page.write(report, page.Run(examples, manifest, result, recipe=recipe))
         lacks_labels = result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
         kind = TooFewLabelsError if lacks_labels else InputError
         raise kind(*result.reasons_to_stop, f"Report: {report}")

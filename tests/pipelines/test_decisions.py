@@ -73,7 +73,7 @@ def test_a_run_gives_its_targets_slices_and_reasons(first):
     assert rows.source_score.tolist() == [Path(path).stem for path in rows.path]
     assert "can't support a target of 0.99 for the recall of green" in " ".join(evaluation.warnings)
     report = Path(result.report).read_text()
-    parts = "What the targets cost", "By slice", "What spoke for that answer", "trained on as"
+    parts = "What the targets cost", "By slice", "What spoke for the", "trained on as"
     assert all(part in report for part in parts)
 
 

@@ -1,8 +1,6 @@
-"""The reasons for some predictions, in an evaluation's artifact."""
+"""The reasons for a prediction, as the report and `predict --explain` show them."""
 
 from pydantic import BaseModel
-
-from components.core.storage.json_file import JsonFile
 
 
 class Neighbour(BaseModel):
@@ -18,9 +16,3 @@ class Explanation(BaseModel):
     view: str  # What the network saw, as a JPEG in base64.
     heat: list[list[float]] = []  # From 0 to 1, how much each part of it spoke for the prediction.
     nearest: list[Neighbour] = []
-
-
-class Explanations(JsonFile):
-    FILE = "explanations.json"
-
-    by_example: dict[int, Explanation] = {}

@@ -28,7 +28,7 @@ from components.core.inference.served import ServedModel
 from components.core.inference.tasks import TASKS
 from components.core.registry import seen
 from components.core.stage.workers import Workers
-from components.core.storage import files, parquet
+from components.core.storage import files
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,8 @@ class Scored:
 
     def save(self, folder: str) -> None:
         for head in self.card.heads:
-            files.write(_file(folder, head), self.tables[head.name].to_parquet(index=False))
-
-    @classmethod
-    def load(cls, folder: str, card: ModelCard) -> "Scored":
-        return cls(card, {h.name: parquet.read(_file(folder, h)).to_pandas() for h in card.heads})
+            path = files.join(folder, f"predictions{'-' * bool(head.key)}{head.key}.parquet")
+            files.write(path, self.tables[head.name].to_parquet(index=False))
 
     def unseen(self, head: Head) -> pd.DataFrame:
         """Returns an output's rows, less those of examples that the model was trained on."""
@@ -63,10 +60,6 @@ class Scored:
 
     def head(self, name: str) -> Head:
         return next(head for head in self.card.heads if head.name == name)
-
-
-def _file(folder: str, head: Head) -> str:
-    return files.join(folder, f"predictions{'-' * bool(head.key)}{head.key}.parquet")
 
 
 def shared_outputs(candidate: ModelCard, other: ModelCard) -> list[tuple[Head, Head]]:

@@ -1,19 +1,18 @@
 """Fills the report's template. The page is one file, and asks nothing of the network."""
 
 import platform
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from html import escape
 from importlib import metadata
-from typing import Any, cast
+from typing import Any
 
 import jinja2
 import pandas as pd
 
-from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Evaluation, OutputScore
-from components.core.artifacts.explanations import Explanations
+from components.core.artifacts.explanations import Explanation
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
@@ -72,39 +71,20 @@ class Run:
     seconds: dict[str, float] = field(default_factory=dict)
     recipe: str = ""
     labels: LabelAudit | None = None
-    explanations: Explanations = field(default_factory=Explanations)
+    explanations: dict[int, Explanation] = field(default_factory=dict)  # By example.
     status: Status = _STOPPED
     trained_on: Pictures | None = None  # For a model that is scored on other data than its own.
 
-    @classmethod
-    def load(cls, artifacts: Mapping[str, str], **details: Any) -> "Run":
-        """Reads the run from its artifacts' folders, by name. Only `examples` is required."""
-        readers = {"audit": AuditResult, "evaluation": Evaluation, "model_run": TrainingSummary}
-        audit, evaluation, training = (
-            cast(Any, kind).load(artifacts[name]) if name in artifacts else None
-            for name, kind in readers.items()
-        )
-        scored = None
-        if evaluation and evaluation.split:
-            scored = Scored.load(artifacts["evaluation"], ModelCard.load(artifacts["model"]))
-            details["explanations"] = Explanations.load(artifacts["evaluation"])
-        if "label_audit" in artifacts:
-            details["labels"] = LabelAudit.load(artifacts["label_audit"])
-        examples = artifacts["examples"]
-        return cls(
-            examples, Manifest.load(examples), audit, evaluation, scored, training, **details
-        )
 
-
-def write(path: str, artifacts: Mapping[str, str], **details: Any) -> None:
+def write(path: str, run: Run) -> None:
     """Writes the report. A failure to draw it is only a warning, since the verdict is stored."""
     try:
-        html = render(Run.load(artifacts, **details))
+        html = render(run)
     except Exception as error:
         message = f"The report can't be drawn: {type(error).__name__}: {error}"
         log.warning("%s", message)
         html = "<!doctype html><meta charset=utf-8><title>cropline</title>"
-        html += f"{details.get('status', _STOPPED).html}<p>{escape(message)}"
+        html += f"{run.status.html}<p>{escape(message)}"
     files.write(path, html.encode())
 
 
@@ -157,7 +137,7 @@ def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
         rows = run.scored.unseen(head := run.scored.head(name))
         details = _DETAILS[head.task](score, rows)
         worst = TASKS[head.task].mistakes(head, rows).head(_MISTAKES).to_dict("records")
-        known = run.explanations.by_example if head == run.scored.card.heads[0] else {}
+        known = run.explanations if head == run.scored.card.heads[0] else {}
         first = {row["example"]: row for row in worst[::-1] if row["example"] in known}
         numbers = [number for number in known if number in first]
         drawn = reasons.drawn(

@@ -233,8 +233,8 @@ def test_each_comparison_states_the_level_that_it_had():
     evaluation = judge(scored(LABELS, with_errors(LABELS, range(6))), "val", Gate(), earlier)
     in_service, best = (check.statement for check in evaluation.checks[-2:])
     assert "beyond chance (p = 0.016, at a level of 0.021)" in in_service
-    assert "within chance (p = 0.016, at a level of 0.001)" in best
-    assert [other.level for other in evaluation.comparisons] == pytest.approx([0.021, 0.001])
+    assert "within chance (p = 0.016, at a level of 0.0017)" in best
+    assert [other.level for other in evaluation.comparisons] == pytest.approx([0.021, 0.05 / 30])
 
 
 def deciding(predicted, unknown=0, recall=None):
