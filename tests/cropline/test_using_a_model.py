@@ -162,7 +162,7 @@ def test_report_opens_the_newest_in_the_browser(root, tmp_path):
     browser.chmod(0o755)
     path = Path(cropline("report", cwd=root, BROWSER=str(browser)).stdout.strip())
     assert (tmp_path / "opened").read_text().strip() == path.as_uri()
-    assert "<h1>Blessed</h1>" in path.read_text()
+    assert "<h1>In service as version 1</h1>" in path.read_text()
     assert "There is no version 7" in cropline("report", "--version", 7, cwd=root, status=2).stderr
 
 

@@ -75,7 +75,7 @@ def test_a_first_run_pushes_a_model_and_writes_a_report(first):
     assert (found["classes"], sum(found["examples"].values())) == (["blue", "green", "red"], 75)
     assert (found["blessed"], found["metrics"]["accuracy"]) == (True, 1)
     assert found["model"] == str(root / "work/serving/1")
-    assert "<h1>Blessed</h1>" in Path(found["report"]).read_text()
+    assert "<h1>In service as version 1</h1>" in Path(found["report"]).read_text()
 
 
 def test_a_second_run_does_nothing_whatever_its_resources(root):
