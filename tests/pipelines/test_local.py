@@ -91,7 +91,8 @@ def test_a_second_run_does_nothing_whatever_its_resources(root):
 
 
 def test_a_new_learning_rate_runs_the_trainer_and_going_back_serves_the_first_model_again(root):
-    assert ran(run(root, "train.learning_rate=0.03")) == ("trainer", "evaluator", "pusher")
+    other = run(root, "train.learning_rate=0.03", accept="it may score lower")
+    assert ran(other) == ("trainer", "evaluator", "pusher")
     assert ran(run(root)) == ("evaluator", "pusher")
     assert ran(run(root)) == ()
     a, b, back = (
