@@ -54,7 +54,7 @@ test-containers: install
 NAMESPACE ?= kubeflow
 test-kubeflow: install
 	CROPLINE_TEST_HOST="$(HOST)" CROPLINE_TEST_CONTEXT="$(CONTEXT)" CROPLINE_TEST_IMAGE="$(IMAGE)" \
-		CROPLINE_TEST_NAMESPACE="$(NAMESPACE)" $(BIN)/pytest --exitfirst --verbose --durations=0 tests/acceptance
+		CROPLINE_TEST_NAMESPACE="$(NAMESPACE)" $(BIN)/pytest --verbose tests/acceptance
 
 # `make test` runs the same tests on logical CPU devices.
 test-gpu: install

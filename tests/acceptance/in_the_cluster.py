@@ -29,7 +29,7 @@ def artifacts(run):
 
 def answers(server, last_version):
     """Sends a photo until that version has answered ten times. Counts versions and failures."""
-    photo = Path("/volume/photos/red/0.jpg").read_bytes()
+    photo = Path("/data/workspace/red/0.jpg").read_bytes()
     headers = {"Authorization": f"Bearer {os.environ['CROPLINE_TOKEN']}"}
     request = urllib.request.Request(f"http://{server}:8501/predict", photo, headers)
     counts = Counter()
@@ -39,7 +39,7 @@ def answers(server, last_version):
                 counts[answer.headers["Cropline-Version"]] += 1
         except OSError as error:
             counts[str(error)] += 1
-        time.sleep(0.2)
+        time.sleep(0.5)
     return counts
 
 

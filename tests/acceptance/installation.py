@@ -9,78 +9,38 @@ import re
 import secrets
 import subprocess
 import tarfile
+import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
 
-from pipelines.kubeflow.plan import Plan
-from pipelines.kubeflow.service import Service
 from tests.cluster.servers import output_of
-from tests.command import Started, cropline, sets
 
 K8S = Path(__file__).parents[2] / "k8s"
 PATIENCE_SECONDS = 1800
-_OUR_NAMES = r"cropline-(work|data|metadata|serve|make-writable)\b"
-
-
-def awaited(look):
-    """Returns the first true answer. It asks once a second, since each look goes to the cluster."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (answer := look()):
-        assert time.monotonic() < deadline, f"{look} stayed false"
-        time.sleep(1)
-    return answer
+_OUR_NAMES = r"cropline-(work|metadata|serve|make-writable)\b"
 
 
 class Installation:
     def __init__(self, folder, host, context, image, namespace):
         self.folder, self.image, self.namespace = folder, image, namespace
         self.name = f"cropline-test-{secrets.token_hex(3)}"
+        self.keys = {"host": host, "context": context, "image": image, "namespace": namespace}
         self.kubectl_words = ["kubectl", "--context", context, "--namespace", namespace]
-        self.undo = ExitStack()
-        database = {"host": f"{self.name}-metadata", "user": "cropline", "dbname": "cropline"}
-        recipe = {
-            "data": {"path": "photos"},
-            "metadata": {"postgresql": database},
-            "kubeflow": {
-                "name": self.name,
-                "experiment": self.name,
-                "host": host,
-                "context": context,
-                "namespace": namespace,
-                "image": image,
-                "volume": f"{self.name}-work",
-                "data_volume": f"{self.name}-data",
-                "gpus": 0,
-                "pods": {
-                    "cpu": "200m",
-                    "memory": "2Gi",
-                    "secrets": {"PGPASSWORD": f"{self.name}-metadata/password"},
-                },
-            },
-        }
-        (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-        self.service = Service(Plan.of(str(folder / "recipe.yaml")).settings)
-        self.client = self.service.client
+        self.undo, self.is_ending = ExitStack(), threading.Event()
+
+    def awaited(self, look):
+        """Returns the first true answer."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (answer := look()):
+            assert time.monotonic() < deadline, f"{look} stayed false"
+            assert not self.is_ending.wait(3), "The test has ended."
+        return answer
 
     def kubectl(self, *arguments, **options):
         return output_of(*self.kubectl_words, *arguments, **options)
-
-    def cropline(self, *arguments, **options):
-        return cropline(*arguments, cwd=self.folder, **options)
-
-    def submit(self, *settings):
-        """Starts `submit --wait`, and gives it with its run's id."""
-        words = "submit", "recipe.yaml", *sets(*settings), "--wait", "--json"
-        command = Started(*words, cwd=self.folder)
-        self.undo.callback(command.process.kill)
-        awaited(lambda: "/runs/details/" in command.stderr or command.returncode is not None)
-        link = re.search(r"/runs/details/(\S+)", command.stderr)
-        assert link, command.stderr
-        command.run = link[1]
-        return command
 
     def objects(self, source, **renamed):
         """Reads a file or a kustomization of k8s/, with this test's names, image and namespace."""
@@ -94,23 +54,19 @@ class Installation:
 
     def apply(self, objects):
         text = yaml.safe_dump_all(objects)
-        # The claims go last, once no pod holds them.
-        self.undo.callback(
-            self.kubectl, "delete", "--ignore-not-found", "--wait=false", "-f-", input=text
-        )
+        # A claim goes only once no pod holds it, so this doesn't wait.
+        delete = "delete", "--ignore-not-found", "--wait=false", "-f-"
+        self.undo.callback(self.kubectl, *delete, input=text)
         self.kubectl("apply", "-f-", input=text)
-
-    def make_secret(self, name, key):
-        value = f"--from-literal={key}={secrets.token_hex(24)}"
-        self.kubectl("create", "secret", "generic", f"{self.name}-{name}", value)
-        self.undo.callback(self.kubectl, "delete", "secret", f"{self.name}-{name}")
 
     def wait_for(self, workload):
         self.kubectl("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
 
     def set_up(self):
-        self.make_secret("metadata", "password")
-        self.make_secret("serve", "token")
+        for name, key in ((f"{self.name}-metadata", "password"), (f"{self.name}-serve", "token")):
+            value = f"--from-literal={key}={secrets.token_hex(24)}"
+            self.kubectl("create", "secret", "generic", name, value)
+            self.undo.callback(self.kubectl, "delete", "secret", name)
         claim = f"data-{self.name}-metadata-0"  # A StatefulSet leaves its claim behind.
         self.undo.callback(self.kubectl, "delete", "--ignore-not-found", "pvc", claim)
         self.apply(self.objects("overlays/metadata-database"))
@@ -119,85 +75,67 @@ class Installation:
         for claim in ("work", "data"):
             names = {"work": claim, "make-writable": f"chown-{claim}"}
             self.apply(self.objects("make-writable.yaml", **names))
-        for claim in ("work", "data"):
-            job = f"job/{self.name}-chown-{claim}"
-            self.kubectl("wait", "--for=condition=Complete", job, f"--timeout={PATIENCE_SECONDS}s")
         self.apply([self._shell()])
+        jobs = (f"job/{self.name}-chown-{claim}" for claim in ("work", "data"))
+        self.kubectl("wait", "--for=condition=Complete", *jobs, f"--timeout={PATIENCE_SECONDS}s")
         self.wait_for(f"deployment/{self.name}-shell")
         self.wait_for(f"statefulset/{self.name}-metadata")
-        self.undo.callback(self._leave_kubeflow)
+
+    def _server(self):
+        objects = self.objects("overlays/serve")
+        [deployment] = (each for each in objects if each["kind"] == "Deployment")
+        deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = {}  # A tiny model.
+        return objects, deployment
+
+    def serve(self):
+        self.apply(self._server()[0])
+        self.wait_for(f"deployment/{self.name}-serve")
 
     def _shell(self):
-        """A pod like the server's that only waits, with the data at /volume."""
-        objects = self.objects("overlays/serve", work="data")
-        [shell] = (each for each in objects if each["kind"] == "Deployment")
+        """Returns a Deployment like the server's that only waits, and can write to both claims."""
+        _, shell = self._server()
         shell["metadata"]["name"] = name = f"{self.name}-shell"
         template = shell["spec"]["template"]
         for labels in (shell["spec"]["selector"]["matchLabels"], template["metadata"]["labels"]):
             labels["app.kubernetes.io/name"] = name
-        pod = template["spec"]
-        pod["terminationGracePeriodSeconds"] = 1
-        [container] = pod["containers"]
-        container |= {"command": ["sleep", "infinity"], "readinessProbe": None, "resources": {}}
-        container["volumeMounts"][0]["readOnly"] = False
-        pod["volumes"][0]["persistentVolumeClaim"]["readOnly"] = False
+        claims = {"volume": f"{self.name}-work", "data": f"{self.name}-data"}
+        template["spec"]["terminationGracePeriodSeconds"] = 1
+        template["spec"]["volumes"] = [
+            {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+            for name, claim in claims.items()
+        ]
+        template["spec"]["containers"][0] |= {
+            "command": ["sleep", "infinity"],
+            "readinessProbe": None,
+            "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in claims],
+        }
         return shell
 
     def in_shell(self, *command):
         """Returns the words that run a command in the cluster."""
         return [*self.kubectl_words, "exec", "-i", f"deployment/{self.name}-shell", "--", *command]
 
-    def put(self, folder):
-        """Adds a folder's files to the photos on the data volume."""
+    def put(self, folder, there):
+        """Adds a folder's files to a folder in /data or /volume."""
+        there = Path(there)
         with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-            archive.add(folder, "photos")
-        unpack = self.in_shell("tar", "-x", "-C", "/volume")
+            archive.add(folder, there.name)
+        unpack = self.in_shell("tar", "-x", "-C", there.parent)
         subprocess.run(unpack, input=packed.getvalue(), check=True)
 
-    def pods(self, label):
-        return json.loads(self.kubectl("get", "pods", "-l", label, "-o", "json"))["items"]
+    def pods(self, *options):
+        return json.loads(self.kubectl("get", "pods", *options, "-o", "json"))["items"]
 
-    def task_pods(self, run):
-        """Gives the newest pod of each task that has one, in the order in which they were made."""
-        pods = self.pods(f"pipeline/runid={run}")
+    def task_pods(self, run, *options):
+        """Returns the newest pod of each task, in the order in which the tasks began."""
+        pods = self.pods(f"--selector=pipeline/runid={run}", *options)
         tasks = {}
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
             [main] = (each for each in pod["spec"]["containers"] if each["name"] == "main")
             words = " ".join([*main["command"], *main.get("args", ())])
             if task := re.search(r" cropline task (\w+) ", words):
-                tasks[task[1]] = pod
+                tasks[task[1]] = pod["metadata"]["name"]
         return tasks
 
     def log(self, pod):
-        """A pod that hasn't started, or is gone, has none."""
-        words = *self.kubectl_words, "logs", pod["metadata"]["name"], "--container=main"
-        return subprocess.run(words, capture_output=True, text=True).stdout
-
-    def runs(self):
-        listing = self.client.list_runs(experiment_id=self.service.experiment, page_size=100)
-        return listing.runs or []
-
-    def _leave_kubeflow(self):
-        for schedule in self.service.schedules():
-            self.client.delete_recurring_run(schedule.recurring_run_id)
-        for run in self.runs():
-            self.client.delete_run(run.run_id)
-        self.client.delete_experiment(self.service.experiment)
-
-        def lister(**options):
-            return self.client.list_pipelines(namespace=self.namespace, **options)
-
-        for pipeline in self.service.named(self.name, lister, "pipelines"):
-            versions = self.client.list_pipeline_versions(pipeline.pipeline_id, page_size=100)
-            for version in versions.pipeline_versions or ():
-                ids = pipeline.pipeline_id, version.pipeline_version_id
-                self.client.delete_pipeline_version(*ids)
-            self.client.delete_pipeline(pipeline.pipeline_id)
-
-
-@contextmanager
-def installed(*names):
-    installation = Installation(*names)
-    with installation.undo:
-        installation.set_up()
-        yield installation
+        return self.kubectl("logs", pod, "--container=main")
