@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -112,6 +113,7 @@ def _awaited(
     from pipelines.kubeflow import remote
     from pipelines.kubeflow.outcomes import Outcome
     from pipelines.kubeflow.plan import REFUSED
+    from pipelines.kubeflow.service import RETRY_ADVICE
     from pipelines.result import NOT_BLESSED
 
     state, failed = service.follow(run)
@@ -121,6 +123,8 @@ def _awaited(
                 stored = there.call("outcome", run)
             # An earlier attempt's failure may stand there, if the last one couldn't write its own.
             if stored and (state == "FAILED") == (outcome := Outcome(**stored)).has_failed:
+                if outcome.status == 128 + signal.SIGTERM:
+                    outcome.message += f"\nKubeflow didn't start the pod again. {RETRY_ADVICE}"
                 return state, outcome
         except CroplineError as error:
             screen.say(f"The run's result can't be fetched from the workspace. {error}", "yellow")

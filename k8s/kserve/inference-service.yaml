@@ -5,6 +5,7 @@ metadata:
   name: cropline
   annotations:
     # A plain Deployment, since Knative mounts a claim only where that has been turned on.
+    # From 0.16 on KServe calls this mode Standard, and 0.20 still takes both names.
     serving.kserve.io/deploymentMode: RawDeployment
   labels:
     # The full Kubeflow platform would add Istio's sidecar, which refuses every request.

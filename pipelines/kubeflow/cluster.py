@@ -61,7 +61,8 @@ class Cluster:
         self.namespace, self._patience = settings.namespace, 60 * settings.start_minutes
         configuration = client.Configuration()
         try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+            is_named = settings.context or "KUBECONFIG" in os.environ
+            if "KUBERNETES_SERVICE_HOST" in os.environ and not is_named:
                 config.load_incluster_config(configuration)
             else:
                 config.load_kube_config(os.getenv("KUBECONFIG"), settings.context, configuration)

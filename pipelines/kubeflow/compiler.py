@@ -54,7 +54,7 @@ def warn_of_unused_keys(settings: Kubeflow) -> None:
 
 
 def compiled(plan: Plan, retry_policy: bool = False) -> bytes:
-    """Returns the pipeline's YAML. With `retry_policy`, a server before 2.18 refuses it."""
+    """Returns the pipeline's YAML. With `retry_policy`, a server up to 2.17 refuses it."""
     # KFP inspects the whole call stack for each setting of a task, which takes seconds once
     # TensorFlow is loaded. A new thread's stack is short.
     with ThreadPoolExecutor(1) as thread:

@@ -26,6 +26,7 @@ from pipelines.kubeflow.compiler import compiled, warn_of_unused_keys
 from pipelines.kubeflow.connection import TOKEN, Client
 from pipelines.kubeflow.plan import REFUSED, TUNE, Plan
 
+RETRY_ADVICE = "Argo restarts a pre-empted pod once k8s/argo-retries.yaml has been applied."
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS = 2
 _MOST_MISSED_POLLS = 60
@@ -83,9 +84,9 @@ class Service:
         told = f"Kubeflow at {self._host} refused ({error.status}): {cause}"
         if error.status != 401 and re.search("service account|serviceaccounts", str(cause)):
             advice = (
-                "Leave kubeflow.service_account out, or have it allowed. From Kubeflow Pipelines "
-                "2.18 on, it must be in the API server's ALLOWEDSERVICEACCOUNTS, and with several "
-                "users you need the verb `use` on it."
+                "Leave kubeflow.service_account out, or have it allowed. It may have to be in the "
+                "API server's ALLOWEDSERVICEACCOUNTS, and with several users you may need the verb "
+                "`use` on it."
             )
             return _RequestError(told, advice, status=error.status)
         advice = {
@@ -130,7 +131,7 @@ class Service:
             if error.status not in (400, 500):
                 raise
         version = self._upload(plan, retry_policy=False)
-        log.info("This Kubeflow takes no retry policy, so Argo's decides which pods start again.")
+        log.info("This Kubeflow takes no retry policy. %s", RETRY_ADVICE)
         return version
 
     def _upload(self, plan: Plan, retry_policy: bool) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A stand-in for the Kubeflow Pipelines backend, held to its published REST specification.
 
-Where versions differ, it does as their source does, under backend/src/apiserver. For 2.18, which
-has the retry policy and ALLOWEDSERVICEACCOUNTS, it follows kubeflow/pipelines#13386 and #14181.
+By default it answers as a real 2.17.0 did. As 2.16 it follows that version's source. As 2.18 it has
+a retry policy and ALLOWEDSERVICEACCOUNTS, going only by kubeflow/pipelines#13386 and #14181.
 """
 
 import email
@@ -35,6 +35,18 @@ def retry_policies(spec):
     return [task["retryPolicy"] for task in tasks if "retryPolicy" in task]
 
 
+def run_details(**states):
+    """Lists Argo's nodes for these tasks. One that was never reached is there, with no state."""
+    nodes = [("root", "RUNNING"), ("root-driver", "SUCCEEDED")]
+    for task, state in states.items():
+        name = task.replace("_", "-")
+        nodes += [(name, state), (f"{name}-driver", state and "SUCCEEDED")]
+        if state:
+            nodes += [(f"{name}(0)", state), ("executor", state), ("executor(0)", state)]
+    tasks = [{"display_name": name, **({"state": state} if state else {})} for name, state in nodes]
+    return {"task_details": tasks}
+
+
 class Backend:
     def __init__(self, specification):
         self._specification = json.loads(specification.read_text())
@@ -44,7 +56,7 @@ class Backend:
         self.stored = {
             k: [] for k in ("experiment", "pipeline", "pipeline_version", "run", "recurring_run")
         }
-        self.version, self.token = "2.18", TOKEN
+        self.version, self.token = "2.17", TOKEN
         self.allowed_accounts = []
         self.specs = {}  # By the id of the pipeline's version.
         self.violations = []
@@ -128,7 +140,7 @@ class Backend:
         # template.go takes a document with an unknown field for no pipeline at all.
         if self.version < "2.18" and any("policy" in retry for retry in retry_policies(spec)):
             status = 500 if self.version == "2.16" else 400
-            raise RefusedError(status, "Failed to create a pipeline version")
+            raise RefusedError(status, "unknown template format: pipeline spec is invalid")
         kind = "pipeline_version" if "pipelineid" in query else "pipeline"
         if any(each["display_name"] == query["name"] for each in self.stored[kind]):
             raise RefusedError(409, f"The name {query['name']} already exists")

@@ -246,6 +246,13 @@ def test_a_job_without_pods_is_explained_though_events_are_forbidden(plane, laun
             waiting.result()
 
 
+def test_a_named_context_counts_inside_a_pod_too(plane, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", plane.admin)
+    assert cluster.Cluster(Kubeflow(context="test")).likely_account() == "cropline"
+
+
 def test_a_commands_job_takes_an_account_that_exists(plane, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", plane.admin)
     plane.kubectl("create", "namespace", "stock")

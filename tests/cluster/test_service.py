@@ -50,7 +50,7 @@ def test_a_stock_server_takes_the_first_run_and_gets_a_retry_policy_if_it_can(
 
 
 def test_a_run_has_the_recipes_account_whatever_earlier_runs_had(backend):
-    backend.allowed_accounts = ["cropline"]
+    backend.version, backend.allowed_accounts = "2.18", ["cropline"]
     submit("kubeflow.service_account=cropline")
     schedule("kubeflow.service_account=cropline")
     submit()

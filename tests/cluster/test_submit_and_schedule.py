@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.cluster.pipelines_server import TOKEN
+from tests.cluster.pipelines_server import TOKEN, run_details
 from tests.cluster.servers import free_port
 from tests.command import cropline, sets
 from tests.data_sets import write
@@ -24,7 +24,6 @@ def test_submit_uploads_a_pipeline_then_a_version_for_each_change_and_starts_run
     where = sets(
         "kubeflow.namespace=team", "kubeflow.experiment=pets", "kubeflow.service_account=me"
     )
-    backend.allowed_accounts = ["me"]
     urls = [command("submit", *where, *sets(f"seed={seed}")).stdout for seed in (1, 1, 2)]
     stored = backend.stored
     assert urls == [f"{backend.host}/#/runs/details/{run['run_id']}\n" for run in stored["run"]]
@@ -80,21 +79,19 @@ def test_wait_follows_a_run_without_access_to_the_cluster(backend, command, stat
 
     def advance(run):
         run["state"] = next(states)
-        run["run_details"] = {
-            "task_details": [{"display_name": "example-gen", "state": run["state"]}]
-        }
+        run["run_details"] = run_details(example_gen=run["state"], validator=None)
 
     backend.on_get_run = advance
     told = command("submit", "--wait", status=status).stderr
     assert "example_gen: running" in told
+    assert "validator" not in told
+    assert "k8s/argo-retries.yaml" in told
     assert message in told
 
 
 def test_wait_exits_3_for_a_refusal_without_access_to_the_cluster(backend, command):
     def refuse(run):
-        states = {"pusher": "SUCCEEDED", "refused-driver": "SUCCEEDED", "refused": "FAILED"}
-        tasks = [{"display_name": name, "state": state} for name, state in states.items()]
-        run.update(state="FAILED", run_details={"task_details": tasks})
+        run.update(state="FAILED", run_details=run_details(pusher="SUCCEEDED", refused="FAILED"))
 
     backend.on_get_run = refuse
     done = command("submit", "--wait", "--json", status=3)

@@ -97,7 +97,7 @@ class Pod(Section):
     tolerations: tuple[Toleration, ...] = ()
     """Each with `key`, `operator`, `value` and `effect`, as in Kubernetes."""
     retries: NonNegativeInt = 2
-    """How often a failed pod, or a failed group of workers, starts again."""
+    """How often a [lost pod](kubeflow.md#retries), or a failed group of workers, starts again."""
     env: dict[Variable, str] = Field(default_factory=dict)
     """Environment variables. They show in the compiled pipeline, so a secret is refused."""
     secrets: dict[Variable, Annotated[str, Field(pattern=r"^[-a-z0-9.]+/[-\w.]+$")]] = Field(

@@ -78,7 +78,7 @@ def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp
         "pusher-refused'] == true",
     ]
     assert "retryPolicy" not in found["refused"]
-    # Only a server of 2.18 or later would take the file.
+    # A server up to 2.17 would refuse the file.
     assert not any("policy" in task.get("retryPolicy", ()) for task in found.values())
     for name, output in (("embedding", "embed"), ("training", "train")):
         assert found[name]["inputs"]["parameters"]["has_work"]["taskOutputParameter"] == {
