@@ -5,6 +5,7 @@ from datetime import datetime
 from components.core import stages
 from components.core.progress import log
 from components.core.recipe import Recipe
+from components.core.recipe.credentials import refuse_secrets
 from pipelines import tfx_internals
 from pipelines.history import History
 from pipelines.launcher import Launcher
@@ -35,6 +36,7 @@ def run(
         except BaseException as error:  # Kept from Beam, which would rewrite its type and message.
             failures.append(error)
 
+    refuse_secrets(recipe.model_dump(mode="json"))  # A program may have made it without a file.
     workspace.prepare(recipe)
     with locked(workspace, "run"):
         interrupted = History(workspace).interrupted() if resume else None

@@ -21,6 +21,9 @@ ADDED_PREFIX = f"workspace:{_ADDED}/"
 REVIEW_ID = "review_id"  # The column by which an undo on the review page finds its row.
 
 _COLUMNS = ("path", "label", "decision", "was", "box", "column", "digest")
+_HEADER = re.compile(
+    r"^(?=.*\blabel\b)(.*[,;\t|])?[\" ]*(path|digest)[\" ]*([,;\t|].*)?$", re.I | re.M
+)
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
@@ -111,8 +114,11 @@ def save(path: str, rows: Iterable[Correction]) -> None:
     columns = dict.fromkeys([*_COLUMNS, *(name for row in cells for name in row)])
     if not any(row.get(REVIEW_ID) for row in cells):
         columns.pop(REVIEW_ID, None)
-    buffer = io.StringIO()
-    writer = csv.DictWriter(buffer, list(columns), extrasaction="ignore")
+    # A title above the header stays, and so does the delimiter that the user's spreadsheet wants.
+    header = _HEADER.search(source := text.decode(files.read(path)) if files.info(path) else "")
+    (buffer := io.StringIO()).write(source[: header.start()] if header else "")
+    delimiter = max(",;\t|", key=header[0].count) if header else ","
+    writer = csv.DictWriter(buffer, list(columns), delimiter=delimiter, extrasaction="ignore")
     writer.writeheader()
     writer.writerows({name: _quoted(cell) for name, cell in row.items()} for row in cells)
     files.write(path, buffer.getvalue().encode("utf-8-sig"))

@@ -14,6 +14,8 @@ def check(path: str) -> None:
     """Refuses a path that is taken. A model has no checksum, so it is never replaced."""
     if files.info(path) or files.names(path):
         raise InputError(f"{path} exists already. Name another with -o.")
+    if os.path.islink(path) or os.path.ismount(path):
+        raise InputError(f"{path} is a link or a mount point. Name a new path inside it with -o.")
     output_files.check(path + INPUT_NOTE, "export note")
 
 

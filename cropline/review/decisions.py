@@ -123,7 +123,8 @@ class Decisions:
                     refused.append(Refusal(id=answer.id, reason=str(error)))
             if (after := rows.all()) != before:
                 corrections.save(self.table, after)
-            self._remove_copies([q for q in questions if q.kind == "new"], after)
+            undone = (q for a, q in zip(answers, questions, strict=True) if a.decision is None)
+            self._remove_copies([asked for asked in undone if asked.kind == "new"], after)
         return refused
 
     def copy_missing_photos(self) -> None:

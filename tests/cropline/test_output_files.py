@@ -81,6 +81,14 @@ def test_an_export_replaces_its_own_notes_and_no_edited_one(tmp_path):
         write(out, before)
 
 
+def test_an_export_is_refused_at_once_where_it_could_not_appear_whole(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "link").symlink_to("empty")
+    delivery.check(str(tmp_path / "empty"))
+    with pytest.raises(InputError, match="Name a new path inside it"):
+        delivery.check(str(tmp_path / "link"))
+
+
 @pytest.mark.parametrize("copied", range(4))
 def test_an_export_that_fails_halfway_leaves_nothing(tmp_path, monkeypatch, copied):
     copy, room = files.copy, [None] * copied

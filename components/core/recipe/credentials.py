@@ -4,26 +4,31 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from components.core.errors import InputError
 from components.core.recipe.cluster import PASSWORDS
 
-# Each pattern is of a name's end, so TOKEN_FILE and AWS_ACCESS_KEY_ID are no secrets.
-_SECRET_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|(api|access|secret|private|account).?key|"
-    r"connection.?string|(^|[-_./])(pwd|token))$",
-    re.IGNORECASE,
+# Names are matched in snake case.
+_SECRET = (
+    r"pass(word|wd|phrase)|connection_?string|(^|_)(secret|pwd)"
+    r"|(api|access|private|account|storage)_?key"
+    r"|(^|(?<!cls|pad|bos|eos|unk|sep)(?<!mask)(?<!class)_)token"
 )
-# In an argument of a function these could be anything, but hardly in a variable.
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|PASS|PAT|AUTH|DSN|(WEB)?HOOK(_URL)?)$", re.IGNORECASE)
+_ARGUMENT = re.compile(rf"({_SECRET})$")
+# An argument such as `token_pooling` is no secret, but a variable such as HF_TOKEN_READ is.
+_VARIABLE = re.compile(rf"({_SECRET})(_|$)|(^|_)(pass|dsn|(web)?hook(_url)?)$")
+_VARIABLE_IF_LONG = re.compile(r"(^|_)(key|pat|auth)$")
+_LONG = 20
+_POINTER = re.compile(r"_(file|path|dir|id|name|env|type|endpoint|url(?<!hook_url))$")
 _SECRET_VALUE = re.compile(
-    r"://[^/\s:@]*:[^/\s]+@"  # A password in an address.
-    r"|://\S*[?&]([\w-]*(signature|token|password)|sig)="  # A signed address.
-    r"|PRIVATE KEY-----",
+    r"://([^/\s:@]*:[^/\s]+|[^/\s:@]{20,})@"  # A password or a token in an address.
+    r"|://\S*[?&]([\w-]*(signature|token|password|api.?key)|sig)="  # A signed address.
+    r"|authorization[=:] ?(bearer|basic)|PRIVATE KEY-----",
     re.IGNORECASE,
 )
-_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "none")  # As in HF_HUB_DISABLE_TOKEN=1.
-# The keys below these are the user's own names. Elsewhere, `token` may well be a class.
-_OPEN_SECTIONS = {"env", "args", "annotations", "metadata"}
+# A switch, as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1, or a file's path.
+_HARMLESS_VALUE = re.compile(r"(?i:|0|1|true|false|yes|no|none)|(/[a-z0-9_.-]+){2,}")
 
 
 def refuse_secrets(values: dict[str, Any]) -> None:
@@ -52,14 +57,14 @@ def _is_secret(keys: tuple[str, ...], value: str) -> bool:
         return True
     if keys == ("beam", "options"):
         names = re.findall(r"^--[\w-]+|\b\w+(?==)", value)
-        return any(map(_SECRET_NAME.search, names))
-    sections = set(keys[:-1])
-    if value.lower() in _SWITCHES or not sections & _OPEN_SECTIONS:
+        return any(_ARGUMENT.search(to_snake(name)) for name in names)
+    if _HARMLESS_VALUE.fullmatch(value) or _POINTER.search(name := to_snake(keys[-1])):
         return False
-    is_variable = "env" in sections and not value.startswith("/")  # As in PGSSL_KEY=/tls/key.
-    return bool(
-        _SECRET_NAME.search(keys[-1]) or (is_variable and _SECRET_VARIABLE.search(keys[-1]))
-    )
+    if "env" in keys[:-1]:
+        is_long_key = len(value) >= _LONG and _VARIABLE_IF_LONG.search(name)
+        return bool(_VARIABLE.search(name) or is_long_key)
+    # Only here are the keys settings that the user names. Elsewhere, `token` may be a class.
+    return bool({"args", "metadata"} & set(keys[:-1]) and _ARGUMENT.search(name))
 
 
 def _advice(keys: tuple[str, ...]) -> str:

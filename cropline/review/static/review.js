@@ -17,6 +17,7 @@ let refreshes = 0; // Moves on with each decision too, so that a late reply can'
 let focused = null;
 let groupLimit = GROUPS;
 const limits = new Map();
+const refusals = new Map(); // By id: why the server refused it. It shows until that is decided again.
 const selected = new Set();
 const cards = new Map();
 
@@ -158,9 +159,10 @@ function drawStatus() {
 
 function drawSaving(problem, refused = []) {
   const waiting = outbox.waiting.length;
-  $("saved").textContent = waiting ? "Saving…" : "Saved";
+  for (const { id, reason } of refused) refusals.set(id, reason);
+  $("saved").textContent = waiting ? "Saving…" : refusals.size ? "Not all saved" : "Saved";
   if (problem) showProblem(`${number(waiting)} not saved yet. ${problem}`);
-  else if (refused.length) showProblem(`${number(refused.length)} not saved. ${refused[0].reason}`);
+  else if (refusals.size) showProblem(`${number(refusals.size)} not saved, and undecided again. ${[...refusals.values()][0]}`);
   else if (!waiting) $("problem").hidden = true;
   if (!waiting) refreshDecisions();
 }
@@ -244,6 +246,7 @@ function columns() {
 function show(answers) {
   refreshes++;
   for (const { id, decision, label, before } of answers) {
+    refusals.delete(id);
     const made = decision ? { decision, label } : before;
     if (made) decisions.set(id, made);
     else decisions.delete(id);

@@ -63,7 +63,7 @@ export class Outbox {
       if (reply.status === 401) return { problem: "The server has a new token. Keep this page open, and open the new address in another tab." };
       return reply.ok ? { refused: body } : { problem: body.error ?? `The server answered ${reply.status}.` };
     } catch {
-      return { problem: "The server isn't answering. Start `cropline review` again, and keep this page open." };
+      return { problem: `The server isn't answering. Keep this page open, and start cropline review again${location.port === "8484" ? "" : ` with --port ${location.port}`}.` };
     }
   }
 }

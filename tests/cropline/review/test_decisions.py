@@ -71,6 +71,16 @@ def test_an_undo_restores_the_table_with_its_older_rows_and_peoples_columns(tmp_
     assert table.read_bytes() == saved
 
 
+def test_a_tables_title_and_delimiter_outlast_a_decision(tmp_path):
+    title = "Checked in March, by path and label"
+    write(tmp_path, {"corrections.csv": f"{title}\nPath;Label\na.jpg;x,y\n"})
+    for _ in range(2):
+        answer(tmp_path, OLD, "keep")
+    first, header, *_ = (tmp_path / "corrections.csv").read_text("utf-8-sig").splitlines()
+    assert (first, header[:11]) == (title, "path;label;")
+    assert counting(tmp_path) == [("relabel", "x,y"), ("keep", "cats")]
+
+
 def test_an_undo_leaves_the_decision_that_somebody_else_made_since(tmp_path):
     answer(tmp_path, OLD, "relabel", "dogs", "mine")
     answer(tmp_path, OLD, "relabel", "mice", "theirs")

@@ -192,6 +192,12 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     page.start("--new", "new")
     page.load()
     assert "broken.jpg" in page.server.stderr
+    (focused := root / page.texts("#path")[0]).rename(root / "moved")
+    page.press("l", "lost", Keys.ENTER, "x", "u")
+    page.until("document.getElementById('saved').textContent == 'Not all saved'")
+    assert f"1 not saved, and undecided again. new/{focused.name}" in page.texts("#problem")[0]
+    (root / "moved").rename(focused)
+    page.load()
     assert page.texts("#count") == ["0 of 18 decided"]
     assert page.texts("#queue h2")[0] == "Not sure"
     for n in range(6):
