@@ -1,8 +1,8 @@
 """The table of layouts, and the choice among those that fit a folder.
 
 A layout is one way to give images their labels. To add one, write a module here with the two
-functions of `Layout`, as createml.py does. Then name it in `LAYOUTS`, and in `FORMATS` in
-components/core/recipe/data.py.
+functions of `Layout`, as createml.py does. Then name it in `LAYOUTS`, in those of the lists
+below it that describe it, and in `FORMATS` in components/core/recipe/data.py.
 """
 
 from typing import Protocol
@@ -42,6 +42,7 @@ class Layout(Protocol):
         """Returns an item for each image, with its label or annotation. It decodes no image."""
 
 
+# Of several that fit, the earlier is the stronger.
 LAYOUTS: dict[str, Layout] = {
     "tfds": tfds,
     "ilsvrc": ilsvrc,
@@ -67,6 +68,8 @@ BY_NAMES = ("filelist", "folders", "filenames")
 _SPECIAL_TABLES = ("label_studio", "box_table")
 # These can give the labels of the recipe's `outputs`.
 _WITH_OUTPUTS = ("csv", "parquet", "coco", "cvat", "createml", "fiftyone", "label_studio")
+# In these, one file holds the boxes of many images. `predict --boxes` reads such files.
+BOX_FILES = ("label_studio", "coco", "cvat", "createml", "fiftyone", "box_table")
 
 
 def fitting(tree: Tree, data: Data) -> list[str]:

@@ -8,10 +8,7 @@ from components.core.storage import files
 from components.core.storage.store import MISSING
 from components.example_gen.folder.tree import Tree
 from components.example_gen.item import Annotation
-from components.example_gen.layouts import LAYOUTS, annotated_images
-
-# The layouts in which one file describes many images.
-_LAYOUTS = ("label_studio", "coco", "cvat", "createml", "fiftyone", "box_table")
+from components.example_gen.layouts import BOX_FILES, LAYOUTS, annotated_images
 
 
 def in_files(paths: Iterable[str], images: list[str], data: Data) -> dict[str, Annotation] | None:
@@ -29,7 +26,7 @@ def in_files(paths: Iterable[str], images: list[str], data: Data) -> dict[str, A
         labels = document[len(root) + 1 :]
         own = Data(path=tree.root, labels=labels, limits=data.limits)
         own = own.model_copy(update={"format": annotated_images.ANY_LABEL})
-        layout = next((LAYOUTS[name] for name in _LAYOUTS if LAYOUTS[name].fits(tree, own)), None)
+        layout = next((LAYOUTS[name] for name in BOX_FILES if LAYOUTS[name].fits(tree, own)), None)
         if layout is None:
             continue
         by_image = by_image or {}
