@@ -32,7 +32,7 @@ class Split(Section):
     train: Fraction | None = None
     """Share of the images to train on. By default, what val and test leave."""
     val: Fraction | None = None
-    """Share that steers training. By default 0.2, or what train and test leave."""
+    """Share that steers training or, with no test, is the gate's. By default 0.2, or the rest."""
     test: Fraction = 0.0
     """Share that only the gate sees."""
 
