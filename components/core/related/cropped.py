@@ -7,7 +7,7 @@ like things can be that near too, so the pixels then decide.
 import functools
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -27,6 +27,9 @@ _SIDE = 40  # Pixels on the long side at which two pictures are compared.
 # The sizes of a crop that are tried, as shares of the largest that fits. The likeliest is first.
 _SCALES = 0.96 ** np.arange(17)
 _LEAST_CORRELATION = 0.8
+# Plain pictures, such as digits, all correlate. So a copy's distance must also be under this share
+# of the distance to a few pictures that are only similar.
+_SHARE_OF_CONTROLS, _CONTROLS = 0.35, 3
 # Each pair that is no copy costs the whole search, so only so many of those are tried.
 _MISSES_PER_EXAMPLE, _LEAST_MISSES = 0.03, 30
 
@@ -39,18 +42,20 @@ def pairs(near: Neighbours, folder: str, rows: Sequence[int]) -> Iterator[tuple[
     picture_of = _reader(folder)
     misses = max(_LEAST_MISSES, _MISSES_PER_EXAMPLE * len(rows))
     for first, second in _candidates(near):
-        if is_copy(picture_of(rows[first]), picture_of(rows[second])):
+        unlike = (picture_of(rows[other]) for other in near.rows[first, -_CONTROLS:])
+        if is_copy(picture_of(rows[first]), picture_of(rows[second]), unlike):
             yield first, second
         elif (misses := misses - 1) < 0:
             return
 
 
 def of_images(copies: Sequence[tuple[int, int]], digests: pd.Series) -> list[tuple[str, str]]:
-    """Turns pairs of examples into pairs of images, where half of either's crops are copies."""
+    """Turns pairs of examples into pairs of images, where half of each one's crops are copies."""
     names, sizes, copied = digests.tolist(), digests.value_counts(), defaultdict(set)
     for own, other in (rows for pair in copies for rows in (pair, pair[::-1])):
         copied[names[own], names[other]].add(own)
-    return sorted(pair for pair, crops in copied.items() if 2 * len(crops) >= sizes[pair[0]])
+    mostly = {pair for pair, crops in copied.items() if 2 * len(crops) >= sizes[pair[0]]}
+    return sorted(pair for pair in mostly if pair[::-1] in mostly)
 
 
 def _candidates(near: Neighbours) -> list[tuple[int, int]]:
@@ -81,12 +86,24 @@ def _reader(folder: str) -> Callable[[int], Image.Image]:
     return read
 
 
-def is_copy(first: Image.Image, second: Image.Image) -> bool:
-    """Says whether either grey picture is a part of the other, in any of its eight orientations."""
+def is_copy(first: Image.Image, second: Image.Image, controls: Iterable[Image.Image] = ()) -> bool:
+    """Says whether either grey picture is a part of the other, in any of its eight orientations.
+
+    `controls` are pictures that are like the first, and no copies of it.
+    """
+    matches = (match for match in _matches(first, second, _SCALES) if match > _LEAST_CORRELATION)
+    if (best := next(matches, None)) is None:
+        return False
+    usual = max((max(_matches(first, other, _SCALES[:1])) for other in controls), default=0.0)
+    least = 1 - _SHARE_OF_CONTROLS * (1 - usual)
+    return best > least or any(match > least for match in matches)
+
+
+def _matches(first: Image.Image, second: Image.Image, scales: Iterable[float]) -> Iterator[float]:
     wholes = [_edges(picture, _SIDE / max(picture.size)) for picture in (first, second)]
-    return any(
-        _best_match(whole, part, scale, is_turned) > _LEAST_CORRELATION
-        for scale in _SCALES
+    return (
+        _best_match(whole, part, scale, is_turned)
+        for scale in scales
         for whole, part in zip(wholes, (second, first), strict=True)
         for is_turned in (False, True)
     )

@@ -88,7 +88,7 @@ def _status(evaluation: Evaluation, versions: Sequence[serving.Version], is_held
         return Status(
             "plain", "Not published", why, "`cropline rollback --release`, and run again."
         )
-    why = "It passed the gate, but its run stopped short of publishing, as with --no-push."
+    why = "It passed the gate, but it is none of the published versions, as after --no-push."
     return Status("plain", "Not published", why, "Run the same recipe without `--no-push`.")
 
 

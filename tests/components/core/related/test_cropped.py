@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
-from components.core.related.cropped import is_copy
+from components.core.related.cropped import is_copy, of_images
 
 
 def scene(seed):
@@ -25,3 +26,15 @@ def test_other_pictures_and_blank_ones_are_no_copies():
     blank = Image.new("L", (160, 120))
     assert not any(is_copy(scene(0), other) for other in (scene(1), scene(2), blank))
     assert not is_copy(blank, blank)
+
+
+def test_plain_pictures_that_all_look_alike_are_no_copies():
+    first, second, *others = (Image.blend(scene(0), scene(seed), 0.2) for seed in range(1, 5))
+    assert (is_copy(first, second), is_copy(first, second, others)) == (True, False)
+    assert is_copy(first, first.transpose(Image.Transpose.FLIP_LEFT_RIGHT), others)
+
+
+def test_one_like_crop_does_not_make_a_whole_scene_a_copy():
+    digests = pd.Series(["single", "scene", "scene", "scene", "again", "again"])
+    assert of_images([(0, 1)], digests) == []
+    assert of_images([(1, 4), (2, 5)], digests) == [("again", "scene"), ("scene", "again")]
