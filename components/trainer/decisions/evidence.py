@@ -37,6 +37,8 @@ class Evidence:
     outcomes: Mapping[str, Outcomes] = field(default_factory=dict)  # By output.
     gallery: Gallery | None = None
     familiarity: Vectors | None = None  # Of ordinary images.
+    # Of the gallery's own images, where a small val is all the rest.
+    train_familiarity: Vectors | None = None
 
     @property
     def references(self) -> Vectors | None:

@@ -53,11 +53,10 @@ def targets_of(settings: DecisionSettings, heads: Sequence[Head]) -> dict[str, W
 
 def fit(settings: DecisionSettings, heads: Sequence[Head], evidence: Evidence) -> Decisions:
     least, rules, targets = ALWAYS_FAMILIAR, {}, list[Target]()
-    if settings.unknown and evidence.familiarity is not None:
-        is_enough = len(evidence.familiarity) >= _FEWEST
-        least = (
-            thresholds.for_unknown(evidence.familiarity, settings.unknown) if is_enough else least
-        )
+    if settings.unknown:
+        samples = evidence.familiarity, evidence.train_familiarity
+        usable = (sample for sample in samples if sample is not None and len(sample) >= _FEWEST)
+        least = min((thresholds.for_unknown(s, settings.unknown) for s in usable), default=least)
     for head, wanted in zip(heads, targets_of(settings, heads).values(), strict=True):
         nothing = np.zeros((0, head.width), np.float32)
         outcomes = evidence.outcomes.get(head.name, Outcomes(nothing, nothing, np.zeros(0)))

@@ -22,6 +22,7 @@ from components.core.storage import records
 from components.trainer.decisions.evidence import Evidence, Outcomes, familiarity
 
 _MOST_OF_VAL = 20_000
+_SMALL_VAL = 150  # Fewer examples may well hold none of the 2% that are least familiar.
 
 Embed = Callable[[str, NDArray[Any]], Vectors]  # From a split, and its examples' numbers in order.
 
@@ -105,6 +106,8 @@ class ImageEvidence:
                 [familiar for _, familiar in parts.values() if familiar is not None]
                 or [familiarity(own, own.vectors, own.rows.group.tolist())]
             )
+            if list(parts) == ["val"] and len(evidence.familiarity) < _SMALL_VAL:
+                evidence.train_familiarity = familiarity(own, own.vectors, own.rows.group.tolist())
         return evidence
 
 

@@ -31,15 +31,17 @@ def job_for(examples, workspace, *settings):
     return open_job(examples, recipe.training, recipe.running(), str(workspace))
 
 
-def test_without_a_test_split_the_loop_and_the_decisions_never_read_val(
+def test_without_a_test_split_val_chooses_neither_the_epoch_nor_the_decisions(
     shape_examples, tmp_path, caplog
 ):
     caplog.set_level("INFO", "cropline")
     examples = shutil.copytree(shape_examples, tmp_path / "examples")
-    shutil.rmtree(examples / "Split-val")
+    hidden = (examples / "Split-val").rename(tmp_path / "hidden")
     write(tmp_path, {"checkpoints/0123456789abcdef/4-epochs/log.csv": ""})
     job = job_for(str(examples), tmp_path, *QUICK)
-    card = job.publish(loop := job.train(), f"{tmp_path}/model", f"{tmp_path}/run")
+    loop = job.train()
+    hidden.rename(examples / "Split-val")  # The export looks in it for copies of training images.
+    card = job.publish(loop, f"{tmp_path}/model", f"{tmp_path}/run")
     assert loop.monitor.name == "val_accuracy"
     assert "val" not in card.decisions.fitted_on
     assert card.examples == Transformed.load(shape_examples).examples
