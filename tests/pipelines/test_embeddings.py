@@ -161,7 +161,7 @@ def test_a_class_tags_and_a_number_are_learnt_together(root):
     ]
     write(root, {"photos/t.csv": "path,colour,tags,letters\n" + "".join(rows)})
     outputs = "outputs={colour: classification, tags: multi_label, letters: regression}"
-    result = run(root, outputs, target="photos/t.csv")
+    result = run(root, outputs, target="photos/t.csv", accept="the clients know the new outputs")
     assert (result.metrics["colour_accuracy"], result.metrics["tags_auc"]) == (1, 1)
     assert (result.metrics["letters_r2"] > 0.9, result.embedded) == (True, PARITY_SAMPLE)
     for key in ("colour", "letters"):
@@ -179,11 +179,12 @@ def test_feature_records_have_no_embedder_and_need_no_hub(tmp_path, monkeypatch)
 
 
 def test_prune_frees_the_embeddings_of_a_backbone_that_is_no_longer_used(root):
-    result = run(root, "seed=1")
+    settings = "seed=1", "gate.must_improve=false", "gate.max_drop.accuracy=1"
+    result = run(root, *settings)
     stores = {path.name for path in (root / "workspace/embeddings").iterdir() if path.is_dir()}
     [removed] = prune(Workspace(root / "workspace"), keep=1)["removed"]["embeddings"]
     assert stores - {Path(removed).name} == {ModelCard.load(result.model).embeddings}
-    assert ran(run(root, "seed=1")) == ()
+    assert ran(run(root, *settings)) == ()
 
 
 def test_on_kubeflow_the_embedder_gets_a_pod_only_for_examples_that_it_lacks(root):
