@@ -15,7 +15,7 @@ from components.core.models import cuda, gpu_setup
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.component import RunSettings
-from components.core.stages import DATA_STAGES, GPU_STAGES
+from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
 from components.trainer import waiting
 from pipelines import dag, history, tfx_internals
 from pipelines.result import Observer, RunResult
@@ -56,7 +56,9 @@ class Launcher:
 
     def gpu_stages_with_work(self) -> list[str]:
         """Returns those that need a pod. One that has work, but none for a GPU, is run at once."""
-        due = [stage for stage in GPU_STAGES if self._is_due(stage)]
+        # A stage between them makes an input of the next, so its cache is looked up too.
+        last = max(map(STAGES.index, GPU_STAGES))
+        due = [stage for stage in STAGES[len(DATA_STAGES) : last + 1] if self._is_due(stage)]
         for place, stage in enumerate(due):
             with self._result.workspace.entered():
                 if not tfx_internals.needs_execution(self._tfx_launcher(stage)):
@@ -67,7 +69,8 @@ class Launcher:
                 }
                 needs_gpu = getattr(dag.MODULES[stage], "needs_gpu", None)
                 if needs_gpu is None or needs_gpu(self._run, artifacts):
-                    return due[place:]  # The later ones will have a new input.
+                    # The later ones will have a new input.
+                    return [later for later in due[place:] if later in GPU_STAGES]
             self.launch(stage)
         return []
 

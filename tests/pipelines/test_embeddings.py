@@ -187,15 +187,16 @@ def test_prune_frees_the_embeddings_of_a_backbone_that_is_no_longer_used(root):
     assert ran(run(root, *settings)) == ()
 
 
-def test_on_kubeflow_the_embedder_gets_a_pod_only_for_examples_that_it_lacks(root):
+def test_on_kubeflow_the_embedder_and_the_trainer_get_a_pod_only_for_new_work(root):
     def tasks():
         cluster = "kubeflow={image: x, gpus: 0}", f"kubeflow.workspace={root}/workspace"
         done = Run(root, root / "photos", *FROZEN, "gate.significance=null", *cluster).until(
             "pusher"
         )
-        assert "Pushed as version" in done["pusher"].stderr
+        assert ("Pushed as version" in done["pusher"].stderr) == ("trainer" in done)
         return [name for name in done if name in ("embedder", "trainer")]
 
+    assert tasks() == []
     (root / "photos/red/1.jpg").rename(root / "photos/blue/moved.jpg")
     assert tasks() == ["trainer"]
     shapes(root / "photos", per_class=1, first=100)
