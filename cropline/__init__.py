@@ -7,6 +7,8 @@ the logger `cropline`.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import components.core.models  # noqa: F401  (It prepares CUDA, which must come before TensorFlow.)
+
 if TYPE_CHECKING:
     from components.core.errors import CroplineError, InputError
     from components.core.recipe import Recipe

@@ -93,7 +93,8 @@ def test_an_exported_file_scores_as_the_original_and_works_from_its_notes(
 ):
     command = "export", *arguments, "--workspace", root / "workspace", "--json"
     found = cropline(*command, cwd=tmp_path).json
-    assert (found["examples"], found["metrics"]["accuracy"]) == (12, 1)
+    # Of val's four scenes, one passes for a copy of a training scene, as at the gate.
+    assert (found["examples"], found["metrics"]["accuracy"]) == (9, 1)
     assert found["metrics"] == pytest.approx(found["original_metrics"], abs=0.01)
     assert ("float32 [batch, 32, 32, 3]" in Path(found["files"][1]).read_text()) == (
         arguments != ["-o", "m"]
@@ -177,7 +178,8 @@ def test_training_serving_and_predict_give_the_same_probabilities(real_data, tmp
     large += np.random.default_rng(0).normal(0, 20, (3000, 4000, 1))
     photo = encoded(Image.fromarray(large.clip(0, 255).astype(np.uint8)), exif=exif(6))
     write(tmp_path / "data", {"val/tulips/large.jpg": photo})
-    recipe = api.load_recipe(tmp_path / "data", [*QUICK, "image.size=64", "train.epochs=6"])
+    settings = [*QUICK, "image.size=64", "train.epochs=6", "decision.calibrate=false"]
+    recipe = api.load_recipe(tmp_path / "data", settings)
     result = api.run(recipe, tmp_path / "workspace", accept="a test")
 
     kept = pd.read_parquet(Path(result.report).with_name("predictions.parquet"))
