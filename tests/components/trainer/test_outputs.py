@@ -147,7 +147,8 @@ def table_of_discs(tmp_path_factory):
             ImageDraw.Draw(picture),
             [m for m in ("black", "white") if random.random() < 0.5],
         )
-        draw.circle((16, 16), radius, COLOURS[colour])
+        # Were all in the middle, most would be copies of another.
+        draw.circle((13 + n % 7, 14 + n % 5), radius, COLOURS[colour])
         for mark in marks:
             draw.rectangle((0, 0, 31, 3) if mark == "black" else (0, 28, 31, 31), mark)
         write(root, {f"{n}.png": encoded(picture, "PNG")})
