@@ -120,6 +120,7 @@ print(json.dumps([label.decode() for label in found["label"].numpy()]))
 """
 
 
+@pytest.mark.long
 def test_flowers_give_a_model_that_tensorflow_alone_serves(real_data, tmp_path):
     settings = sets("image.size=112")
     found = cropline("run", real_data / "flowers", *settings, "--json", cwd=tmp_path).json

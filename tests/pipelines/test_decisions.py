@@ -185,7 +185,7 @@ def test_a_whole_network_knows_unknown_by_its_own_features_and_new_targets_train
 ):
     shapes(root / "plain", per_class=40)
     result = api.run(load_recipe(root / "plain", QUICK), root / "other")
-    assert result.version.card.decisions.fitted_on == ["val"]
+    assert result.version.card.decisions.fitted_on == ["a part of train that was set aside"]
     answers = api.predict([root / "odd/white.jpg", root / "plain/red/1.jpg"], root / "other")
     assert [answer["decision"] for answer in answers] == [None, "red"]
     caplog.set_level("INFO", "cropline")
@@ -206,7 +206,9 @@ def test_records_have_targets_slices_and_groups_and_can_be_evaluated(tmp_path):
     rows = table_of(result)
     assert (rows.group == rows.id).all()
     assert {own.value for own in result.evaluation.slices} == set(rows.town)
-    assert result.evaluation.outputs["kind"].decisions.targets[0].examples == rows.decision.count()
+    [target], answered = result.evaluation.outputs["kind"].decisions.targets, rows.decision.notna()
+    assert target.value == pytest.approx((rows.decision == rows.label)[answered].mean())
+    assert 0 < target.examples <= (400 - len(rows)) / 6  # Those of train that fitted the rule.
     model = f"{result.output('trainer', 'model')}/Format-Serving"
     again = evaluating.evaluate(load_recipe(recipe.data.path), Workspace(tmp_path / "w"), model)
     assert again.metrics == pytest.approx(result.metrics)
