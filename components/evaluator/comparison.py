@@ -138,7 +138,7 @@ def verdict(metric: str, result: Comparison, gate: Gate, is_same_data: bool) -> 
     if result.level and chance < result.level:
         refusal = f"worse, beyond chance ({test})."
     elif gate.must_improve and result.in_service and is_same_data:
-        refusal = "lower on the same data, which gate.must_improve refuses."
+        refusal = "worse on the same data, which gate.must_improve refuses."
     elif not drop <= bound and metric not in gate.max_drop:
         refusal = (
             f"worse by more than {bound:.2g}, which is too much to put down to chance ({test}). "

@@ -212,7 +212,7 @@ def test_twenty_slightly_worse_candidates_lose_about_as_much_as_one_may(gate):
 def test_on_unchanged_data_a_lower_score_is_refused_and_an_equal_one_is_not():
     in_service = scored(LABELS, with_errors(LABELS, [0]), data="same")
     lower = scored(LABELS, with_errors(LABELS, [1, 2]), data="same")
-    assert "lower on the same data" in "".join(refusals(judged(lower, in_service)))
+    assert "worse on the same data" in "".join(refusals(judged(lower, in_service)))
     assert judged(lower, in_service, must_improve=False).blessed
     assert judged(scored(LABELS, with_errors(LABELS, [1]), data="same"), in_service).blessed
 
