@@ -14,7 +14,7 @@ from ml_metadata.proto import metadata_store_pb2
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
 from components.core.recipe.cluster import PASSWORDS
-from components.core.stage import metadata_json
+from components.core.stage.metadata import from_json, properties_of
 from components.core.stages import STAGES
 from components.core.storage import files, text
 from pipelines.workspace import METADATA, PIPELINE_ROOT, Workspace
@@ -69,13 +69,6 @@ def _check_sqlite(workspace: Workspace) -> None:
         )
 
 
-def _value(holder: Any, name: str) -> Any:
-    if name not in holder.custom_properties:
-        return None
-    value = holder.custom_properties[name]
-    return getattr(value, value.WhichOneof("value"))
-
-
 @dataclass(frozen=True)
 class Step:
     """The execution of one stage in one run."""
@@ -98,11 +91,11 @@ class Step:
         return float(times.last_update_time_since_epoch - times.create_time_since_epoch) / 1000
 
     def parameter(self, name: str) -> dict[str, Any]:
-        return dict(metadata_json.loads(_value(self.execution, name)) or {})
+        return dict(from_json(properties_of(self.execution).get(name)) or {})
 
     def fact(self, output: str, name: str) -> Any:
         """Returns a property of an output, which outlasts the output's files."""
-        return _value(self.artifacts[output], name) if output in self.artifacts else None
+        return properties_of(self.artifacts[output]).get(name) if output in self.artifacts else None
 
 
 class History:

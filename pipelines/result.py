@@ -12,7 +12,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import CroplineError
 from components.core.registry import damage, serving
-from components.core.stage import metadata_json
+from components.core.stage.metadata import from_json
 from components.core.storage import files
 from pipelines import notebooks
 from pipelines.history import Step
@@ -44,7 +44,7 @@ class RunResult:
         if step is None or not step.is_done:
             raise CroplineError(f"The {stage} stage couldn't start: one of its inputs is missing.")
         self.stages[stage] = StageResult(step.state, seconds or step.seconds, step.outputs)
-        self._accepted_now = metadata_json.loads(step.fact("pushed_model", "accepted"))
+        self._accepted_now = from_json(step.fact("pushed_model", "accepted"))
         counts = (step.fact(output, EMBEDDED) or 0 for output in step.outputs)
         self._embedded[stage] = sum(counts) if step.state == "ran" else 0
         if stage == "example_gen":

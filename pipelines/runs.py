@@ -10,7 +10,7 @@ from components.core.artifacts.evaluation import REPORT, Summary
 from components.core.artifacts.findings import stopped_report
 from components.core.errors import InputError
 from components.core.registry import seen, serving
-from components.core.stage import metadata_json
+from components.core.stage.metadata import from_json
 from components.core.storage import files
 from pipelines.history import History, Step
 from pipelines.workspace import Workspace
@@ -48,7 +48,7 @@ def row_of(workspace: Workspace, run: str, started: datetime, steps: dict[str, S
     def given(stage: str, name: str) -> Any:
         return steps[stage].parameter("runtime").get(name) if stage in steps else None
 
-    stored = metadata_json.loads(fact("evaluator", "blessing", "summary"))
+    stored = from_json(fact("evaluator", "blessing", "summary"))
     summary = Summary.model_validate(stored) if stored else None
     version = fact("pusher", "pushed_model", "pushed_version")
     model_accepted = fact("pusher", "pushed_model", "accepted")
@@ -61,8 +61,8 @@ def row_of(workspace: Workspace, run: str, started: datetime, steps: dict[str, S
         "data": {
             "path": given("example_gen", "path"),
             "digest": fact("example_gen", "examples", "digest"),
-            "sizes": metadata_json.loads(fact("example_gen", "examples", "sizes")) or {},
-            "changes": metadata_json.loads(fact("validator", "audit", "changes")),
+            "sizes": from_json(fact("example_gen", "examples", "sizes")) or {},
+            "changes": from_json(fact("validator", "audit", "changes")),
         },
         "recipe": given("validator", "recipe"),
         "model": summary and summary.model,
@@ -70,7 +70,7 @@ def row_of(workspace: Workspace, run: str, started: datetime, steps: dict[str, S
         "main_metrics": summary.main_metrics if summary else [],
         "blessed": summary and not summary.refusals,
         "refusals": summary.refusals if summary else [],
-        "accepted": metadata_json.loads(model_accepted or data_accepted),
+        "accepted": from_json(model_accepted or data_accepted),
         "version": version and int(version),
         "verdict": _verdict(steps, summary, version),
         "report": _report(workspace, run, steps),

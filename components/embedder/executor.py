@@ -3,7 +3,7 @@
 from components.core.artifacts.embeddings import EMBEDDED
 from components.core.recipe.schema import Beam, EmbedderSettings
 from components.core.recipe.training import Resources
-from components.core.stage.properties import Properties
+from components.core.stage.metadata import Properties
 from components.core.stage.workers import Workers
 from components.embedder.embedding import EmbeddingPass
 

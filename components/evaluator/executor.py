@@ -14,8 +14,7 @@ from components.core.recipe.gate import Gate
 from components.core.recipe.training import Resources
 from components.core.registry.serving import baseline
 from components.core.report import page, status
-from components.core.stage import metadata_json
-from components.core.stage.properties import SECONDS, Properties
+from components.core.stage.metadata import SECONDS, Properties, to_json
 from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.evaluator.assessment import assess
@@ -72,7 +71,7 @@ def evaluate(
             "best": " ".join(result.best),
             "data_accepted_in": findings.accepted_in if findings else "",
             JUDGED_IN_SERVICE: in_service is not None and in_service.card.id == result.model,
-            "summary": metadata_json.dumps(result.summary()),  # For `cropline runs`.
+            "summary": to_json(result.summary()),  # For `cropline runs`.
         }
     }
     if embeddings:

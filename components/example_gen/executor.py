@@ -6,8 +6,7 @@ from components.core.artifacts.manifest import TRANSIENT
 from components.core.errors import InputError
 from components.core.progress import log
 from components.core.recipe.data import Data
-from components.core.stage import metadata_json
-from components.core.stage.properties import Properties
+from components.core.stage.metadata import Properties, to_json
 from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files
@@ -55,7 +54,7 @@ def ingest(
         "provisional": manifest.has_cause(TRANSIENT),
         SPLIT_VERSION: data.split_version,
         "digest": manifest.digest,
-        "sizes": metadata_json.dumps(manifest.split_sizes),
+        "sizes": to_json(manifest.split_sizes),
     }
     return {"examples": properties}
 

@@ -6,8 +6,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.progress import log
 from components.core.registry.serving import Release, obstacle, publish
 from components.core.report import status
-from components.core.stage import metadata_json
-from components.core.stage.properties import Properties
+from components.core.stage.metadata import Properties, to_json
 from components.core.storage import files
 
 
@@ -30,7 +29,7 @@ def push(
         release = Release(run=run_id, best=blessing.get("best", "").split())
     else:
         release = Release(run=run_id, accepted=accept)
-        pushed["accepted"] = metadata_json.dumps(accept)
+        pushed["accepted"] = to_json(accept)
     version, is_new = publish(model, serving, release)
     # The Evaluator's artifacts lie in `evaluation/<execution>` and `blessing/<execution>`.
     status.refresh(files.join(model_blessing.rsplit("/", 2)[0], "evaluation"), serving)

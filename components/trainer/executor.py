@@ -2,7 +2,7 @@
 
 from components.core.errors import InputError
 from components.core.recipe.schema import Running, Training
-from components.core.stage.properties import SECONDS, Properties
+from components.core.stage.metadata import SECONDS, Properties
 from components.trainer.jobs import open_job
 from components.trainer.loop.devices import workers_in_cluster
 

@@ -9,7 +9,7 @@ from components.core.recipe.loading import as_yaml
 from components.core.recipe.outputs import Tasks
 from components.core.registry import serving
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
-from components.core.stage.properties import Properties
+from components.core.stage.metadata import Properties
 from components.core.storage import files
 from components.validator.executor import validate
 

@@ -7,8 +7,7 @@ from components.core.recipe.data import Audit
 from components.core.recipe.outputs import Tasks
 from components.core.registry import serving
 from components.core.report import page
-from components.core.stage import metadata_json
-from components.core.stage.properties import Properties
+from components.core.stage.metadata import Properties, to_json
 from components.core.storage import files
 from components.validator.audit import audit as audit_manifest
 
@@ -30,9 +29,9 @@ def validate(
     for finding in result.findings:
         if accept and finding.stops and finding.is_change:
             finding.accepted, result.accepted_in = accept, run_id
-            properties["accepted"] = metadata_json.dumps(accept)
+            properties["accepted"] = to_json(accept)
     if result.changes:
-        properties["changes"] = metadata_json.dumps(result.changes.model_dump())
+        properties["changes"] = to_json(result.changes.model_dump())
     result.save(audit)
     if result.reasons_to_stop:
         report = stopped_report(workspace, run_id)

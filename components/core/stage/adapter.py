@@ -28,21 +28,15 @@ from tfx.types import Artifact, artifact_utils, standard_artifacts
 from components.core.errors import CroplineError, some
 from components.core.recipe.data import SPLITS
 from components.core.recipe.schema import Beam
-from components.core.stage import metadata_json, sealing
+from components.core.stage import sealing
 from components.core.stage.beam_workers import BeamWorkers
+from components.core.stage.metadata import KEY, SECONDS, from_json, properties_of, to_json
 from components.core.stage.model_folder import saved_model_in
-from components.core.stage.properties import KEY, SECONDS
 from components.core.storage import files
 from components.core.storage.records import DamagedRecordError
 
 Result = TypeVar("Result")
 Artifacts = dict[str, list[Artifact]]  # As TFX gives them. Each of ours is a list of one.
-
-
-def properties_of(artifact: Any) -> dict[str, Any]:
-    """Returns the properties of an artifact as ML Metadata's client gives it."""
-    stored = artifact.custom_properties
-    return {name: getattr(value, value.WhichOneof("value")) for name, value in stored.items()}
 
 
 def _folder(artifact: Artifact) -> str:
@@ -60,8 +54,8 @@ class Arguments:
         self.outputs = {name: given[0] for name, given in outputs.items()}
         # The node has it as it was compiled, before the driver blanked it.
         runtime = node.parameters.parameters["runtime"].field_value.string_value
-        self.runtime: dict[str, Any] = metadata_json.loads(runtime)
-        self._from_json = metadata_json.loads(settings) | self.runtime
+        self.runtime: dict[str, Any] = from_json(runtime)
+        self._from_json = from_json(settings) | self.runtime
 
         self._plain: dict[str, Any] = {"run_id": run_id}
         for name, artifact in (self.inputs | self.outputs).items():
@@ -112,7 +106,7 @@ class StageExecutor(base_executor.BaseExecutor):
             usual = {KEY: exec_properties[KEY], SECONDS: time.perf_counter() - started}
             _set_properties(artifact, properties.get(name, {}) | usual)
         # TFX records these with the execution, and the cache has been asked by now.
-        exec_properties["runtime"] = metadata_json.dumps(arguments.runtime)
+        exec_properties["runtime"] = to_json(arguments.runtime)
 
     def _work(self, arguments: Arguments, state: str) -> Any:
         scratch = files.absolute(self._context.get_tmp_path())

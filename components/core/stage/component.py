@@ -18,9 +18,9 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from components.core import digests
 from components.core.progress import log
 from components.core.recipe import Recipe
-from components.core.stage import metadata_json, sealing
-from components.core.stage.adapter import Arguments, StageExecutor, properties_of
-from components.core.stage.properties import KEY, Properties
+from components.core.stage import sealing
+from components.core.stage.adapter import Arguments, StageExecutor
+from components.core.stage.metadata import KEY, Properties, properties_of, to_json
 
 
 class RunSettings(NamedTuple):
@@ -140,8 +140,8 @@ class StageComponent(base_component.BaseComponent):
         """`work` is a function at the top of a module. adapter.py says what it is called with."""
         runtime = {**runtime, "work": f"{work.__module__}:{work.__name__}"}
         spec = self.SPEC_CLASS(
-            settings=metadata_json.dumps(settings),
-            runtime=metadata_json.dumps(runtime),
+            settings=to_json(settings),
+            runtime=to_json(runtime),
             **inputs,
             **{name: types.Channel(type=kind) for name, kind in self.OUTPUTS.items()},
         )
