@@ -8,8 +8,8 @@ import typer
 
 from components.core.errors import InputError
 from cropline import recipes
-from cropline.cli import terminal
 from cropline.cli.options import WORKSPACE, Json, Overrides, Target, WorkspaceFolder
+from cropline.cli.terminal import screen
 
 
 def inspect(
@@ -19,27 +19,26 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a run would ingest, and what is wrong with it."""
-    with terminal.opened() as screen:
-        recipe = recipes.load(target, overrides)
-        from cropline import inspection
-        from cropline.cli import wording
-        from pipelines.workspace import Workspace
+    recipe = recipes.load(target, overrides)
+    from cropline import inspection
+    from cropline.cli import wording
+    from pipelines.workspace import Workspace
 
-        result = inspection.inspect(recipe, Workspace(workspace))
-        if as_json:
-            screen.write_json(result.as_json())
-            return
-        audit = result.audit
-        parts = [[wording.headline(audit), audit.origin], wording.class_table(audit)]
-        parts += [*wording.tag_tables(audit), audit.notes]
-        parts += [finding.lines(10) for finding in audit.findings]
-        if audit.reasons_to_stop:
-            parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
-        elif audit.findings:
-            parts.append(["None of this stops a run."])
-        else:
-            parts.append(["The audit found nothing wrong."])
-        screen.write([line for part in parts if any(part) for line in ("", *part)][1:])
+    result = inspection.inspect(recipe, Workspace(workspace))
+    if as_json:
+        screen.write_json(result.as_json())
+        return
+    audit = result.audit
+    parts = [[wording.headline(audit), audit.origin], wording.class_table(audit)]
+    parts += [*wording.tag_tables(audit), audit.notes]
+    parts += [finding.lines(10) for finding in audit.findings]
+    if audit.reasons_to_stop:
+        parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
+    elif audit.findings:
+        parts.append(["None of this stops a run."])
+    else:
+        parts.append(["The audit found nothing wrong."])
+    screen.write([line for part in parts if any(part) for line in ("", *part)][1:])
 
 
 def init(
@@ -52,28 +51,27 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a commented recipe that fits the data."""
-    with terminal.opened() as screen:
-        from components.core.storage import files
-        from cropline import first_recipe, inspection, output_files
-        from cropline.cli import wording
-        from pipelines.workspace import Workspace
+    from components.core.storage import files
+    from cropline import first_recipe, inspection, output_files
+    from cropline.cli import wording
+    from pipelines.workspace import Workspace
 
-        if output_files.exists(output):
-            raise InputError(f"{output} exists already. Name another file with -o.")
-        if not output.lower().endswith((".yaml", ".yml")):
-            raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
-        recipe = recipes.load(data, overrides)
-        result = inspection.inspect(recipe, Workspace(workspace))
-        # The outputs of feature records are what the new recipe is to name.
-        if result.audit.obstacle and (recipe.outputs or not result.audit.features):
-            raise InputError(*result.audit.reasons_to_stop)
-        path = recipe.data.path
-        if not files.is_url(path) and not os.path.isabs(data):
-            path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
-        files.write(output, first_recipe.compose(result, recipe, path).encode())
-        screen.say(wording.headline(result.audit, with_splits=False))
-        for finding in result.audit.findings:
-            screen.say(finding.lines()[0])
-        screen.say(f"Wrote {output}. Next: cropline run {shlex.quote(output)}")
-        if as_json:
-            screen.write_json({"recipe": files.absolute(output)})
+    if output_files.exists(output):
+        raise InputError(f"{output} exists already. Name another file with -o.")
+    if not output.lower().endswith((".yaml", ".yml")):
+        raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
+    recipe = recipes.load(data, overrides)
+    result = inspection.inspect(recipe, Workspace(workspace))
+    # The outputs of feature records are what the new recipe is to name.
+    if result.audit.obstacle and (recipe.outputs or not result.audit.features):
+        raise InputError(*result.audit.reasons_to_stop)
+    path = recipe.data.path
+    if not files.is_url(path) and not os.path.isabs(data):
+        path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
+    files.write(output, first_recipe.compose(result, recipe, path).encode())
+    screen.say(wording.headline(result.audit, with_splits=False))
+    for finding in result.audit.findings:
+        screen.say(finding.lines()[0])
+    screen.say(f"Wrote {output}. Next: cropline run {shlex.quote(output)}")
+    if as_json:
+        screen.write_json({"recipe": files.absolute(output)})

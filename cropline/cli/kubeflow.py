@@ -11,7 +11,6 @@ import typer
 
 from components.core.errors import CroplineError, InputError
 from cropline import output_files, recipes
-from cropline.cli import terminal
 from cropline.cli.options import (
     TUNED,
     Accept,
@@ -23,6 +22,7 @@ from cropline.cli.options import (
     WorkspaceFolder,
     with_minutes,
 )
+from cropline.cli.terminal import screen
 
 if TYPE_CHECKING:
     from pipelines.kubeflow.outcomes import Outcome
@@ -46,22 +46,21 @@ def compile(
     as_json: Json = False,
 ) -> None:
     """Write the pipeline for Kubeflow. It needs no access to the data."""
-    with terminal.opened() as screen:
-        from components.core.storage import files
+    from components.core.storage import files
 
-        plan = plan_of(target, overrides)
-        if not output.endswith((".yaml", ".yml")):
-            raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
-        output_files.check(output, "pipeline")
-        from pipelines.kubeflow.compiler import compiled, warn_of_unused_keys
+    plan = plan_of(target, overrides)
+    if not output.endswith((".yaml", ".yml")):
+        raise InputError(f"A compiled pipeline's name ends in .yaml, unlike {output}.")
+    output_files.check(output, "pipeline")
+    from pipelines.kubeflow.compiler import compiled, warn_of_unused_keys
 
-        warn_of_unused_keys(plan.settings)
-        output_files.write(output, compiled(plan), "pipeline")
-        screen.say(
-            f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
-        )
-        if as_json:
-            screen.write_json({"pipeline": files.absolute(output)})
+    warn_of_unused_keys(plan.settings)
+    output_files.write(output, compiled(plan), "pipeline")
+    screen.say(
+        f"Wrote {output}. Its pods read {plan.recipe.data.path}, and work in {plan.workspace}."
+    )
+    if as_json:
+        screen.write_json({"pipeline": files.absolute(output)})
 
 
 def submit(
@@ -78,38 +77,35 @@ def submit(
     output: TunedRecipe = TUNED,
 ) -> None:
     """Upload the pipeline to Kubeflow, and start a run."""
-    with terminal.opened() as screen:
-        from cropline.tuning import recipe_file
+    from cropline.tuning import recipe_file
 
-        if accept if tune else minutes is not None or output != TUNED:
-            raise InputError("--minutes and -o go with --tune, and --accept goes without it.")
-        plan = replace(plan_of(target, with_minutes(overrides, minutes)), tunes=tune)
-        if tune and wait:
-            recipe_file.check(output)
-        from pipelines.kubeflow.service import Service
+    if accept if tune else minutes is not None or output != TUNED:
+        raise InputError("--minutes and -o go with --tune, and --accept goes without it.")
+    plan = replace(plan_of(target, with_minutes(overrides, minutes)), tunes=tune)
+    if tune and wait:
+        recipe_file.check(output)
+    from pipelines.kubeflow.service import Service
 
-        service = Service(plan.settings)
-        started = service.start(plan, accept)
-        (screen.say if as_json else screen.write)(started["url"])
-        if not wait:
-            if as_json:
-                screen.write_json(started)
-            return
-        state, outcome = _awaited(screen, plan, service, started["run"])
-        screen.say(["", *outcome.lines], "red" if outcome.status else None)
-        result = outcome.result or {}
-        if tune and "settings" in result:
-            recipe_file.write(output, plan_of(target, overrides).values, result)
-            screen.say(f"Wrote {output}. Train and push it with `cropline submit`.")
-            result["recipe"] = os.path.abspath(output)
+    service = Service(plan.settings)
+    started = service.start(plan, accept)
+    (screen.say if as_json else screen.write)(started["url"])
+    if not wait:
         if as_json:
-            screen.write_json({**result, **started, "state": state})
-        raise SystemExit(outcome.status)
+            screen.write_json(started)
+        return
+    state, outcome = _awaited(plan, service, started["run"])
+    screen.say(["", *outcome.lines], "red" if outcome.status else None)
+    result = outcome.result or {}
+    if tune and "settings" in result:
+        recipe_file.write(output, plan_of(target, overrides).values, result)
+        screen.say(f"Wrote {output}. Train and push it with `cropline submit`.")
+        result["recipe"] = os.path.abspath(output)
+    if as_json:
+        screen.write_json({**result, **started, "state": state})
+    raise SystemExit(outcome.status)
 
 
-def _awaited(
-    screen: terminal.Terminal, plan: "Plan", service: "Service", run: str
-) -> tuple[str, "Outcome"]:
+def _awaited(plan: "Plan", service: "Service", run: str) -> tuple[str, "Outcome"]:
     from pipelines.kubeflow import remote
     from pipelines.kubeflow.outcomes import Outcome
     from pipelines.kubeflow.plan import REFUSED
@@ -154,27 +150,26 @@ def schedule(
     as_json: Json = False,
 ) -> None:
     """Retrain on Kubeflow at set times."""
-    with terminal.opened() as screen:
-        if sum([expression is not None, listing, pause, resume, delete]) != 1:
-            raise InputError("Give one of --cron, --list, --pause, --resume and --delete.")
-        from pipelines.kubeflow import cron
+    if sum([expression is not None, listing, pause, resume, delete]) != 1:
+        raise InputError("Give one of --cron, --list, --pause, --resume and --delete.")
+    from pipelines.kubeflow import cron
 
-        plan = plan_of(target, overrides)
-        six_fields = None if expression is None else cron.translated(expression)
-        from pipelines.kubeflow.schedules import Schedule
-        from pipelines.kubeflow.service import Service
+    plan = plan_of(target, overrides)
+    six_fields = None if expression is None else cron.translated(expression)
+    from pipelines.kubeflow.schedules import Schedule
+    from pipelines.kubeflow.service import Service
 
-        ours = Schedule(Service(plan.settings))
-        if six_fields:
-            ours.set(plan, six_fields)
-        elif not listing:
-            (ours.pause if pause else ours.resume if resume else ours.delete)()
-        rows = ours.listed()
-        if as_json:
-            screen.write_json(rows)
-        else:
-            nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
-            screen.write([line for row in rows for line in _described(row)] or nothing)
+    ours = Schedule(Service(plan.settings))
+    if six_fields:
+        ours.set(plan, six_fields)
+    elif not listing:
+        (ours.pause if pause else ours.resume if resume else ours.delete)()
+    rows = ours.listed()
+    if as_json:
+        screen.write_json(rows)
+    else:
+        nothing = f"There is no schedule {plan.settings.name}{' any more' * delete}."
+        screen.write([line for row in rows for line in _described(row)] or nothing)
 
 
 def _described(row: dict[str, Any]) -> list[str]:
@@ -187,14 +182,12 @@ def _described(row: dict[str, Any]) -> list[str]:
 
 def task(name: str, plan: str, given: str) -> None:
     """One task of a Kubeflow run."""
-    with terminal.opened() as screen:
-        from cropline.cli import wording
-        from pipelines.kubeflow.plan import Plan
-        from pipelines.kubeflow.tasks import Task
+    from cropline.cli import wording
+    from pipelines.kubeflow.plan import Plan
+    from pipelines.kubeflow.tasks import Task
 
-        printer = wording.StagePrinter(screen)
-        compiled, inputs = Plan.of_argument(plan), json.loads(given)
-        Task(name, compiled, inputs, printer, wording.verdict, _tune_in_a_pod).perform()
+    compiled, inputs = Plan.of_argument(plan), json.loads(given)
+    Task(name, compiled, inputs, wording.StagePrinter(), wording.verdict, _tune_in_a_pod).perform()
 
 
 def _tune_in_a_pod(plan: "Plan", workspace: "Workspace") -> tuple[dict[str, Any], list[str]]:
@@ -207,17 +200,15 @@ def _tune_in_a_pod(plan: "Plan", workspace: "Workspace") -> tuple[dict[str, Any]
 
 def outcome(run: str, workspace: WorkspaceFolder, as_json: Json = True) -> None:
     """How a Kubeflow run ended."""
-    with terminal.opened() as screen:
-        from pipelines.kubeflow import outcomes
-        from pipelines.workspace import Workspace
+    from pipelines.kubeflow import outcomes
+    from pipelines.workspace import Workspace
 
-        stored = outcomes.load(Workspace(workspace), run)
-        screen.write_json(stored and stored.model_dump())
+    stored = outcomes.load(Workspace(workspace), run)
+    screen.write_json(stored and stored.model_dump())
 
 
 def send(path: str) -> None:
     """A file or folder, for `--cluster`."""
-    with terminal.opened():
-        from pipelines.kubeflow import remote
+    from pipelines.kubeflow import remote
 
-        remote.send(path)
+    remote.send(path)

@@ -18,6 +18,7 @@ from cropline.cli import (
     tuning,
     upkeep,
 )
+from cropline.cli.terminal import screen
 from cropline.startup import collect_garbage_rarely
 
 app = typer.Typer(
@@ -32,10 +33,10 @@ _MODELS = models.predict, models.evaluate, serving.serve
 _UPKEEP = upkeep.report, upkeep.export, upkeep.runs, upkeep.rollback, upkeep.prune, doctor.doctor
 _CLUSTER = kubeflow.compile, kubeflow.submit, kubeflow.schedule
 for command in (*_FIRST, *_MODELS, *_UPKEEP, *_CLUSTER, training.bench, training.train):
-    app.command()(command)
+    app.command()(screen.opened()(command))
 # What pods run.
 for internal in (kubeflow.task, kubeflow.outcome, kubeflow.send):
-    app.command(hidden=True)(internal)
+    app.command(hidden=True)(screen.opened()(internal))
 
 
 def _version(asked: bool) -> None:

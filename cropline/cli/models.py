@@ -8,8 +8,8 @@ import typer
 from components.core import progress
 from components.core.errors import InputError, count
 from cropline import recipes
-from cropline.cli import terminal
 from cropline.cli.options import WORKSPACE, Json, Overrides, Target, Version, WorkspaceFolder
+from cropline.cli.terminal import screen
 
 if TYPE_CHECKING:
     from cropline.prediction.explaining import Explainer
@@ -59,47 +59,46 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict with the model in service."""
-    with terminal.opened() as screen:
-        from components.core.artifacts.card import ModelCard
-        from cropline import prediction
-        from cropline.prediction import printing
-        from pipelines.workspace import model_folder
+    from components.core.artifacts.card import ModelCard
+    from cropline import prediction
+    from cropline.prediction import printing
+    from pipelines.workspace import model_folder
 
-        if as_csv and as_json:
-            raise InputError("Give --csv or --json, not both.")
-        folder = model_folder(workspace, model)
-        card = ModelCard.load(folder)
-        settings = recipes.load(recipe) if recipe else None
-        request = prediction.Request(paths, boxes, settings, folder, maps_json)
-        reader = prediction.reader_for(card, request)
-        explainer = _explainer(folder, explain, workspace) if explain else None
-        screen.redirect_library_output(None)
-        from components.core.inference import loading
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+    folder = model_folder(workspace, model)
+    card = ModelCard.load(folder)
+    settings = recipes.load(recipe) if recipe else None
+    request = prediction.Request(paths, boxes, settings, folder, maps_json)
+    reader = prediction.reader_for(card, request)
+    explainer = _explainer(folder, explain, workspace) if explain else None
+    screen.redirect_library_output(None)
+    from components.core.inference import loading
 
-        loading.choose_devices(folder, settings.resources if settings else None)
-        answers = prediction.predict(
-            loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
-        )
-        failed = []
+    loading.choose_devices(folder, settings.resources if settings else None)
+    answers = prediction.predict(
+        loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
+    )
+    failed = []
 
-        def results() -> Iterator[dict[str, Any]]:
-            with progress.track("Predicting", reader.size) as advance:
-                for result, done in answers:
-                    if "error" in result:
-                        failed.append(f"{printing.place_of(result)} {result['error']}")
-                    yield result
-                    advance(done)
+    def results() -> Iterator[dict[str, Any]]:
+        with progress.track("Predicting", reader.size) as advance:
+            for result, done in answers:
+                if "error" in result:
+                    failed.append(f"{printing.place_of(result)} {result['error']}")
+                yield result
+                advance(done)
 
-        if as_json:
-            printing.as_json(screen, results())
-        else:
-            (printing.as_csv if as_csv else printing.as_table)(screen, results(), card, top)
-        if explainer:
-            screen.say(f"Reasons: {explainer.write_page()}")
-        if failed:
-            what = count(len(failed), "file" if card.kind == "images" else "record")
-            listed = (f"    {line}" for line in failed[:_MOST_FAILURES])
-            raise InputError(f"{what} can't be read:", *listed)
+    if as_json:
+        printing.as_json(screen, results())
+    else:
+        (printing.as_csv if as_csv else printing.as_table)(screen, results(), card, top)
+    if explainer:
+        screen.say(f"Reasons: {explainer.write_page()}")
+    if failed:
+        what = count(len(failed), "file" if card.kind == "images" else "record")
+        listed = (f"    {line}" for line in failed[:_MOST_FAILURES])
+        raise InputError(f"{what} can't be read:", *listed)
 
 
 def evaluate(
@@ -114,20 +113,19 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled data, and train nothing."""
-    with terminal.opened() as screen:
-        from cropline import evaluating
-        from cropline.cli import wording
-        from pipelines.workspace import Workspace
+    from cropline import evaluating
+    from cropline.cli import wording
+    from pipelines.workspace import Workspace
 
-        place = Workspace(workspace)
-        folder, recipe = place.model(version, model), recipes.load(target, overrides)
-        screen.redirect_library_output(None)
-        result = evaluating.evaluate(recipe, place, folder, output)
-        if as_json:
-            screen.write_json(result.as_json())
-        else:
-            lines = [
-                *wording.figures(result.evaluation),
-                f"Report:   {wording.short(result.report)}",
-            ]
-            screen.write(lines)
+    place = Workspace(workspace)
+    folder, recipe = place.model(version, model), recipes.load(target, overrides)
+    screen.redirect_library_output(None)
+    result = evaluating.evaluate(recipe, place, folder, output)
+    if as_json:
+        screen.write_json(result.as_json())
+    else:
+        lines = [
+            *wording.figures(result.evaluation),
+            f"Report:   {wording.short(result.report)}",
+        ]
+        screen.write(lines)

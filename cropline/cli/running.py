@@ -7,16 +7,8 @@ import typer
 from components.core import stages
 from components.core.errors import InputError
 from cropline import recipes
-from cropline.cli import terminal
-from cropline.cli.options import (
-    WORKSPACE,
-    Accept,
-    Fresh,
-    Json,
-    Overrides,
-    Target,
-    WorkspaceFolder,
-)
+from cropline.cli.options import WORKSPACE, Accept, Fresh, Json, Overrides, Target, WorkspaceFolder
+from cropline.cli.terminal import screen
 
 if TYPE_CHECKING:
     from components.core.recipe import Recipe
@@ -24,7 +16,7 @@ if TYPE_CHECKING:
     from pipelines.workspace import Workspace
 
 
-def enter(screen: terminal.Terminal, recipe: "Recipe", folder: str, command: str) -> "Workspace":
+def enter(recipe: "Recipe", folder: str, command: str) -> "Workspace":
     from pipelines.workspace import Workspace
 
     workspace = Workspace(folder)
@@ -35,12 +27,7 @@ def enter(screen: terminal.Terminal, recipe: "Recipe", folder: str, command: str
 
 
 def run_pipeline(
-    screen: terminal.Terminal,
-    recipe: "Recipe",
-    folder: str,
-    until: str = "pusher",
-    resume: bool = False,
-    **options: Any,
+    recipe: "Recipe", folder: str, until: str = "pusher", resume: bool = False, **options: Any
 ) -> "RunResult":
     from components.example_gen.source import check_exists
 
@@ -48,16 +35,16 @@ def run_pipeline(
     stages.up_to(until)
     if not resume:
         check_exists(recipe.data)
-    workspace = enter(screen, recipe, folder, "run")
+    workspace = enter(recipe, folder, "run")
     from cropline.cli.wording import StagePrinter
     from pipelines import local
 
     return local.run(
-        recipe, workspace, until=until, resume=resume, observer=StagePrinter(screen), **options
+        recipe, workspace, until=until, resume=resume, observer=StagePrinter(), **options
     )
 
 
-def _conclude(screen: terminal.Terminal, result: "RunResult", as_json: bool) -> None:
+def _conclude(result: "RunResult", as_json: bool) -> None:
     from cropline.cli.wording import verdict
 
     screen.is_quiet &= not result.exit_status
@@ -90,29 +77,25 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run the pipeline on this machine."""
-    with terminal.opened() as screen:
-        screen.is_quiet = quiet
-        if fresh and resume:
-            raise InputError("Give --fresh or --resume, not both.")
-        until = "evaluator" if no_push and until == "pusher" else until
-        recipe = recipes.load(target, overrides)
-        result = run_pipeline(screen, recipe, workspace, until, resume, fresh=fresh, accept=accept)
-        _conclude(screen, result, as_json)
+    screen.is_quiet = quiet
+    if fresh and resume:
+        raise InputError("Give --fresh or --resume, not both.")
+    until = "evaluator" if no_push and until == "pusher" else until
+    recipe = recipes.load(target, overrides)
+    result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)
+    _conclude(result, as_json)
 
 
 def demo(
     overrides: Overrides = None, workspace: WorkspaceFolder = WORKSPACE, as_json: Json = False
 ) -> None:
     """Make a small data set of digits, and run the pipeline on it."""
-    with terminal.opened() as screen:
-        from cropline.cli.wording import short
-        from cropline.demo import lay_out
-        from pipelines.workspace import Workspace
+    from cropline.cli.wording import short
+    from cropline.demo import lay_out
+    from pipelines.workspace import Workspace
 
-        place = Workspace(workspace)
-        place.prepare()
-        recipe = lay_out(place.path("demo"))
-        screen.say(
-            f"The demo's handwritten digits and its recipe are in {short(place.path('demo'))}."
-        )
-        _conclude(screen, run_pipeline(screen, recipes.load(recipe, overrides), workspace), as_json)
+    place = Workspace(workspace)
+    place.prepare()
+    recipe = lay_out(place.path("demo"))
+    screen.say(f"The demo's handwritten digits and its recipe are in {short(place.path('demo'))}.")
+    _conclude(run_pipeline(recipes.load(recipe, overrides), workspace), as_json)

@@ -5,10 +5,9 @@ from typing import Annotated
 import typer
 
 from cropline import recipes
-from cropline.cli import terminal
 from cropline.cli.models import Model
 from cropline.cli.options import WORKSPACE, Host, Json, Token, Version, WorkspaceFolder
-from cropline.cli.terminal import Terminal
+from cropline.cli.terminal import screen
 from cropline.serving.limits import Limits
 from cropline.web.address import LOOPBACK, Address, bind
 
@@ -51,7 +50,7 @@ def serve(
 ) -> None:
     """Serve the model in service over HTTP, and follow pushes and rollbacks."""
     # Until the port listens, a probe is refused, and so finds the server not ready.
-    with terminal.opened() as screen, bind(host, port) as listener:
+    with bind(host, port) as listener:
         from components.core.artifacts.card import ModelCard
         from components.core.storage import files
         from cropline.serving.keeping import Keeper
@@ -83,13 +82,11 @@ def serve(
             service,
             address.token,
             listener,
-            lambda: _announce(
-                screen, address, current.version.number, current.model.card.kind, as_json
-            ),
+            lambda: _announce(address, current.version.number, current.model.card.kind, as_json),
         )
 
 
-def _announce(screen: Terminal, address: Address, version: int, kind: str, as_json: bool) -> None:
+def _announce(address: Address, version: int, kind: str, as_json: bool) -> None:
     if as_json:
         made = {"token": address.token, "page": address.page} if address.is_token_new else {}
         screen.write_json({"url": address.url, "version": version, **made})

@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -36,8 +36,9 @@ class Terminal(logging.Handler):
     that no name can print a line of its own.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Shows the stages' messages, and turns a failure into a sentence and an exit status."""
         self._out, errors = (
             os.fdopen(os.dup(n), "w", 1, errors="backslashreplace") for n in (1, 2)
         )
@@ -47,6 +48,16 @@ class Terminal(logging.Handler):
         self._log: str | None = None
         self.indent = ""
         self.is_quiet = False
+        progress.log.setLevel(logging.INFO)
+        progress.log.addHandler(self)
+        progress.log.propagate = False
+        try:
+            with progress.shown_on(self.bar):
+                yield
+        except (Exception, KeyboardInterrupt) as error:
+            raise SystemExit(self.explain(error)) from None
+        finally:
+            progress.log.removeHandler(self)
 
     def say(self, text: str | Iterable[str] = "", style: str | None = None) -> None:
         if self.is_quiet:
@@ -161,17 +172,4 @@ class Terminal(logging.Handler):
         return 1
 
 
-@contextmanager
-def opened() -> Iterator[Terminal]:
-    """Shows the stages' messages, and turns a failure into a sentence and an exit status."""
-    terminal = Terminal()
-    progress.log.setLevel(logging.INFO)
-    progress.log.addHandler(terminal)
-    progress.log.propagate = False
-    with ExitStack() as stack:
-        stack.callback(progress.log.removeHandler, terminal)
-        stack.enter_context(progress.shown_on(terminal.bar))
-        try:
-            yield terminal
-        except (Exception, KeyboardInterrupt) as error:
-            raise SystemExit(terminal.explain(error)) from None
+screen = Terminal()  # `main.py` opens it around each command.

@@ -6,9 +6,9 @@ import typer
 
 from components.core.errors import InputError
 from cropline import recipes
-from cropline.cli import terminal
 from cropline.cli.options import WORKSPACE, Fresh, Json, Overrides, Target, WorkspaceFolder
 from cropline.cli.running import enter, run_pipeline
+from cropline.cli.terminal import screen
 
 if TYPE_CHECKING:
     from components.core.recipe import Recipe
@@ -49,33 +49,32 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure images a second: input alone, model alone, and both."""
-    with terminal.opened() as screen:
-        recipe = recipes.load(target, overrides)
-        result = run_pipeline(screen, recipe, workspace, until="transform")
-        from components.trainer import speed
+    recipe = recipes.load(target, overrides)
+    result = run_pipeline(recipe, workspace, until="transform")
+    from components.trainer import speed
 
-        timing = speed.measure(_job(recipe, result.workspace), steps, repeat, trace)
-        if as_json:
-            screen.write_json(timing)
-            return
-        titles = {
-            "input": "Input alone",
-            "model": "Model on synthetic data",
-            "both": "Both together",
-        }
-        screen.say()
-        for name, rate in timing["images_per_second"].items():
-            screen.write(f"{titles[name]:24}{rate:9,.0f} images/s")
+    timing = speed.measure(_job(recipe, result.workspace), steps, repeat, trace)
+    if as_json:
+        screen.write_json(timing)
+        return
+    titles = {
+        "input": "Input alone",
+        "model": "Model on synthetic data",
+        "both": "Both together",
+    }
+    screen.say()
+    for name, rate in timing["images_per_second"].items():
+        screen.write(f"{titles[name]:24}{rate:9,.0f} images/s")
+    screen.write(
+        f"The {timing['limit']} is the limit, on {timing['device']} "
+        f"with batches of {timing['batch_size']}."
+    )
+    if recipe.training.has_fixed_features:
         screen.write(
-            f"The {timing['limit']} is the limit, on {timing['device']} "
-            f"with batches of {timing['batch_size']}."
+            "A run with these settings does this once for each image, and keeps the embeddings."
         )
-        if recipe.training.has_fixed_features:
-            screen.write(
-                "A run with these settings does this once for each image, and keeps the embeddings."
-            )
-        if trace:
-            screen.write(f"Trace: {trace}")
+    if trace:
+        screen.write(f"Trace: {trace}")
 
 
 def train(
@@ -89,13 +88,10 @@ def train(
     It trains on the examples of the workspace's newest run. So run `cropline run --until
     transform` before, and `cropline run` after, which exports, judges and pushes the model.
     """
-    with terminal.opened() as screen:
-        recipe = recipes.load(target, overrides)
-        job = _job(recipe, enter(screen, recipe, workspace, "train"), fresh)
-        if job.data.kind == "images" and job.settings.uses_embeddings:
-            screen.say("A frozen backbone's head needs no workers. `cropline run` trains it.")
-            return
-        job.train()
-        screen.say(
-            "Trained. `cropline run` with the same settings now exports, judges and pushes it."
-        )
+    recipe = recipes.load(target, overrides)
+    job = _job(recipe, enter(recipe, workspace, "train"), fresh)
+    if job.data.kind == "images" and job.settings.uses_embeddings:
+        screen.say("A frozen backbone's head needs no workers. `cropline run` trains it.")
+        return
+    job.train()
+    screen.say("Trained. `cropline run` with the same settings now exports, judges and pushes it.")

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from cropline import recipes
-from cropline.cli import terminal
 from cropline.cli.options import (
     TUNED,
     WORKSPACE,
@@ -21,6 +20,7 @@ from cropline.cli.options import (
     with_minutes,
 )
 from cropline.cli.running import enter
+from cropline.cli.terminal import screen
 
 
 def tune(
@@ -34,28 +34,27 @@ def tune(
 ) -> None:
     """Search for better settings, and write them as a recipe."""
     started = time.monotonic()
-    with terminal.opened() as screen:
-        from components.core.recipe import loading
-        from components.core.storage import files
-        from components.example_gen.source import check_exists
-        from cropline.tuning import recipe_file, tuner, wording
-        from pipelines.lock import locked
+    from components.core.recipe import loading
+    from components.core.storage import files
+    from components.example_gen.source import check_exists
+    from cropline.tuning import recipe_file, tuner, wording
+    from pipelines.lock import locked
 
-        timed = with_minutes(overrides, minutes)
-        recipe, file = recipes.load(target, timed), recipes.file_of(target)
-        check_exists(recipe.data)
-        recipe_file.check(output)
-        place = enter(screen, recipe, workspace, "tune")
-        with locked(place, "tune"):
-            values = recipe_file.with_paths(loading.values_of(file, timed), recipe)
-            result = tuner.tune(values, place, started, fresh)
-        home = os.path.dirname(files.absolute(output))
-        values = recipe_file.with_paths(loading.values_of(file, overrides or ()), recipe, home)
-        recipe_file.write(output, values, result)
-        screen.say()
-        (screen.say if as_json else screen.write)(wording.of_result(result))
-        there = [] if workspace == WORKSPACE else ["--workspace", workspace]
-        screen.say(f"Plot: {result['plot']}")
-        screen.say(f"Train and push it with: {shlex.join(['cropline', 'run', output, *there])}")
-        if as_json:
-            screen.write_json({"recipe": files.absolute(output), **result})
+    timed = with_minutes(overrides, minutes)
+    recipe, file = recipes.load(target, timed), recipes.file_of(target)
+    check_exists(recipe.data)
+    recipe_file.check(output)
+    place = enter(recipe, workspace, "tune")
+    with locked(place, "tune"):
+        values = recipe_file.with_paths(loading.values_of(file, timed), recipe)
+        result = tuner.tune(values, place, started, fresh)
+    home = os.path.dirname(files.absolute(output))
+    values = recipe_file.with_paths(loading.values_of(file, overrides or ()), recipe, home)
+    recipe_file.write(output, values, result)
+    screen.say()
+    (screen.say if as_json else screen.write)(wording.of_result(result))
+    there = [] if workspace == WORKSPACE else ["--workspace", workspace]
+    screen.say(f"Plot: {result['plot']}")
+    screen.say(f"Train and push it with: {shlex.join(['cropline', 'run', output, *there])}")
+    if as_json:
+        screen.write_json({"recipe": files.absolute(output), **result})

@@ -17,17 +17,10 @@ from components.core.errors import InputError
 from components.core.progress import log
 from components.core.storage import files
 from cropline import output_files
-from cropline.cli import terminal
 from cropline.cli import upkeep_wording as worded
 from cropline.cli.kubeflow import plan_of
-from cropline.cli.options import (
-    WORKSPACE,
-    Json,
-    OnCluster,
-    Overrides,
-    Version,
-    WorkspaceFolder,
-)
+from cropline.cli.options import WORKSPACE, Json, OnCluster, Overrides, Version, WorkspaceFolder
+from cropline.cli.terminal import open_in_browser, screen
 
 if TYPE_CHECKING:
     from pipelines.kubeflow.remote import Remote
@@ -54,18 +47,7 @@ def _warn_of_damage(workspace: "Workspace") -> None:
         log.warning("The model in service can't be used: %s", message)
 
 
-def _flags(**values: object) -> list[str]:
-    given = {f"--{name.replace('_', '-')}": value for name, value in values.items()}
-    return [
-        flag if value is True else f"{flag}={value}"
-        for flag, value in given.items()
-        if value is not None and value is not False
-    ]
-
-
-def _show(
-    screen: terminal.Terminal, result: Any, as_json: bool, wording: Callable[[Any], list[str]]
-) -> None:
+def _show(result: Any, as_json: bool, wording: Callable[[Any], list[str]]) -> None:
     screen.write_json(result) if as_json else screen.write(wording(result))
 
 
@@ -86,25 +68,23 @@ def runs(
     ] = None,
 ) -> None:
     """List the runs, with their data, settings, metrics and verdicts."""
-    with terminal.opened() as screen:
-        if (names and not compare) or (compare and trace is not None):
-            raise InputError("Name runs after --compare, and give no --trace with it.")
-        if cluster:
-            with _on_cluster(cluster, overrides) as there:
-                flags = _flags(last=last, trace=trace, compare=compare)
-                result = there.call("runs", *flags, *(names or ()))
-        elif compare:
-            from pipelines import comparing
+    if (names and not compare) or (compare and trace is not None):
+        raise InputError("Name runs after --compare, and give no --trace with it.")
+    if cluster:
+        with _on_cluster(cluster, overrides) as there:
+            result = there.call("runs", *names or (), last=last, trace=trace, compare=compare)
+    elif compare:
+        from pipelines import comparing
 
-            result = comparing.compare(_here(workspace), names or ())
-        else:
-            from pipelines import runs as past
+        result = comparing.compare(_here(workspace), names or ())
+    else:
+        from pipelines import runs as past
 
-            here = _here(workspace)
-            result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
-            _warn_of_damage(here)
-        listing = worded.of_comparison if compare else worded.of_runs
-        _show(screen, result, as_json, listing if trace is None else worded.of_trace)
+        here = _here(workspace)
+        result = past.listed(here, last or None) if trace is None else past.trace(here, trace)
+        _warn_of_damage(here)
+    listing = worded.of_comparison if compare else worded.of_runs
+    _show(result, as_json, listing if trace is None else worded.of_trace)
 
 
 def report(
@@ -122,25 +102,24 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Open a run's report in the browser."""
-    with terminal.opened() as screen:
-        if output:
-            output_files.check(output, "report")
-        if cluster:
-            with _on_cluster(cluster, overrides) as there:
-                path = there.call("report", *_flags(run=run, version=version))["report"]
-                with there.fetched(path) as fetched:
-                    path = _copy_report(fetched, output)
-        else:
-            from pipelines.runs import report_of
+    if output:
+        output_files.check(output, "report")
+    if cluster:
+        with _on_cluster(cluster, overrides) as there:
+            path = there.call("report", run=run, version=version)["report"]
+            with there.fetched(path) as fetched:
+                path = _copy_report(fetched, output)
+    else:
+        from pipelines.runs import report_of
 
-            path = report_of(_here(workspace), run, version)
-            if output or (files.is_url(path) and not as_json):
-                path = _copy_report(path, output)
-        path = files.absolute(path)
-        _show(screen, {"report": path}, as_json, lambda _: [path])
-        if not (output or as_json):
-            screen.redirect_library_output(None)
-            terminal.open_in_browser(Path(path).as_uri())
+        path = report_of(_here(workspace), run, version)
+        if output or (files.is_url(path) and not as_json):
+            path = _copy_report(path, output)
+    path = files.absolute(path)
+    _show({"report": path}, as_json, lambda _: [path])
+    if not (output or as_json):
+        screen.redirect_library_output(None)
+        open_in_browser(Path(path).as_uri())
 
 
 def _copy_report(path: str, output: str | None) -> str:
@@ -164,35 +143,32 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Put an earlier model back in service, and hold it there."""
-    with terminal.opened() as screen:
-        if release and version:
-            raise InputError("Give a version or --release, not both.")
-        if cluster:
-            with _on_cluster(cluster, overrides) as there:
-                result = there.call(
-                    "rollback", *[str(version)] * bool(version), *_flags(release=release)
-                )
-        else:
-            from components.core.registry import serving
-            from components.core.report import status
-            from pipelines.lock import locked
-            from pipelines.workspace import PIPELINE_ROOT
+    if release and version:
+        raise InputError("Give a version or --release, not both.")
+    if cluster:
+        with _on_cluster(cluster, overrides) as there:
+            result = there.call("rollback", version, release=release)
+    else:
+        from components.core.registry import serving
+        from components.core.report import status
+        from pipelines.lock import locked
+        from pipelines.workspace import PIPELINE_ROOT
 
-            with locked(here := _here(workspace), "rollback"):
-                now = (
-                    serving.release_hold(here.serving)
-                    if release
-                    else serving.roll_back(here.serving, version)
-                )
-                status.refresh(here.path(PIPELINE_ROOT, "evaluator", "evaluation"), here.serving)
-            _warn_of_damage(here)
-            result = {
-                "version": now and now.number,
-                "restores": now and now.release.restores,
-                "held": not release,
-                "model": here.model_in_service,
-            }
-        _show(screen, result, as_json, worded.of_rollback)
+        with locked(here := _here(workspace), "rollback"):
+            now = (
+                serving.release_hold(here.serving)
+                if release
+                else serving.roll_back(here.serving, version)
+            )
+            status.refresh(here.path(PIPELINE_ROOT, "evaluator", "evaluation"), here.serving)
+        _warn_of_damage(here)
+        result = {
+            "version": now and now.number,
+            "restores": now and now.release.restores,
+            "held": not release,
+            "model": here.model_in_service,
+        }
+    _show(result, as_json, worded.of_rollback)
 
 
 def prune(
@@ -207,17 +183,15 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Free the space that no run and no kept model needs."""
-    with terminal.opened() as screen:
-        if cluster:
-            with _on_cluster(cluster, overrides) as there:
-                flags = _flags(keep=keep, unfinished=unfinished, dry_run=dry_run)
-                result = there.call("prune", *flags)
-        else:
-            from pipelines import pruning
+    if cluster:
+        with _on_cluster(cluster, overrides) as there:
+            result = there.call("prune", keep=keep, unfinished=unfinished, dry_run=dry_run)
+    else:
+        from pipelines import pruning
 
-            result = pruning.prune(here := _here(workspace), keep, unfinished, dry_run)
-            _warn_of_damage(here)
-        _show(screen, result, as_json, worded.of_pruning)
+        result = pruning.prune(here := _here(workspace), keep, unfinished, dry_run)
+        _warn_of_damage(here)
+    _show(result, as_json, worded.of_pruning)
 
 
 def export(
@@ -242,24 +216,23 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the model in service for use elsewhere, and score what was written."""
-    with terminal.opened() as screen:
-        from components.core.models import cuda
-        from cropline import exporting
-        from cropline.exporting import delivery
+    from components.core.models import cuda
+    from cropline import exporting
+    from cropline.exporting import delivery
 
-        wanted = exporting.ExportRequest.of(kind, output, quantize)
-        if cluster:
-            temporary, name = f"/tmp/{uuid.uuid4().hex}", os.path.basename(wanted.path)
-            flags = _flags(
-                format=wanted.kind, output=f"{temporary}/{name}", version=version, quantize=quantize
+    wanted = exporting.ExportRequest.of(kind, output, quantize)
+    if cluster:
+        temporary = f"/tmp/{uuid.uuid4().hex}"
+        path = f"{temporary}/{os.path.basename(wanted.path)}"
+        with _on_cluster(cluster, overrides) as there:
+            result = there.call(
+                "export", format=wanted.kind, output=path, version=version, quantize=quantize
             )
-            with _on_cluster(cluster, overrides) as there:
-                result = there.call("export", *flags)
-                with there.fetched(temporary) as fetched:
-                    result["files"] = delivery.deliver(fetched, wanted.path)
-        else:
-            here = _here(workspace)
-            screen.redirect_library_output(None)
-            with cuda.limited_to(0):  # Converting needs no GPU.
-                result = exporting.export(here, wanted, version)
-        _show(screen, result, as_json, worded.of_export)
+            with there.fetched(temporary) as fetched:
+                result["files"] = delivery.deliver(fetched, wanted.path)
+    else:
+        here = _here(workspace)
+        screen.redirect_library_output(None)
+        with cuda.limited_to(0):  # Converting needs no GPU.
+            result = exporting.export(here, wanted, version)
+    _show(result, as_json, worded.of_export)

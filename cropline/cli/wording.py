@@ -9,7 +9,7 @@ from components.core.errors import count
 from components.core.inference import statistics
 from components.core.progress import aligned, duration
 from components.core.storage import files
-from cropline.cli.terminal import Terminal
+from cropline.cli.terminal import screen
 from pipelines.result import Observer, RunResult
 
 _MOST_CLASSES = 40
@@ -64,24 +64,21 @@ def _findings(stage: str, result: RunResult) -> list[Finding]:
 
 
 class StagePrinter(Observer):
-    def __init__(self, terminal: Terminal) -> None:
-        self._terminal = terminal
-
     def started(self, stage: str, stages: list[str]) -> None:
-        self._terminal.say(f"[{stages.index(stage) + 1}/{len(stages)}] {stage}", "bold")
-        self._terminal.indent = "      "
+        screen.say(f"[{stages.index(stage) + 1}/{len(stages)}] {stage}", "bold")
+        screen.indent = "      "
 
     def finished(self, stage: str, result: RunResult) -> None:
-        say, done = self._terminal.say, result.stages[stage]
+        done = result.stages[stage]
         if stage == "validator" and (audit := result.audit):
-            say([headline(audit), *audit.notes])
+            screen.say([headline(audit), *audit.notes])
         for finding in _findings(stage, result):
-            say(finding.lines(2) if done.state == "ran" else finding.message, "yellow")
+            screen.say(finding.lines(2) if done.state == "ran" else finding.message, "yellow")
         if stage == "transform" and (data := result.transformed) and data.cuts_boxes:
-            say(f"Crops: {_by_split(data.examples)}.")
-        is_new = done.state == "ran"
-        say(f"Done in {duration(done.seconds)}." if is_new else "Nothing has changed.", "dim")
-        self._terminal.indent = ""
+            screen.say(f"Crops: {_by_split(data.examples)}.")
+        took = f"Done in {duration(done.seconds)}."
+        screen.say(took if done.state == "ran" else "Nothing has changed.", "dim")
+        screen.indent = ""
 
 
 def verdict(result: RunResult) -> list[str]:

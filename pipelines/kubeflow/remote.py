@@ -32,9 +32,14 @@ class Remote:
     pod: str
     workspace: str
 
-    def call(self, *arguments: str) -> Any:
-        """Runs a workspace command in the pod, and returns its JSON."""
-        return json.loads(self._run([*arguments, "--workspace", self.workspace, "--json"]))
+    def call(self, command: str, *arguments: object, **options: object) -> Any:
+        """Runs a workspace command in the pod, and returns its JSON. None stands for not given."""
+        words = [command, *(str(argument) for argument in arguments if argument is not None)]
+        for name, value in options.items():
+            flag = f"--{name.replace('_', '-')}"
+            if value is not None and value is not False:
+                words.append(flag if value is True else f"{flag}={value}")
+        return json.loads(self._run([*words, "--workspace", self.workspace, "--json"]))
 
     @contextmanager
     def fetched(self, path: str) -> Iterator[str]:

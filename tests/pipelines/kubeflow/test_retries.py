@@ -42,6 +42,6 @@ def test_a_run_that_ends_with_a_stopped_pod_says_why_it_went_no_further(
     pod = mock.Mock(call=lambda *_: {"status": status, "message": "Stopped in epoch 20."})
     monkeypatch.setattr(remote, "opened", lambda _: nullcontext(pod))
     service = mock.Mock(follow=lambda _: ("FAILED", ["trainer"]))
-    _, outcome = kubeflow._awaited(mock.Mock(), mock.Mock(), service, "run")
+    _, outcome = kubeflow._awaited(mock.Mock(), service, "run")
     assert (outcome.status, outcome.lines[0]) == (status, "Stopped in epoch 20.")
     assert (PATCH in outcome.message) == is_advised
