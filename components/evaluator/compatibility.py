@@ -30,7 +30,8 @@ def _inputs(card: ModelCard) -> dict[str, str]:
 
 
 def _outputs(card: ModelCard) -> dict[str, str]:
-    return {
+    verdict = {"passed": "a pass or fail"} if card.passing else {}
+    return verdict | {
         head.name: f"{head.task} of {head.label}"
         + f" in {head.width} numbers" * (not head.classes and head.width > 1)
         + " for each item" * head.per_item

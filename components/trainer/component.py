@@ -3,18 +3,24 @@
 from tfx import types
 from tfx.types.standard_artifacts import Examples, Model, ModelRun
 
+from components.core import digests
+from components.core.artifacts.transformed import Transformed
 from components.core.artifacts.types import ExampleEmbeddings, LabelFindings
 from components.core.recipe.schema import Running, Training
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.trainer import identity
+from components.trainer.decisions import passing
 from components.trainer.executor import train
 
 
 class Driver(StageDriver):
     CODE_VERSION = identity.CODE_VERSION
 
-    def state(self, settings: Training, running: Running) -> str:
-        return identity.of_code(settings, running.code_folder)
+    def state(self, examples: str, settings: Training, running: Running, workspace: str) -> str:
+        """Names the good classes too, since the model in service may hand them on."""
+        good = passing.good_classes(settings, Transformed.load(examples), workspace)
+        code = identity.of_code(settings, running.code_folder)
+        return digests.of_values(code, good.good) if good else code
 
 
 class Trainer(StageComponent):

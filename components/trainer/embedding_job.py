@@ -96,6 +96,7 @@ class EmbeddingJob(ImageJob):
         folder = saved_model_in(model)
         card = card.model_copy(update={"embeddings": self._stored.backbone})
         facts = card.model_dump(mode="json", exclude={"data", "examples", "settings", "decisions"})
+        facts |= {"good": [self.good.output, self.good.good]} if self.good else {}
         shapes = [array.shape for array in fitted_arrays(card, references)]
         graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
         earlier = () if self.running.fresh else sealing.SealedArtifact.beside(model)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from components.core import digests
 from components.core.artifacts.card import ModelCard, extra
+from components.core.artifacts.decisions import Passing
 from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
@@ -29,7 +30,7 @@ from components.core.registry import seen, serving
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
-from components.trainer.decisions import fitting
+from components.trainer.decisions import fitting, passing
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import precision, tracking
 from components.trainer.loop.devices import Devices, find_devices
@@ -109,6 +110,10 @@ class Job(ABC, Generic[Built]):
         heads = self.data.heads(self.settings)
         fitting.targets_of(self.settings.decision, heads)  # A wrong name is told before training.
         return heads
+
+    @cached_property
+    def good(self) -> Passing | None:
+        return passing.good_classes(self.settings, self.data, self.workspace)
 
     @cached_property
     def devices(self) -> Devices:
@@ -298,9 +303,9 @@ class Job(ABC, Generic[Built]):
     def with_decisions(
         self, card: ModelCard, gather: Callable[[], Evidence]
     ) -> tuple[ModelCard, Evidence]:
-        if not any(dict(self.settings.decision).values()):
+        if not (self.good or any(dict(self.settings.decision).values())):
             return card, Evidence()
-        decisions = fitting.fit(self.settings.decision, self.heads, evidence := gather())
+        decisions = fitting.fit(self.settings.decision, self.heads, evidence := gather(), self.good)
         return card.model_copy(update={"decisions": decisions}), evidence
 
     def with_layout(self, card: ModelCard) -> ModelCard:

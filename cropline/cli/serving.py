@@ -26,7 +26,7 @@ def serve(
     keep: Annotated[
         str | None,
         typer.Option(
-            metavar="DIR", help="Keep unsure and unknown images here, for `review --new`."
+            metavar="DIR", help="Keep failed, unsure and unknown images here, for `review --new`."
         ),
     ] = None,
     keep_megabytes: Annotated[

@@ -69,6 +69,10 @@ def _decisions(card: ModelCard, kind: str) -> Iterator[str]:
         return
     if kind == "keras":
         yield 'model.get_layer("decisions") takes the same input, and also gives:'
+    if card.passing:
+        limit = f"{card.passing.threshold:.6g}"
+        yield f"defect_score: higher is worse. A part fails above {limit}."
+        yield "passed: whether the part passes. An unknown image doesn't."
     for head in card.heads:
         if head.task == "classification":
             yield f"{head.named('decision_index')}: a class's number, -1 unsure or -2 unknown."

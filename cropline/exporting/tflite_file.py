@@ -7,14 +7,19 @@ from ai_edge_litert.tools import flatbuffer_utils
 from components.core.artifacts.card import ModelCard
 from components.core.errors import CroplineError
 from components.core.inference.served import ServedModel
-from components.core.models.deciding import FAMILIARITY
+from components.core.models.deciding import DEFECT_SCORE, FAMILIARITY, PASSED
 from components.core.storage import files
 from cropline.exporting import networks
 
 
 def _decision_names(card: ModelCard) -> set[str]:
     own = ("decision_index", "tags", "unknown")
-    return {FAMILIARITY, *(head.named(name) for head in card.heads for name in own)}
+    return {
+        FAMILIARITY,
+        DEFECT_SCORE,
+        PASSED,
+        *(head.named(name) for head in card.heads for name in own),
+    }
 
 
 def _with_outputs_in_order(content: bytes, names: list[str]) -> bytes:

@@ -25,6 +25,12 @@ PAGE = "index.html"
 _MOST_ON_THE_PAGE = 200
 
 
+def _in_words(cell: object) -> str:
+    if isinstance(cell, bool):
+        return printing.VERDICTS[cell]
+    return f"{cell:.3g}" if isinstance(cell, float) else str(cell)
+
+
 class Explainer:
     def __init__(self, model: str, folder: str, training: Pictures | None) -> None:
         """`training` has the pictures of the model's training examples."""
@@ -62,8 +68,7 @@ class Explainer:
         )
         for own, (result, _) in zip(drawn, self._shown, strict=True):
             cells = results.cells(self._card, result, 1).values()
-            words = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-            own["answer"] = " ".join(words) + printing.remark(self._card, result)
+            own["answer"] = " ".join(map(_in_words, cells)) + printing.remark(self._card, result)
             own["place"] = printing.place_of(result)
         path = files.join(self._folder, PAGE)
         output_files.write(path, page.render_explanations(drawn).encode(), "report")

@@ -11,6 +11,7 @@ from components.core.images.geometry import Box
 from cropline.prediction import Result, results
 
 _CORNERS = Box._fields[1:]
+VERDICTS = {True: "pass", False: "FAIL"}
 _WHY = {"unknown": "unknown: unlike the training images", "unsure": "unsure"}
 
 
@@ -30,6 +31,8 @@ def as_json(screen: Screen, rows: Iterable[Result]) -> None:
 
 def as_text(cell: Any) -> Any:
     """A spreadsheet would take text that starts like a formula for one."""
+    if isinstance(cell, bool):
+        return json.dumps(cell)
     if isinstance(cell, list):
         cell = ";".join(cell) if all(isinstance(part, str) for part in cell) else json.dumps(cell)
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -68,6 +71,8 @@ def as_table(screen: Screen, rows: Iterable[Result], card: ModelCard, top: int) 
     def shown(cell: Any) -> str:
         if isinstance(cell, list):
             return ", ".join(map(shown, cell[:4])) + f" and {len(cell) - 4} more" * (len(cell) > 4)
+        if isinstance(cell, bool):
+            return VERDICTS[cell]
         if isinstance(cell, float):
             return f"{cell:.3f}" if abs(cell) < 1000 else f"{cell:.6g}"
         return words.get(cell, str(cell))

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
 from components.core.features.heads import Head
-from components.core.inference.predictions import Predictions, answers
+from components.core.inference.predictions import DEFECT_SCORE, Answers, Predictions, answers
 
 _DECIDED = ("decision", "abstained")
+_PASS_OR_FAIL = ("passed", "defect_score")  # Of the whole example, and never nested by output.
 _FIELDS: dict[str, tuple[str, ...]] = {
     "classification": ("label", "score"),
     "multi_label": ("labels", "scores"),
@@ -25,19 +26,29 @@ def _joined(card: ModelCard, by_name: dict[str, Any]) -> dict[str, Any]:
 
 def failed(card: ModelCard, error: str) -> dict[str, Any]:
     empty = {head.name: dict.fromkeys(_FIELDS[head.task] + _DECIDED) for head in card.heads}
-    return _joined(card, empty) | {"error": error}
+    return _joined(card, empty) | dict.fromkeys(_pass_or_fail(card)) | {"error": error}
+
+
+def _pass_or_fail(card: ModelCard) -> tuple[str, ...]:
+    return _PASS_OR_FAIL if card.passing else ()
 
 
 def of_batch(card: ModelCard, batch: Predictions, top: int) -> list[dict[str, Any]]:
-    columns = [list(_of_examples(card, head, batch, top)) for head in card.heads if batch]
-    names = [head.name for head in card.heads]
-    return [_joined(card, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+    if not batch:
+        return []
+    said = {head.name: answers(card, head, batch) for head in card.heads}
+    columns = [_of_examples(head, batch, said[head.name], top) for head in card.heads]
+    rows = [_joined(card, dict(zip(said, row, strict=True))) for row in zip(*columns, strict=True)]
+    if card.passing and (passed := said[card.passing.output].passed) is not None:
+        for row, verdict, [score] in zip(rows, passed, batch[DEFECT_SCORE].rows, strict=True):
+            row |= {"passed": bool(verdict), "defect_score": float(score)}
+    return rows
 
 
 def _of_examples(
-    card: ModelCard, head: Head, batch: Predictions, top: int
+    head: Head, batch: Predictions, said: Answers, top: int
 ) -> Iterator[dict[str, Any]]:
-    (rows, lengths), said = batch[head.name], answers(card, head, batch)
+    rows, lengths = batch[head.name]
     for own in np.split(np.arange(len(rows)), np.cumsum(lengths)[:-1]):
         items = [_of_item(head, rows[n], said.served[n], said.abstained[n], top) for n in own]
         keys = items[0] if items else _FIELDS[head.task] + _DECIDED
@@ -83,7 +94,7 @@ def columns(card: ModelCard, top: int) -> list[str]:
 
 def cells(card: ModelCard, result: dict[str, Any], top: int) -> dict[str, Any]:
     """The predictions of one result, by column."""
-    row: dict[str, Any] = {}
+    row = {key: result[key] for key in _pass_or_fail(card)}
     for head in card.heads:
         own = result["outputs"][head.name] if head.key else result
         fields = _FIELDS[head.task][: 1 if head.task == "multi_label" else None]

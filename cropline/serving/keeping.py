@@ -1,4 +1,4 @@
-"""Keeps the images that the model abstained on in a folder of bounded size, for `review --new`."""
+"""Keeps failed, unsure and unknown images in a folder of bounded size, for `review --new`."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from components.core.progress import log
 from components.core.storage import files
 
 # Only a file with such a name, and the content whose digest it has, is ever removed.
-_OWN_NAME = re.compile(r"(unsure|unknown)-[0-9a-f]{16}\.(jpg|png)")
+_OWN_NAME = re.compile(r"(failed|unsure|unknown)-[0-9a-f]{16}\.(jpg|png)")
 _BLOCK = 4096  # What the smallest file takes of a disk.
 
 

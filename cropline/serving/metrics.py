@@ -28,9 +28,12 @@ class Metrics:
         self._abstentions = Counter(
             "abstentions", "Answers that were unsure or unknown.", ["output", "reason"], **own
         )
+        self._parts = Counter("parts", "Parts that passed or failed.", ["passed"], **own)
 
     def count(self, card: ModelCard, answers: Iterable[Result]) -> None:
         for answer in answers:
+            if card.passing:
+                self._parts.labels(str(answer["passed"]).lower()).inc()
             for head, decision, abstained in results.each_decision(card, answer):
                 if abstained:
                     self._abstentions.labels(head.name, abstained).inc()

@@ -122,7 +122,9 @@ class Service:
         self.metrics.count(card, answers)
         if self._keeper and card.kind == "images":
             for image, answer in zip(inputs.get(IMAGES, ()), answers, strict=False):
-                if reasons := [why for *_, why in results.each_decision(card, answer) if why]:
+                reasons = [why for *_, why in results.each_decision(card, answer) if why]
+                reasons += ["failed"] * (answer.get("passed") is False)
+                if reasons:
                     self._keeper.keep(image, reasons[0])
         return outputs, answers
 

@@ -4,7 +4,7 @@ import functools
 
 from pydantic import BaseModel, Field, ValidationError
 
-from components.core.artifacts.decisions import Decisions
+from components.core.artifacts.decisions import Decisions, Passing
 from components.core.artifacts.manifest import Kind
 from components.core.errors import InputError
 from components.core.features.heads import Head
@@ -61,6 +61,15 @@ class ModelCard(BaseModel):
     @property
     def knows_unknown(self) -> bool:
         return bool(self.decisions and self.decisions.knows_unknown)
+
+    @property
+    def passing(self) -> Passing | None:
+        """How it decides between pass and fail, if it does."""
+        return self.decisions.passing if self.decisions else None
+
+    def passing_of(self, head: Head) -> Passing | None:
+        """The same, if it is this output that decides."""
+        return self.passing if self.passing and self.passing.output == head.name else None
 
     def save(self, model: str) -> None:
         files.write(files.join(model, FILE), self.model_dump_json(indent=1).encode())

@@ -2,13 +2,18 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from components.core.features.heads import Head
 from components.core.recipe.gate import DecisionSettings
 
 NEVER = 2.0  # A probability that no class reaches.
 ALWAYS_FAMILIAR = -2.0  # Below any cosine.
+_TITLES = {
+    "accuracy": "accuracy of the answers",
+    "caught": "share of defects that are caught",
+    "false_alarms": "share of good parts that fail",
+}
 
 
 class Rule(BaseModel):
@@ -31,19 +36,35 @@ class Rule(BaseModel):
         )
 
 
+class Passing(BaseModel):
+    """Which classes are good, and the defect score up to which a part passes."""
+
+    output: str  # The one that has those classes. Any other label of it is a defect.
+    good: list[str]
+    threshold: float = 0.5
+    is_found: bool = False  # Whether a train of one class gave `good`, and not the recipe.
+
+
 class Target(BaseModel):
     """What the recipe asks of an output, and what the examples that fitted its rule can show."""
 
     output: str
-    metric: Literal["accuracy", "recall", "precision"]
+    metric: Literal["accuracy", "recall", "precision", "caught", "false_alarms"]
     name: str = ""  # The class or tag.
     wanted: float
-    supported: float  # The metric is at least this, with 95% confidence.
+    supported: float  # The metric is no worse than this, with 95% confidence.
     examples: int
 
     @property
     def title(self) -> str:
-        return f"{self.metric} of {self.name}" if self.name else "accuracy of the answers"
+        return f"{self.metric} of {self.name}" if self.name else _TITLES[self.metric]
+
+    @property
+    def is_ceiling(self) -> bool:
+        return self.metric == "false_alarms"
+
+    def is_met_by(self, value: float) -> bool:
+        return value <= self.wanted if self.is_ceiling else value >= self.wanted
 
 
 class Decisions(BaseModel):
@@ -52,3 +73,5 @@ class Decisions(BaseModel):
     targets: list[Target] = []
     fitted_on: list[str] = []  # The splits.
     knows_unknown: bool = False  # Whether the model holds embeddings to compare an image with.
+    # Written only where it applies, so that the id of any other model stays the same.
+    passing: Passing | None = Field(default=None, exclude_if=lambda value: value is None)

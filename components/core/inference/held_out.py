@@ -16,7 +16,7 @@ from components.core.storage import records
 _OWN_COLUMNS = frozenset(
     "example path digest group xmin ymin xmax ymax item label predicted likeliest score "
     "label_probability label_rank probabilities tag actual probability decision abstained "
-    "familiarity trained_on copy_in_train".split()
+    "familiarity is_defect defect_score passed trained_on copy_in_train".split()
 )
 
 

@@ -31,7 +31,9 @@ class Prediction(NamedTuple):
 
 
 Predictions = dict[str, Prediction]  # By the output's name.
-FAMILIARITY = ""  # Stands in place of an output's name, for a model that knows unknown images.
+# These stand in place of an output's name: for a model that knows unknown images, and for one that
+# passes or fails them.
+FAMILIARITY, DEFECT_SCORE = "", ":defect_score"
 # For each example's key: by output, the rows of its items.
 ByExample = dict[str, dict[str, NDArray[np.float32]]]
 
@@ -55,6 +57,9 @@ def from_embeddings(model: str, keys: Sequence[str], vectors: Vectors) -> ByExam
         temperature = card.decisions.rules[head.name].temperature if card.decisions else 1
         logits = (vectors @ linear.kernel + linear.bias) / np.float32(temperature)
         batch[head.name] = Prediction(_ACTIVATIONS[head.task](logits), ones)
+        if passing := card.passing_of(head):
+            score = deciding.defect_score(np, head, passing, batch[head.name].rows)
+            batch[DEFECT_SCORE] = Prediction(score[:, np.newaxis], ones)
     if (references := saved_model.load_references(model)) is not None:
         blocks = np.array_split(unit_length(vectors), len(vectors) // 1024 + 1)
         familiarity = np.concatenate([deciding.familiarity_of(b @ references) for b in blocks])
@@ -68,6 +73,7 @@ class Answers(NamedTuple):
     served: NDArray[Any]  # The decision or, where the model abstains, what is likeliest.
     decisions: NDArray[Any]  # Where it abstains, a class is None and no tag is set.
     abstained: NDArray[Any]  # None, "unsure" or "unknown".
+    passed: NDArray[np.bool_] | None = None  # Only of the output that has the good classes.
 
 
 def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
@@ -83,7 +89,10 @@ def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
         index = decided["decision_index"]
         served = np.array(head.classes, object)[np.where(index < 0, rows.argmax(axis=1), index)]
         reasons = np.array(["unknown", "unsure", None])[index.clip(max=0) - deciding.UNKNOWN]
-        return Answers(served, np.where(index < 0, np.array(None), served), reasons)
+        passed = None
+        if passing := card.passing_of(head):
+            passed = deciding.passes(np, batch[DEFECT_SCORE].rows[:, 0], index, passing.threshold)
+        return Answers(served, np.where(index < 0, np.array(None), served), reasons, passed)
     reasons = np.array([None, "unknown"])[decided["unknown"].astype(int)]
     if head.task == "regression":
         return Answers(rows, rows, reasons)
@@ -92,7 +101,8 @@ def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
 
 
 def _names(card: ModelCard) -> list[str]:
-    return [head.name for head in card.heads] + [FAMILIARITY] * card.knows_unknown
+    others = [FAMILIARITY] * card.knows_unknown + [DEFECT_SCORE] * bool(card.passing)
+    return [head.name for head in card.heads] + others
 
 
 def file_of(card: ModelCard) -> str:

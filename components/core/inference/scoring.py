@@ -18,6 +18,7 @@ from components.core.inference import loading
 from components.core.inference.example_set import ExampleSet
 from components.core.inference.held_out import KINDS, named_apart
 from components.core.inference.predictions import (
+    DEFECT_SCORE,
     FAMILIARITY,
     ByExample,
     answers,
@@ -159,6 +160,11 @@ def _score_shard(
                 table["predicted"], table["decision"] = said.served.ravel(), said.decisions.ravel()
             if FAMILIARITY in predictions:
                 table["familiarity"] = predictions[FAMILIARITY].rows[table.item, 0]
+            if said.passed is not None and (passing := candidate.passing_of(own)):
+                # Every model is judged by the candidate's idea of a defect.
+                table["is_defect"] = ~table.label.isin(passing.good)
+                table["defect_score"] = predictions[DEFECT_SCORE].rows[:, 0]
+                table["passed"] = said.passed
             owners = np.arange(len(batch)).repeat(lengths)[table.item]
             table["item"] -= (np.cumsum(lengths) - lengths)[owners]
             tables[own.name].append(about.iloc[owners].reset_index(drop=True).join(table))

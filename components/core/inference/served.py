@@ -14,7 +14,7 @@ from components.core.features.heads import Head
 from components.core.features.values import items_of, safe_names
 from components.core.images.geometry import Box, whole
 from components.core.inference.held_out import Example
-from components.core.inference.predictions import FAMILIARITY, Prediction, Predictions
+from components.core.inference.predictions import DEFECT_SCORE, FAMILIARITY, Prediction, Predictions
 from components.core.models import deciding, warm_up
 from components.core.storage import records
 
@@ -108,9 +108,15 @@ def predictions_of(outputs: Mapping[str, Any], card: ModelCard) -> Predictions:
     """Picks each head's numbers out of a signature's outputs."""
     batch = {head.name: _prediction(outputs, head) for head in card.heads}
     if card.knows_unknown:
-        column = np.asarray(outputs[deciding.FAMILIARITY]).reshape(-1, 1)
-        batch[FAMILIARITY] = Prediction(column, np.ones(len(column), np.int64))
+        batch[FAMILIARITY] = _one_for_each(outputs[deciding.FAMILIARITY])
+    if card.passing:
+        batch[DEFECT_SCORE] = _one_for_each(outputs[deciding.DEFECT_SCORE])
     return batch
+
+
+def _one_for_each(values: Any) -> Prediction:
+    column = np.asarray(values).reshape(-1, 1)
+    return Prediction(column, np.ones(len(column), np.int64))
 
 
 def _prediction(outputs: Mapping[str, Any], head: Head) -> Prediction:

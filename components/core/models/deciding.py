@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.core.artifacts.decisions import Rule
+from components.core.artifacts.decisions import Passing, Rule
 from components.core.artifacts.embeddings import Vectors
+from components.core.features.heads import Head
 
 # In place of a class's number.
 UNSURE, UNKNOWN = -1, -2
 FAMILIARITY = "familiarity"  # An image's mean cosine to its nearest training examples.
+DEFECT_SCORE, PASSED = "defect_score", "passed"
 NEIGHBOURS = 5
 _MOST_REFERENCES = 2048
 _MOST_NUMBERS = 2 << 20  # 8 MB of the model.
@@ -54,6 +56,20 @@ def decide(ops: Any, task: str, outputs: Any, familiarity: Any, rule: Thresholds
     index = ops.where(ops.logical_or(is_claimed, is_likely), chosen, UNSURE)
     is_strange = ops.less(familiarity, ops.take(rule.least_familiarity, chosen))
     return {"decision_index": ops.where(is_strange, UNKNOWN, index)}
+
+
+def defect_score(ops: Any, head: Head, passing: Passing, probabilities: Any) -> Any:
+    """Returns each example's chance of being a defect.
+
+    The defects' probabilities are summed, since 1 - P(good) would round small chances to 0.
+    """
+    is_defect = np.array([name not in passing.good for name in head.classes], np.float32)
+    return ops.sum(ops.multiply(probabilities, is_defect), axis=1)
+
+
+def passes(ops: Any, score: Any, decision_index: Any, threshold: Any) -> Any:
+    """Says of each example whether it passes, whatever gave its score. An unknown one doesn't."""
+    return ops.logical_and(ops.less_equal(score, threshold), ops.greater(decision_index, UNKNOWN))
 
 
 def references_of(vectors: Vectors) -> Vectors:

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.decisions import Passing
 from components.core.artifacts.embeddings import Vectors
 from components.core.features.heads import Head
 from components.core.models import deciding
@@ -25,11 +27,12 @@ _TENSORFLOW = SimpleNamespace(
 
 
 def fitted_arrays(card: ModelCard, references: Vectors | None) -> list[NDArray[Any]]:
-    """Returns each output's thresholds, and last the references."""
+    """Returns each output's thresholds, then any on the defect score, and last the references."""
     if card.decisions is None:
         return []
     rules = (Thresholds.of(card.decisions.rules[head.name]) for head in card.heads)
     arrays = [array for rule in rules for array in rule]
+    arrays += [np.array(card.passing.threshold, np.float32)] if card.passing else []
     return arrays if references is None else [*arrays, references]
 
 
@@ -59,6 +62,9 @@ class Outputs:
             if head.task == "regression":
                 numbers["value"] = tf.reshape(values, [-1, *head.feature.item_shape])
             outputs |= {head.named(k): v for k, v in (numbers | _words(head, numbers)).items()}
+            if passing := self._card.passing_of(head):
+                threshold = tf.convert_to_tensor(self.variables[len(self._card.heads) * size])
+                outputs |= _pass_or_fail(_TENSORFLOW, head, passing, numbers, threshold)
         return outputs
 
 
@@ -76,6 +82,8 @@ def as_keras_tensors(
         values = logits[head.key] if head.key else keras.tree.flatten(logits)[0]
         numbers = _numbers(ops, head, values, outputs.get(FAMILIARITY), rule)
         outputs |= {head.named(key): value for key, value in numbers.items()}
+        if passing := card.passing_of(head):
+            outputs |= _pass_or_fail(ops, head, passing, numbers, passing.threshold)
     return outputs
 
 
@@ -98,6 +106,14 @@ def _numbers(
     probabilities = activation(ops.divide(logits, rule.temperature))
     decided = deciding.decide(ops, head.task, probabilities, familiarity, rule)
     return {"probabilities": probabilities, **decided}
+
+
+def _pass_or_fail(
+    ops: Any, head: Head, passing: Passing, numbers: dict[str, Any], threshold: Any
+) -> dict[str, Any]:
+    score = deciding.defect_score(ops, head, passing, numbers["probabilities"])
+    passed = deciding.passes(ops, score, numbers["decision_index"], threshold)
+    return {deciding.DEFECT_SCORE: score, deciding.PASSED: passed}
 
 
 def _words(head: Head, numbers: Prediction) -> Prediction:

@@ -36,6 +36,22 @@ class DecisionSettings(Section):
     """The share of a class's or tag's examples to find: a number for all, or by name."""
     min_precision: Share | dict[str, Share] | None = None
     """How often the answer must be right when it is that class or tag."""
+    good: tuple[str, ...] | None = None
+    """The class or classes that [pass](decisions.md#pass-or-fail). Found if train has just one."""
+    max_false_alarms: Share | None = None
+    """The share of good parts that may fail. It is 0.05, unless `min_caught` is set."""
+    min_caught: Share | None = None
+    """The share of bad parts that must fail."""
+
+    @field_validator("good", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        if given is None:
+            return None
+        names = given if isinstance(given, list | tuple) else [given]
+        if any(isinstance(name, bool) for name in names):
+            raise ValueError("is a class's name. Put one such as no or true in quotes.")
+        return names
 
 
 class Gate(Section):

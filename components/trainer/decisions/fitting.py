@@ -8,14 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from components.core.artifacts.decisions import ALWAYS_FAMILIAR, NEVER, Decisions, Rule, Target
+from components.core.artifacts.decisions import (
+    ALWAYS_FAMILIAR,
+    NEVER,
+    Decisions,
+    Passing,
+    Rule,
+    Target,
+)
 from components.core.artifacts.embeddings import Vectors
 from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.inference.statistics import lower_bound
-from components.core.models.deciding import UNKNOWN, Thresholds, decide
+from components.core.models.deciding import UNKNOWN, Thresholds, decide, defect_score
 from components.core.recipe.gate import DecisionSettings, by_class
-from components.trainer.decisions import thresholds
+from components.trainer.decisions import passing, thresholds
 from components.trainer.decisions.evidence import Evidence, Outcomes
 from components.trainer.decisions.thresholds import Flags
 
@@ -51,17 +58,22 @@ def targets_of(settings: DecisionSettings, heads: Sequence[Head]) -> dict[str, W
     }
 
 
-def fit(settings: DecisionSettings, heads: Sequence[Head], evidence: Evidence) -> Decisions:
-    least, rules, targets = ALWAYS_FAMILIAR, {}, list[Target]()
-    if settings.unknown:
-        samples = evidence.familiarity, evidence.train_familiarity
-        usable = (sample for sample in samples if sample is not None and len(sample) >= _FEWEST)
-        least = min((thresholds.for_unknown(s, settings.unknown) for s in usable), default=least)
+def fit(
+    settings: DecisionSettings,
+    heads: Sequence[Head],
+    evidence: Evidence,
+    good: Passing | None = None,
+) -> Decisions:
+    """`good` is what `passing.good_classes` gives."""
+    least, rules, targets = _least_familiarity(settings, heads, evidence, good), {}, list[Target]()
     for head, wanted in zip(heads, targets_of(settings, heads).values(), strict=True):
         nothing = np.zeros((0, head.width), np.float32)
         outcomes = evidence.outcomes.get(head.name, Outcomes(nothing, nothing, np.zeros(0)))
         fitting = _Fitting(head, wanted, outcomes, settings.calibrate, least)
         rules[head.name] = fitting.rule
+        if good and good.output == head.name:
+            good, promises = passing.fit(settings, good, fitting.parts(good))
+            targets += promises
         targets += fitting.targets()
     return Decisions(
         settings=settings,
@@ -69,7 +81,28 @@ def fit(settings: DecisionSettings, heads: Sequence[Head], evidence: Evidence) -
         targets=targets,
         fitted_on=evidence.splits,
         knows_unknown=evidence.gallery is not None,
+        passing=good,
     )
+
+
+def _least_familiarity(
+    settings: DecisionSettings, heads: Sequence[Head], evidence: Evidence, good: Passing | None
+) -> float:
+    if not settings.unknown:
+        return ALWAYS_FAMILIAR
+    shares = [(own, settings.unknown) for own in (evidence.familiarity, evidence.train_familiarity)]
+    if good and (outcomes := evidence.outcomes.get(good.output)):
+        is_good = _is_good(next(h for h in heads if h.name == good.output), good, outcomes)
+        limit = passing.false_alarm_limit(settings, is_good)
+        # A good part that is unknown is a false alarm, so those may take only half of the limit.
+        if limit and outcomes.familiarity is not None:
+            shares.append((outcomes.familiarity[is_good], limit / 2))
+    usable = ((own, share) for own, share in shares if own is not None and len(own) >= _FEWEST)
+    return min((thresholds.for_unknown(*pair) for pair in usable), default=ALWAYS_FAMILIAR)
+
+
+def _is_good(head: Head, good: Passing, outcomes: Outcomes) -> Flags:
+    return np.asarray(outcomes.targets[:, np.isin(head.classes, good.good)].sum(axis=1) > 0.5)
 
 
 def temperature(task: str, logits: Vectors, given: Flags) -> float:
@@ -187,6 +220,15 @@ class _Fitting:
             sample = scores[rows], right[rows], self.wanted.accuracy, self._worth()
             least = thresholds.for_precision(*sample)
             rule.least_probability = [max(own, least) for own in rule.least_probability]
+
+    def parts(self, good: Passing) -> passing.Parts:
+        """Returns the examples as the threshold between pass and fail is fitted on them."""
+        is_unknown = None
+        if self.least_familiarity > ALWAYS_FAMILIAR and self.outcomes.familiarity is not None:
+            is_unknown = self._decided(self.rule)["decision_index"] == UNKNOWN
+        scores = defect_score(np, self.head, good, self._probabilities)
+        is_good = _is_good(self.head, good, self.outcomes)
+        return passing.Parts(scores, is_good, self.outcomes.groups, is_unknown)
 
     def targets(self) -> Iterator[Target]:
         if not any(self.wanted):

@@ -1,5 +1,6 @@
 """Chooses single thresholds, each with a margin for the size of its sample."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ def worth(hits: Flags, groups: NDArray[Any]) -> float:
     return effective_size(hits, groups) / len(hits) if len(hits) else 1.0
 
 
-def misses_allowed(size: int, wanted: float, weight: float = 1.0) -> int | None:
+def misses_allowed(
+    size: int, wanted: float, weight: float = 1.0, risks: Sequence[float] = _RISKS
+) -> int | None:
     """Returns the most misses with which a sample shows the wanted share. None if it can't."""
-    for risk in _RISKS:
+    for risk in risks:
         shown = lower_bound(weight * np.arange(size, 0, -1), weight * size, risk) >= wanted
         if shown.any():
             return int(shown.sum()) - 1

@@ -23,9 +23,15 @@ function output(answer, name) {
   return [element("h2", { className: why ? "doubt" : "" }, name ? `${name}: ${title}` : title), ...bars];
 }
 
+function passOrFail({ passed, defect_score: score }) {
+  if (typeof passed !== "boolean") return [];
+  const title = element("h2", { className: passed ? "verdict" : "verdict bad" }, passed ? "Pass" : "Fail");
+  return [title, element("p", { className: "note" }, `Defect score ${score.toPrecision(3)}`)];
+}
+
 function outputs(result) {
   const named = result.outputs && !result.error ? Object.entries(result.outputs) : [["", result]];
-  return named.flatMap(([name, answer]) => output(answer, name));
+  return [...passOrFail(result), ...named.flatMap(([name, answer]) => output(answer, name))];
 }
 
 async function ask(file) {

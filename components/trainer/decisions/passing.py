@@ -1,0 +1,150 @@
+"""Finds the classes that pass, and fits the threshold on the defect score.
+
+The fit takes plain arrays, so it doesn't matter what gave the scores.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from components.core.artifacts.decisions import Passing, Target
+from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError, nearest, some
+from components.core.inference.statistics import lower_bound
+from components.core.recipe.gate import DecisionSettings
+from components.core.recipe.schema import Training
+from components.core.registry import serving
+from components.core.storage import files, text
+from components.trainer.decisions import thresholds
+from components.trainer.decisions.thresholds import Flags, Scores
+
+# Of missing the target. A smaller risk would miss defects, and leave much of the limit unused.
+_RISK = 0.05
+# A threshold keeps this share away from the score that sets it, so that rounding can't cross it.
+_ROUNDING = 1e-5
+
+
+class Parts(NamedTuple):
+    """Examples that the model wasn't trained on."""
+
+    scores: Scores  # Higher is worse.
+    is_good: Flags
+    groups: NDArray[Any]
+    is_unknown: Flags | None = None  # None for a model that calls nothing unknown.
+
+
+def good_classes(settings: Training, data: Transformed, workspace: str) -> Passing | None:
+    """Returns which classes pass, with no threshold yet. None for a model that only classifies.
+
+    Those that were found in a train of one class stay in force when defects are labelled later.
+    """
+    decision, heads = settings.decision, data.heads(settings)
+    heads = [head for head in heads if head.task == "classification" and not head.per_item]
+    if decision.good:
+        names = [text.name(name) for name in decision.good]
+        return _named(names, {head.name: head.classes for head in heads})
+    if decision.good is None and data.kind == "images" and len(settings.all_outputs) == 1:
+        for head in (head for head in heads if head.by_name):
+            if len(trained := data.labels[head.label].names("train")) == 1:
+                return Passing(output=head.name, good=trained, is_found=True)
+            version = serving.baseline(files.join(workspace, serving.FOLDER))
+            earlier = version.card.passing if version else None
+            if earlier and earlier.is_found and set(earlier.good) <= set(trained):
+                return Passing(output=head.name, good=earlier.good, is_found=True)
+    for key in (key for key in ("max_false_alarms", "min_caught") if getattr(decision, key)):
+        raise InputError(f"decision.{key} needs decision.good, which names the class that passes.")
+    return None
+
+
+def _named(names: list[str], classes: dict[str, list[str]]) -> Passing:
+    """`classes` are by output. The first output that has all the names decides."""
+    if not (known := [name for own in classes.values() for name in own]):
+        raise InputError("decision.good needs an output that gives each example one class.")
+    for name in (name for name in names if name not in known):
+        raise InputError(f"decision.good has no class {name}. {nearest(name, known)}")
+    output = next((output for output, own in classes.items() if set(names) <= set(own)), None)
+    if output is None:
+        raise InputError(f"decision.good names {some(names)}, which aren't classes of one output.")
+    if len(set(names)) == len(classes[output]) > 1:
+        raise InputError("decision.good names every class, so no part could fail.")
+    return Passing(output=output, good=sorted(set(names)))
+
+
+def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Passing, list[Target]]:
+    """Returns `passing` with its threshold, and what these parts can show of each target.
+
+    Where the two targets pull apart, `min_caught` wins.
+    """
+    limit, catch = false_alarm_limit(settings, parts.is_good), settings.min_caught
+    good, bad = _Sample.of(parts, parts.is_good), _Sample.of(parts, ~parts.is_good)
+    # The threshold for unknown was fitted on the same parts, and its luck costs as much as a miss.
+    spent = int(parts.is_unknown is not None)
+    choices = [_for_false_alarms(good, limit, spent)] if limit else []
+    choices += [_for_caught(bad, catch)] if catch else []
+    threshold = min((own for own in choices if own is not None), default=passing.threshold)
+    threshold = float(np.float32(threshold))
+
+    def target(metric: Any, wanted: float, shown: float, sample: _Sample) -> Target:
+        facts = {"wanted": wanted, "supported": round(shown, 4), "examples": len(sample.scores)}
+        return Target(output=passing.output, metric=metric, **facts)
+
+    targets = []
+    if limit:
+        shown = 1 - good.least_share((good.scores <= threshold).sum() - spent)
+        targets.append(target("false_alarms", limit, shown, good))
+    if catch:
+        targets.append(
+            target("caught", catch, bad.least_share((bad.scores > threshold).sum()), bad)
+        )
+    return passing.model_copy(update={"threshold": threshold}), targets
+
+
+def false_alarm_limit(settings: DecisionSettings, is_good: Flags) -> float | None:
+    """Returns the share of good parts that may fail. With no defect to go by, there must be one."""
+    if settings.min_caught and not is_good.all():
+        return settings.max_false_alarms
+    return settings.max_false_alarms or 0.05
+
+
+class _Sample(NamedTuple):
+    """The scores of the good parts, or of the defects, in rising order."""
+
+    scores: Scores  # Infinite for an unknown image, which fails at any threshold.
+    worth: float  # Of one part, where an independent one is worth 1.
+
+    @classmethod
+    def of(cls, parts: Parts, rows: Flags) -> "_Sample":
+        is_unknown = False if parts.is_unknown is None else parts.is_unknown
+        scores = np.where(is_unknown, np.inf, parts.scores)[rows].astype(np.float32)
+        # A few failures can't show how alike a group's scores are, but their two halves can.
+        is_high = scores > (np.median(scores) if len(scores) else 0)
+        return cls(np.sort(scores), thresholds.worth(is_high, parts.groups[rows]))
+
+    def misses_allowed(self, wanted: float) -> int:
+        """Returns the most misses that show the wanted share. Too small a sample allows none."""
+        return thresholds.misses_allowed(len(self.scores), wanted, self.worth, [_RISK]) or 0
+
+    def least_share(self, hits: int) -> float:
+        return float(lower_bound(self.worth * hits, self.worth * len(self.scores), _RISK))
+
+
+def _for_false_alarms(good: _Sample, limit: float, spent: int) -> float | None:
+    """Returns the lowest threshold that keeps the limit: a distribution-free tolerance bound."""
+    failing = max(good.misses_allowed(1 - limit) - spent, 0)
+    kept = good.scores[: len(good.scores) - failing]
+    if not len(kept := kept[np.isfinite(kept)]):
+        return None
+    return float(kept[-1]) + _margin(kept[-1])
+
+
+def _for_caught(bad: _Sample, wanted: float) -> float | None:
+    """Returns the highest threshold that catches the wanted share, by the same bound."""
+    missed = bad.scores[: bad.misses_allowed(wanted) + 1]
+    if not len(missed := missed[np.isfinite(missed)]):
+        return None
+    return float(missed[-1]) - _margin(missed[-1])
+
+
+def _margin(score: float) -> float:
+    return max(_ROUNDING * abs(float(score)), 1e-30)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from components.core.artifacts.decisions import Passing
+from components.core.errors import InputError
+from components.core.models import deciding
+from components.core.recipe.gate import DecisionSettings
+from components.trainer.decisions import fitting, passing
+from components.trainer.decisions.evidence import Evidence, Outcomes
+from tests.data_sets import plain_head
+
+HEAD, GOOD = plain_head(["crack", "fine"]), Passing(output="label", good=["fine"])
+SHIFT = 2  # Good parts score as a standard normal does, and defects this much higher.
+
+
+def fitted(seed, good, bad=0, group=1, **settings):
+    """The parts of a group score alike."""
+    is_good = np.arange((good + bad) // group) < good // group
+    scores = np.random.default_rng(seed).normal(SHIFT * ~is_good).astype("f4")
+    columns = (own.repeat(group) for own in (scores, is_good, np.arange(len(scores))))
+    rule, targets = passing.fit(DecisionSettings(**settings), GOOD, passing.Parts(*columns))
+    return rule.threshold, targets
+
+
+@pytest.mark.parametrize(("size", "group"), [(60, 1), (300, 1), (2000, 1), (1800, 6)])
+def test_the_limit_on_false_alarms_holds_and_is_not_left_unused(size, group):
+    rates = special.ndtr([-fitted(seed, size, group=group)[0] for seed in range(100)])
+    assert (rates <= 0.05).mean() >= 0.85
+    assert size < 300 or rates.mean() >= 0.025
+
+
+def test_min_caught_holds_and_fails_no_more_good_parts_than_it_must():
+    limits = np.array([fitted(seed, 100, 300, min_caught=0.9)[0] for seed in range(100)])
+    caught = special.ndtr(SHIFT - limits)
+    assert ((caught >= 0.9).mean() >= 0.85, caught.mean() <= 0.95) == (True, True)
+
+
+def test_too_few_good_parts_all_pass_and_the_promise_is_what_they_show():
+    threshold, [target] = fitted(0, 20)
+    assert threshold == pytest.approx(np.random.default_rng(0).normal(size=20).max(), rel=1e-4)
+    assert target.supported == pytest.approx(1 - 0.05 ** (1 / 20), abs=1e-4)
+    assert not target.is_met_by(target.supported)
+
+
+def test_min_caught_wins_over_the_limit_and_with_no_defect_the_limit_stands_in():
+    _, (alarms, caught) = fitted(0, 500, 500, max_false_alarms=0.01, min_caught=0.95)
+    assert (caught.supported >= 0.95, alarms.supported > 0.2) == (True, True)
+    threshold, (alarms, caught) = fitted(0, 500, min_caught=0.95)
+    assert (threshold, alarms.wanted, caught.supported) == (fitted(0, 500)[0], 0.05, 0)
+
+
+@pytest.mark.parametrize(("limit", "unknown"), [(0.05, 0.02), (0.02, 0.3)])
+def test_unknown_good_parts_count_among_the_false_alarms(limit, unknown):
+    def good_parts(size, seed):
+        random = np.random.default_rng(seed)
+        logits = np.stack([random.normal(-3, 1, size), np.zeros(size)], axis=1).astype("f4")
+        targets = np.tile(np.float32([0, 1]), (size, 1))
+        return Outcomes(logits, targets, np.arange(size), random.random(size).astype("f4"))
+
+    settings = DecisionSettings(calibrate=False, unknown=unknown, max_false_alarms=limit)
+    new, rates = good_parts(20_000, 999), []
+    chances = special.softmax(new.logits, axis=1)
+    for seed in range(100):
+        own = good_parts(1000, seed)
+        evidence = Evidence(["val"], {"label": own}, familiarity=own.familiarity)
+        made = fitting.fit(settings, [HEAD], evidence, GOOD)
+        rule = deciding.Thresholds.of(made.rules["label"])
+        index = deciding.decide(np, HEAD.task, chances, new.familiarity, rule)["decision_index"]
+        score = deciding.defect_score(np, HEAD, GOOD, chances)
+        passed = deciding.passes(np, score, index, made.passing.threshold)
+        assert not passed[index == deciding.UNKNOWN].any()
+        rates.append(1 - passed.mean())
+    assert np.mean(np.array(rates) <= limit) >= 0.85
+    assert np.mean(rates) >= limit / 2
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["fin"], "has no class fin. Did you mean fine"), (["fine", "crack"], "names every class")],
+)
+def test_good_classes_that_fit_no_output_are_refused(names, message):
+    with pytest.raises(InputError, match=message):
+        passing._named(names, {"label": HEAD.classes})
