@@ -20,7 +20,7 @@ from components.core.report import page
 from components.core.report.status import Status
 from components.core.stage.workers import Workers
 from components.core.storage import files, text
-from components.evaluator import checks, measuring
+from components.evaluator import checks, measuring, passing_checks
 from components.evaluator.scorer import Scorer
 from components.example_gen import corrections, ingestion
 from components.example_gen.ingestion import ImageSource
@@ -38,7 +38,8 @@ class EvaluationResult:
     evaluation: Evaluation
     model: str
     seen: int | None  # The examples that were left out, as trained on or copies of such.
-    # Those that the model lacks, with the number of their examples, which are left out too.
+    # Those that the model lacks, with the number of their examples. They are left out too, unless
+    # the model passes or fails parts, for which they are defects.
     unknown_classes: dict[str, int]
     report: str
 
@@ -91,7 +92,8 @@ def evaluate(
         evaluation = measuring.measure(scored, SPLIT, measuring.skewed_outputs(scored), slices)
         evaluation.left_out += skipped
         evaluation.checks = [
-            *map(warning, _remarks(manifest, unknown, has_list)),
+            *map(warning, _remarks(manifest, unknown, has_list, card)),
+            *passing_checks.of_what_is_unmeasured(evaluation),
             *checks.of_decisions(card, evaluation, level=None),
         ]
         for statement in evaluation.warnings:
@@ -150,11 +152,12 @@ def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tu
 
 
 def _of_known_classes(scored: Scored) -> tuple[Scored, dict[str, int]]:
-    """Leaves out the examples of classes that the model lacks, and counts them."""
+    """Counts the examples of classes that the model lacks, and leaves out all but defects."""
     tables, unknown = dict(scored.tables), dict[str, int]()
     for head in (head for head in scored.card.heads if head.task == "classification"):
         rows = tables[head.name]
-        tables[head.name] = rows[is_known := rows.label.isin(head.classes)]
+        is_known = rows.label.isin(head.classes)
+        tables[head.name] = rows if scored.card.passing_of(head) else rows[is_known]
         unknown |= rows.label[~is_known].value_counts().sort_index().to_dict()
     return replace(scored, tables=tables), unknown
 
@@ -172,13 +175,18 @@ def _nothing_to_score(
     return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}")
 
 
-def _remarks(manifest: Manifest, unknown: dict[str, int], has_list: bool) -> list[str]:
+def _remarks(
+    manifest: Manifest, unknown: dict[str, int], has_list: bool, card: ModelCard
+) -> list[str]:
     remarks = [f"{doubt.message} {some(doubt.paths)}" for doubt in manifest.overview.doubts]
     if bad := [
         f"{r['path']} {r['reason']}" for r in manifest.rows("quarantined", ["path", "reason"])
     ]:
         remarks.append(f"{count(len(bad), 'file')} can't be used: {some(bad)}.")
-    if unknown:
+    if unknown and card.passing:
+        good = some(card.passing.good)
+        remarks.append(f"Counted as defects, since the good class is {good}: {_listed(unknown)}.")
+    elif unknown:
         remarks.append(f"Left out, since the model doesn't know their class: {_listed(unknown)}.")
     if not has_list:
         remarks.append(

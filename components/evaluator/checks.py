@@ -16,7 +16,7 @@ from components.core.recipe.gate import Gate, by_class
 from components.core.recipe.metrics import direction_of
 
 # A model that has learnt nothing may be blessed 5% of the time, and the test is approximate.
-_CHANCE = 0.04
+CHANCE = 0.04
 _WEAK = 0.7  # A new class with a lower recall is warned of.
 # The targets are costly from this loss of accuracy on, or from this share of unsure answers.
 _COSTLY_DROP, _COSTLY_UNSURE = 0.03, 0.2
@@ -42,8 +42,8 @@ def beats_chance(head: Head, rows: pd.DataFrame) -> Check:
     agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), numbers)
     chance = statistics.chance_of_such_a_loss(-agreement)
     subject = f"Its predictions{f' of {head.name}' * bool(head.key)}"
-    test = statistics.outcome(chance, _CHANCE)
-    if chance <= _CHANCE:
+    test = statistics.outcome(chance, CHANCE)
+    if chance <= CHANCE:
         return Check(passed=True, statement=f"{subject} beat chance ({test}).")
     trials = count(len(agreement), "independent example")
     return Check(
@@ -56,11 +56,18 @@ def beats_chance(head: Head, rows: pd.DataFrame) -> Check:
 def of_metrics(evaluation: Evaluation, gate: Gate) -> Iterator[Check]:
     for kind, bounds in (("min", gate.min), ("max", gate.max)):
         for name, bound in bounds.items():
-            value = evaluation.metrics[name]
+            if (value := evaluation.metrics.get(name)) is None:
+                yield _unmeasured(name, kind)
+                continue
             passed = value >= bound if kind == "min" else value <= bound
             verb = "meets" if passed else "is below" if kind == "min" else "is above"
             statement = f"{name} {value:.4f} {verb} gate.{kind}.{name} ({bound:g})."
             yield Check(passed=passed, statement=statement)
+
+
+def _unmeasured(metric: str, key: str) -> Check:
+    statement = f"{metric} is unmeasured for this model and data, so gate.{key}.{metric} isn't met."
+    return Check(passed=False, statement=statement)
 
 
 def of_classes(
@@ -105,11 +112,14 @@ def _of_new_classes(
 def of_slices(evaluation: Evaluation, gate: Gate) -> Iterator[Check]:
     judged = [own for own in evaluation.slices if own.examples >= gate.min_class_examples]
     for metric, bound in gate.min_slice.items():
+        if metric not in evaluation.metrics:
+            yield _unmeasured(metric, "min_slice")
+            continue
         sign = 1 if direction_of(metric) == "max" else -1
         failing = [
             f"{own.title} ({own.metrics[metric]:.3f})"
             for own in judged
-            if sign * own.metrics[metric] < sign * bound - 1e-12
+            if sign * own.metrics.get(metric, bound) < sign * bound - 1e-12
         ]
         statement = f"{metric} is worse than gate.min_slice.{metric} ({bound:g}) for "
         yield Check(passed=not failing, statement=f"{statement}{some(failing, 10) or 'no slice'}.")
@@ -126,11 +136,12 @@ def of_decisions(card: ModelCard, evaluation: Evaluation, level: float | None) -
     scores = [score.decisions for score in evaluation.outputs.values() if score.decisions]
     # An image is unknown to all outputs alike, but for a class with a target for its recall.
     worst = min(scores, key=lambda score: score.unknown_p_value, default=None)
-    if card.decisions and worst and worst.unknown_p_value < (level or _CHANCE):
-        test = statistics.outcome(worst.unknown_p_value, level or _CHANCE)
+    if card.decisions and worst and worst.unknown_p_value < (level or CHANCE):
+        test = statistics.outcome(worst.unknown_p_value, level or CHANCE)
+        many = f"{worst.unknown:.1%} of these {evaluation.counts}"
         statement = (
-            f"It calls {worst.unknown:.1%} of these {evaluation.counts} unknown, which is over "
-            f"twice the {100 * (card.decisions.settings.unknown or 0):g}% of decision.unknown "
+            f"It calls {'a share of the good parts' if card.passing else many} unknown, which is "
+            f"over twice the {100 * (card.decisions.settings.unknown or 0):g}% of decision.unknown "
             f"({test}). Train on images like these, name related photos with data.group, or set "
             "decision.unknown to null."
         )
@@ -158,13 +169,17 @@ def _of_targets(evaluation: Evaluation, level: float | None) -> Iterator[Check]:
     chances = stats.false_discovery_control([target.p_value for target in targets])
     for target, chance in zip(targets, chances, strict=True):
         about = f"{target.wanted:g} for the {target.title}"
-        if target.supported < target.wanted:
-            least = math.floor(100 * target.supported) / 100
+        if not target.is_met_by(target.supported):
+            bound = (math.ceil if target.is_ceiling else math.floor)(100 * target.supported) / 100
             yield warning(
                 f"The data can't support a target of {about}. From "
-                f"{count(target.examples, 'example')}, {least:g} is what can be promised."
+                f"{count(target.examples, 'example')}, {bound:g} is what can be promised."
             )
-        if target.value is None or target.value >= target.wanted:
+        if target.value is None:
+            continue
+        if target.is_met_by(target.value):
+            statement = f"The held-out examples give {target.value:.3f}, and meet the target of"
+            yield Check(passed=True, statement=f"{statement} {about}.")
             continue
         miss = f"The held-out examples give {target.value:.3f}, and miss the target of {about}"
         if level is None:
@@ -173,4 +188,4 @@ def _of_targets(evaluation: Evaluation, level: float | None) -> Iterator[Check]:
             yield warning(f"{miss}, within chance ({statistics.outcome(chance, level)}).")
         else:
             statement = f"{miss}, beyond chance ({statistics.outcome(chance, level)})."
-            yield Check(passed=False, statement=f"{statement} Add examples, or lower the target.")
+            yield Check(passed=False, statement=f"{statement} Add examples, or ease the target.")

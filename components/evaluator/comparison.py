@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.decisions import Target
 from components.core.artifacts.evaluation import Check, Comparison, OutputScore, warning
 from components.core.errors import some
 from components.core.features.heads import Head
-from components.core.inference import statistics
+from components.core.inference import pass_or_fail, statistics
 from components.core.inference.scoring import Scored, shared_outputs
 from components.core.inference.tasks import TASKS
 from components.core.recipe.gate import Gate
@@ -50,8 +53,10 @@ def compare(
 ) -> ComparisonResult:
     result = Comparison(version=earlier.version, in_service=earlier.in_service)
     pairs = shared_outputs(candidate.card, earlier.scored.card)
+    target = _shared_target(candidate.card, earlier.scored.card)
     if gate.significance:
-        tests = max(sum(bool(own.weight) for own, _ in pairs), 1)  # The outputs share the level.
+        # The tests share the level: one for each output, and one for the rate that a target frees.
+        tests = max(sum(bool(own.weight) for own, _ in pairs), 1) + bool(target)
         result.level = level(gate.significance, earlier.in_service, versions) / tests
     is_same_data = candidate.card.data == earlier.scored.card.data
     checks, lead = [], 0.0
@@ -61,27 +66,93 @@ def compare(
         known = others.example[others.trained_on].unique()
         result.left_out = max(result.left_out, len(known))
         unfair = {*known, *ours.example[ours.trained_on]}
-        ours = task.on_shared(own, theirs, ours[~ours.example.isin(unfair)])
-        others = task.on_shared(theirs, own, others[~others.example.isin(unfair)])
-        if earlier.in_service:
+        ours, others = (rows[~rows.example.isin(unfair)] for rows in (ours, others))
+        # Two models that pass or fail parts are compared by that, whatever classes each knows.
+        by_passing = pass_or_fail.applies(ours) and pass_or_fail.applies(others) and len(ours)
+        metric, own_checks = None, list[Check]()
+        if by_passing:
+            metric, own_checks = _test_passing(own, ours, others, target, result)
+        elif earlier.in_service:
             result.new_classes += [name for name in own.classes if name not in theirs.classes]
-        if ours.empty:
-            checks += [_nothing_in_common(own, theirs, result)] * bool(own.weight)
-            continue
-        result.examples = max(result.examples, ours.example.nunique())
-        scores = task.score(own, ours), task.score(theirs, others)
-        result.candidate |= {own.named(name): value for name, value in scores[0].metrics.items()}
-        result.earlier |= {own.named(name): value for name, value in scores[1].metrics.items()}
-        if own.weight:
-            metric = _test(own, ours, others, own.name in skewed, result)
+        ours, others = task.on_shared(own, theirs, ours), task.on_shared(theirs, own, others)
+        if len(ours):
+            scores = task.score(own, ours), task.score(theirs, others)
+            _record(own, ours, scores[0].metrics, scores[1].metrics, result)
+            own_checks += _class_checks(own, *scores, result.name, gate)
+            if own.weight and not by_passing:
+                metric, parts = task.parts(own, ours, own.name in skewed)
+                changes = parts, task.parts(own, others, own.name in skewed)[1]
+                _test(metric := own.named(metric), *changes, ours.group, result)
+        elif not by_passing:
+            own_checks.append(_nothing_in_common(own, theirs, result))
+        if own.weight and metric:
             checks.append(verdict(metric, result, gate, is_same_data))
-            checks += _class_checks(own, *scores, result.name, gate)
             lead = max(lead, _drop(result, metric) / max(result.candidate[metric], 1e-12))
+        checks += own_checks if own.weight else []
     for name in sorted(gate.max_drop.keys() & result.candidate.keys()):
         passed = _drop(result, name) <= gate.max_drop[name]
         limit = f"{'within' if passed else 'past'} gate.max_drop.{name} ({gate.max_drop[name]:g})"
         checks.append(Check(passed=passed, statement=f"{_figures(result, name)} is {limit}."))
     return ComparisonResult(result, checks, lead)
+
+
+def _record(
+    head: Head,
+    rows: pd.DataFrame,
+    ours: dict[str, float],
+    theirs: dict[str, float],
+    result: Comparison,
+) -> None:
+    result.examples = max(result.examples, rows.example.nunique())
+    result.candidate |= {head.named(name): value for name, value in ours.items()}
+    result.earlier |= {head.named(name): value for name, value in theirs.items()}
+
+
+def _shared_target(candidate: ModelCard, earlier: ModelCard) -> Target | None:
+    """Returns the one target that set both thresholds on the defect score, if there is one."""
+    ours, theirs = (
+        [target for target in card.decisions.targets if target.is_of_passing]
+        if card.decisions
+        else []
+        for card in (candidate, earlier)
+    )
+    asked = [[(target.metric, target.wanted) for target in own] for own in (ours, theirs)]
+    return ours[0] if len(ours) == 1 and asked[0] == asked[1] else None
+
+
+def _test_passing(
+    head: Head, ours: pd.DataFrame, theirs: pd.DataFrame, target: Target | None, result: Comparison
+) -> tuple[str | None, list[Check]]:
+    """Adds the figures and tests of pass or fail to the `result`.
+
+    It returns the name of `auroc` if that is measured, and the check of the rate that the shared
+    `target` leaves free. `auroc` needs no threshold, so it compares models with any targets.
+    """
+    earlier = pass_or_fail.metrics(theirs)
+    _record(head, ours, pass_or_fail.metrics(ours), earlier, result)
+
+    def test(metric: str) -> str:
+        parts = (pass_or_fail.parts(rows, metric) for rows in (ours, theirs))
+        _test(head.named(metric), next(parts), next(parts), ours.group, result)
+        return head.named(metric)
+
+    if "auroc" not in earlier:
+        figures = _figures(result, head.named(next(iter(earlier))))
+        return None, [Check(passed=True, statement=f"{figures} is all that can be compared.")]
+    auroc = test("auroc")
+    # A model that misses the target has bought its other rate with that.
+    if target is None or not target.is_met_by(earlier[target.metric]):
+        return auroc, []
+    rate = test("caught" if target.is_ceiling else "false_alarms")
+    chance, figures = result.p_values[rate], _figures(result, rate)
+    outcome = statistics.outcome(chance, result.level)
+    if _drop(result, rate) <= 0:
+        return auroc, [Check(passed=True, statement=f"{figures} is no worse ({outcome}).")]
+    # Two thresholds differ by the luck of their samples, so only a loss beyond chance refuses.
+    passed = not result.level or chance >= result.level
+    statement = f"{figures} is worse, {'within' if passed else 'beyond'} chance ({outcome})."
+    is_warning = passed and result.in_service
+    return auroc, [Check(passed=passed, statement=statement, is_warning=is_warning)]
 
 
 def _drop(result: Comparison, metric: str) -> float:
@@ -108,21 +179,21 @@ def _nothing_in_common(own: Head, theirs: Head, result: Comparison) -> Check:
 
 
 def _test(
-    head: Head, ours: pd.DataFrame, theirs: pd.DataFrame, is_skewed: bool, result: Comparison
-) -> str:
-    """Adds one output's paired test to the `result`, and returns the metric that it is of."""
-    task = TASKS[head.task]
-    metric, parts = task.parts(head, ours, is_skewed)
-    is_share = direction_of(metric) == "max"
-    gains = (parts - task.parts(head, theirs, is_skewed)[1]) * (1 if is_share else -1)
+    name: str,
+    ours: NDArray[np.float64],
+    theirs: NDArray[np.float64],
+    groups: pd.Series,
+    result: Comparison,
+) -> None:
+    """Adds one metric's paired test to the `result`. It takes each row's part of the metric."""
+    is_share = direction_of(name) == "max"
+    gains = (ours - theirs) * (1 if is_share else -1)
     # A group's members, an image's crops and a record's items stand or fall together.
-    gains = statistics.by_group(gains, ours.group)
+    gains = statistics.by_group(gains, groups)
     # Even where both agree on all, they may differ on a kind of example that wasn't drawn.
-    unseen = max(1 / len(gains), float(np.max(parts))) if is_share else 0.0
-    name = head.named(metric)
+    unseen = max(1 / len(gains), float(np.max(ours))) if is_share else 0.0
     result.p_values[name] = statistics.chance_of_such_a_loss(gains)
     result.possible_loss[name] = statistics.largest_likely_loss(gains, unseen, result.level or 0.05)
-    return name
 
 
 def verdict(metric: str, result: Comparison, gate: Gate, is_same_data: bool) -> Check:

@@ -15,6 +15,8 @@ def check(candidate: ModelCard, in_service: Version) -> Check | None:
         *_differences("input", _inputs(candidate), _inputs(served)),
         *_differences("output", _outputs(candidate), _outputs(served)),
     ]
+    if served.passing and not candidate.passing:
+        differences.append("lacks the output passed, which decision.good gives")
     statement = (
         f"It doesn't fit the clients of version {in_service.number}, which is in service: it "
         f"{some(differences, 6)}. Give another problem its own --workspace, or replace that "
@@ -30,8 +32,7 @@ def _inputs(card: ModelCard) -> dict[str, str]:
 
 
 def _outputs(card: ModelCard) -> dict[str, str]:
-    verdict = {"passed": "a pass or fail"} if card.passing else {}
-    return verdict | {
+    return {
         head.name: f"{head.task} of {head.label}"
         + f" in {head.width} numbers" * (not head.classes and head.width > 1)
         + " for each item" * head.per_item

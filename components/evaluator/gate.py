@@ -6,7 +6,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation
 from components.core.inference.scoring import Scored
 from components.core.recipe.gate import Gate
-from components.evaluator import checks, measuring
+from components.evaluator import checks, measuring, passing_checks
 from components.evaluator.comparison import Baseline, ComparisonResult, compare
 
 _MOST_BEST = 3
@@ -45,9 +45,13 @@ def judge(
     known = {name for other in earlier[:1] for _, name in _classes_of(other.scored.card)}
     for head in (head for head in card.heads if head.weight):
         rows, score = candidate.unseen(head), evaluation.outputs[head.name]
-        evaluation.checks.append(check := checks.beats_a_constant(head, rows, score, split))
-        if check.passed and gate.significance is not None:
-            evaluation.checks.append(checks.beats_chance(head, rows))
+        if score.pass_or_fail:
+            evaluation.checks += passing_checks.of_what_is_unmeasured(evaluation)
+            evaluation.checks += passing_checks.of_verdicts(rows, split, gate)
+        else:
+            evaluation.checks.append(check := checks.beats_a_constant(head, rows, score, split))
+            if check.passed and gate.significance is not None:
+                evaluation.checks.append(checks.beats_chance(head, rows))
         new = [name for name in head.classes if known and name not in known]
         evaluation.checks += checks.of_classes(card, head, score, gate, new)
     evaluation.checks += checks.of_slices(evaluation, gate)

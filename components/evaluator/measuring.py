@@ -1,5 +1,6 @@
 """Computes a model's figures from its predictions: overall, for its decisions, and by slice."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
@@ -9,13 +10,14 @@ from components.core.artifacts.evaluation import (
     ClassScore,
     DecisionScore,
     Evaluation,
+    OutputScore,
     SliceScore,
     TargetScore,
 )
 from components.core.errors import InputError
 from components.core.features import balance
 from components.core.features.heads import Head
-from components.core.inference import statistics
+from components.core.inference import pass_or_fail, statistics
 from components.core.inference.held_out import column_of
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
@@ -39,16 +41,27 @@ def measure(
     evaluation.examples, evaluation.left_out, evaluation.leaked = scored.sizes
     for head in card.heads:
         rows, task = scored.unseen(head), TASKS[head.task]
-        score = evaluation.outputs[head.name] = task.score(head, rows)
+        score = evaluation.outputs[head.name] = _score(head, rows)
         evaluation.metrics |= {head.named(name): value for name, value in score.metrics.items()}
         score.main_metric = task.constant(head, rows, head.name in skewed)[0]
+        if pass_or_fail.applies(rows):
+            score.pass_or_fail = pass_or_fail.score(rows)
+            score.main_metric = next(iter(pass_or_fail.metrics(rows)))
         if card.decisions:
             score.decisions = _decisions(head, rows, card.decisions)
     main = evaluation.summary().main_metrics[0]
     sign = 1 if direction_of(main) == "max" else -1
     by_slice = (score for name in slices for score in _slices(scored, name))
-    evaluation.slices = sorted(by_slice, key=lambda score: sign * score.metrics[main])
+    # A slice that can't measure it, as one with no defect, comes last.
+    evaluation.slices = sorted(by_slice, key=lambda s: sign * s.metrics.get(main, sign * math.inf))
     return evaluation
+
+
+def _score(head: Head, rows: pd.DataFrame) -> OutputScore:
+    score = TASKS[head.task].score(head, rows)
+    if pass_or_fail.applies(rows):
+        score.metrics = pass_or_fail.metrics(rows) | score.metrics
+    return score
 
 
 def _said_and_true(head: Head, rows: pd.DataFrame, name: str) -> tuple[pd.Series, pd.Series]:
@@ -61,8 +74,10 @@ def _decisions(head: Head, rows: pd.DataFrame, decisions: Decisions) -> Decision
     shares = {why: (rows.abstained == why).mean() for why in ("unsure", "unknown")}
     score = DecisionScore(answered=rows.abstained.isna().mean(), **shares)
     if allowed := decisions.settings.unknown:
-        is_known = rows.abstained != "unknown"
-        score.unknown_p_value = statistics.chance_of_so_few(is_known, rows.group, 1 - 2 * allowed)
+        # It does no harm that a defect is unknown, so with good classes only those are tested.
+        usual = rows[~rows.get("is_defect", pd.Series(bool(decisions.passing), rows.index))]
+        is_known = usual.abstained != "unknown"
+        score.unknown_p_value = statistics.chance_of_so_few(is_known, usual.group, 1 - 2 * allowed)
     if head.task == "regression":
         return score
     plain = TASKS[head.task].score(head, rows.assign(predicted=rows.likeliest))
@@ -87,15 +102,19 @@ def _decisions(head: Head, rows: pd.DataFrame, decisions: Decisions) -> Decision
 def _target(head: Head, rows: pd.DataFrame, target: Target) -> TargetScore:
     if target.metric == "accuracy":
         hits = (rows.decision == rows.label)[rows.abstained.isna()]
+    elif target.is_of_passing:
+        hits = pass_or_fail.failures(rows, target.metric)
     else:
         said, true = _said_and_true(head, rows, target.name)
         hits = said[true] if target.metric == "recall" else true[said]
     groups = rows.group[hits.index]
+    # Few enough good parts fail where enough of them pass.
+    wanted, share = (~hits, 1 - target.wanted) if target.is_ceiling else (hits, target.wanted)
     return TargetScore(
         **dict(target),
         value=hits.mean() if len(hits) else None,
         interval=statistics.interval(hits, groups),
-        p_value=statistics.chance_of_so_few(hits, groups, target.wanted),
+        p_value=statistics.chance_of_so_few(wanted, groups, share),
     )
 
 
@@ -111,6 +130,6 @@ def _slices(scored: Scored, name: str) -> Iterator[SliceScore]:
             )
         for value, own in rows.groupby(values):
             empty = SliceScore(slice=name, value=value, examples=own.example.nunique(), metrics={})
-            metrics = TASKS[head.task].score(head, own).metrics.items()
+            metrics = _score(head, own).metrics.items()
             by_value.setdefault(value, empty).metrics |= {head.named(n): v for n, v in metrics}
     return iter(by_value.values())

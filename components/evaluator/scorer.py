@@ -11,7 +11,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Embeddings
 from components.core.artifacts.explanations import Explanation
 from components.core.artifacts.gallery import Gallery
-from components.core.inference import explaining, loading, predictions, scoring
+from components.core.inference import explaining, loading, pass_or_fail, predictions, scoring
 from components.core.inference.example_set import ExampleSet
 from components.core.inference.predictions import ByExample
 from components.core.inference.scoring import Scored
@@ -96,7 +96,14 @@ class Scorer:
 
 
 def _worst_mistakes(scored: Scored) -> list[int]:
-    """Returns the numbers of the examples that the first output gets most wrong."""
+    """Returns the numbers of the examples that the first output gets most wrong.
+
+    For a model that passes or fails parts, they are the missed defects and then the false alarms.
+    """
+    if passing := scored.card.passing:
+        rows = scored.unseen(scored.head(passing.output))
+        missed, alarms = pass_or_fail.missed(rows).example, pass_or_fail.false_alarms(rows).example
+        return [*missed.tolist()[:EXPLAINED], *alarms.tolist()][:PARITY_SAMPLE]
     if (head := scored.card.heads[0]).name not in scored.tables:
         return []
     return list(

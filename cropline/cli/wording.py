@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from components.core.artifacts.evaluation import DecisionScore, Evaluation
+from components.core.artifacts.evaluation import DecisionScore, Evaluation, PassScore
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
 from components.core.inference import statistics
@@ -130,6 +130,10 @@ def figures(evaluation: Evaluation) -> Iterator[str]:
         where += f", less {evaluation.leaked:,} with a copy in train"
     for name, score in evaluation.outputs.items():
         metrics, main = score.metrics, score.main_metric
+        if score.pass_or_fail:
+            yield from _pass_or_fail(score.pass_or_fail, metrics, where)
+        if score.pass_or_fail and len({pair.predicted for pair in score.confusion}) == 1:
+            continue  # A model that names only one class has no accuracy to speak of.
         if score.task == "classification":
             message = (
                 f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})"
@@ -143,10 +147,17 @@ def figures(evaluation: Evaluation) -> Iterator[str]:
                 yield f"Cost:     without its targets, the accuracy would be {plain:.3f}"
             yield from _decisions(score.decisions)
     main = next(iter(evaluation.summary().main_metrics), "")
-    for own in evaluation.slices[:_MOST_SLICES]:
+    for own in (own for own in evaluation.slices[:_MOST_SLICES] if main in own.metrics):
         lead = "Worst:" if own is evaluation.slices[0] else ""
         size = count(own.examples, evaluation.counts[:-1])
         yield f"{lead:9} {own.title}: {main} {own.metrics[main]:.3f} on {size}"
+
+
+def _pass_or_fail(score: PassScore, metrics: dict[str, float], where: str) -> Iterator[str]:
+    yield f"Parts:    {score.sentence}"
+    for name, (low, high) in score.intervals.items():
+        yield f"{'':9} {name} {metrics[name]:.3f} ({low:.3f} to {high:.3f}) {where}".rstrip()
+        where = ""
 
 
 def _decisions(score: DecisionScore) -> Iterator[str]:
@@ -156,7 +167,7 @@ def _decisions(score: DecisionScore) -> Iterator[str]:
         abstained = " and ".join(f"{share:.1%} {why}" for why, share in others.items() if share)
         yield f"Answers:  {score.answered:.1%}{right}; {abstained}"
     for target in score.targets[:_MOST_TARGETS]:
-        if target.value is not None:
+        if target.value is not None and not target.is_of_passing:
             low, high = target.interval
             figure = f"{target.value:.3f} ({low:.3f} to {high:.3f})"
             yield f"Target:   {target.title} {figure}, for a target of {target.wanted:g}"

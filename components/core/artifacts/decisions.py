@@ -60,6 +60,10 @@ class Target(BaseModel):
         return f"{self.metric} of {self.name}" if self.name else _TITLES[self.metric]
 
     @property
+    def is_of_passing(self) -> bool:
+        return self.metric in ("caught", "false_alarms")
+
+    @property
     def is_ceiling(self) -> bool:
         return self.metric == "false_alarms"
 

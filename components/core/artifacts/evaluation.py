@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from components.core.artifacts.decisions import Target
-from components.core.errors import some
+from components.core.errors import count, some
 from components.core.storage.json_file import JsonFile
 
 REPORT = "report.html"
@@ -50,6 +50,45 @@ class DecisionScore(_AllowsNaN):
     per_class_without_rule: dict[str, ClassScore] = {}
 
 
+class Rate(BaseModel):
+    """How many parts of one kind fail."""
+
+    failed: int
+    count: int
+    interval: tuple[float, float]  # Of 95%, for their share.
+
+    @property
+    def share(self) -> float:
+        return self.failed / max(self.count, 1)
+
+
+class PassScore(BaseModel):
+    """How the model tells defects from good parts."""
+
+    auroc_interval: tuple[float, float] | None  # Of 95%. None where `auroc` is unmeasured.
+    caught: Rate
+    false_alarms: Rate
+    by_kind: dict[str, Rate]  # Of defect.
+
+    @property
+    def sentence(self) -> str:
+        bad, good = self.caught, self.false_alarms
+        catches = f"Catches {bad.failed:,} of {count(bad.count, 'defect')}"
+        fails = f"{good.failed:,} of {count(good.count, 'good part')}"
+        if bad.count and good.count:
+            return f"{catches}, and fails {fails}."
+        if bad.count:
+            return f"{catches}. Its false alarms are unmeasured."
+        return f"Fails {fails}. Its catch rate is unmeasured."
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """By metric, for those that are measured."""
+        rates = {"caught": self.caught, "false_alarms": self.false_alarms}
+        auroc = {"auroc": self.auroc_interval} if self.auroc_interval else {}
+        return auroc | {name: rate.interval for name, rate in rates.items() if rate.count}
+
+
 class SliceScore(_AllowsNaN):
     slice: str
     value: str  # Empty for the examples that have none.
@@ -69,6 +108,7 @@ class OutputScore(_AllowsNaN):
     accuracy_interval: tuple[float, float] | None = None  # Of 95%.
     calibration_gap: float | None = None  # The expected calibration error, in ten bins.
     decisions: DecisionScore | None = None
+    pass_or_fail: PassScore | None = None
     per_class: dict[str, ClassScore] = {}
     confusion: list[Confusion] = []
 
@@ -147,6 +187,10 @@ class Evaluation(_AllowsNaN, JsonFile):
         """The share of examples with a decision, on the output that gives the fewest."""
         scores = (score.decisions for score in self.outputs.values())
         return min((own.answered if own else 1.0 for own in scores), default=None)
+
+    @property
+    def pass_or_fail(self) -> PassScore | None:
+        return next((own.pass_or_fail for own in self.outputs.values() if own.pass_or_fail), None)
 
     def summary(self) -> Summary:
         main = [

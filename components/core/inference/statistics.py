@@ -45,7 +45,10 @@ def interval(hits: ArrayLike, groups: ArrayLike) -> tuple[float, float]:
     """Returns Wilson's 95% interval for the share of hits."""
     if not np.size(hits):
         return 0.0, 1.0
-    share, trials = float(np.mean(np.asarray(hits))), effective_size(hits, groups)
+    return wilson(float(np.mean(np.asarray(hits))), effective_size(hits, groups))
+
+
+def wilson(share: float, trials: float) -> tuple[float, float]:
     centre, scale = share + _Z**2 / (2 * trials), 1 + _Z**2 / trials
     spread = _Z * (share * (1 - share) / trials + (_Z / (2 * trials)) ** 2) ** 0.5
     return max((centre - spread) / scale, 0.0), min((centre + spread) / scale, 1.0)

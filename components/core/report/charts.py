@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from components.core.artifacts.evaluation import Confusion, DecisionScore
+from components.core.artifacts.evaluation import Confusion, DecisionScore, PassScore
 from components.core.artifacts.summary import LearningCurve
 
 _BLUE, _GREY, _GREEN = "#1f66c1", "#8a94a3", "#18794e"
@@ -79,6 +79,30 @@ def accuracy_against_share_answered(rows: pd.DataFrame, decisions: DecisionScore
     style = {"color": _GREEN, "zorder": 3, "label": "this model"}
     axes.scatter([decisions.answered], [decisions.accuracy or 0], **style)
     axes.legend(frameon=False)
+    return _finished(axes)
+
+
+def caught_against_false_alarms(rows: pd.DataFrame, score: PassScore) -> str:
+    """Draws what each threshold would give, and what the model's own does."""
+    from sklearn.metrics import roc_curve
+
+    # An unknown image fails at any threshold.
+    scores = rows.defect_score.mask(rows.abstained == "unknown", rows.defect_score.max() + 1)
+    alarms, caught, _ = roc_curve(rows.is_defect, scores)
+    axes = _axes("good parts that fail", "defects that are caught")
+    axes.plot(alarms, caught, color=_BLUE, clip_on=False)
+    point = score.false_alarms.share, score.caught.share
+    style = {"color": _GREEN, "zorder": 3, "clip_on": False}
+    axes.scatter(*point, label="this model, with 95% intervals", **style)
+    axes.hlines(point[1], *score.false_alarms.interval, linewidth=1, **style)
+    axes.vlines(point[0], *score.caught.interval, linewidth=1, **style)
+    # The scale widens the low rates, where a line works.
+    axes.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, 0.01, 0.05, 0.1, 0.2, 0.5, 1])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:.0%}")
+    axes.figure.subplots_adjust(right=0.94)
+    axes.legend(frameon=False, loc="lower right")
     return _finished(axes)
 
 

@@ -18,6 +18,7 @@ from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import TrainingSummary
 from components.core.images.geometry import Box
+from components.core.inference import pass_or_fail
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS, classification
 from components.core.progress import duration, log
@@ -95,6 +96,7 @@ def render(run: Run) -> str:
         **vars(run),
         meanings=MEANINGS,
         outputs=list(_outputs(run, pictures)),
+        verdicts=_verdicts(run, pictures),
         curves=_curves(run),
         thumbnails=_thumbnails(
             [f for part in (run.audit, run.labels) if part for f in part.findings], pictures
@@ -136,21 +138,50 @@ def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
     for name, score in run.evaluation.outputs.items():
         rows = run.scored.unseen(head := run.scored.head(name))
         details = _DETAILS[head.task](score, rows)
-        worst = TASKS[head.task].mistakes(head, rows).head(_MISTAKES).to_dict("records")
-        known = run.explanations if head == run.scored.card.heads[0] else {}
-        first = {row["example"]: row for row in worst[::-1] if row["example"] in known}
-        numbers = [number for number in known if number in first]
-        drawn = reasons.drawn(
-            [known[n] for n in numbers], run.trained_on or pictures, run.scored.card.cuts_boxes
-        )
-        explained = [dict(own, row=first[n]) for n, own in zip(numbers, drawn, strict=True)]
-        others = [row for row in worst if row is not first.get(row["example"])]
-        sources = pictures.records(row["path"] for row in others)
-        for row in others:
-            source = sources.get(row["path"])
-            box = Box("", *(row[corner] for corner in Box._fields[1:])) if source else None
-            row["picture"] = source and thumbnail(source.image, box)
-        yield {"head": head, "score": score, "explained": explained, "mistakes": others, **details}
+        worst = TASKS[head.task].mistakes(head, rows)
+        is_explained = head == run.scored.card.heads[0] and not run.scored.card.passing
+        # A model of good parts alone names no other class, so its classes have nothing to show.
+        has_classes = not (score.pass_or_fail and head.width == 1)
+        shown = _illustrated(worst, run, pictures, is_explained) if has_classes else []
+        yield {
+            "head": head,
+            "score": score,
+            "mistakes": shown,
+            "has_classes": has_classes,
+        } | details
+
+
+def _verdicts(run: Run, pictures: Pictures) -> dict[str, Any] | None:
+    """Returns what is shown of a model that passes or fails parts."""
+    score = run.evaluation and run.evaluation.pass_or_fail
+    if not (score and run.scored and (passing := run.scored.card.passing)):
+        return None
+    rows = run.scored.unseen(run.scored.head(passing.output))
+    return {
+        "trade": score.auroc_interval and charts.caught_against_false_alarms(rows, score),
+        "missed": _illustrated(pass_or_fail.missed(rows), run, pictures, True),
+        "false_alarms": _illustrated(pass_or_fail.false_alarms(rows), run, pictures, True),
+    }
+
+
+def _illustrated(
+    mistakes: pd.DataFrame, run: Run, pictures: Pictures, is_explained: bool
+) -> list[dict[str, Any]]:
+    """Returns the first rows, each with its `reasons` if the run has them, or else a `picture`."""
+    rows: list[dict[str, Any]] = mistakes.head(_MISTAKES).to_dict("records")
+    known = run.explanations if is_explained else {}
+    first = {row["example"]: row for row in rows[::-1] if row["example"] in known}
+    cuts_boxes = bool(run.scored and run.scored.card.cuts_boxes)
+    drawn = reasons.drawn([known[n] for n in first], run.trained_on or pictures, cuts_boxes)
+    for row, own in zip(first.values(), drawn, strict=True):
+        row["reasons"] = own
+    others = [row for row in rows if "reasons" not in row]
+    sources = pictures.records(row["path"] for row in others)
+    for row in others:
+        source = sources.get(row["path"])
+        box = Box("", *(row[corner] for corner in Box._fields[1:])) if source else None
+        row |= {"reasons": None, "picture": source and thumbnail(source.image, box)}
+    return rows
 
 
 def _classification(score: OutputScore, rows: pd.DataFrame) -> dict[str, Any]:

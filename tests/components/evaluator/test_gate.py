@@ -55,7 +55,7 @@ def with_errors(labels, places):
 
 def test_the_metrics_of_classes_are_those_worked_out_by_hand():
     evaluation = judged(scored("aaabb", "aacba"))
-    assert evaluation.metrics.keys() == TASK_METRICS["classification"].keys()
+    assert evaluation.metrics.keys() <= TASK_METRICS["classification"].keys()
     assert evaluation.metrics == pytest.approx(
         {
             "accuracy": 0.6,

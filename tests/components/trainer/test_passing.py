@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 from scipy import special
 
-from components.core.artifacts.decisions import Passing
+from components.core.artifacts.card import ModelCard
+from components.core.artifacts.decisions import Decisions, Passing
+from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
 from components.core.models import deciding
 from components.core.recipe.gate import DecisionSettings
+from components.core.recipe.schema import Training
+from components.core.registry import serving
 from components.trainer.decisions import fitting, passing
 from components.trainer.decisions.evidence import Evidence, Outcomes
-from tests.data_sets import plain_head
+from tests.data_sets import photos, plain_head, prepare
 
 HEAD, GOOD = plain_head(["crack", "fine"]), Passing(output="label", good=["fine"])
 SHIFT = 2  # Good parts score as a standard normal does, and defects this much higher.
@@ -75,10 +79,41 @@ def test_unknown_good_parts_count_among_the_false_alarms(limit, unknown):
     assert np.mean(rates) >= limit / 2
 
 
+@pytest.fixture(scope="module")
+def good_classes(tmp_path_factory):
+    """Gives a function of the data (`alone` or `both`), a workspace and the keys of `decision`."""
+    root, data = tmp_path_factory.mktemp("parts"), {}
+    for name, kind in (("alone", "fine"), ("both", "crack")):
+        photos(root / "photos", *(f"train/{kind}/{n}.jpg" for n in range(4)), "test/dent/0.jpg")
+        (root / name).mkdir()
+        data[name] = Transformed.load(prepare(root / "photos", root / name, "image.size=32"))
+    return lambda name, workspace, **keys: passing.good_classes(
+        Training(decision=keys), data[name], str(workspace)
+    )
+
+
+def test_the_only_class_of_train_is_good_and_stays_so_when_defects_are_labelled(
+    good_classes, tmp_path
+):
+    found = good_classes("alone", tmp_path)
+    assert (found.good, good_classes("both", tmp_path)) == (["fine"], None)
+    decisions = Decisions(settings=DecisionSettings(), rules={}, passing=found)
+    ModelCard(id="first", decisions=decisions).save(str(tmp_path / "model"))
+    (tmp_path / "model/saved_model.pb").touch()
+    serving.publish(str(tmp_path / "model"), str(tmp_path / serving.FOLDER))
+    assert good_classes("both", tmp_path, min_caught=0.9) == found
+    assert good_classes("both", tmp_path, good=[]) is None
+    assert good_classes("both", tmp_path, good="crack").good == ["crack"]
+
+
 @pytest.mark.parametrize(
-    ("names", "message"),
-    [(["fin"], "has no class fin. Did you mean fine"), (["fine", "crack"], "names every class")],
+    ("keys", "message"),
+    [
+        ({"good": "fin"}, "has no class fin. Did you mean fine"),
+        ({"good": ["fine", "crack"]}, "names every class"),
+        ({"max_false_alarms": 0.1}, "max_false_alarms needs decision.good"),
+    ],
 )
-def test_good_classes_that_fit_no_output_are_refused(names, message):
+def test_keys_that_fit_no_output_are_refused(good_classes, tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
-        passing._named(names, {"label": HEAD.classes})
+        good_classes("both", tmp_path, **keys)
