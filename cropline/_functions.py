@@ -11,7 +11,7 @@ from components.core.storage import files
 from cropline import exporting, recipes
 from cropline.prediction.loaded import Model
 from pipelines.result import RunResult
-from pipelines.workspace import DEFAULT, Workspace, model_folder
+from pipelines.workspace import DEFAULT, Workspace
 
 if TYPE_CHECKING:
     from cropline.evaluating import EvaluationResult
@@ -56,7 +56,7 @@ def load(
     elif not (files.info(path) or files.is_folder(path)):
         raise InputError(f"There is no workspace or model at {path}.")
     else:
-        model = Model(files.absolute(model_folder(DEFAULT, path)), recipe)
+        model = Model(files.absolute(workspace.model(exported=path)), recipe)
     model.served.warm_up()
     return model
 
@@ -71,7 +71,7 @@ def predict(
     recipe: Recipe | None = None,
 ) -> list[dict[str, Any]]:
     """Predicts with the model that is in service now. It takes what `Model.predict` does."""
-    folder = model_folder(workspace, os.fspath(model) if model else None)
+    folder = Workspace(workspace).model(exported=os.fspath(model) if model else None)
     return Model(folder, recipe).predict(paths, top=top, boxes=boxes)
 
 

@@ -108,9 +108,16 @@ class Workspace:
         """Returns the folder of a version or of an exported model. By default, that in service."""
         if version is not None and exported:
             raise InputError("Give --version or --model, not both.")
-        return (
-            model_folder(self.folder, exported) if version is None else self.version(version).folder
-        )
+        if version is not None:
+            return self.version(version).folder
+        if exported:  # It may be a folder of versions.
+            return serving.model_in_service(exported) or exported
+        if not (folder := self.model_in_service):
+            raise InputError(
+                f"The workspace {self.folder} has no model in service. Train one with `cropline "
+                "run`, or give --workspace."
+            )
+        return folder
 
     def entered(self) -> contextlib.AbstractContextManager[Any]:
         """Stages run inside a workspace on a disk, so that what they record of it is relative."""
@@ -208,18 +215,3 @@ class Workspace:
     def new_log(self, command: str) -> str:
         folder = tempfile.gettempdir() if files.is_url(self.folder) else self.path(LOGS)
         return files.join(folder, f"{datetime.now():%Y%m%d-%H%M%S}-{command}-{os.getpid()}.log")
-
-
-def model_folder(workspace: str | os.PathLike[str], model: str | None = None) -> str:
-    """Returns the model in service, or the one in `model`, which may hold versions."""
-    folder = (
-        (serving.model_in_service(model) or model)
-        if model
-        else Workspace(workspace).model_in_service
-    )
-    if folder is None:
-        raise InputError(
-            f"The workspace {workspace} has no model in service. Train one with `cropline run`, or "
-            "give --workspace."
-        )
-    return folder

@@ -62,11 +62,11 @@ def predict(
     from components.core.artifacts.card import ModelCard
     from cropline import prediction
     from cropline.prediction import printing
-    from pipelines.workspace import model_folder
+    from pipelines.workspace import Workspace
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    folder = model_folder(workspace, model)
+    folder = Workspace(workspace).model(exported=model)
     card = ModelCard.load(folder)
     settings = recipes.load(recipe) if recipe else None
     request = prediction.Request(paths, boxes, settings, folder, maps_json)
