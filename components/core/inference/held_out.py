@@ -1,8 +1,8 @@
 """Reads held-out images and feature records."""
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import example_key
@@ -40,34 +40,27 @@ class Example(NamedTuple):
         return example_key(self.about["digest"], self.box)
 
 
-class Kind(Protocol):
-    batch: int
-
-    def examples(self, shard: str, card: ModelCard) -> Iterator[Example]: ...
-
-
-class _Images:
-    batch = 16
-
-    def examples(self, shard: str, card: ModelCard) -> Iterator[Example]:
-        for image in map(SourceRecord.parse, records.read(shard)):
-            for box in image.examples(card.cuts_boxes):
-                about = {"path": image.path, "digest": image.digest, **box._asdict()}
-                labels = {PLAIN: [about.pop("label")], **image.targets}
-                yield Example(image.image, box, labels, about)
+def _images(shard: str, card: ModelCard) -> Iterator[Example]:
+    for image in map(SourceRecord.parse, records.read(shard)):
+        for box in image.examples(card.cuts_boxes):
+            about = {"path": image.path, "digest": image.digest, **box._asdict()}
+            labels = {PLAIN: [about.pop("label")], **image.targets}
+            yield Example(image.image, box, labels, about)
 
 
-class _Records:
-    batch = 256
-
-    def examples(self, shard: str, card: ModelCard) -> Iterator[Example]:
-        for record in records.read(shard):
-            features = records.parse(record)
-            place, digest = (features[key][0].decode() for key in (values.PLACE, values.DIGEST))
-            group = features[values.GROUP][0].decode() if values.GROUP in features else digest
-            columns = named_apart(json.loads(features.get(values.COLUMNS, ["{}"])[0]))
-            about = {"path": place, "digest": digest, "group": group, **columns}
-            yield Example(record, None, features, about)
+def _records(shard: str, card: ModelCard) -> Iterator[Example]:
+    for record in records.read(shard):
+        features = records.parse(record)
+        place, digest = (features[key][0].decode() for key in (values.PLACE, values.DIGEST))
+        group = features[values.GROUP][0].decode() if values.GROUP in features else digest
+        columns = named_apart(json.loads(features.get(values.COLUMNS, ["{}"])[0]))
+        about = {"path": place, "digest": digest, "group": group, **columns}
+        yield Example(record, None, features, about)
 
 
-KINDS: dict[str, Kind] = {"images": _Images(), "records": _Records()}
+class Kind(NamedTuple):
+    examples: Callable[[str, ModelCard], Iterator[Example]]  # Reads one of ExampleGen's shards.
+    batch: int  # How many go to a model at once.
+
+
+KINDS = {"images": Kind(_images, batch=16), "records": Kind(_records, batch=256)}
