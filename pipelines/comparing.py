@@ -6,9 +6,8 @@ from typing import Any
 from components.core.artifacts.evaluation import Evaluation
 from components.core.errors import InputError
 from components.core.recipe import Recipe, loading, upgrading
-from components.core.storage import files
 from pipelines import runs
-from pipelines.history import History
+from pipelines.history import History, Run
 from pipelines.workspace import Workspace
 
 Row = dict[str, Any]
@@ -20,23 +19,14 @@ def compare(workspace: Workspace, names: Sequence[str]) -> Row:
     if len(names) < 2:
         raise InputError("--compare takes two or more runs or versions: `runs --compare 1 2`.")
     history = History(workspace)
-    known = history.runs()
     ids = [workspace.version(int(n)).release.run if n.isdecimal() else n for n in names]
-    for run in (run for run in ids if run not in known):
-        raise InputError(f"The workspace has no run {run}. `cropline runs` lists them.")
-    steps = [history.steps(run) for run in ids]
-    rows = [
-        runs.row_of(workspace, run, known[run], own) for run, own in zip(ids, steps, strict=True)
-    ]
-    folders = (
-        own["evaluator"].outputs.get("evaluation") if "evaluator" in own else None for own in steps
-    )
-    recalls = list(map(_recalls, folders))
+    compared = [runs.named(history, name) for name in ids]
+    rows = [runs.row_of(workspace, run) for run in compared]
     return {
         "runs": rows,
         "settings": _differing([_settings(row["recipe"]) for row in rows]),
         "metrics": _side_by_side([row["metrics"] for row in rows]),
-        "recall": _moved(recalls),
+        "recall": _moved([_recalls(run) for run in compared]),
     }
 
 
@@ -51,9 +41,9 @@ def _settings(recipe: str | None) -> Row | None:
     return dict(loading.dotted(values))
 
 
-def _recalls(folder: str | None) -> Row | None:
-    if not folder or not files.info(files.join(folder, Evaluation.FILE)):
-        return None  # The run ended early, or has been pruned.
+def _recalls(run: Run) -> Row | None:
+    if not (folder := run.kept("evaluator", "evaluation", Evaluation.FILE)):
+        return None
     outputs = Evaluation.load(folder).outputs
     return {
         f"{output}: {name}" if len(outputs) > 1 else name: own.recall

@@ -11,6 +11,7 @@ from google.protobuf import json_format
 from ml_metadata import MetadataStore, errors
 from ml_metadata.proto import metadata_store_pb2
 
+from components.core.artifacts import manifest
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
 from components.core.recipe.cluster import PASSWORDS
@@ -90,12 +91,33 @@ class Step:
         times = self.execution
         return float(times.last_update_time_since_epoch - times.create_time_since_epoch) / 1000
 
-    def parameter(self, name: str) -> dict[str, Any]:
-        return dict(from_json(properties_of(self.execution).get(name)) or {})
-
     def fact(self, output: str, name: str) -> Any:
         """Returns a property of an output, which outlasts the output's files."""
         return properties_of(self.artifacts[output]).get(name) if output in self.artifacts else None
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    started: datetime
+    steps: dict[str, Step]  # The stages that have begun, in their order.
+
+    def fact(self, stage: str, output: str, name: str) -> Any:
+        return self.steps[stage].fact(output, name) if stage in self.steps else None
+
+    def given(self, stage: str, name: str) -> Any:
+        """Returns one of a stage's `runtime` values."""
+        parameters = properties_of(self.steps[stage].execution) if stage in self.steps else {}
+        return (from_json(parameters.get("runtime")) or {}).get(name)
+
+    def kept(self, stage: str, output: str, file: str) -> str | None:
+        """Returns an output's folder if it has this file: the run may be unfinished, or pruned."""
+        folder = self.steps[stage].outputs.get(output) if stage in self.steps else None
+        return folder if folder and files.info(files.join(folder, file)) else None
+
+    @property
+    def examples(self) -> str | None:
+        return self.kept("example_gen", "examples", manifest.FILE)
 
 
 class History:
@@ -116,41 +138,39 @@ class History:
                 f"{' '.join(str(error).split())}{advice}"
             ) from error
 
-    def runs(self) -> dict[str, datetime]:
-        """Returns the start time of each run, newest first."""
+    def runs(self) -> list[str]:
+        """Returns the runs' ids, newest first."""
         pipeline = self._context("pipeline", self._workspace.mark.pipeline)
         runs = self._store.get_children_contexts_by_context(pipeline.id) if pipeline else []
-        return {
-            context.name: datetime.fromtimestamp(context.create_time_since_epoch / 1000, UTC)
-            for context in sorted(runs, key=lambda context: -context.id)
-            if not context.name.startswith(TRIAL)
-        }
+        names = (context.name for context in sorted(runs, key=lambda context: -context.id))
+        return [name for name in names if not name.startswith(TRIAL)]
 
-    def steps(self, run: str) -> dict[str, Step]:
-        """Returns the stages of a run that have begun, by name."""
-        executions = self._executions("pipeline_run", run)
+    def run(self, name: str) -> Run:
+        """Returns a run. One that the store doesn't know has no steps."""
+        context = self._context("pipeline_run", name)
+        milliseconds = context.create_time_since_epoch if context else 0
         # TFX names a node's context <pipeline>.<stage>.
         steps = {
-            self._context_name("node", e).rpartition(".")[2]: self._step(e) for e in executions
+            self._context_name("node", execution).rpartition(".")[2]: self._step(execution)
+            for execution in self._executions(context)
         }
-        return {stage: steps[stage] for stage in STAGES if stage in steps}
+        in_order = {stage: steps[stage] for stage in STAGES if stage in steps}
+        return Run(name, datetime.fromtimestamp(milliseconds / 1000, UTC), in_order)
 
-    def newest(self, stage: str, finished: bool = True) -> str | None:
+    def newest(self, stage: str, finished: bool = True) -> Run | None:
         """Returns the newest run that has finished a stage, or that has begun it."""
-        executions = self._executions("node", f"{self._workspace.mark.pipeline}.{stage}")
-        done = (e for e in executions if not finished or Step(e, {}, {}).is_done)
+        done = (e for e in self._of_stage(stage) if not finished or Step(e, {}, {}).is_done)
         runs = (self._context_name("pipeline_run", e) for e in sorted(done, key=lambda e: -e.id))
-        return next((run for run in runs if not run.startswith(TRIAL)), None)
+        return next((self.run(name) for name in runs if not name.startswith(TRIAL)), None)
 
     def execution_ids(self, stage: str) -> set[str]:
         """Returns the ids of a stage's executions, by which TFX names its artifacts' folders."""
-        executions = self._executions("node", f"{self._workspace.mark.pipeline}.{stage}")
-        return {str(execution.id) for execution in executions}
+        return {str(execution.id) for execution in self._of_stage(stage)}
 
-    def interrupted(self) -> dict[str, Step] | None:
-        """Returns the steps of the newest training's run, if that training didn't finish."""
-        run = self.newest("trainer", finished=False)
-        return steps if run and not (steps := self.steps(run))["trainer"].is_done else None
+    def interrupted(self, stage: str = "trainer") -> Run | None:
+        """Returns the newest run that has begun a stage, if that stage didn't finish."""
+        run = self.newest(stage, finished=False)
+        return run if run and not run.steps[stage].is_done else None
 
     def retire(self, folders: Iterable[str]) -> None:
         """Marks the artifacts in these folders as deleted."""
@@ -170,9 +190,11 @@ class History:
         contexts = self._store.get_contexts_by_execution(execution.id)
         return next(str(context.name) for context in contexts if context.type_id == type_id)
 
-    def _executions(self, kind: str, name: str) -> list[Any]:
-        context = self._context(kind, name)
+    def _executions(self, context: Any) -> list[Any]:
         return list(self._store.get_executions_by_context(context.id)) if context else []
+
+    def _of_stage(self, stage: str) -> list[Any]:
+        return self._executions(self._context("node", f"{self._workspace.mark.pipeline}.{stage}"))
 
     def _step(self, execution: Any) -> Step:
         artifacts = {
@@ -186,9 +208,8 @@ class History:
 
 def transformed_examples(workspace: Workspace) -> str:
     """Returns the folder of the transformed examples that the newest run used."""
-    history = History(workspace) if workspace.exists else None
-    if history and (run := history.newest("transform")):
-        return history.steps(run)["transform"].outputs["transformed_examples"]
+    if workspace.exists and (run := History(workspace).newest("transform")):
+        return run.steps["transform"].outputs["transformed_examples"]
     raise InputError(
         f"The workspace {workspace.folder} has no transformed examples. Make them with "
         "`cropline run TARGET --until transform`."

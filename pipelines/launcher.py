@@ -37,7 +37,7 @@ class Launcher:
         gpu_setup.configure(recipe.resources)  # Before any stage starts TensorFlow.
         self._history = history.History(workspace)
         self.pipeline = self._compiled()
-        for stage, step in self._history.steps(result.id).items():
+        for stage, step in self._steps.items():
             if step.is_done:
                 result.add(stage, step)
 
@@ -64,24 +64,25 @@ class Launcher:
                 if not tfx_internals.needs_execution(self._tfx_launcher(stage)):
                     self._add_to_result(stage)
                     continue
-                artifacts = {
-                    n: f for s in self._result.stages.values() for n, f in s.outputs.items()
-                }
                 needs_gpu = getattr(dag.MODULES[stage], "needs_gpu", None)
-                if needs_gpu is None or needs_gpu(self._run, artifacts):
+                if needs_gpu is None or needs_gpu(self._run, self._result.outputs):
                     # The later ones will have a new input.
                     return [later for later in due[place:] if later in GPU_STAGES]
             self.launch(stage)
         return []
 
     def _add_to_result(self, stage: str, seconds: float | None = None) -> None:
-        self._result.add(stage, self._history.steps(self._result.id).get(stage), seconds)
+        self._result.add(stage, self._steps.get(stage), seconds)
 
     def _compiled(self) -> Any:
         pipeline = dag.compiled(self._run, self._result.workspace)
         run_id = {PIPELINE_RUN_ID_PARAMETER_NAME: self._result.id}
         runtime_parameter_utils.substitute_runtime_parameter(pipeline, run_id)
         return pipeline
+
+    @property
+    def _steps(self) -> dict[str, history.Step]:
+        return self._history.run(self._result.id).steps
 
     @property
     def _nodes(self) -> dict[str, Any]:
@@ -102,11 +103,9 @@ class Launcher:
     def _waits_before(self, stage: str) -> bool:
         run, result = self._run, self._result
         # Once a later stage has begun, the run has passed the point where it could wait.
-        is_undecided = stage not in DATA_STAGES and len(self._history.steps(result.id)) == len(
-            DATA_STAGES
-        )
+        is_undecided = stage not in DATA_STAGES and len(self._steps) == len(DATA_STAGES)
         if is_undecided and not (run.fresh or run.accept or run.fingerprint or result.waiting):
-            examples = result.stages["transform"].outputs["transformed_examples"]
+            examples = result.outputs["transformed_examples"]
             result.waiting = waiting.reason(run.recipe, examples, result.workspace.serving)
         return bool(result.waiting)
 

@@ -42,7 +42,7 @@ def run(
         interrupted = History(workspace).interrupted() if resume else None
         if resume and not interrupted:
             log.info("No training was interrupted, so this is an ordinary run.")
-        data = interrupted["example_gen"].fact("examples", "fingerprint") if interrupted else ""
+        data = interrupted.fact("example_gen", "examples", "fingerprint") if interrupted else ""
         options = {"fresh": fresh, "accept": accept, "fingerprint": data}
         launcher = Launcher(
             recipe, result, observer or Observer(), **options, ignores_limits=ignores_limits

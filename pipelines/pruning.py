@@ -20,7 +20,7 @@ from components.core.registry import serving
 from components.core.stage import sealing
 from components.core.stages import STAGES
 from components.core.storage import files
-from pipelines.history import History, Step
+from pipelines.history import History, Run
 from pipelines.lock import locked
 from pipelines.workspace import LOGS, OUTCOMES, PIPELINE_ROOT, Workspace
 
@@ -47,12 +47,15 @@ def prune(
     with locked(workspace, "prune"):
         history = History(workspace)
         versions = _kept_versions(workspace.serving, keep)
-        steps = list(_needed_steps(history, workspace, versions, unfinished))
+        runs = _needed_runs(history, workspace, unfinished)
+        steps = [step for run in runs for step in run.steps.values()]
+        # Of the other kept versions, only the reports stay.
+        steps += filter(None, (history.run(v.release.run).steps.get("evaluator") for v in versions))
         needed = {folder for step in steps for folder in step.outputs.values()}
         old = (v.folder for v in serving.history(workspace.serving) if v not in versions)
         unused = (folder for folder in _artifacts(history, workspace) if folder not in needed)
-        stores = _spare_embeddings(history, workspace, steps, unfinished)
-        trainings = _spare_checkpoints(workspace, steps, unfinished)
+        stores = _spare_embeddings(history, workspace, runs, unfinished)
+        trainings = _spare_checkpoints(workspace, runs, unfinished)
         removed = {
             "versions": _without_others_files(old),
             "artifacts": _without_others_files(unused),
@@ -91,19 +94,14 @@ def _kept_versions(folder: str, keep: int) -> list[serving.Version]:
     ]
 
 
-def _needed_steps(
-    history: History, workspace: Workspace, versions: list[serving.Version], unfinished: bool
-) -> Iterator[Step]:
-    in_service = serving.newest(workspace.serving)
+def _needed_runs(history: History, workspace: Workspace, unfinished: bool) -> list[Run]:
     # The newest of each stage, since the latest run may have ended early.
-    runs = {*map(history.newest, STAGES), in_service and in_service.release.run}
-    for run in filter(None, runs):
-        yield from history.steps(run).values()
+    runs = [history.newest(stage) for stage in STAGES]
+    if in_service := serving.newest(workspace.serving):
+        runs.append(history.run(in_service.release.run))
     if not unfinished:
-        yield from (history.interrupted() or {}).values()
-    for version in versions:
-        if report := history.steps(version.release.run).get("evaluator"):
-            yield report
+        runs.append(history.interrupted())
+    return [run for run in runs if run]
 
 
 def _without_others_files(folders: Iterable[str], pattern: str | None = None) -> list[str]:
@@ -137,13 +135,10 @@ def _artifacts(history: History, workspace: Workspace) -> Iterator[str]:
                     yield files.join(output, name)
 
 
-def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool) -> Iterator[str]:
+def _spare_checkpoints(workspace: Workspace, runs: list[Run], unfinished: bool) -> Iterator[str]:
     """Yields the checkpoints that no kept model and no interrupted training needs."""
-    runs = (step.outputs.get("model_run", "") for step in steps)
-    whole = (
-        run for run in runs if run and files.info(files.join(run, summary.TrainingSummary.FILE))
-    )
-    needed = {summary.TrainingSummary.load(run).checkpoints for run in whole}
+    kept = (run.kept("trainer", "model_run", summary.TrainingSummary.FILE) for run in runs)
+    needed = {summary.TrainingSummary.load(folder).checkpoints for folder in kept if folder}
     for folder in _named_by_keys(workspace.path(summary.CHECKPOINTS)):
         is_spare = unfinished or files.info(files.join(folder, summary.EXPORTED))
         if is_spare and folder.rpartition("/")[2] not in needed:
@@ -151,16 +146,13 @@ def _spare_checkpoints(workspace: Workspace, steps: list[Step], unfinished: bool
 
 
 def _spare_embeddings(
-    history: History, workspace: Workspace, steps: list[Step], unfinished: bool
+    history: History, workspace: Workspace, runs: list[Run], unfinished: bool
 ) -> Iterator[str]:
     """Yields the stores of the backbones that no kept run uses, unless one is half filled."""
-    if not unfinished and history.newest("embedder", finished=False) != history.newest("embedder"):
+    if not unfinished and history.interrupted("embedder"):
         return
-    folders = (step.outputs.get("embeddings", "") for step in steps)
-    whole = (
-        folder for folder in folders if folder and files.info(files.join(folder, Embeddings.FILE))
-    )
-    needed = {Embeddings.load(folder).backbone for folder in whole}
+    kept = (run.kept("embedder", "embeddings", Embeddings.FILE) for run in runs)
+    needed = {Embeddings.load(folder).backbone for folder in kept if folder}
     stores = filter(files.is_folder, _named_by_keys(workspace.path(embeddings.STORE)))
     yield from (folder for folder in stores if folder.rpartition("/")[2] not in needed)
 

@@ -55,6 +55,11 @@ class RunResult:
         """How many examples went through the Embedder's backbone in this run."""
         return sum(self._embedded.values())
 
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The folder of each artifact that the run has so far, by its name."""
+        return {name: path for own in self.stages.values() for name, path in own.outputs.items()}
+
     def output(self, stage: str, name: str) -> str | None:
         return self.stages[stage].outputs[name] if stage in self.stages else None
 

@@ -1,18 +1,16 @@
 """A workspace's past runs, and the way back from a served model to its files."""
 
-from datetime import datetime
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from components.core.artifacts import manifest
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.evaluation import REPORT, Summary
 from components.core.artifacts.findings import stopped_report
+from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError
 from components.core.registry import seen, serving
 from components.core.stage.metadata import from_json
 from components.core.storage import files
-from pipelines.history import History, Step
+from pipelines.history import History, Run, Step
 from pipelines.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -21,59 +19,57 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 
+def named(history: History, name: str) -> Run:
+    if name not in history.runs():
+        raise InputError(f"The workspace has no run {name}. `cropline runs` lists them.")
+    return history.run(name)
+
+
 def listed(workspace: Workspace, most: int | None = None) -> list[Row]:
     """Returns a row for each run, newest first."""
     history = History(workspace)
-    newest, known = serving.newest(workspace.serving), history.runs()
-    rows = [
-        row_of(workspace, run, started, history.steps(run))
-        for run, started in islice(known.items(), most)
-    ]
-    pushed_at = known.get(newest.release.run) if newest and newest.release.accepted else None
+    newest, names = serving.newest(workspace.serving), history.runs()
+    rows = [row_of(workspace, history.run(name)) for name in names[:most]]
+    accepted_in = newest.release.run if newest and newest.release.accepted else None
+    later = names[: names.index(accepted_in)] if accepted_in in names else []
     for row in rows:
         row["in_service"] = bool(newest and row["model"] == newest.card.id)
         row["in_service_as"] = newest.number if newest and row["in_service"] else None
         row["restores"] = newest.release.restores if newest and row["in_service"] else None
         # The gate's refusal of an accepted model stands, and is no news.
-        is_later = pushed_at and known[row["run"]] > pushed_at
-        if row["in_service"] and is_later and set(row["stages"].values()) == {"cached"}:
+        if row["in_service"] and row["run"] in later and set(row["stages"].values()) == {"cached"}:
             row["verdict"] = "unchanged"
     return rows
 
 
-def row_of(workspace: Workspace, run: str, started: datetime, steps: dict[str, Step]) -> Row:
-    def fact(stage: str, output: str, name: str) -> Any:
-        return steps[stage].fact(output, name) if stage in steps else None
-
-    def given(stage: str, name: str) -> Any:
-        return steps[stage].parameter("runtime").get(name) if stage in steps else None
-
-    stored = from_json(fact("evaluator", "blessing", "summary"))
+def row_of(workspace: Workspace, run: Run) -> Row:
+    states = {stage: step.state for stage, step in run.steps.items()}
+    stored = from_json(run.fact("evaluator", "blessing", "summary"))
     summary = Summary.model_validate(stored) if stored else None
-    version = fact("pusher", "pushed_model", "pushed_version")
-    model_accepted = fact("pusher", "pushed_model", "accepted")
-    is_audited_now = "validator" in steps and steps["validator"].state == "ran"
-    data_accepted = fact("validator", "audit", "accepted") if is_audited_now else None
+    version = run.fact("pusher", "pushed_model", "pushed_version")
+    accepted = run.fact("pusher", "pushed_model", "accepted")
+    if not accepted and states.get("validator") == "ran":
+        accepted = run.fact("validator", "audit", "accepted")
     return {
-        "run": run,
-        "started": started.isoformat(timespec="seconds"),
-        "stages": {stage: step.state for stage, step in steps.items()},
+        "run": run.id,
+        "started": run.started.isoformat(timespec="seconds"),
+        "stages": states,
         "data": {
-            "path": given("example_gen", "path"),
-            "digest": fact("example_gen", "examples", "digest"),
-            "sizes": from_json(fact("example_gen", "examples", "sizes")) or {},
-            "changes": from_json(fact("validator", "audit", "changes")),
+            "path": run.given("example_gen", "path"),
+            "digest": run.fact("example_gen", "examples", "digest"),
+            "sizes": from_json(run.fact("example_gen", "examples", "sizes")) or {},
+            "changes": from_json(run.fact("validator", "audit", "changes")),
         },
-        "recipe": given("validator", "recipe"),
+        "recipe": run.given("validator", "recipe"),
         "model": summary and summary.model,
         "metrics": summary.metrics if summary else {},
         "main_metrics": summary.main_metrics if summary else [],
         "blessed": summary and not summary.refusals,
         "refusals": summary.refusals if summary else [],
-        "accepted": from_json(model_accepted or data_accepted),
+        "accepted": from_json(accepted),
         "version": version and int(version),
-        "verdict": _verdict(steps, summary, version),
-        "report": _report(workspace, run, steps),
+        "verdict": _verdict(run.steps, summary, version),
+        "report": _report(workspace, run),
     }
 
 
@@ -96,22 +92,19 @@ def _verdict(steps: dict[str, Step], summary: Summary | None, version: str | Non
     return "accepted and pushed" if summary.refusals else "pushed"
 
 
-def _report(workspace: Workspace, run: str, steps: dict[str, Step]) -> str | None:
-    folder = steps["evaluator"].outputs.get("evaluation") if "evaluator" in steps else None
-    path = files.join(folder, REPORT) if folder else stopped_report(workspace.folder, run)
+def _report(workspace: Workspace, run: Run) -> str | None:
+    folder = run.kept("evaluator", "evaluation", REPORT)
+    path = files.join(folder, REPORT) if folder else stopped_report(workspace.folder, run.id)
     return path if files.info(path) else None
 
 
 def report_of(workspace: Workspace, run: str | None = None, version: int | None = None) -> str:
     """Returns the path of a run's report. By default it is the newest that there is."""
     history = History(workspace)
-    known = history.runs()
     if version is not None:
         run = workspace.version(version).release.run
-    if run is not None and run not in known:
-        raise InputError(f"The workspace has no run {run}. `cropline runs` lists them.")
-    for name in [run] if run else known:
-        if path := _report(workspace, name, history.steps(name)):
+    for candidate in map(history.run, history.runs()) if run is None else [named(history, run)]:
+        if path := _report(workspace, candidate):
             return path
     if run:
         raise InputError(f"The run {run} has no report: it ended early, or it has been pruned.")
@@ -123,36 +116,29 @@ def training_pictures(workspace: Workspace, model: str) -> "Pictures | None":
     from components.core.report.pictures import Pictures
 
     wanted, versions = ModelCard.load(model).id, serving.history(workspace.serving)
-    if (version := next((v for v in versions if v.card.id == wanted), None)) is None:
-        return None
-    steps = History(workspace).steps(version.release.run)
-    examples = steps["example_gen"].outputs["examples"] if steps else ""
-    is_there = files.info(files.join(examples, manifest.FILE))
-    return Pictures(examples, manifest.Manifest.load(examples)) if is_there else None
+    version = next((v for v in versions if v.card.id == wanted), None)
+    examples = History(workspace).run(version.release.run).examples if version else None
+    return Pictures(examples, Manifest.load(examples)) if examples else None
 
 
 def trace(workspace: Workspace, number: int) -> Row:
-    """The run that pushed a version, and the files of its data."""
-    version, history = workspace.version(number), History(workspace)
-    run, known = version.release.run, history.runs()
-    steps = history.steps(run)
+    """Returns the run that pushed a version, and the files of its data."""
+    version = workspace.version(number)
+    run = History(workspace).run(version.release.run)
     return {
         "version": number,
         "folder": version.folder,
         "restores": version.release.restores,
         "warm_start": version.card.warm_start,
-        "run": row_of(workspace, run, known[run], steps) if run in known else None,
-        "files": _files(version, steps),
+        "run": row_of(workspace, run) if run.steps else None,
+        "files": _files(version, run),
     }
 
 
-def _files(version: serving.Version, steps: dict[str, Step]) -> list[Row]:
+def _files(version: serving.Version, run: Run) -> list[Row]:
     if (table := seen.load_files(extra(version.folder))) is not None:
         return list(table.select(["path", "split", "labels", "digest"]).to_pylist())
     # Records have no list in the model, so theirs lasts as long as their examples are kept.
-    examples = steps["example_gen"].outputs["examples"] if steps else ""
-    if not files.info(files.join(examples, manifest.FILE)):
-        return []
-    rows = manifest.Manifest.load(examples).table.to_pylist()
+    rows = Manifest.load(run.examples).table.to_pylist() if run.examples else []
     pairs = {(path, row["split"]) for row in rows for path in row["sources"] if row["split"]}
     return [{"path": path, "split": split} for path, split in sorted(pairs)]

@@ -77,9 +77,8 @@ def export(
     workspace: "Workspace", wanted: ExportRequest, number: int | None = None
 ) -> dict[str, Any]:
     from pipelines.history import History
-    from pipelines.workspace import model_folder
 
-    number = number or int(model_folder(workspace.folder).rpartition("/")[2])
+    number = number or int(workspace.model().rpartition("/")[2])
     version = workspace.version(number)
     if not version.is_intact:
         raise InputError(damage.describe(version.folder) or f"{version.folder} is damaged.")
@@ -106,18 +105,18 @@ def _scores(
     history: "History", model: str, card: ModelCard, exported: "ServedModel"
 ) -> dict[str, Any]:
     """Scores the exported file and the original on the newest held-out examples."""
-    from components.core.artifacts import manifest
+    from components.core.artifacts.manifest import Manifest
     from components.core.inference import scoring
     from components.core.inference.example_set import ExampleSet
     from components.core.stage.workers import Workers
     from components.evaluator import measuring
 
     unscored: dict[str, Any] = {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
-    steps = history.steps(history.newest("validator") or "")
-    examples = steps["example_gen"].outputs["examples"] if steps else ""
-    is_there = files.info(files.join(examples, manifest.FILE))
-    listed = manifest.Manifest.load(examples) if is_there else None
-    if listed is None or (split := listed.held_out) is None or listed.overview.kind != card.kind:
+    run = history.newest("validator")
+    if not (run and (examples := run.examples)):
+        return unscored
+    listed = Manifest.load(examples)
+    if (split := listed.held_out) is None or listed.overview.kind != card.kind:
         return unscored
     held_out = ExampleSet(examples, split, model)
     both = [scoring.score(held_out, model, Workers(), loaded) for loaded in (exported, None)]

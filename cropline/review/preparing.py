@@ -40,9 +40,7 @@ def prepare(
     else:
         if (audit := result.label_audit) is None:
             raise InputError("review is for images, and these examples are feature records.")
-        outputs = {
-            name: path for stage in result.stages.values() for name, path in stage.outputs.items()
-        }
+        outputs = result.outputs
         examples = EmbeddedExamples(
             outputs["transformed_examples"], outputs["embeddings"], recipe.training
         )
