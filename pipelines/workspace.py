@@ -157,12 +157,10 @@ class Workspace:
             )
         self._refuse_others_files()
         mark = self.with_store(recipe.metadata.server if recipe else {})
-        probe = self.path(LOGS, f".probe-{uuid.uuid4().hex}")
         try:
             if not self.exists or mark != self.mark:
                 self._update_mark(**dict(mark))
-            files.write(probe, b"")
-            self.remove_probe(probe)
+            self.probe(self.path(LOGS))
         except OSError as error:
             raise InputError(
                 f"The workspace {self.folder} can't be written: {error.strerror}. Choose another "
@@ -179,8 +177,10 @@ class Workspace:
                 "empty folder."
             )
 
-    def remove_probe(self, probe: str) -> None:
-        """Removes a test file, and refuses a store that can't hold a lease."""
+    def probe(self, folder: str, content: bytes = b"") -> None:
+        """Writes, reads and removes a test file, and refuses a store that can't hold a lease."""
+        files.write(probe := files.join(folder, f".probe-{uuid.uuid4().hex}"), content)
+        files.read(probe)
         # Some older stores that speak S3's protocol take the header, and do nothing with it.
         overwrites = probe.startswith("s3://") and files.create(probe, b"")
         files.remove(probe)

@@ -30,7 +30,7 @@ def doctor(
     for part, finding in examine(target, overrides or (), workspace):
         checks.append({"part": part, "state": finding.state, "message": finding.message})
         if not as_json:
-            first, *rest = finding.lines or [finding.message]
+            first, *rest = finding.lines
             screen.write(f"{part:10}{finding.state:9}{first}")
             for line in rest:
                 screen.write(" " * 19 + line)

@@ -18,7 +18,7 @@ def check(settings: Kubeflow) -> Finding:
         _pipelines(settings) if settings.host else "Set kubeflow.host to check Kubeflow Pipelines.",
         _kubernetes(settings) if settings.context else "Set kubeflow.context to check Kubernetes.",
     ]
-    return Finding.of_lines("ok" if settings.host or settings.context else "skipped", *lines)
+    return Finding("ok" if settings.host or settings.context else "skipped", *lines)
 
 
 def _pipelines(settings: Kubeflow) -> str:

@@ -1,17 +1,15 @@
 """What a check says about its part."""
 
-from typing import Literal, NamedTuple
-
-State = Literal["ok", "warning", "failed", "skipped"]
+from typing import Literal
 
 
-class Finding(NamedTuple):
+class Finding:
     """A check returns one, or raises a `CroplineError` that says how to mend the part."""
 
-    state: State
-    message: str
-    lines: tuple[str, ...] = ()  # The message's, if it has several.
+    def __init__(self, state: Literal["ok", "warning", "failed", "skipped"], *lines: str) -> None:
+        self.state, self.lines = state, lines
+        self.message = "\n".join(lines)
 
-    @classmethod
-    def of_lines(cls, state: State, *lines: str) -> "Finding":
-        return cls(state, "\n".join(lines), lines)
+
+class NotCheckedError(Exception):
+    """The check needs a part that is missing, or that has failed already."""

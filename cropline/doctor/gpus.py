@@ -30,7 +30,7 @@ def check(resources: Resources) -> Finding:
             raise CroplineError(f"{device} {fault}", *(warnings or [advice]))
     names = some(dict.fromkeys(map(gpu_setup.name_of, gpus)))
     message = f"cuDNN, cuBLAS and XLA work on {count(len(gpus), 'GPU')} ({names})."
-    return Finding.of_lines("warning" if warnings else "ok", message, *warnings)
+    return Finding("warning" if warnings else "ok", message, *warnings)
 
 
 def _small_network(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

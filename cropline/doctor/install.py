@@ -3,7 +3,7 @@
 import importlib
 import platform
 from collections.abc import Iterator
-from importlib import metadata, util
+from importlib import metadata
 
 from components.core.errors import CroplineError
 from cropline.doctor.finding import Finding
@@ -55,8 +55,3 @@ def _unmet_requirements() -> Iterator[str]:
         else:
             if not wanted.specifier.contains(version, prereleases=True):
                 yield f"{wanted.name} is {version}, and cropline needs {wanted.specifier}."
-
-
-def check_wandb() -> None:
-    if not util.find_spec("wandb"):
-        raise CroplineError("tracking.wandb needs the wandb extra: pip install wandb.")

@@ -126,7 +126,7 @@ def test_a_workspace_that_cannot_be_written_is_named():
 
 def test_a_bucket_is_tried_and_needs_a_database_server(bucket):
     found = findings(workspace=f"{bucket}/workspace")
-    assert found["storage"][:2] == ("ok", f"{bucket}/workspace can be written.")
+    assert found["storage"].message == f"{bucket}/workspace can be written."
     assert_only_failure(found, "database", "Set metadata.postgresql")
     found = findings("kubeflow={image: x, workspace: 'gs://absent/workspace'}")
     assert_only_failure(found, "storage", "^gs://absent can't be written: there is no such bucket")
@@ -162,7 +162,7 @@ def test_the_hub_is_asked_only_about_the_recipes_backbone(server, tmp_path):
     commit = "1" * 40
     write(tmp_path, {f"hub/models--team--private/snapshots/{commit}/model.safetensors": ""})
     found = findings("model.backbone=hf://team/private", f"model.revision='{commit}'")
-    assert found["hub"][:2] == ("ok", "hf://team/private is on this machine.")
+    assert found["hub"].message == "hf://team/private is on this machine."
     write_records(tmp_path / "records/a.tfrecord", houses(3))
     assert dict(examine("records", ["resources.gpus=0"], "workspace"))["hub"].state == "skipped"
     assert not server.asked
