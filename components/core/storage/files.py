@@ -4,14 +4,16 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 from components.core.errors import InputError
+from components.core.storage.bucket import BucketStore
 from components.core.storage.local import LocalStore
-from components.core.storage.store import FileInfo, Skip, Store, check_depth, check_file_count
+from components.core.storage.store import FileInfo, Skip, check_depth, check_file_count
 
 __all__ = ["FileInfo"]
 
@@ -30,7 +32,7 @@ def is_in_bucket(path: str) -> bool:
     return path.startswith(BUCKET_SCHEMES)
 
 
-def _store(path: str) -> Store:
+def _store(path: str) -> LocalStore | BucketStore:
     if not is_url(path):
         return _LOCAL
     # Each client takes a second to import.
@@ -131,8 +133,8 @@ def create(path: str, data: bytes) -> bool:
 
 
 def copy(source: str, target: str) -> None:
-    with writing(target) as file:
-        file.writelines(_blocks(source))
+    with reading(source) as original, writing(target) as file:
+        shutil.copyfileobj(original, file, 1 << 22)
 
 
 def link(source: str, target: str) -> None:
@@ -189,12 +191,6 @@ def _plainly_named(path: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as temporary:
         os.symlink(os.path.abspath(folder), link := join(temporary, "link"))
         yield join(link, name) if name else link
-
-
-def _blocks(path: str) -> Iterator[bytes]:
-    with reading(path) as file:
-        while block := file.read(1 << 22):
-            yield block
 
 
 def machine_cache(*parts: str) -> str:
