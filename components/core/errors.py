@@ -37,6 +37,13 @@ class UnusableFileError(InputError):
     """One source file can't be used. The message is printed after the file's path."""
 
 
+def stop_on_sigterm(number: int, _frame: object) -> None:
+    """Handles SIGTERM with an error, so that what has begun is cleaned up on the way out."""
+    error = CroplineError("Stopped by SIGTERM.")
+    error.exit_status = 128 + number
+    raise error
+
+
 def _brief(lines: tuple[object, ...]) -> list[str]:
     kept = [printable.shortened(str(line)) for line in lines[: limits.ERROR_LINES]]
     more = len(lines) - len(kept)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import sys
 import tarfile
 import tempfile
@@ -81,15 +82,11 @@ class Remote:
 
 def send(path: str) -> None:
     """Writes a file or folder to standard output for `fetched`, as base64 text."""
-    with tempfile.TemporaryDirectory() as temporary:
-        local = files.join(temporary, "sent") if files.is_url(path) else path
-        if local != path:
-            (files.copy if files.info(path) else files.copy_folder)(path, local)
-        with tempfile.TemporaryFile() as packed:
-            with tarfile.open(fileobj=packed, mode="w") as archive:
-                archive.add(local, "sent")
-            packed.seek(0)
-            base64.encode(packed, sys.stdout.buffer)
+    with files.on_disk(path) as local, tempfile.TemporaryFile() as packed:
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(os.path.realpath(local), "sent")
+        packed.seek(0)
+        base64.encode(packed, sys.stdout.buffer)
 
 
 @contextmanager

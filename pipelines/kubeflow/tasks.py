@@ -6,13 +6,11 @@ import signal
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from components.core import printable
-from components.core.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError, stop_on_sigterm
 from components.core.progress import log
-from components.core.recipe import Recipe
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
 from components.core.storage import files
 from pipelines.history import History
@@ -32,12 +30,6 @@ class RepeatedError(CroplineError):
         self.exit_status = outcome.status
 
 
-def _stop(number: int, _frame: object) -> None:
-    error = CroplineError("Stopped by SIGTERM.")
-    error.exit_status = 128 + number
-    raise error
-
-
 @dataclass
 class Task:
     name: str  # A stage, check, refused, tune or worker.
@@ -47,27 +39,22 @@ class Task:
     verdict: Callable[[RunResult], list[str]]
     tune: Callable[[Plan, Workspace], tuple[dict[str, Any], list[str]]]  # Its JSON and its table.
 
-    @property
-    def _parameters(self) -> dict[str, Any]:
-        return dict(self.given["inputs"]["parameterValues"])
+    def __post_init__(self) -> None:
+        self._parameters: dict[str, Any] = self.given["inputs"]["parameterValues"]
+        self._run = str(self._parameters["run"])
+        self._workspace = Workspace(self.compiled.workspace)
+        self._is_launcher = self.name == "trainer" and self.compiled.settings.workers > 1
 
-    @property
-    def _run(self) -> str:
-        return str(self._parameters["run"])
-
-    @cached_property
-    def _plan(self) -> Plan:
-        given = self._parameters
-        overrides = [str(override) for override in given.get("overrides", ())]
-        return self.compiled.with_parameters(given.get("data_path", ""), overrides)
-
-    @cached_property
-    def _workspace(self) -> Workspace:
-        return Workspace(self.compiled.workspace)
+    def _plan(self, gpus: int | None = None) -> Plan:
+        """Returns the plan with this run's parameters, for a pod that has so many GPUs."""
+        overrides = [str(override) for override in self._parameters.get("overrides", ())]
+        if gpus is not None:
+            overrides.append(f"resources.gpus={gpus}")
+        return self.compiled.with_parameters(self._parameters.get("data_path", ""), overrides)
 
     def perform(self) -> None:
         workspace, minutes = self._workspace, self.compiled.settings.lease_minutes
-        signal.signal(signal.SIGTERM, _stop)
+        signal.signal(signal.SIGTERM, stop_on_sigterm)
         self._prepare()
         self._repeat_a_failure()
         if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
@@ -124,35 +111,27 @@ class Task:
         # Before the store is opened, which may be what fails.
         volumes.check_sqlite(self._workspace)
         History(self._workspace)
-        readiness.check(self._plan.recipe, self._workspace, self._run)
+        readiness.check(self._plan().recipe, self._workspace, self._run)
         log.info("The workspace, the data and the backbone are all within reach.")
         ui.write_outputs(self.given, {"id": self._run})
 
     def _tune(self) -> None:
         from pipelines.kubeflow import ui
 
-        gpus = f"resources.gpus={self.compiled.settings.pod('trainer').gpus}"
-        result, lines = self.tune(self._plan.with_parameters("", [gpus]), self._workspace)
+        plan = self._plan(self.compiled.settings.pod("trainer").gpus)
+        result, lines = self.tune(plan, self._workspace)
         for line in lines:
             log.info("%s", line)
         table = printable.joined(lines)
         outcomes.save(self._workspace, self._run, Outcome(status=0, message=table, result=result))
         ui.write_tuning(self.given, table, files.read(result["plot"]))
 
-    def _with_gpus(self, gpus: int) -> Recipe:
-        resources = self._plan.recipe.resources.model_copy(update={"gpus": gpus})
-        return self._plan.recipe.model_copy(update={"resources": resources})
-
-    @property
-    def _is_launcher(self) -> bool:
-        return self.name == "trainer" and self.compiled.settings.workers > 1
-
     def _stage(self) -> None:
         from pipelines.kubeflow import ui
         from pipelines.launcher import Launcher
 
         stage, settings, accept = self.name, self.compiled.settings, self._parameters["accept"]
-        recipe = self._with_gpus(0 if self._is_launcher else settings.pod(stage).gpus)
+        recipe = self._plan(0 if self._is_launcher else settings.pod(stage).gpus).recipe
         result = RunResult(self._workspace, self._run)
         launcher = Launcher(recipe, result, self.observer, accept=accept)
         launcher.launch(stage, before=lambda: self._train_on_workers(result))
@@ -193,7 +172,7 @@ class Task:
         from components.core.artifacts.transformed import Transformed
         from components.trainer.jobs import open_job
 
-        recipe = self._with_gpus(self.compiled.settings.pod("trainer").gpus)
+        recipe = self._plan(self.compiled.settings.pod("trainer").gpus).recipe
         examples = self._parameters["examples"]
         recipe = self._workspace.pinned(recipe, Transformed.load(examples).kind)
         open_job(examples, recipe.training, recipe.running(), self._workspace.folder).train()

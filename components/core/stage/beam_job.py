@@ -11,7 +11,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from components.core.errors import CroplineError, InputError
+from components.core.errors import CroplineError, InputError, stop_on_sigterm
 from components.core.progress import log
 from components.core.stage import beam_internals
 
@@ -78,13 +78,7 @@ def _sigterm_as_error() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-
-    def stop(number: int, _frame: object) -> None:
-        error = CroplineError("Stopped by SIGTERM.")
-        error.exit_status = 128 + number
-        raise error
-
-    before = signal.signal(signal.SIGTERM, stop)
+    before = signal.signal(signal.SIGTERM, stop_on_sigterm)
     try:
         yield
     finally:
