@@ -128,3 +128,20 @@ def plain_head(classes):
     """The one output of a classifier, with its classes in this order."""
     profiles = {"label": Profile.of_classes({"train": dict.fromkeys(classes, 1)})}
     return head_of("label", or_plain({}), profiles).model_copy(update={"classes": classes})
+
+
+def washer(seed, defect="", side=96, jitter=1.5):
+    """A plain part as a fixed camera sees it: each lies a little differently, and has its grain."""
+    random = np.random.default_rng(seed)
+    x, y = 2 * side + 4 * jitter * random.normal(size=2)
+    draw = ImageDraw.Draw(large := Image.new("RGB", (4 * side, 4 * side), (40, 40, 44)))
+    draw.circle((x, y), 1.5 * side, (170, 170, 175))
+    draw.circle((x, y), 0.5 * side, (40, 40, 44))
+    turn = random.uniform(0, 2 * np.pi)
+    x, y = x + side * np.cos(turn), y + side * np.sin(turn)
+    if defect == "scratch":
+        draw.line((x - side / 3, y - side / 4, x + side / 3, y + side / 4), "white", side // 8)
+    elif defect == "rust":
+        draw.circle((x, y), side / 4, (170, 80, 20))
+    pixels = np.asarray(large.reduce(4)) + random.normal(0, 2, (side, side, 1))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

@@ -1,7 +1,7 @@
 """Finds copies of a whole picture by its thumbnail: mirrored, turned, resized or saved again.
 
 Two photos of like things can be very alike too. So a pair counts only if it is also much more alike
-than either picture is to its other neighbours, which a fixed camera's pictures are not.
+than either picture is to its other neighbours, and if it isn't part of a crowd of like pictures.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from components.core.artifacts.embeddings import Vectors, unit_length
 from components.core.images import near_duplicates
@@ -36,8 +38,22 @@ def pairs(thumbnails: Sequence[bytes]) -> NDArray[np.int64]:
     distances = np.where(near.similarities > -1, 1 - alike, 1).clip(1e-4)
     usual = np.sort(distances, axis=1)[:, most - 1]
     ratios = distances / np.minimum(usual[:, np.newaxis], usual[near.rows])
-    is_copy = (distances < 1 - _LEAST_CORRELATION) & (ratios < _STANDS_OUT_BELOW)
+    is_alike = distances < 1 - _LEAST_CORRELATION
+    is_copy = is_alike & (ratios < _STANDS_OUT_BELOW)
+    is_copy[_is_in_a_crowd(np.nonzero(is_alike)[0], near.rows[is_alike], len(grey))] = False
     return np.stack([np.nonzero(is_copy)[0], near.rows[is_copy]], axis=1)
+
+
+def _is_in_a_crowd(
+    firsts: NDArray[np.int64], seconds: NDArray[np.int64], total: int
+) -> NDArray[np.bool_]:
+    """Says which pictures these like pairs link to too many others for all to be copies.
+
+    Plain parts under a fixed camera differ only in how they lie, and some two always lie alike.
+    """
+    graph = coo_array((np.ones(len(firsts)), (firsts, seconds)), shape=(total, total))
+    crowds = connected_components(graph, directed=False)[1]
+    return near_duplicates.is_scene(np.bincount(crowds)[crowds], total)
 
 
 def _edges(grey: NDArray[np.uint8]) -> Vectors:

@@ -30,6 +30,8 @@ _LEAST_CORRELATION = 0.8
 # Plain pictures, such as digits, all correlate. So a copy's distance must also be under this share
 # of the distance to a few pictures that are only similar.
 _SHARE_OF_CONTROLS, _CONTROLS = 0.35, 3
+# Where even those match this well, as plain parts under a fixed camera do, no match shows a copy.
+_ALL_ALIKE = 0.96
 # Each pair that is no copy costs the whole search, so only so many of those are tried.
 _MISSES_PER_EXAMPLE, _LEAST_MISSES = 0.03, 30
 
@@ -96,7 +98,7 @@ def is_copy(first: Image.Image, second: Image.Image, controls: Iterable[Image.Im
         return False
     usual = max((max(_matches(first, other, _SCALES[:1])) for other in controls), default=0.0)
     least = 1 - _SHARE_OF_CONTROLS * (1 - usual)
-    return best > least or any(match > least for match in matches)
+    return usual < _ALL_ALIKE and (best > least or any(match > least for match in matches))
 
 
 def _matches(first: Image.Image, second: Image.Image, scales: Iterable[float]) -> Iterator[float]:

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from components.core.related.cropped import is_copy, of_images
+from tests.data_sets import washer
 
 
 def scene(seed):
@@ -32,6 +33,12 @@ def test_plain_pictures_that_all_look_alike_are_no_copies():
     first, second, *others = (Image.blend(scene(0), scene(seed), 0.2) for seed in range(1, 5))
     assert (is_copy(first, second), is_copy(first, second, others)) == (True, False)
     assert is_copy(first, first.transpose(Image.Transpose.FLIP_LEFT_RIGHT), others)
+
+
+def test_two_plain_parts_that_lie_alike_are_no_copies():
+    first, second = (washer(seed, jitter=0).convert("L") for seed in (0, 1))
+    controls = [washer(seed, jitter=0.5).convert("L") for seed in (2, 3, 4)]
+    assert (is_copy(first, second), is_copy(first, second, controls)) == (True, False)
 
 
 def test_one_like_crop_does_not_make_a_whole_scene_a_copy():

@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 from components.core.images import appearance
 from components.core.related import copies, groups
-from tests.data_sets import texture
+from tests.data_sets import texture, washer
 
 
 def thumbnails(pictures):
@@ -24,6 +24,13 @@ def test_the_pictures_of_a_fixed_camera_and_blank_ones_are_no_copies():
         ImageDraw.Draw(frame).point((number, 20), "white")
     assert not len(copies.pairs(thumbnails(frames)))
     assert not len(copies.pairs(thumbnails([Image.new("L", (9, 9))] * 3)))
+
+
+@pytest.mark.parametrize("jitter", [0.3, 1.5, 3])
+def test_plain_parts_that_happen_to_lie_alike_are_no_copies(jitter):
+    parts = [washer(n, jitter=jitter) for n in range(150)]
+    others = [*map(texture, range(20)), texture(7, (200, 150))]
+    assert copies.pairs(thumbnails([*others, *parts])).tolist() == [[7, 20], [20, 7]]
 
 
 def test_groups_copies_and_crops_share_a_fold():
