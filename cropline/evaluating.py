@@ -117,8 +117,9 @@ def _as_the_model_reads(recipe: Recipe, card: ModelCard) -> Data:
     """Fills in what the model's own data had, where the recipe doesn't say."""
     data = recipe.data
     own: dict[str, Any] = {"bit_depth": card.bit_depth or 16, "voc_origin": card.voc_origin}
-    own |= {"features": card.reading.features, "exclude": card.reading.exclude}
+    own |= {"exclude": card.reading.exclude}
     changes = {key: value for key, value in own.items() if key not in data.model_fields_set}
+    changes |= {"features": card.features_as_read(data.features), "inputs": tuple(card.inputs)}
     if card.reading.map and not data.map:
         raise InputError(
             f"This model's records passed through data.map ({card.reading.map}), which is no part "
@@ -141,7 +142,7 @@ def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tu
     # Only those that name their image by content, since these may be other files with like names.
     rows = corrections.load(corrections.location(data, workspace.folder), bool(data.corrections))
     listing = replace(source.listing, corrections=[r for r in rows if r.digest or data.corrections])
-    overview = ingestion.survey(listing, data, None, Workers())
+    overview = ingestion.survey(listing, data, None, Workers(), rendering=card.rendering)
     overview.doubts = listing.doubts
     trained_on, skipped = set(seen.load_trained_on(extra(model)).tolist()), 0
     for item in listing.used:

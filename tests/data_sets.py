@@ -41,6 +41,21 @@ def encoded(picture, kind="JPEG", **options):
     return buffer.getvalue()
 
 
+def scan(values, colours="MONOCHROME2", syntax=None, **tags):
+    """A DICOM file of these stored values."""
+    import pydicom
+
+    file = pydicom.Dataset()
+    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    file.SOPInstanceUID = "2.25.1"
+    file.set_pixel_data(values, colours, 8 * values.itemsize, generate_instance_uid=False)
+    file.update(tags)
+    if syntax:
+        file.compress(syntax)
+    file.save_as(buffer := io.BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
+
+
 def exif(orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation
@@ -97,6 +112,12 @@ def doubts(inspection):
         for finding in inspection["findings"]
         if finding["kind"] == "layout"
     ]
+
+
+def choices(inspection):
+    """The settings that each settle a doubt."""
+    offered = (choice for finding in inspection["findings"] for choice in finding["choices"])
+    return [setting for choice in offered for setting in choice["settings"]]
 
 
 def list_source(data):

@@ -11,6 +11,7 @@ from components.core.artifacts.manifest import TRANSIENT
 from components.core.errors import CroplineError, UnusableFileError
 from components.core.images import appearance
 from components.core.images.picture import Picture
+from components.core.images.rendering import PLAIN, Note, Rendering
 from components.core.recipe.data import Data
 from components.core.storage import files, records, text
 from components.example_gen import annotations, yolo_labels
@@ -20,6 +21,7 @@ from components.example_gen.item import Annotation, Difficult, Item
 from components.example_gen.listing import Listing, RecordKeys
 
 _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+_NOTES = frozenset(Note)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Reader:
     numbered_classes: dict[str, tuple[str, ...]]
     workspace: str
     bit_depth: int | None = None
+    rendering: Rendering = PLAIN
     examples: str | None = None  # The artifact that is being written, which takes the previews.
 
     @classmethod
@@ -65,6 +68,9 @@ class Reader:
             return features.get(self.record_keys.image, [b""])[0], item.label
         [image], [number] = features[self.record_keys.image], features[self.record_keys.label]
         return image, text.name(self.record_keys.classes[number]) if number >= 0 else None
+
+    def picture(self, data: bytes) -> Picture:
+        return Picture(data, self.data.limits.pixels, self.bit_depth, self.rendering)
 
     def full(self, path: str) -> str:
         return added_file(path, self.workspace) or files.join(self.root, path)
@@ -99,7 +105,7 @@ def _require_root(reader: Reader) -> None:
 
 
 def measure_all(reader: Reader, items: list[Item]) -> list[Item]:
-    """Measures checked images again, once the bit depth of their data set is known."""
+    """Measures checked images again, once the scale and the colours of their data set are known."""
     for item in items:
         try:
             _measure(reader, item, reader.read(item)[0])
@@ -109,10 +115,13 @@ def measure_all(reader: Reader, items: list[Item]) -> list[Item]:
 
 
 def _measure(reader: Reader, item: Item, data: bytes) -> Picture:
-    picture = Picture(data, reader.data.limits.pixels, reader.bit_depth)
+    picture = reader.picture(data)
     thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
     item.width, item.height = picture.size
     item.servable, item.peak = picture.is_servable, picture.peak
+    item.extent, item.bands = picture.extent, picture.bands
+    others = (repair for repair in item.repairs if repair not in _NOTES)
+    item.repairs = (*others, *sorted(map(str, picture.notes)))
     item.perceptual_hash, item.brightness, item.contrast, item.thumbnail = appearance.of(thumbnail)
     item.digest = item.digest or digests.of_bytes(data)
     if reader.examples:
@@ -127,13 +136,13 @@ def _check(reader: Reader, item: Item) -> None:
         item.set_aside("left_out", "is still being written, so the next run takes it", TRANSIENT)
         return
     picture = _measure(reader, item, data)
-    repairs = []
+    repairs = list(item.repairs)
     suffix = posixpath.splitext(item.path)[1].lower()
     if _SUFFIX_FORMATS.get(suffix, picture.format) != picture.format:
         repairs.append("files read as another format than their name says")
     if picture.orientation != 1:
         repairs.append("images turned upright by their EXIF tag")
-    if picture.mode != "RGB":
+    if picture.mode not in ("RGB", ""):
         repairs.append("images converted to RGB")
     if annotation:
         frame = picture.size, picture.orientation, reader.data.box_frame, item.label

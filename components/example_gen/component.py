@@ -84,7 +84,7 @@ class ExampleGen(StageComponent):
         beam: Beam | None = None,
         fingerprint: str = "",
     ) -> None:
-        values = data.model_dump(mode="json") | {"targets": data.targets}
+        values = data.model_dump(mode="json") | {"targets": data.targets, "inputs": data.inputs}
         # The paths are not in the key: data that was moved is the same data.
         keyed = {key: value for key, value in values.items() if key not in ("path", "corrections")}
         runtime = {

@@ -10,16 +10,16 @@ from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import CroplineError, UnusableFileError
 from components.core.features.profiles import Record, Survey
 from components.core.features.values import Value
-from components.core.images.picture import servable
+from components.core.images.rendering import RENDERED, Rendering
 from components.core.recipe.data import SPLITS, Data
 from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, records, text
 from components.example_gen import (
     assignments,
-    bit_depth,
     correcting,
     duplicates,
+    pixels,
     sharding,
     splits,
 )
@@ -74,20 +74,20 @@ def survey(
     workers: Workers,
     earlier: PreviousExamples = NO_EXAMPLES,
     folder: str | None = None,
+    rendering: Rendering | None = None,
 ) -> Overview:
     """Checks, corrects and splits the listing's items. It writes only previews, into `folder`.
 
-    With no `assigned` splits, all of them are test examples.
+    With no `assigned` splits, all of them are test examples. A `rendering` is a model's, and
+    stands whatever these images hold.
     """
     items = listing.items
-    reader = replace(Reader.of(listing, data), bit_depth=earlier.bit_depth, examples=folder)
+    guess = rendering or pixels.first_guess(data, earlier.rendering)
+    reader = replace(
+        Reader.of(listing, data), bit_depth=earlier.bit_depth, rendering=guess, examples=folder
+    )
     _update(items, earlier.fill_in(items, reader), partial(check_all, reader), workers)
-    deep = [place for place, i in enumerate(items) if i.peak is not None and i.status == "used"]
-    bits = bit_depth.choose([items[place] for place in deep], data)
-    if bits != reader.bit_depth:
-        _update(items, deep, partial(measure_all, replace(reader, bit_depth=bits)), workers)
-    for place in deep:
-        items[place].bit_depth = bits
+    reader = _settle_pixels(items, reader, rendering, workers)
     reviewed, unapplied = correcting.apply(listing.corrections, items, listing.root, data)
     duplicates.set_aside(items)
     used = [item for item in items if item.status == "used"]
@@ -104,7 +104,9 @@ def survey(
         cuts_boxes=listing.cuts_boxes,
         class_names={c: listing.class_names[c] for c in classes if c in listing.class_names},
         features=_survey_of_columns(used if data.targets else []).features,
-        bit_depth=bits,
+        bit_depth=reader.bit_depth,
+        rendering=reader.rendering,
+        is_rendered=any(item.rendered for item in used),
         voc_origin=data.voc_origin,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),
@@ -113,8 +115,31 @@ def survey(
         doubts=listing.doubts
         + unapplied
         + yolo.doubts_of_names(listing, classes)
-        + bit_depth.doubts(used, bits),
+        + pixels.doubts(used, data, reader.bit_depth, reader.rendering),
     )
+
+
+def _settle_pixels(
+    items: list[Item], guessed: Reader, rendering: Rendering | None, workers: Workers
+) -> Reader:
+    """Chooses the bit depth and the rendering, and measures again the images that they change."""
+    used = {place: item for place, item in enumerate(items) if item.status == "used"}
+    rendering = rendering or pixels.choose_rendering(list(used.values()), guessed.data)
+    bits = None if rendering.deep_range else pixels.choose_depth(list(used.values()), guessed.data)
+    reader = replace(guessed, bit_depth=bits, rendering=rendering)
+    changed = [
+        place
+        for place, item in used.items()
+        if (item.peak is not None and bits != guessed.bit_depth)
+        or pixels.is_changed(item, guessed.rendering, rendering)
+    ]
+    if changed:
+        _update(items, changed, partial(measure_all, reader), workers)
+    digest = digests.of_values(rendering.model_dump(mode="json"))
+    for item in map(items.__getitem__, used):
+        item.bit_depth = None if item.peak is None else bits
+        item.rendered = "" if RENDERED.isdisjoint(item.repairs) else digest
+    return reader
 
 
 def _update(
@@ -172,7 +197,10 @@ def store(
                 item.shard, item.position = name, position
             if not earlier.link(name, folder):
                 tasks.append([(item, earlier.place_of(item)) for item in shard])
-    write = partial(_write_shard, Reader.of(listing, data), folder)
+    reader = replace(
+        Reader.of(listing, data), bit_depth=overview.bit_depth, rendering=overview.rendering
+    )
+    write = partial(_write_shard, reader, folder)
     workers.map("Writing examples", write, tasks, list(map(len, tasks)))
     manifest = Manifest.of(overview, listing.items)
     manifest.save(folder)
@@ -200,6 +228,6 @@ def _record(reader: Reader, item: Item) -> bytes:
             f"{reader.full(item.path)} changed or vanished during the run. "
             "Run the same command again."
         )
-    image = data if item.servable else servable(data, None, item.bit_depth)
+    image = data if item.servable else reader.picture(data).as_servable()
     record = SourceRecord(image, item.path, item.digest, item.label, item.boxes, item.targets or {})
     return record.serialize()

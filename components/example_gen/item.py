@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from components.core import digests
 from components.core.images.geometry import Box
+from components.core.images.rendering import Range
 from components.example_gen.corners import Corners
 
 Status = Literal["used", "quarantined", "left_out"]
@@ -92,10 +93,13 @@ class Item:
     contrast: float = 0.0
     thumbnail: bytes | None = None
     peak: int | None = None  # The largest value of a 16-bit image.
+    extent: Range | None = None  # Of its values, if they aren't 8-bit levels.
+    bands: int = 0  # With those of all its pages, if it may have more than a picture.
     held_out_boxes: tuple[Box, ...] | None = None  # Its boxes in val or test, if those are fewer.
 
     # What is decided over all items.
     bit_depth: int | None = None
+    rendered: str = ""  # The digest of the rendering, if that changes its picture.
     split: str | None = None
     shard: str | None = None
     position: int | None = None
@@ -126,7 +130,7 @@ class Item:
         if self.status != "used":
             return None
         facts = self.path, self.digest, self.label, [tuple(box) for box in self.boxes], self.targets
-        scaled = (self.bit_depth,) if self.bit_depth else ()
+        scaled = tuple(filter(None, (self.bit_depth, self.rendered)))
         return digests.of_bytes(ascii(facts + scaled).encode())[:24]
 
     def set_aside(self, status: Status, reason: str, cause: str | None = None) -> "Item":

@@ -8,16 +8,18 @@ import pyarrow.compute as pc
 from components.core import digests
 from components.core.artifacts import manifest
 from components.core.images.geometry import Box
+from components.core.images.rendering import PLAIN
 from components.core.stage.sealing import SealedArtifact
 from components.core.storage import records
 from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 
 # Raise it when the check of the same file finds something else than before.
-CHECK_VERSION = 2
+CHECK_VERSION = 3
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
 _CHECKED = (
-    "label digest width height servable perceptual_hash brightness contrast thumbnail peak"
+    "label digest width height servable perceptual_hash brightness contrast thumbnail peak "
+    "extent bands"
 ).split()
 
 
@@ -25,15 +27,18 @@ class PreviousExamples:
     def __init__(self, previous: SealedArtifact | None) -> None:
         self._previous = previous
         self._table: Any = manifest.SCHEMA.empty_table()
-        self.bit_depth: int | None = None  # With which its images were measured.
+        # With which its images were measured.
+        self.bit_depth: int | None = None
+        self.rendering = PLAIN
         if previous and previous.has(manifest.FILE):
             stored = manifest.Manifest.load(previous.folder)
             self._table = stored.table if stored.overview.kind == "images" else self._table
-            self.bit_depth = stored.overview.bit_depth
+            self.bit_depth, self.rendering = stored.overview.bit_depth, stored.overview.rendering
 
     def fill_in(self, items: list[Item], reader: Reader) -> list[int]:
         """Copies earlier check results to unchanged items, and returns the others' indices."""
-        data = reader.data.model_dump(mode="json", include={"limits", "box_frame", "background"})
+        keys = {"limits", "box_frame", "background", "bands", "canvas", "pixel_range"}
+        data = reader.data.model_dump(mode="json", include=keys)
         if reader.is_voc:
             data |= reader.data.model_dump(mode="json", include={"voc_origin", "difficult"})
         if reader.numbered_classes:
@@ -48,7 +53,7 @@ class PreviousExamples:
         # A file that was set aside for its own fault is tried again: the fault may have passed.
         sound = (pc.field("status") == "used") | pc.field("cause").isin(_COPIES)
         rows = self._table.filter(sound)
-        if "thumbnail" not in rows.column_names:  # An earlier release checked for less.
+        if "extent" not in rows.column_names:  # An earlier release checked for less.
             rows = manifest.SCHEMA.empty_table()
         rows = rows.select(["listed", "boxes", "repairs", *_CHECKED])
         for batch in rows.to_batches(1 << 14):

@@ -19,6 +19,7 @@ from components.core.models import record_model, record_signatures, saved_model
 from components.core.models.outputs import Outputs
 from components.core.models.record_model import RecordNetwork
 from components.core.progress import log
+from components.core.recipe.data import Reading
 from components.core.recipe.schema import Training
 from components.core.storage import files
 from components.trainer.decisions.evidence import Evidence, Outcomes
@@ -169,13 +170,28 @@ class RecordJob(Job[RecordNetwork]):
         }
         return Evidence(["val"], outcomes)
 
+    def _reading(self) -> Reading:
+        """The default model takes NaN as the minimum. A column of whole numbers can't hold NaN."""
+        reading, chosen = self.data.reading, self.settings.model
+        features = dict(reading.features)
+        for name in () if chosen.is_users or reading.map else self.inputs.keys() & features.keys():
+            spec = features[name]
+            if (
+                spec.decimal
+                and spec.dtype == "int64"
+                and (spec.empty, spec.default) == (None, None)
+            ):
+                lowest = 0 if chosen.normalize == "none" else self.data.ranges[name].min[0]
+                features[name] = spec.model_copy(update={"empty": int(lowest)})
+        return reading.model_copy(update={"features": features})
+
     def export(
         self, built: RecordNetwork, card: ModelCard, outputs: Outputs, folder: str
     ) -> ModelCard:
         facts = {
             "inputs": self.inputs,
             "categories": built.categories,
-            "reading": self.data.reading,
+            "reading": self._reading(),
         }
         card = card.model_copy(update=facts)
         signatures, predict = record_signatures.functions(built.model, card, outputs)

@@ -156,6 +156,8 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
         cuts_boxes=settings.cuts_boxes,
         short_side=settings.short_side,
         bit_depth=manifest.overview.bit_depth,
+        rendering=manifest.overview.rendering,
+        is_rendered=manifest.overview.is_rendered,
         voc_origin=manifest.overview.voc_origin,
         class_counts={
             split: dict(sorted(Counter(pc.list_flatten(part["labels"]).to_pylist()).items()))

@@ -11,7 +11,7 @@ from components.core.artifacts.findings import (
     Case,
     RawFinding,
     findings_of,
-    layout_checks,
+    layout_findings,
 )
 from components.core.artifacts.manifest import LABEL_CONFLICT, LEAK, NO_CLASS, Manifest
 from components.core.errors import count, some
@@ -30,7 +30,7 @@ def audit(
     kinds = {"images": _audit_images, "records": features.audit_records}
     result = kinds[manifest.overview.kind](manifest, limits, tasks or Tasks())
     overview = manifest.overview
-    result.findings[:0] = findings_of(layout_checks(overview), limits)
+    result.findings[:0] = layout_findings(overview.doubts)
     result.labels_from, result.splits_from = overview.labels_from, overview.splits_from
     result.tag_counts = features.tag_counts(tasks or Tasks(), overview.features, list(result.sizes))
     if in_service and in_service.card.data != manifest.digest:

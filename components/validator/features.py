@@ -13,6 +13,7 @@ from components.core.recipe.outputs import Tasks
 
 # Of a text that the default model takes as a category.
 MOST_CATEGORIES = 1000
+_FEWEST_NAMES = 20  # Fewer texts may all differ by chance.
 
 
 def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResult:
@@ -33,16 +34,32 @@ def audit_records(manifest: Manifest, limits: Audit, tasks: Tasks) -> AuditResul
         for name, profile in profiles.items()
         if name in inputs and profile.non_finite
     ]
+    unique = [[Case(note=name)] for name in inputs if _never_repeats(profiles.get(name))]
+    names = some(case[0].note for case in unique)
+    useless = (
+        f"Nearly each record has a text of its own under {names}. As a category, it says nothing "
+        "of a new record. Leave it out with data.exclude."
+    )
     message = "Some inputs are NaN or infinite. They are left out of the statistics."
+    checks = [
+        ("non_finite", message, gaps, len(gaps)),
+        ("identifiers", useless, unique, len(unique)),
+    ]
     return AuditResult(
         unit="record",
         format=overview.format,
         sizes=sizes,
         features={name: str(profile.feature) for name, profile in sorted(profiles.items())},
         left_out={"fails data.filter": overview.filtered} if overview.filtered else {},
-        findings=findings_of([("non_finite", message, gaps, len(gaps))], limits),
+        findings=findings_of(checks, limits),
         obstacle=" ".join(faults) or None,
     )
+
+
+def _never_repeats(profile: Profile | None) -> bool:
+    counts = (profile.counts or {}).get("train", {}) if profile else {}
+    is_text = profile is not None and profile.feature.dtype == "string"
+    return is_text and len(counts) >= _FEWEST_NAMES and len(counts) > 0.9 * sum(counts.values())
 
 
 def tag_counts(

@@ -6,7 +6,6 @@ from typing import Any
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError, UnusableFileError, count, some
 from components.core.images.geometry import Box, whole
-from components.core.images.picture import Picture
 from components.core.inference.held_out import Example
 from components.core.progress import log
 from components.core.recipe.data import Data
@@ -22,7 +21,7 @@ from cropline.prediction.pairing import Boxes, Pairing, is_annotation
 class ImageReader:
     def __init__(self, card: ModelCard, request: Request) -> None:
         self._data = data = request.recipe.data if request.recipe else Data(path=".")
-        self._bit_depth, self._drawn = card.bit_depth, request.drawn
+        self._card, self._drawn = card, request.drawn
         self._origin = data.voc_origin if "voc_origin" in data.model_fields_set else card.voc_origin
         pairing = Pairing(data, request.boxes, looks_nearby=card.cuts_boxes and not request.drawn)
         self._pairs: list[tuple[str, Boxes]] = []
@@ -70,9 +69,7 @@ class ImageReader:
             raise UnusableFileError(f"has the annotation {path}, which {error}") from error
 
     def _read(self, path: str, drawn: Boxes) -> tuple[bytes, list[Box]]:
-        picture = Picture(
-            self._file(path, "image_bytes"), self._data.limits.pixels, self._bit_depth
-        )
+        picture = self._card.picture(self._file(path, "image_bytes"), self._data.limits.pixels)
         boxes: list[Box] = []
         if drawn:
             annotation = self._annotation(drawn) if isinstance(drawn, str) else drawn
@@ -80,15 +77,7 @@ class ImageReader:
             # With a label of its own, since a box to be classified may have none.
             frame = picture.size, picture.orientation, self._data.box_frame
             boxes, _ = annotations.fit(annotation, *frame, "?")
-        return checked(picture), boxes
-
-
-def checked(picture: Picture) -> bytes:
-    """Returns bytes that the model decodes rightly. A damaged image raises `UnusableFileError`."""
-    if not picture.is_servable:
-        return picture.as_png()
-    picture.decode(scale=0)
-    return picture.data
+        return picture.as_servable(), boxes
 
 
 def inputs_of(about: Result, data: bytes, boxes: Sequence[Box], done: int = 0) -> Iterator[Input]:

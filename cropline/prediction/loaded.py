@@ -13,7 +13,6 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Vectors
 from components.core.errors import InputError, UnusableFileError, some
 from components.core.images.geometry import Box
-from components.core.images.picture import Picture
 from components.core.inference.explaining import reasons_of
 from components.core.inference.held_out import KINDS
 from components.core.recipe import Recipe
@@ -106,9 +105,9 @@ class Model:
         return (question for part in parts for question in part)
 
     def _images(self, items: list[Any], boxes: list[Box]) -> Iterator[Input]:
-        for data in (own for item in items for own in in_memory.encoded(item, self.card.bit_depth)):
+        for data in (own for item in items for own in in_memory.encoded(item, self.card)):
             try:
-                content = images.checked(Picture(data, bit_depth=self.card.bit_depth))
+                content = self.card.picture(data).as_servable()
                 yield from images.inputs_of({"path": None}, content, boxes)
             except UnusableFileError as error:
                 yield Input({"path": None}, None, str(error))

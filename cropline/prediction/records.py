@@ -1,10 +1,13 @@
 """Feature records: as the source has them, or as JSON objects of what the model takes."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
@@ -14,13 +17,14 @@ from components.core.features.profiles import name_of
 from components.core.features.values import Feature, Value, shown
 from components.core.inference.held_out import Example
 from components.core.progress import log
-from components.core.recipe.data import Data, Limits
+from components.core.recipe.data import Data, FeatureSpec, Limits
 from components.core.storage import documents, files, records, text
 from components.core.storage.store import MISSING
-from components.example_gen.feature_records import listing, table
+from components.example_gen.feature_records import columns, listing, table
 from components.example_gen.feature_records.part import Columns, Part, RawRecord
 from components.example_gen.feature_records.preprocessing import Preprocessor
 from components.example_gen.folder.tree import Tree, read_file
+from components.example_gen.tables.table_files import cell_of
 from cropline.prediction import Input, Request, mapping
 
 _JSON = "json"
@@ -40,7 +44,8 @@ class RecordReader:
                 f"pass them through data.map ({card.reading.map}), give --map."
             )
         given = request.recipe.data if request.recipe else Data(path=".")
-        data = Data(path=".", limits=given.limits, features=card.reading.features)
+        reading = card.reading
+        data = Data(path=".", limits=given.limits, features=reading.features, map=reading.map)
         self._columns = Columns({name: own.dtype for name, own in card.inputs.items()}, data)
         self._is_mapped = bool(card.reading.map)
 
@@ -60,20 +65,25 @@ class RecordReader:
     def _records(self, path: str, kind: str) -> Iterator[Any]:
         if kind == _JSON:
             return json_records(path, self._columns.data.limits)
-        columns = self._columns
+        known = self._columns
         if kind == "table" and self._is_mapped:
             # The hook may need columns that the model doesn't take.
-            kinds = table.survey("", [Part(path, {})], columns.data).kinds
-            columns = columns._replace(kinds=kinds)
-        return listing.FORMATS[kind].read(path, columns)
+            kinds = table.survey("", [Part(path, {})], known.data).kinds
+            known = known._replace(kinds=kinds)
+        return listing.FORMATS[kind].read(path, known)
 
     def _input(self, about: dict[str, Any], record: Any, done: int) -> Input:
         place = f"record {about['record']}"
         try:
+            if isinstance(record, RawRecord) and record.fault:
+                raise InputError(f"can't be read: {record.fault}")
             if isinstance(record, RawRecord):
                 shaped = self._preprocessor.apply(record, place)
                 record = shaped.features if shaped else {}
-            elif self._is_mapped and (self._request.maps_json or self._lacks_inputs(record)):
+            elif not self._is_mapped:
+                record = _as_cells(record, self._card)
+            elif self._request.maps_json or self._lacks_inputs(record):
+                record = _as_cells(record, self._card)
                 record = mapping.mapped(record, self._preprocessor, self._card, place)
             return Input(about, example_of(record, self._card), "", done)
         except InputError as error:
@@ -91,11 +101,45 @@ def inputs_of(rows: Iterable[Any], preprocessor: Preprocessor, card: ModelCard) 
     for number, record in enumerate(rows, 1):
         about = {"path": None, "record": number}
         try:
+            record = _as_cells(record, card)
             if card.reading.map:
                 record = mapping.mapped(record, preprocessor, card, f"record {number}")
             yield Input(about, example_of(record, card))
         except InputError as error:
             yield Input(about, None, str(error))
+
+
+def _as_cells(record: Any, card: ModelCard) -> Any:
+    """Reads the values of a dict as the cells of the table that the model was trained on."""
+    if not isinstance(record, Mapping):
+        return record
+    cells = dict(record)
+    for name, spec in card.reading.features.items():
+        is_wanted = name in cells and (name in card.inputs or card.reading.map)
+        if is_wanted and not spec.shape and pd.api.types.is_scalar(given := cells[name]):
+            try:
+                cells[name] = _as_cell(given, spec, card.categories.get(name, []))
+            except ValueError as error:
+                raise UnusableFileError(f"has {str(given)[:40]!r} under {name}, {error}") from None
+    return cells
+
+
+def _as_cell(given: Any, spec: FeatureSpec, categories: list[str]) -> Any:
+    if (
+        isinstance(given, bytes)
+        or spec.raw
+        or not (spec.decimal or spec.date or spec.dtype == "string")
+    ):
+        return given
+    cell = "" if pd.isna(given) else cell_of(given)
+    if spec.dtype == "string":
+        if isinstance(given, Real) and cell not in categories:  # pandas reads 01067 as 1067.
+            cell = next((name for name in categories if cell and name.lstrip("0") == cell), cell)
+        return cell or (None if spec.default is not None else "")
+    if cell.lower() in columns.MISSING:
+        return spec.empty if spec.dtype == "int64" or spec.default is not None else math.nan
+    value: Any = given if isinstance(given, Real) else columns.value_of(cell, spec)
+    return int(value) if spec.dtype == "int64" and columns.is_whole(float(value)) else value
 
 
 def example_of(record: Any, card: ModelCard) -> Example:

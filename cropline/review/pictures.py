@@ -11,7 +11,8 @@ from components.core.artifacts.manifest import LABEL_CONFLICT, Manifest
 from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import UnusableFileError
 from components.core.images.geometry import Box
-from components.core.images.picture import servable
+from components.core.images.picture import Picture
+from components.core.images.rendering import Rendering
 from components.core.recipe.data import Limits
 from components.core.report.pictures import thumbnail_jpeg
 from components.core.storage import files, records
@@ -25,6 +26,7 @@ class Pictures:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.bit_depth: int | None = None
+        self.rendering = Rendering(canvas="auto", profiles="all")  # Until a data set says.
         self.files: dict[str, str] = {}  # By digest, the path of each that has no stored record.
         self._records: dict[str, tuple[str, int]] = {}
         self._offsets: Callable[[str], list[int]] = functools.cache(
@@ -33,6 +35,7 @@ class Pictures:
 
     def add_examples(self, folder: str, manifest: Manifest, root: str) -> None:
         table, self.bit_depth = manifest.table, manifest.overview.bit_depth
+        self.rendering = manifest.overview.rendering
         stored = table.filter(pc.field("shard").is_valid()).select(["digest", "shard", "position"])
         for digest, shard, position in zip(*stored.to_pydict().values(), strict=True):
             self._records[digest] = files.join(folder, shard), position
@@ -55,7 +58,8 @@ class Pictures:
         """Returns an image in a form that the exported model decodes."""
         if digest not in self._records:
             original = self.read_unchanged(self.files[digest], digest)
-            return servable(original, self.limits.pixels, self.bit_depth)
+            picture = Picture(original, self.limits.pixels, self.bit_depth, self.rendering)
+            return picture.as_servable()
         shard, position = self._records[digest]
         with closing(records.read(shard, self._offsets(shard)[position])) as stream:
             return SourceRecord.parse(next(stream)).image

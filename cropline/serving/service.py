@@ -12,7 +12,6 @@ from joblib import cpu_count
 
 from components.core.errors import InputError, UnusableFileError, some
 from components.core.features.values import safe_names
-from components.core.images.picture import Picture
 from components.core.inference import served
 from components.core.inference.served import BOXES, DEFAULT, IMAGES, Tensors
 from cropline.prediction import Input, Result, images, records, results
@@ -50,7 +49,7 @@ class Service:
 
     def image(self, loaded: Loaded, data: bytes) -> bytes:
         """Reads an image as `cropline predict` does, and returns bytes that the model takes."""
-        picture = Picture(data, None, loaded.model.card.bit_depth)
+        picture = loaded.model.card.picture(data, None)
         width, height = picture.size
         if width * height > self.limits.megapixels * 10**6:
             raise TooLargeError(
@@ -58,7 +57,7 @@ class Service:
                 f"({self.limits.megapixels})."
             )
         with self._decoding:
-            return images.checked(picture)
+            return picture.as_servable()
 
     def predict(self, loaded: Loaded, inputs: Sequence[Input], top: int) -> list[Result]:
         """Returns `cropline predict`'s list."""

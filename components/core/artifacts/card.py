@@ -9,7 +9,9 @@ from components.core.artifacts.manifest import Kind
 from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.features.values import Feature
-from components.core.recipe.data import Image, Reading
+from components.core.images.picture import MAX_PIXELS, Picture
+from components.core.images.rendering import Range, Rendering
+from components.core.recipe.data import FeatureSpec, Image, Reading
 from components.core.recipe.outputs import PLAIN
 from components.core.storage import files
 
@@ -42,6 +44,7 @@ class ModelCard(BaseModel):
     embeddings: str = ""  # For a head on stored embeddings: the digest of their backbone.
     # Written only where they apply, so that the id of any other model stays the same.
     bit_depth: int | None = Field(default=None, exclude_if=lambda bits: bits is None)
+    rendering: Rendering = Field(default=Rendering(), exclude_if=lambda own: own == Rendering())
     voc_origin: int = Field(default=0, exclude_if=lambda origin: origin == 0)
 
     # For feature records.
@@ -70,6 +73,27 @@ class ModelCard(BaseModel):
     def passing_of(self, head: Head) -> Passing | None:
         """The same, if it is this output that decides."""
         return self.passing if self.passing and self.passing.output == head.name else None
+
+    @property
+    def value_range(self) -> Range:
+        """The values that are black and white in an image of one deep band."""
+        usual = 0, (1 << (self.bit_depth or 16)) - 1
+        return self.rendering.float_range or self.rendering.deep_range or usual
+
+    def features_as_read(self, given: dict[str, FeatureSpec]) -> dict[str, FeatureSpec]:
+        """Returns how it reads each feature, with the keys that a recipe has `given` on top."""
+        inputs = {} if self.reading.map else self.inputs
+        # An earlier release's card says only here that a column of dates or prices is text.
+        texts = {n: FeatureSpec(dtype="string") for n, f in inputs.items() if f.dtype == "string"}
+        own = texts | self.reading.features
+        return own | {
+            name: own.get(name, spec).model_copy(update=spec.model_dump(exclude_none=True))
+            for name, spec in given.items()
+        }
+
+    def picture(self, data: bytes, max_pixels: int | None = MAX_PIXELS) -> Picture:
+        """Opens an image file, to be decoded as those that the model was trained on."""
+        return Picture(data, max_pixels, self.bit_depth, self.rendering)
 
     def save(self, model: str) -> None:
         files.write(files.join(model, FILE), self.model_dump_json(indent=1).encode())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from components.core.artifacts.manifest import Overview
+from components.core.artifacts.manifest import Choice, Doubt
 from components.core.errors import count, some
 from components.core.recipe.data import Audit
 from components.core.storage import files
@@ -53,22 +53,30 @@ class Finding(BaseModel):
     limit: float | None = None
     is_change: bool = False  # Against the data of the model in service.
     accepted: str | None = None  # The reason that was given to `run --accept`.
+    choices: list[Choice] = []  # The ways to settle a doubt of the reading.
 
     @property
     def stops(self) -> bool:
-        return self.limit is not None and self.value > self.limit and not self.accepted
+        is_past = self.limit is not None and self.value > self.limit
+        return bool(self.choices) or (is_past and not self.accepted)
 
     @property
     def excess(self) -> str:
+        if self.choices:
+            return "Choose one reading, on the command line or in the recipe."
         style = ".1f" if self.kind in ("imbalance", "size_shift") else ".1%"
         return f"That is {self.value:{style}}, past audit.max_{self.kind} ({self.limit:{style}})."
 
     def lines(self, most: int = 3) -> list[str]:
+        most = min(most, 3) if self.choices else most
         shown = [some(case, 4) for case in self.cases[:most]]
         more = [f"and {len(self.cases) - most:,} more"] if len(self.cases) > most else []
         head = f"{self.message} {self.excess}" if self.stops else self.message
         head += f" Accepted: {self.accepted}" if self.accepted else ""
-        return [head, *(f"    {line}" for line in shown + more)]
+        lines = [head, *(f"    {line}" for line in shown + more)]
+        for choice in self.choices:
+            lines += [f"  For {choice.outcome}:", f"    {choice.options}"]
+        return lines
 
 
 def findings_of(
@@ -89,10 +97,17 @@ def findings_of(
     ]
 
 
-def layout_checks(overview: Overview) -> list[RawFinding]:
+def layout_findings(doubts: Iterable[Doubt]) -> list[Finding]:
     return [
-        (LAYOUT, doubt.message, [[Case(path)] for path in doubt.paths], len(doubt.paths))
-        for doubt in overview.doubts
+        Finding(
+            kind=LAYOUT,
+            message=doubt.message,
+            cases=[[path] for path in doubt.paths],
+            files=[[path] for path in doubt.paths[:_CASES_WITH_FILES]],
+            value=len(doubt.paths),
+            choices=doubt.choices,
+        )
+        for doubt in doubts
     ]
 
 
@@ -158,4 +173,4 @@ class AuditResult(JsonFile):
         lines += [self.obstacle] if self.obstacle else []
         # A misread layout is often why the data can't be used.
         doubts = (finding for finding in self.findings if lines and finding.kind == LAYOUT)
-        return lines + [line for finding in doubts for line in finding.lines()]
+        return lines + [line for finding in doubts if not finding.stops for line in finding.lines()]

@@ -1,5 +1,6 @@
 """ExampleGen's manifest: a row for each source file, and an overview of the data set."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from components.core import digests
 from components.core.features.profiles import Profile
 from components.core.images.geometry import Box
+from components.core.images.rendering import PLAIN, Rendering
 from components.core.recipe.data import SPLITS, Reading
 from components.core.storage import files, parquet, text
 
@@ -43,6 +45,8 @@ SCHEMA = pa.schema(
         ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
         ("columns", pa.map_(pa.string(), pa.string())),  # The rest of its row. The same goes here.
         ("thumbnail", pa.binary()),  # And here.
+        ("extent", pa.list_(pa.float64())),  # And in these two.
+        ("bands", pa.int32()),
     ]
 )
 
@@ -59,15 +63,32 @@ RECORD_SCHEMA = pa.schema(
 Kind = Literal["images", "records"]
 
 
+class Choice(BaseModel):
+    """One way to settle a doubt."""
+
+    outcome: str  # What is read then, with its counts.
+    settings: list[str]  # Each is KEY=VALUE, as `--set` takes it.
+
+    @property
+    def options(self) -> str:
+        return " ".join(f"--set {shlex.quote(setting)}" for setting in self.settings)
+
+
 class Doubt(BaseModel):
     """A way in which the reading of a source may be wrong. The audit reports it as `layout`."""
 
     message: str
     paths: list[str]  # The files or folders that it is about.
+    choices: list[Choice] = []  # With any, it stops a run. Without, it is a warning.
 
     @classmethod
-    def of(cls, message: str, paths: Iterable[str]) -> "Doubt":
-        return cls(message=text.storable(message), paths=list(map(text.storable, paths)))
+    def of(cls, message: str, paths: Iterable[str], choices: Mapping[str, str] = {}) -> "Doubt":
+        """`choices` has the setting that gives each outcome."""
+        return cls(
+            message=text.storable(message),
+            paths=list(map(text.storable, paths)),
+            choices=[Choice(outcome=outcome, settings=[line]) for outcome, line in choices.items()],
+        )
 
 
 class Overview(BaseModel):
@@ -83,6 +104,8 @@ class Overview(BaseModel):
     reviewed: list[tuple[str, str]] = []  # The digest and box of each that a person has checked.
     # How many bits the 16-bit images use, if fewer. Their records then hold a scaled 8-bit PNG.
     bit_depth: int | None = None
+    rendering: Rendering = PLAIN
+    is_rendered: bool = False  # Whether any image would be another under the plain rendering.
     voc_origin: int = 0
     labels_from: str = ""  # The files or the names that gave the labels, in words.
     splits_from: str = ""  # The same for the source's own splits, if it has any.

@@ -20,20 +20,21 @@ def _is_worth_keeping(source: Picture) -> bool:
     return source.is_plain_jpeg and is_small and min(width, height) >= _SMALLEST_SIDE
 
 
-def _path(examples: str, digest: str) -> str:
-    return files.join(examples, "previews", f"{digest}.tfrecord")
+def _path(examples: str, digest: str, source: Picture) -> str:
+    # A record whose colours were converted has its file's digest, but not its size.
+    return files.join(examples, "previews", f"{digest}-{len(source.data)}.tfrecord")
 
 
 def save(examples: str, digest: str, source: Picture, preview: Image.Image) -> None:
     if _is_worth_keeping(source):
         record = records.serialize({"size": preview.size, "rgb": [preview.tobytes()]})
-        records.write(_path(examples, digest), [record])
+        records.write(_path(examples, digest, source), [record])
 
 
 def decode(examples: str, digest: str, source: Picture, scale: float) -> tuple[Image.Image, float]:
     """Returns what `source.decode(scale)` does, from its preview if that is large enough."""
     if scale <= SCALE and _is_worth_keeping(source):
-        for record in records.RecordCopier().at(records.Place(_path(examples, digest), 0)):
+        for record in records.RecordCopier().at(records.Place(_path(examples, digest, source), 0)):
             stored = records.parse(record)
             return Image.frombytes("RGB", tuple(stored["size"]), stored["rgb"][0]), SCALE
     return source.decode(scale)

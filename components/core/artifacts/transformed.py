@@ -12,6 +12,7 @@ from components.core.artifacts.ranges import Ranges
 from components.core.artifacts.statistics import ChannelStatistics
 from components.core.features.heads import Head, head_of
 from components.core.features.profiles import Profile
+from components.core.images.rendering import Rendering
 from components.core.recipe.data import Image, Reading
 from components.core.recipe.outputs import PLAIN
 from components.core.recipe.schema import Training
@@ -54,6 +55,8 @@ class Transformed(JsonFile):
     cuts_boxes: bool = False
     short_side: int | None = None
     bit_depth: int | None = None
+    rendering: Rendering = Rendering()
+    is_rendered: bool = False
     voc_origin: int = 0
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
     statistics: ChannelStatistics = NO_STATISTICS
@@ -75,7 +78,7 @@ class Transformed(JsonFile):
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
-        return ModelCard(image=image, **self.model_dump(include=shared))
+        return ModelCard(image=image, rendering=self.rendering, **self.model_dump(include=shared))
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:
         for shard in self.shards[split]:

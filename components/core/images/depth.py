@@ -1,4 +1,4 @@
-"""16-bit images whose camera filled only 10 or 12 of the bits, which would show as black."""
+"""Brings deep values to 8-bit levels. Few cameras fill 16 bits, and floats have no white."""
 
 import io
 import sys
@@ -9,8 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
+from components.core.images.rendering import Range
+
 FULL = 16
 _USUAL_DEPTHS = (8, 10, 12, 14)
+# What maps have where nothing was measured, beside NaN and the least of the floats.
+_NO_DATA = (-9999, -32767, -32768)
+_MOST_SAMPLED = 1 << 16
 # Pillow keeps the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one.
 _OPPOSITE_ORDER = {
     "RGB;16B": "RGB;16L",
@@ -43,10 +48,25 @@ def samples(image: ImageFile.ImageFile, data: bytes) -> NDArray[Any]:
     return np.asarray(np.asarray(image).astype(np.uint16) << 8 | np.asarray(low))
 
 
-def scaled(values: NDArray[Any], bit_depth: int) -> Image.Image:
-    """Returns the 8-bit picture in which the largest value of this depth is white."""
-    levels = np.rint(values.astype(np.float32) * (255 / ((1 << bit_depth) - 1)))
-    return Image.fromarray(levels.clip(0, 255).astype(np.uint8)).convert("RGB")
+def levels(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+    """Returns 8-bit levels, in which NaN is black."""
+    shifted = (
+        (values - np.float64(black)).astype(np.float32) if black else values.astype(np.float32)
+    )
+    scaled = np.rint(shifted * np.float32(255 / ((white - black) or 1)))
+    return np.asarray(np.nan_to_num(scaled).clip(0, 255), np.uint8)
+
+
+def extent(values: NDArray[Any], no_data: float | None = None) -> Range | None:
+    """Returns the least and the greatest value, without hot pixels and marks of missing data."""
+    is_known = (np.abs(values.astype(np.float32)) < 1e30) & ~np.isin(values, _NO_DATA)
+    known = values[is_known if no_data is None else is_known & (values != no_data)]
+    if not known.size:
+        return None
+    low, high = np.quantile(known[:: known.size // _MOST_SAMPLED | 1], [0.001, 0.999])
+    if spread := high - low:
+        known = known[(known >= low - spread) & (known <= high + spread)]
+    return float(known.min()), float(known.max())
 
 
 def _raw_mode(arguments: Any) -> Any:

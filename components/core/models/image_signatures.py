@@ -21,7 +21,7 @@ def views(image_bytes: tf.Tensor, boxes: tf.Tensor, card: ModelCard) -> tf.Tenso
     distinct, which = tf.unique(image_bytes)
 
     def one_image(n: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        picture = decode(distinct[n], card.bit_depth)
+        picture = decode(distinct[n], card.bit_depth, card.rendering)
         places = tf.cast(tf.where(which == n)[:, 0], tf.int32)
 
         def view(corners: tf.Tensor) -> tf.Tensor:

@@ -17,6 +17,9 @@ FORMATS = (
     "label_studio ilsvrc voc tfds tf_dataset tfrecord table"
 ).split()
 
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["day_first", "month_first", "year_first"]
+
 _NAMED_GROUP = "(?P<"
 
 
@@ -26,6 +29,23 @@ def _compiles(pattern: str) -> str:
     except re.error as error:
         raise ValueError(f"is not a regular expression: {error}.") from error
     return pattern
+
+
+def _rises(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError("takes the value of black, and then a higher one for white.")
+    return span
+
+
+def _grey_or_rgb(bands: tuple[int, ...]) -> tuple[int, ...]:
+    if len(bands) not in (0, 1, 3):
+        raise ValueError("takes one band, or three for red, green and blue.")
+    return bands
+
+
+def _is_none(value: object) -> bool:
+    """A newer key is written only where it is set, so that a model's id stays the same."""
+    return value is None
 
 
 class Split(Section):
@@ -97,6 +117,14 @@ class FeatureSpec(Section):
     """For a sparse feature: the feature that holds each value's flat place in `shape`."""
     row_lengths: str | None = None
     """For a ragged feature, whose shape starts with two nulls: the feature of its rows' lengths."""
+    decimal: DecimalMark | None = Field(default=None, exclude_if=_is_none)
+    """A table column's decimal mark, which says what 1.234 is. By default the one it shows."""
+    unit: str | None = Field(default=None, exclude_if=_is_none)
+    """The currency sign or unit beside a column's numbers. By default the one that they share."""
+    date: DateOrder | None = Field(default=None, exclude_if=_is_none)
+    """How a column's dates are written. They become days since 1970."""
+    empty: int | None = Field(default=None, exclude_if=_is_none)
+    """What an empty cell among whole numbers is. The default model keeps the training's minimum."""
 
     @property
     def fixed(self) -> tuple[int, ...]:
@@ -181,6 +209,12 @@ class Data(Section):
     """`train_only` leaves the objects that VOC XML marks as difficult out of val and test."""
     bit_depth: Annotated[int, Field(ge=1, le=16)] | Literal["auto"] = "auto"
     """How many bits 16-bit images use. `auto` is the least of 8, 10, 12 and 14 that fits all."""
+    pixel_range: Annotated[tuple[float, float], AfterValidator(_rises)] | None = None
+    """The values that are black and white in floats, 16 bits and DICOM. By default the data's."""
+    bands: Annotated[tuple[PositiveInt, ...], AfterValidator(_grey_or_rgb)] = ()
+    """Of images with more bands or pages, the one or the three that the model sees, from 1."""
+    canvas: Literal["auto", "white", "black"] = "auto"
+    """What lies under transparency. `auto` is white, or black for an image that white hides."""
     limits: Limits = Limits()
     features: dict[str, FeatureSpec] = Field(default_factory=dict)
     exclude: tuple[str, ...] = ()
@@ -190,6 +224,11 @@ class Data(Section):
     map: Hook | None = None
     """`module:function` that takes the same, after the filter, and returns the dict to store."""
     targets: tuple[Target, ...] = Field(default=(), exclude=True)  # Filled from `outputs`.
+    inputs: tuple[str, ...] = Field(default=(), exclude=True)  # And from `inputs`.
+
+    def is_input(self, column: str) -> bool:
+        """Says whether a model takes this column, which is no label, or `map` may."""
+        return column in self.inputs if self.inputs and not self.map else column not in self.exclude
 
     @property
     def reading(self) -> Reading:

@@ -180,8 +180,8 @@ class Recipe(Section):
             Target(label=output.label or name, task=output.kind, separator=output.separator): None
             for name, output in self.outputs.items()
         }
-        # The one way to finish a frozen model.
-        object.__setattr__(self, "data", self.data.model_copy(update={"targets": tuple(targets)}))
+        data = self.data.model_copy(update={"targets": tuple(targets), "inputs": self.inputs})
+        object.__setattr__(self, "data", data)  # The one way to finish a frozen model.
         return self
 
     @property

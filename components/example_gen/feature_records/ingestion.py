@@ -14,7 +14,7 @@ from components.core.artifacts.manifest import RECORD_SCHEMA, Doubt, Manifest, O
 from components.core.errors import InputError, some
 from components.core.features import values
 from components.core.features.profiles import Record, Survey, name_of
-from components.core.recipe.data import Data
+from components.core.recipe.data import Data, FeatureSpec, Reading
 from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files, records, text
@@ -87,7 +87,11 @@ class RecordSource:
         given = tables.splits or {part.split for part in parts}
         splits.check_holdout(self.data, given)
         keys = self.data.model_dump(mode="json", exclude={"path", "source_splits"})
-        settings = digests.of_values(keys, self.code, sorted(map(str, given)), tables.kinds)
+        columns = Columns(tables.kinds, self.data.model_copy(update={"features": tables.features}))
+        written = {name: spec.model_dump(mode="json") for name, spec in tables.features.items()}
+        settings = digests.of_values(
+            keys, self.code, sorted(map(str, given)), tables.kinds, written
+        )
         splits_file = assignments.location(workspace, self.data.split_version)
         batches = []
         # A holdout's first records are counted over all the files, which are then one batch.
@@ -98,7 +102,7 @@ class RecordSource:
                 previous.link([batch.file, *(shard.shard for shard in batch.shards)], folder)
         known = {path for batch in batches for path in batch.parts}
         groups = _grouped([part for part in parts if part.path not in known], self.data)
-        job = _Job(self, settings, Columns(tables.kinds, self.data), given, splits_file, folder)
+        job = _Job(self, settings, columns, given, splits_file, folder)
         assigned, work = assignments.load(splits_file), partial(_ingest_batch, job)
         for batch, new in workers.results(
             "Reading record files", work, groups, [*map(len, groups)]
@@ -111,6 +115,7 @@ class RecordSource:
             text.storable(part.path or posixpath.basename(self.listing.root)) for part in parts
         ]
         manifest.overview.labels_from, manifest.overview.doubts = some(names), tables.doubts
+        manifest.overview.reading = _for_the_model(self.data, tables.features)
         if any(given):
             manifest.overview.splits_from = tables.splits_from or "the names of files and folders"
         if folder:
@@ -135,11 +140,19 @@ class RecordSource:
             kind="records",
             format=self.listing.format,
             features=survey.features,
-            reading=self.data.reading,
             slices=self.data.slice_names,
             filtered=sum(batch.filtered for batch in batches),
         )
         return Manifest(overview, pa.Table.from_pylist(rows, RECORD_SCHEMA))
+
+
+def _for_the_model(data: Data, settled: dict[str, FeatureSpec]) -> Reading:
+    """Returns the recipe's reading, with what was settled of each column that the model needs."""
+    named = {*data.features, *(target.label for target in data.targets)}
+    features = {
+        n: spec for n, spec in settled.items() if data.map or n in named or data.is_input(n)
+    }
+    return data.reading.model_copy(update={"features": features})
 
 
 @dataclass(frozen=True)

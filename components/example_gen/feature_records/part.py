@@ -19,6 +19,7 @@ class RawRecord(NamedTuple):
     features: dict[str, Value]
     varies: dict[str, bool]  # What the format itself says of each feature's first dimension.
     split: str | None = None  # From a table's column of splits.
+    fault: str = ""  # Why a row of a table can't be read, with its place.
 
 
 Kind = Literal["float32", "int64", "string", "tags"]
@@ -28,4 +29,4 @@ class Columns(NamedTuple):
     """What the cells of a table's columns hold, which its text doesn't say. Others ignore it."""
 
     kinds: dict[str, Kind]
-    data: Data
+    data: Data  # Its `features` say how each column is written.

@@ -25,6 +25,8 @@ class Preprocessor:
 
     def apply(self, record: RawRecord, place: str) -> RawRecord | None:
         """Returns the record as it is stored, or None if the filter leaves it out."""
+        if record.fault:
+            raise InputError(record.fault)
         reading, features, varies = self._reading, dict(record.features), dict(record.varies)
         for name, spec in reading.features.items():
             try:

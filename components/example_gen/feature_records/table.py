@@ -1,5 +1,6 @@
 """CSV, Excel and Parquet tables of numbers and categories. Each row is a record."""
 
+import json
 import math
 import posixpath
 import re
@@ -10,19 +11,25 @@ from typing import Any
 
 from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, some
+from components.core.features import notation
 from components.core.features.values import Value
-from components.core.recipe.data import Data
+from components.core.recipe.data import Data, FeatureSpec
 from components.core.storage import files, text
+from components.example_gen.feature_records import row_numbers
+from components.example_gen.feature_records.columns import (
+    MISSING,
+    Tally,
+    feature_setting,
+    is_whole,
+    shown_by,
+    value_of,
+)
 from components.example_gen.feature_records.part import Columns, Kind, Part, RawRecord
 from components.example_gen.folder.split_names import split_in, split_named, split_of_file
 from components.example_gen.folder.tree import Tree, suffix_of
 from components.example_gen.tables import cells, split_columns, table_files
 from components.example_gen.tables.table import Row, Table, plain, read_any_table
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "#div/0!", "#value!"}
-# Where this share of a column's cells are numbers, the others are faults and not categories.
-_MOSTLY = 0.8
-_LARGEST_WHOLE = 2**53
 # A spreadsheet's last row.
 _SUM = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
@@ -69,14 +76,30 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
     # A remark or a footer fills one cell, and has none after it.
-    rows = [
-        r for r in table.rows if len(header) < 3 or any(r.cells[1:]) or cells.is_number(r.cell(0))
-    ]
+    rows = [r for r in table.rows if len(header) < 3 or any(r.cells[1:]) or _is_value(r.cell(0))]
+    if len(rows) > 1 and _holds_units(rows[0], rows[1]):
+        del rows[0]
     if rows and _SUM.fullmatch(next(filter(None, rows[-1].cells), "")) and len(rows) > 1:
         rows.pop()
     for row in rows:
         table.check_width(row)
     return Table(path, header, rows)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(notation.number_in(cell) or notation.date_in(cell))
+
+
+def _holds_units(first: Row, second: Row) -> bool:
+    """Says whether the first row has no values, and its words all stand above values."""
+    words = {n: cell for n, cell in enumerate(first.cells) if cell.lower() not in MISSING}
+    if not words or any(_is_value(cell.strip("()")) for cell in words.values()):
+        return False
+    return all(_is_value(second.cell(n)) or cell[0] in "[(" for n, cell in words.items())
+
+
+def _is_typed(path: str) -> bool:
+    return suffix_of(path) in (".xlsx", ".parquet")
 
 
 def _splits(table: Table, data: Data) -> split_columns.SplitColumns:
@@ -100,54 +123,11 @@ def _features(table: Table, data: Data) -> dict[str, int]:
 
 
 @dataclass
-class _Tally:
-    """What the cells of one column hold, in all the tables."""
-
-    numbers: int = 0
-    words: int = 0
-    first_word: str = ""  # With its place.
-    is_whole: bool = True
-    is_code: bool = False  # Whether it has leading zeros, as a postal code.
-
-    def add(self, table: Table, column: int) -> None:
-        number = cells.number_reader(table, column)
-        for row in table.rows:
-            cell = row.cell(column)
-            if cell.lower() in _MISSING:
-                self.is_whole = False
-            elif (value := number(row)) is None:
-                self.words += 1
-                self.first_word = self.first_word or f"{table.place(row)}, has {cell[:40]!r}"
-            else:
-                self.numbers += 1
-                self.is_whole &= value.is_integer() and abs(value) < _LARGEST_WHOLE
-                self.is_code |= cell[0] == "0" and cell.isdigit() and len(cell) > 1
-
-    def kind(self, name: str, data: Data) -> Kind:
-        tasks = {target.task for target in data.targets if target.label == name}
-        if "multi_label" in tasks and (self.words or not self.is_whole):
-            return "tags"
-        if (spec := data.features.get(name)) and spec.dtype:
-            return spec.dtype
-        if "regression" in tasks and self.numbers:
-            return "float32"
-        if self.is_code or self.numbers < _MOSTLY * (self.numbers + self.words):
-            return "string"
-        if self.words and (tasks or name in (*data.exclude, *data.slices, data.group)):
-            return "string"
-        if self.words:
-            raise InputError(
-                f"{self.first_word} under {name}, where other rows have numbers. Mend it, leave "
-                f"the column out with data.exclude, or set data.features.{name}.dtype=string."
-            )
-        return "int64" if self.is_whole else "float32"
-
-
-@dataclass
 class TableSurvey:
     """What a first pass over all the tables finds."""
 
     kinds: dict[str, Kind] = field(default_factory=dict)
+    features: dict[str, FeatureSpec] = field(default_factory=dict)  # For the model to keep.
     splits: set[str | None] = field(default_factory=set)
     splits_from: str = ""
     doubts: list[Doubt] = field(default_factory=list)
@@ -155,7 +135,9 @@ class TableSurvey:
 
 def survey(root: str, tables: list[Part], data: Data) -> TableSurvey:
     """Settles each column's type for the data set as a whole, so that all records agree."""
-    result, tallies = TableSurvey(), dict[str, _Tally]()
+    labels = {target.label for target in data.targets}
+    result, tallies = TableSurvey(), dict[str, Tally]()
+    texts: dict[str, list[str]] = {}  # The cells of the labels, and of what may number the rows.
     for part in tables:
         table = _open(files.join(root, part.path), data)
         if table.header[:1] == ["column_1"] and table.rows[0].line == 0:
@@ -170,9 +152,47 @@ def survey(root: str, tables: list[Part], data: Data) -> TableSurvey:
         if in_row.columns:
             result.splits_from = f"the column {some(map(table.name, sorted(in_row.columns)))}"
         for name, column in _features(table, data).items():
-            tallies.setdefault(name, _Tally()).add(table, column)
-    result.kinds = {name: tally.kind(name, data) for name, tally in tallies.items()}
+            tallies.setdefault(name, Tally()).add(table, column, _is_typed(part.path))
+            own = table.values(column)
+            if name in labels or (len(set(own)) == len(own) and all(map(str.isdecimal, own))):
+                texts.setdefault(name, []).extend(own)
+    marks = {mark for tally in tallies.values() for mark in tally.shown_marks}
+    result.features = dict(data.features)
+    for name, tally in tallies.items():
+        result.kinds[name], spec, doubts = tally.settle(name, data, marks)
+        result.doubts += doubts
+        if spec != FeatureSpec():
+            result.features[name] = spec
+    result.doubts += _row_number_doubts(texts, result, data, [part.path for part in tables])
     return result
+
+
+def _row_number_doubts(
+    texts: dict[str, list[str]], settled: TableSurvey, data: Data, paths: list[str]
+) -> Iterator[Doubt]:
+    labels: dict[str, list[Any]] = {t.label: texts.get(t.label, []) for t in data.targets}
+    for target in (t for t in data.targets if t.task == "regression"):
+        mark = settled.features.get(target.label, FeatureSpec()).decimal or "point"
+        numbers = map(notation.number_in, texts.get(target.label, []))
+        labels[target.label] = [number.value(mark) if number else math.nan for number in numbers]
+    # A column that the recipe names, or that a function may drop, is there on purpose.
+    for name in [] if data.inputs or data.map else sorted(texts.keys() - labels.keys()):
+        if name in (*data.exclude, *data.features) or settled.kinds[name] != "int64":
+            continue
+        counted = list(map(int, texts[name]))
+        for label, values in labels.items():
+            is_key = len(set(counted)) == len(counted) == len(values)
+            if is_key and row_numbers.gives_away(name, counted, values):
+                yield Doubt.of(
+                    f"The column {name} numbers the rows, and their order follows {label}. A model "
+                    "would score well by that number, and fail on new rows.",
+                    paths,
+                    {
+                        "a model without it": f"data.exclude={json.dumps([*data.exclude, name])}",
+                        "a model that takes it": feature_setting(name, "dtype", "int64"),
+                    },
+                )
+                break
 
 
 def _is_unlabelled_test(table: Table, path: str, data: Data) -> bool:
@@ -189,12 +209,16 @@ def read(path: str, columns: Columns) -> Iterator[RawRecord]:
     split_of = _splits(table, columns.data).split_of
     readers = {
         name: _reader(table, column, columns.kinds[name], columns.data)
-        for name, column in _features(table, columns.data).items()
+        for column, name in enumerate(table.header)
         if name in columns.kinds
     }
     varies = {name: columns.kinds[name] == "tags" for name in readers}
     for row in table.rows:
-        values = {name: read_cell(row) for name, read_cell in readers.items()}
+        try:
+            values = {name: read_cell(row) for name, read_cell in readers.items()}
+        except InputError as error:
+            yield RawRecord({}, varies, fault=str(error))
+            continue
         features = {name: Value.of(value) for name, value in values.items() if value is not None}
         yield RawRecord(features, varies, split_of(row))
 
@@ -203,22 +227,29 @@ def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row]
     """Returns a reader of a column's cells, which gives None where the feature is missing."""
     name = table.name(column)
     target = next((target for target in data.targets if target.label == name), None)
-    needs_value = target or ((spec := data.features.get(name)) and spec.default is not None)
+    spec = data.features.get(name, FeatureSpec())
+    needs_value = target or spec.default is not None
     if kind == "tags":
         separator = target.separator if target else None
         return lambda row: cells.tags_in(row.cell(column), separator) or None
     if kind == "string":
         # An empty cell of an input is a category of its own.
         return lambda row: text.name(row.cell(column)) or (None if needs_value else "")
-    read_number = cells.number_reader(table, column)
+    is_typed = _is_typed(table.path)
+    shown = shown_by(set(table.values(column)), spec, is_typed)
+    # A model that keeps no marks was trained on those that each table showed by itself.
+    by_itself = None if spec.decimal or spec.date else cells.number_reader(table, column)
 
     def number(row: Row) -> float | int | None:
         cell = row.cell(column)
-        if cell.lower() in _MISSING:
-            return None if needs_value or kind == "int64" else math.nan
-        if (value := read_number(row)) is None:
-            raise InputError(f"{table.place(row)}, has {cell[:40]!r} under {name}, not a number.")
-        is_whole = kind == "int64" and value.is_integer() and abs(value) < _LARGEST_WHOLE
-        return int(value) if is_whole else value
+        if cell.lower() in MISSING:
+            return spec.empty if needs_value or kind == "int64" else math.nan
+        try:
+            if (value := by_itself(row) if by_itself else None) is None:
+                value = value_of(cell, spec, is_typed, shown)
+        except ValueError as error:
+            place = table.place(row)
+            raise InputError(f"{place}, has {cell[:40]!r} under {name}, {error}.") from None
+        return int(value) if kind == "int64" and is_whole(value) else value
 
     return number

@@ -28,6 +28,7 @@ _LITTER = {
     "__pycache__",
     "@eadir",
     "$recycle.bin",
+    "dicomdir",
     "lost+found",
     "system volume information",
 }
@@ -36,8 +37,8 @@ _DOCUMENTS = (*_SIDECARS, ".csv", ".tsv", ".lst", ".jsonl", ".ndjson", ".xlsx", 
 # These name images too, and say nothing of their labels.
 _PROSE = re.compile(r"licen[sc]e|readme|credits|attribution|checksum|md5|sha\d+|submission")
 _ABOUT_ALL_IMAGES = re.compile(r"_?(labels?|classes|annotations?|metadata)")
-# A download may have no suffix, or one such as .jpg_large.
-_ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)
+# A download may have no suffix, or one such as .jpg_large. A scan may be named 1.2.840.7.
+_ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.\d+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)
 _MOST_SNIFFED_IN_VAIN = 20
 
 
@@ -120,7 +121,7 @@ class Tree:
             if is_image(path):
                 images.append(path)
             elif in_vain < _MOST_SNIFFED_IN_VAIN and self._has_odd_name(path):
-                is_one = has_signature(self.head(path, 16))
+                is_one = has_signature(self.head(path, 132))
                 images += [path] * is_one
                 in_vain += not is_one
         return images

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from components.core.errors import InputError
+from components.core.features import notation
 from components.core.storage import documents, text
 from components.example_gen.tables.table import Row, Table
 
-# 1,234 may be a thousand and more, or little more than one.
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"[+-]?[\d.]*,\d+([eE][+-]?\d+)?")
 _ASCII_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 _FLAGS = {
     **dict.fromkeys(["1", "true", "yes", "x", "wahr", "vrai"], True),
@@ -21,27 +19,22 @@ _BETWEEN_TAGS = r"[,;|\n]"
 
 def number_reader(table: Table, column: int) -> Callable[[Row], float | None]:
     """Returns a reader of a column's numbers, which gives None for a cell that holds none."""
-    cells = {_plain(cell) for cell in table.values(column) if "," in cell or "." in cell}
-    commas = any(_DECIMAL_COMMA.fullmatch(c) and not _GROUPED.fullmatch(c) for c in cells)
-    points = any("." in cell or cell.count(",") > 1 for cell in cells)
+    numbers = {cell: notation.number_in(cell) for cell in set(table.values(column))}
+    bare = {cell: number for cell, number in numbers.items() if number and not number.unit}
+    has_commas = any(number.mark == "comma" for number in bare.values())
+    has_points = any("." in cell or number.mark for cell, number in bare.items())
 
-    def number(row: Row) -> float | None:
-        cell = _plain(row.cell(column))
-        if commas and ("," in cell or re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", cell)):
-            cell = cell.replace(".", "").replace(",", ".")
-        elif _GROUPED.fullmatch(cell):
-            if not points:
-                raise InputError(
-                    f"{table.place(row)}, has {cell} under {table.name(column)}. Is that a "
-                    "decimal comma? Write the numbers with points, and without thousands marks."
-                )
-            cell = cell.replace(",", "")
-        try:
-            return None if "_" in cell else float(cell)
-        except ValueError:
+    def read(row: Row) -> float | None:
+        if (number := bare.get(cell := row.cell(column))) is None:
             return None
+        if number.is_ambiguous and not has_points:
+            raise InputError(
+                f"{table.place(row)}, has {cell} under {table.name(column)}. Is that a "
+                "decimal comma? Write the numbers with points, and without thousands marks."
+            )
+        return number.value("comma" if has_commas else "point")
 
-    return number
+    return read
 
 
 def _plain(number: str) -> str:

@@ -386,9 +386,9 @@ def test_a_file_that_pillow_decodes_is_read_whatever_its_suffix(tmp_path):
     kinds = {"a/1.MPO": "JPEG", "a/2.pnm": "PPM", "a/3.j2k": "JPEG2000", "b/4.tga": "TGA"}
     kinds |= {"b/download": "PNG", "b/5.jpg_large": "JPEG"}
     files = {path: encoded(texture(n), kind) for n, (path, kind) in enumerate(kinds.items())}
-    inspection = inspected(write(tmp_path, files | {"b/README": "text", "b/6.dcm": "DICM"}))
+    inspection = inspected(write(tmp_path, files | {"b/README": "text", "b/6.dng": "raw"}))
     assert column(inspection, "label").keys() == kinds.keys()
-    assert "b/6.dcm" in doubts(inspection)[0]
+    assert "b/6.dng" in doubts(inspection)[0]
 
 
 def test_hugging_faces_parquet_gives_its_images_names_and_splits(tmp_path, own_cache):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from components.core.errors import UnusableFileError
-from components.core.images.picture import Picture, servable
+from components.core.images.picture import Picture
 from tests.data_sets import distance, encoded, exif, texture
 
 PHOTO = texture(0)
@@ -36,7 +36,7 @@ def shown(data):
 def test_any_format_and_mode_gives_its_first_frame_in_rgb(picture, kind, options):
     data = encoded(picture, kind, **options)
     assert distance(shown(data), picture.convert("RGB")) < 2
-    assert (shown(servable(data)) == shown(data)).all()
+    assert (shown(Picture(data).as_servable()) == shown(data)).all()
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
@@ -69,7 +69,10 @@ def test_heic_is_decoded_upright():
     """The file is PHOTO with the orientation 6, as libheif encoded it."""
     data = Path(__file__).with_name("turned.heic").read_bytes()
     assert Picture(data).size == (48, 64)
-    assert distance(shown(servable(data)), PHOTO.transpose(Image.Transpose.ROTATE_270)) < 8
+    assert (
+        distance(shown(Picture(data).as_servable()), PHOTO.transpose(Image.Transpose.ROTATE_270))
+        < 8
+    )
 
 
 def test_stray_bytes_around_the_end_marker_do_no_harm():

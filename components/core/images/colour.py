@@ -1,0 +1,68 @@
+"""Colour profiles and transparency."""
+
+import io
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageCms
+
+# An image vanishes on white if this share of what is visible has all its colours above this level.
+PALE_SHARE, PALE_LEVEL = 0.8, 223
+# Profiles of sRGB itself differ by a level or two, and those of wider gamuts by a few in the greys.
+_SAME_COLOURS, _SAME_GREYS = 3, 12
+_LEVELS = (32, 64, 128, 192, 224)
+_SAMPLE_SIDE = 128
+
+
+class Profile(NamedTuple):
+    to_srgb: ImageCms.ImageCmsTransform
+    changes_greys: bool
+
+
+@lru_cache(maxsize=32)
+def profile_of(icc: bytes, mode: str) -> Profile | None:
+    """Returns None for a profile that is sRGB in effect, is damaged, or doesn't fit the mode."""
+    try:
+        source = ImageCms.getOpenProfile(io.BytesIO(icc))
+        to_srgb = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+
+    def shift(colours: list[tuple[int, ...]]) -> int:
+        chart = Image.fromarray(np.array([colours], np.uint8)).convert(mode)
+        converted = np.asarray(to_srgb.apply(chart), int)
+        return int(np.abs(converted - np.asarray(chart.convert("RGB"))).max())
+
+    changes_greys = shift([(level,) * 3 for level in _LEVELS]) > _SAME_GREYS
+    if mode == "L" and not changes_greys:
+        return None
+    is_srgb = mode != "CMYK" and shift(list(product(_LEVELS, repeat=3))) <= _SAME_COLOURS
+    return None if is_srgb else Profile(to_srgb, changes_greys)
+
+
+def base_mode(image: Image.Image) -> str:
+    """Returns the mode that the image's colour profile describes."""
+    return {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+
+
+def vanishes_on_white(rgba: Image.Image) -> bool:
+    """Says whether an image has transparent pixels, and the others are nearly all white."""
+    pixels = np.asarray(rgba)
+    alpha = pixels[..., 3]
+    if alpha.min() == 255:
+        return False
+    darkest = np.minimum(np.minimum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
+    return bool(alpha.sum(where=darkest > PALE_LEVEL) > PALE_SHARE * alpha.sum())
+
+
+def alpha_looks_like_a_band(rgba: Image.Image) -> bool:
+    """Says whether alpha veils a picture. True transparency is mostly all or nothing."""
+    size = min(rgba.width, _SAMPLE_SIDE), min(rgba.height, _SAMPLE_SIDE)
+    sample = np.asarray(rgba.resize(size, Image.Resampling.NEAREST)).reshape(-1, 4)
+    colours, alpha = sample[:, :3], sample[:, 3]
+    if not np.ptp(colours, axis=0).any():  # The alpha is the picture, as with a drawing's ink.
+        return False
+    is_partial = (alpha > 0) & (alpha < 250)
+    return bool(rgba.getchannel("A").getextrema() == (0, 0) or is_partial.mean() > 0.5)
