@@ -1,9 +1,10 @@
 """The network of a SavedModel without its decoding or parsing, which other formats can't hold."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from components.core.artifacts.card import ModelCard
@@ -15,6 +16,7 @@ from components.core.inference.served import (
     ServedModel,
     Tensors,
     boxes_in,
+    crops_of,
     features_of,
 )
 from components.core.inference.tensorflow_model import Preprocessing
@@ -44,16 +46,26 @@ def frozen(model: str, wanted: Collection[str] | None = None) -> FrozenNetwork:
 
 
 class NetworkModel(ServedModel):
-    """Lets a bare network be scored, by preparing its input as the SavedModel does."""
+    """Lets a bare network be scored, by doing for it what the SavedModel does and it doesn't."""
 
-    def __init__(self, card: ModelCard, network: Callable[[Tensors], Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        card: ModelCard,
+        network: Callable[[Tensors], Mapping[str, Any]],
+        takes_any_size: bool = False,
+    ) -> None:
         self.card, self._network, self._lock = card, network, threading.Lock()
-        self._preprocess = Preprocessing(card)
+        self._preprocess = None if takes_any_size else Preprocessing(card)
 
     def call(self, signature: str, inputs: Tensors) -> Tensors:
+        batches: Iterable[Tensors]
         if self.card.kind == "records":
-            prepared = features_of(inputs[EXAMPLES], self.card)
+            batches = [features_of(inputs[EXAMPLES], self.card)]
+        elif self._preprocess:
+            batches = [{PIXELS: self._preprocess(inputs[IMAGES], boxes_in(inputs))}]
         else:
-            prepared = {PIXELS: self._preprocess(inputs[IMAGES], boxes_in(inputs))}
+            crops = crops_of(inputs, self.card)
+            batches = ({PIXELS: np.asarray(crop, np.float32)[np.newaxis]} for crop in crops)
         with self._lock:
-            return dict(self._network(prepared))
+            parts = list(map(self._network, batches))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

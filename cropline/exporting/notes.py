@@ -10,6 +10,7 @@ from components.core.images.geometry import MARGIN, resized_for_crop
 from cropline import output_files
 
 INPUT_NOTE = ".input.txt"  # After the model's name.
+_CANVASES = {"white": "white", "black": "black", "auto": "white, or black if white would hide it"}
 
 
 def beside(stem: str, card: ModelCard, kind: str, version: int) -> dict[str, bytes]:
@@ -51,17 +52,28 @@ def _input(card: ModelCard, kind: str) -> Iterator[str]:
     if kind == "saved_model":
         yield "The signature serving_default takes image_bytes, a batch of encoded images."
         yield "The signature boxes also takes boxes: xmin, ymin, xmax and ymax, as fractions."
-    elif kind == "onnx":
-        yield "pixels: float32 [batch, height, width, 3], RGB, from 0 to 255, of any size."
-        yield "Turn the image upright. The model resizes, crops and normalises it."
-    else:
+    elif kind == "keras":
         height, width = card.image.size
         yield f"float32 [batch, {height}, {width}, 3], RGB, from 0 to 255. The model normalises it."
         yield f"Turn the image upright. {_cropping(card)} Shrink with antialiasing."
-    if card.bit_depth and kind != "saved_model":
-        yield f"Scale a 16-bit image so that {(1 << card.bit_depth) - 1} becomes 255."
+        yield f"Lay transparency over {_CANVASES[card.rendering.canvas]}."
+        yield f"Scale 16 bits or floats so that {_black_and_white(card)}."
+    else:
+        yield "pixels: float32 [batch, height, width, channels], of any size."
+        yield "3 channels are RGB and 4 are RGBA, from 0 to 255."
+        yield f"1 channel is the values of 16-bit or float grey, where {_black_and_white(card)}."
+        yield "Turn the image upright. The model resizes, crops and normalises it."
+    if bands := card.rendering.bands:
+        yield f"Of an image with more bands, give it only {', '.join(map(str, bands))}, from 1."
+    if card.rendering.profiles == "all":
+        yield "Convert an image that has a colour profile to sRGB first."
     if card.cuts_boxes:
         yield "It was trained on box crops, so give it one object, and not the whole scene."
+
+
+def _black_and_white(card: ModelCard) -> str:
+    black, white = card.value_range
+    return f"{black:.9g} is black and {white:.9g} is white"
 
 
 def _decisions(card: ModelCard, kind: str) -> Iterator[str]:

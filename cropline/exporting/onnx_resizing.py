@@ -1,10 +1,11 @@
-"""The ONNX graph that shrinks and crops an image of any size, as `core.images.tensors` does."""
+"""The ONNX graph that prepares pixels of any size, as `core.images` does."""
 
 from collections.abc import Sequence
 
 import onnx.parser
 
 from components.core.artifacts.card import ModelCard
+from components.core.images.colour import PALE_LEVEL, PALE_SHARE
 from components.core.images.geometry import LONGEST_ASPECT, MARGIN, resized_for_crop
 
 OPSET = 18  # The first whose Resize can antialias.
@@ -24,6 +25,66 @@ def _resize(result: str, image: str, size: str, method: str) -> str:
         {result}_resized = Resize <{method}, exclude_outside = 1> ({image}, , , {result}_shape)
         {result}_rounded = Round ({result}_resized)
         {result} = Clip ({result}_rounded, black, white)
+    """
+
+
+def _number(name: str, value: float) -> str:
+    return f"{name} = Constant <value_float = {float(value):.9e}> ()"
+
+
+def _raw_band(card: ModelCard) -> str:
+    black, white = card.value_range
+    return f"""
+        {_number("lowest", black)} {_number("step", 255 / (white - black))}
+        above = Sub (pixels, lowest)
+        stretched = Mul (above, step)
+        is_lit = Greater (stretched, black)
+        known = Where (is_lit, stretched, black)
+        level = Min (known, white)
+        grey = Concat <axis = 3> (level, level, level)
+    """
+
+
+def _on_canvas(canvas: str) -> str:
+    # The ground is black where the pale share is above this, and no share is above 1.
+    most_pale = {"white": 2, "auto": PALE_SHARE, "black": -1}[canvas]
+    return f"""
+        {_number("pale_level", PALE_LEVEL)} {_number("most_pale", most_pale)}
+        {_number("tiny", 1e-6)} {_pair("parts", (3, 1))} {_pair("area", (1, 2))}
+        last = Constant <value_ints = [3]> ()
+        ink, alpha = Split <axis = 3> (pixels, parts)
+        darkest = ReduceMin (ink, last)
+        is_pale = Greater (darkest, pale_level)
+        pale_alpha = Where (is_pale, alpha, black)
+        pale = ReduceSum (pale_alpha, area)
+        visible = ReduceSum (alpha, area)
+        some_visible = Max (visible, tiny)
+        pale_share = Div (pale, some_visible)
+        vanishes = Greater (pale_share, most_pale)
+        ground = Where (vanishes, black, white)
+        opacity = Div (alpha, white)
+        contrast = Sub (ink, ground)
+        shown = Mul (contrast, opacity)
+        laid = Add (shown, ground)
+    """
+
+
+def _as_rgb(card: ModelCard) -> str:
+    image, canvas = "float[?, ?, ?, 3]", card.rendering.canvas
+    return f"""
+        depth = Shape <start = 3> (pixels)
+        three = Constant <value_ints = [3]> ()
+        is_rgb = Equal (depth, three)
+        rgb = If (is_rgb) <
+            then_branch = as_given () => ({image} same) {{ same = Identity (pixels) }},
+            else_branch = converted () => ({image} other) {{
+                has_alpha = Greater (depth, three)
+                other = If (has_alpha) <
+                    then_branch = rgba () => ({image} laid) {{ {_on_canvas(canvas)} }},
+                    else_branch = band () => ({image} grey) {{ {_raw_band(card)} }}
+                >
+            }}
+        >
     """
 
 
@@ -84,13 +145,14 @@ def graph_for(card: ModelCard) -> onnx.GraphProto:
     """Each colour is resized as an image of its own, the one form that every runtime takes."""
     height, width = card.image.size
     return onnx.parser.parse_graph(f"""
-        resizing (float[batch, height, width, 3] pixels)
+        resizing (float[batch, height, width, channels] pixels)
             => (float[batch, {height}, {width}, 3] {OUTPUT})
         {{
             {_pair("axes", (2, 3))} {_pair("one_colour", (-1, 1))}
             black = Constant <value_float = 0.0> ()
             white = Constant <value_float = 255.0> ()
-            colours = Transpose <perm = [0, 3, 1, 2]> (pixels)
+            {_as_rgb(card)}
+            colours = Transpose <perm = [0, 3, 1, 2]> (rgb)
             trailing = Shape <start = 2> (colours)
             as_planes = Concat <axis = 0> (one_colour, trailing)
             planes = Reshape (colours, as_planes)

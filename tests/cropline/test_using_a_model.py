@@ -97,7 +97,7 @@ def test_an_exported_file_scores_as_the_original_and_works_from_its_notes(
     assert (found["examples"], found["metrics"]["accuracy"]) == (9, 1)
     assert found["metrics"] == pytest.approx(found["original_metrics"], abs=0.01)
     assert ("float32 [batch, 32, 32, 3]" in Path(found["files"][1]).read_text()) == (
-        arguments != ["-o", "m"]
+        arguments == ["-o", "m.keras"]
     )
     green = Image.open(root / "scenes/0.jpg").crop((44, 4, 76, 36))
     answer = np.asarray(use(found["files"][0], np.asarray(green, np.float32)[np.newaxis]))

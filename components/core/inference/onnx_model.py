@@ -1,14 +1,10 @@
 """Runs an exported ONNX file behind the same signatures as the SavedModel that it came from."""
 
-import functools
-from collections.abc import Iterator
-
 import numpy as np
 import onnxruntime
 from joblib import cpu_count
 
 from components.core.artifacts.card import ONNX_KEY, ModelCard
-from components.core.images.picture import Picture
 from components.core.inference.served import (
     BOXES,
     DEFAULT,
@@ -19,7 +15,7 @@ from components.core.inference.served import (
     Signature,
     Tensors,
     TensorSpec,
-    boxes_in,
+    crops_of,
     features_of,
 )
 
@@ -64,20 +60,12 @@ class OnnxModel(ServedModel):
             count = len(next(iter(parsed.values())))
             each = ({name: v[n : n + 1] for name, v in parsed.items()} for n in range(count))
         else:
-            pictures = inputs[PIXELS] if signature == PIXELS else self._crops(inputs)
+            pictures = inputs[PIXELS] if signature == PIXELS else crops_of(inputs, self.card)
             each = ({PIXELS: np.asarray(one, np.float32)[np.newaxis]} for one in pictures)
         # One at a time: images differ in size, and an int8 file that an earlier release wrote
         # takes its scales from the whole batch.
         rows = [self._run(one) for one in each]
         return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-
-    def _crops(self, inputs: Tensors) -> Iterator[np.ndarray]:
-        decode = functools.lru_cache(maxsize=1)(
-            lambda data: Picture(data, None, self.card.bit_depth).decode()[0]
-        )
-        for data, box in zip(inputs[IMAGES], boxes_in(inputs), strict=True):
-            picture = decode(data)
-            yield np.asarray(picture.crop(box.pixels(*picture.size)))
 
     def _run(self, inputs: Tensors) -> Tensors:
         given = {name: _decode(v) if v.dtype == object else v for name, v in inputs.items()}

@@ -1,7 +1,8 @@
 """What every loaded model offers, whatever its format: its signatures, and its predictions."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,14 @@ def boxes_in(inputs: Tensors) -> list[Box]:
     if BOXES not in inputs:
         return [whole("")] * len(inputs[IMAGES])
     return [Box("", *corners) for corners in inputs[BOXES].tolist()]
+
+
+def crops_of(inputs: Tensors, card: ModelCard) -> Iterator[NDArray[np.uint8]]:
+    """Yields the pixels of each box in a request, for a file that resizes and doesn't decode."""
+    decode = functools.lru_cache(maxsize=1)(lambda data: card.picture(data, None).decode()[0])
+    for data, box in zip(inputs[IMAGES], boxes_in(inputs), strict=True):
+        picture = decode(data)
+        yield np.asarray(picture.crop(box.pixels(*picture.size)))
 
 
 def as_strings(contents: Sequence[bytes]) -> NDArray[Any]:
