@@ -2,21 +2,25 @@
 
 import statistics
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import yaml
-
-from components.core.errors import count, some
+from components.core.artifacts.manifest import Doubt
+from components.core.errors import TooFewLabelsError, count, some
 from components.core.features.balance import is_skewed
+from components.core.models import cuda
 from components.core.recipe import Recipe
 from components.core.recipe.loading import changed_values
+from components.core.storage.documents import inline_yaml
+from components.example_gen.source import list_source
+from cropline import recipes
 from cropline.inspection import Inspection
 
 _SPEED_OR_ACCURACY = """
 # Balanced: hf://facebook/dinov2-small at an image.size of 224.
 # Faster, and a little less accurate: image.size 154 embeds about twice as fast.
 # Slower, for harder classes: model.backbone hf://facebook/dinov2-base takes three times as long."""
+_MOST_ROUNDS = 8
 
 
 class _Line(NamedTuple):
@@ -25,8 +29,30 @@ class _Line(NamedTuple):
     is_example: bool = False  # Written commented out.
 
 
-def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
-    """`recipe` holds what was given with --set, which is kept."""
+def with_doubts_settled(target: str, overrides: list[str]) -> tuple[Recipe, list[Doubt]]:
+    """Returns the recipe with the first choice of each doubt that would stop a run, and those."""
+    settled: list[Doubt] = []
+    for _ in range(_MOST_ROUNDS):
+        recipe = recipes.load(target, overrides)
+        with cuda.limited_to(0):  # Some formats are read with TensorFlow.
+            try:
+                doubts = list_source(recipe.data, recipe.code_folder).doubts
+            except TooFewLabelsError:  # The workspace may have reviewed photos.
+                doubts = []
+        stopping = [doubt for doubt in doubts if doubt.choices]
+        if not stopping:
+            break
+        # One at a time, since a choice may settle the other doubts, or change them.
+        overrides = [*overrides, *stopping[0].choices[0].settings]
+        told = {doubt.message for doubt in settled}
+        settled += [doubt for doubt in stopping if doubt.message not in told]
+    return recipes.load(target, overrides), settled
+
+
+def compose(
+    facts: Inspection, recipe: Recipe, data_path: str, settled: Sequence[Doubt] = ()
+) -> str:
+    """`recipe` holds what was given with --set, and the first choice of each `settled` doubt."""
     if facts.manifest.overview.kind == "images" and recipe.training.uses_embeddings:
         recipe.training.check_solvable()
     sections: dict[str, dict[str, _Line]] = {}
@@ -38,11 +64,12 @@ def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
     given.pop("code_folder", None)
     given["data"]["path"] = data_path
     lines = [f"# {line}" for line in textwrap.wrap(_about(facts), 96)]
+    lines += [line for doubt in settled for line in _comment_on(doubt)]
     lines += [_SPEED_OR_ACCURACY] * (facts.manifest.overview.kind == "images")
     for section in {**sections, **given}:
         values, keys = given.get(section, {}), sections.get(section, {})
         if not isinstance(values, dict):
-            lines += ["", f"{section}: {_inline(values)}"]
+            lines += ["", f"{section}: {inline_yaml(values)}"]
             continue
         keys |= {
             key: _Line(value, keys[key].comment if key in keys else "")
@@ -51,7 +78,7 @@ def compose(facts: Inspection, recipe: Recipe, data_path: str) -> str:
         lines += ["", f"{section}:"]
         for key, (value, comment, is_example) in keys.items():
             remark = f" # {comment}" if comment else ""
-            lines.append(f"  {'# ' * is_example}{key}: {_inline(value)}{remark}")
+            lines.append(f"  {'# ' * is_example}{key}: {inline_yaml(value)}{remark}")
     return "\n".join(lines) + "\n"
 
 
@@ -72,13 +99,30 @@ def _about(facts: Inspection) -> str:
         )
     if own := _own_splits(facts):
         about += f" The source has its own splits: {', '.join(own)}."
-    return "".join(letter if letter.isprintable() else " " for letter in about)
+    return _printable(about)
+
+
+def _printable(line: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in line)
+
+
+def _comment_on(doubt: Doubt) -> list[str]:
+    """Returns the lines that say what was chosen below, and what else could be."""
+    lines = textwrap.wrap(f"Check this. {doubt.message}", 96)
+    for choice in doubt.choices:
+        verb = "Chosen" if choice is doubt.choices[0] else "Or"
+        lines += textwrap.wrap(f"{verb}, for {choice.outcome}:", 96)
+        lines += [f"  {setting.replace('=', ': ', 1)}" for setting in choice.settings]
+    return ["", *(f"# {_printable(line)}" for line in lines)]
 
 
 def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
     audit, cuts_boxes, own = facts.audit, facts.manifest.overview.cuts_boxes, _own_splits(facts)
     yield "data.path", _Line("", "Relative to this file.")
     yield "data.format", _Line(audit.format)
+    yield "data.ignore", _Line(["scrap/**"], "Leaves files out.", is_example=True)
+    advice = "Merges classes. null leaves one out."
+    yield "data.rename", _Line({"dent": "defect", "crack": "defect"}, advice, is_example=True)
     if not own:
         shares = {"train": 0.7, "val": 0.15, "test": 0.15}
         yield "data.split", _Line(shares, "val steers training, and only the gate sees test.")
@@ -127,20 +171,6 @@ def _for_records(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "model.backbone", _Line("mlp", "Or your own file.py:function, which takes any shapes.")
     yield "train.batch_size", _Line(recipe.train.batch_size)
     yield "train.learning_rate", _Line(recipe.train.learning_rate)
-
-
-def _inline(value: Any) -> str:
-    """As YAML on one line, quoted where it has to be."""
-    style = '"' if isinstance(value, str) and not value.isprintable() else None
-    listed = yaml.safe_dump(
-        [value],
-        default_flow_style=True,
-        default_style=style,
-        width=1 << 20,
-        allow_unicode=True,
-        sort_keys=False,
-    )
-    return listed.strip()[1:-1]
 
 
 def _typical_side(facts: Inspection) -> int:

@@ -6,14 +6,16 @@ from typing import Any
 
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.manifest import Manifest
+from components.core.errors import count
 from components.core.models import cuda
 from components.core.recipe import Recipe
 from components.core.registry import serving
 from components.core.stage.workers import Workers
 from components.core.storage import text
+from components.example_gen import fates
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.item import Item
-from components.example_gen.source import open_source
+from components.example_gen.source import list_source
 from components.validator.audit import audit
 from pipelines.workspace import Workspace
 
@@ -22,7 +24,14 @@ from pipelines.workspace import Workspace
 class Inspection:
     manifest: Manifest
     audit: AuditResult
+    files: dict[str, int]  # How many of the folder's files had each fate.
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)  # By path, then by output.
+
+    @property
+    def files_line(self) -> str:
+        words = {"labels": "read as labels", "left_out": "left out"}
+        parts = (f"{size:,} {words.get(fate, fate)}" for fate, size in self.files.items() if size)
+        return f"{count(sum(self.files.values()), 'file')}: {', '.join(parts)}."
 
     def as_json(self) -> dict[str, Any]:
         rows = self.manifest.rows
@@ -40,6 +49,7 @@ class Inspection:
             "images": images,
             "quarantined": rows("quarantined", ["path", "reason"]),
             "left_out": rows("left_out", ["path", "reason"]),
+            "files": self.files,
             "examples": self.audit.sizes,
             "features": {
                 name: profile.feature.model_dump()
@@ -51,17 +61,19 @@ class Inspection:
                 for finding in self.audit.findings
             ],
             "would_stop": bool(self.audit.reasons_to_stop),
+            "reasons_to_stop": self.audit.reasons_to_stop,
         }
 
 
 def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     with cuda.limited_to(0):  # Some formats are read with TensorFlow.
-        source = open_source(recipe.data, recipe.code_folder, workspace.folder)
+        source = list_source(recipe.data, recipe.code_folder, workspace.folder)
         manifest = source.ingest(None, workspace.folder, Workers())
     in_service = serving.newest(workspace.serving)
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
     targets = {text.storable(item.path): _targets(item, recipe) for item in items}
-    return Inspection(manifest, audit(manifest, recipe.audit, recipe.tasks, in_service), targets)
+    result = audit(manifest, recipe.audit, recipe.tasks, in_service)
+    return Inspection(manifest, result, fates.count_files(source), targets)
 
 
 def _targets(item: Item, recipe: Recipe) -> dict[str, Any]:

@@ -119,9 +119,33 @@ def label_studio(scenes, size=SIZE):
     return {"export.json": json.dumps(tasks, ensure_ascii=False)}
 
 
+def labelme(scenes, size=SIZE):
+    def about(objects):
+        shapes = [{"label": name, "points": [box[:2], box[2:]]} for name, *box in objects]
+        return {"flags": {}, "shapes": shapes, "imageWidth": size[0], "imageHeight": size[1]}
+
+    return {
+        f"{p[:-4]}.json": json.dumps(about(own), ensure_ascii=False) for p, own in scenes.items()
+    }
+
+
+def via(scenes, size=SIZE):
+    def region(name, x0, y0, x1, y1):
+        shape = {"name": "rect", "x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0}
+        return {"shape_attributes": shape, "region_attributes": {"kind": name}}
+
+    value = {
+        f"{path}123": {"filename": path, "regions": [region(*entry) for entry in objects]}
+        for path, objects in scenes.items()
+    }
+    return {"via_region_data.json": json.dumps(value, ensure_ascii=False)}
+
+
 WRITERS = {
     writer.__name__: writer
-    for writer in (voc, coco, yolo, box_table, cvat, createml, fiftyone, label_studio)
+    for writer in (voc, coco, yolo, box_table, cvat, createml, fiftyone, label_studio, labelme, via)
 }
 # The layouts whose one file describes all the images.
-DOCUMENTS = {name: min(WRITERS[name]({})) for name in WRITERS if name not in ("voc", "yolo")}
+DOCUMENTS = {
+    name: min(WRITERS[name]({})) for name in WRITERS if name not in ("voc", "yolo", "labelme")
+}

@@ -106,9 +106,12 @@ def column(found, name, rows="images"):
 
 
 def doubts(inspection):
-    """The `layout` findings, each as its message followed by the files that it names."""
+    """The `layout` findings, each as its message, its files and its choices' settings."""
     return [
-        " ".join([finding["message"], *(case[0] for case in finding["cases"])])
+        " ".join(
+            [finding["message"], *(case[0] for case in finding["cases"])]
+            + [setting for choice in finding["choices"] for setting in choice["settings"]]
+        )
         for finding in inspection["findings"]
         if finding["kind"] == "layout"
     ]

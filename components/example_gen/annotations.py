@@ -11,7 +11,7 @@ from components.core import limits
 from components.core.errors import UnusableFileError
 from components.core.images.geometry import UPRIGHT, Box
 from components.core.storage import text
-from components.example_gen.item import FRACTIONS, Annotation, Crowd, Difficult, Drawn
+from components.example_gen.item import FRACTIONS, Annotation, Crowd, Difficult, Drawn, LeftOut
 
 _DECLARATION = re.compile(r"^<\?xml[^>]*\?>")
 _ROUNDING = 1e-5
@@ -137,8 +137,9 @@ def fit(
         repairs.append("annotations scaled from another image size")
     for entry in annotation.objects:
         name, corners = entry
-        if isinstance(entry, Crowd):
-            repairs.append("crowds skipped")
+        if isinstance(entry, Crowd | LeftOut):
+            is_crowd = isinstance(entry, Crowd)
+            repairs.append("crowds skipped" if is_crowd else "boxes left out by data.rename")
             continue
         if corners is None or not (label or name):
             repairs.append("objects dropped for having no box or no name")

@@ -14,10 +14,10 @@ from components.core.images.picture import Picture
 from components.core.images.rendering import PLAIN, Note, Rendering
 from components.core.recipe.data import Data
 from components.core.storage import files, records, text
-from components.example_gen import annotations, yolo_labels
+from components.example_gen import annotations, renaming, yolo_labels
 from components.example_gen.corrections import added_file
 from components.example_gen.folder.tree import VanishedError, read_file
-from components.example_gen.item import Annotation, Difficult, Item
+from components.example_gen.item import Annotation, Difficult, Item, LeftOut
 from components.example_gen.listing import Listing, RecordKeys
 
 _SUFFIX_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
@@ -67,7 +67,7 @@ class Reader:
         if not self.record_keys.label:
             return features.get(self.record_keys.image, [b""])[0], item.label
         [image], [number] = features[self.record_keys.image], features[self.record_keys.label]
-        return image, text.name(self.record_keys.classes[number]) if number >= 0 else None
+        return image, text.name(self.record_keys.classes[number]) or None if number >= 0 else None
 
     def picture(self, data: bytes) -> Picture:
         return Picture(data, self.data.limits.pixels, self.bit_depth, self.rendering)
@@ -131,6 +131,8 @@ def _measure(reader: Reader, item: Item, data: bytes) -> Picture:
 
 def _check(reader: Reader, item: Item) -> None:
     annotation = _annotation(reader, item)
+    if annotation and item.annotation and item.label is None:
+        annotation = renaming.of_annotation(annotation, reader.data.rename)
     data, item.label = reader.read(item)
     if item.record is None and len(data) != item.size:
         item.set_aside("left_out", "is still being written, so the next run takes it", TRANSIENT)
@@ -181,12 +183,12 @@ def _label_by_objects(reader: Reader, item: Item, annotation: Annotation | None)
         item.label = names.pop()
     elif item.boxes:
         return
-    elif names:
+    elif names or (annotation and any(isinstance(own, LeftOut) for own in annotation.objects)):
         # Something is in it, so it is no background either.
         item.set_aside("left_out", "has no usable box")
     elif reader.data.background and not reader.one_class_per_image:
         item.label = text.name(reader.data.background)
     else:
-        file = "label file" if reader.format == "yolo" else "XML"
+        file = "XML" if reader.format == "voc" else "label file"
         lacks = "label" if reader.one_class_per_image else "object" if annotation else file
         item.set_aside("left_out", f"has no {lacks}")

@@ -57,7 +57,7 @@ class Driver(StageDriver):
 
 
 def _tell_new_doubts(source: Source, examples: str) -> None:
-    """An unused label file changes no example, so the cached audit can't know of a new one."""
+    """An unused label file changes no example, so the cached audit can't know of its warning."""
     audited = Manifest.overview_of(examples).doubts if source.doubts else []
     for doubt in source.doubts:
         if doubt not in audited:
@@ -88,7 +88,7 @@ class ExampleGen(StageComponent):
         # The paths are not in the key: data that was moved is the same data.
         keyed = {key: value for key, value in values.items() if key not in ("path", "corrections")}
         runtime = {
-            "data": values,
+            "data": values | {"crop_mode": data.crop_mode},  # It only settles a doubt.
             "path": data.path,  # For `cropline runs`.
             "workspace": workspace,
             "code_folder": code_folder,

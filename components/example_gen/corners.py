@@ -25,10 +25,12 @@ def around(points: Iterable[Sequence[Any]]) -> Corners:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def turned(corners: Corners, degrees: float, centre: complex) -> Corners:
-    """Returns the box around one that is turned clockwise about `centre`."""
+def turned(corners: Corners, degrees: float, centre: complex | None = None) -> Corners:
+    """Returns the box around one that is turned clockwise about `centre`, or its own."""
     if not degrees:
         return corners
+    if centre is None:
+        centre = complex(sum(corners[::2]), sum(corners[1::2])) / 2
     turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
     points = [centre + (complex(x, y) - centre) * turn for x in corners[::2] for y in corners[1::2]]
     return around((point.real, point.imag) for point in points)

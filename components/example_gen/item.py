@@ -30,6 +30,10 @@ class Crowd(Drawn):
     """A region with many objects, as COCO marks it. It gives no example."""
 
 
+class LeftOut(Drawn):
+    """An object of a class that `data.rename` leaves out."""
+
+
 # The size of an annotation whose corners are fractions of the image.
 FRACTIONS = (1.0, 1.0)
 
@@ -118,7 +122,7 @@ class Item:
     @property
     def has_labels(self) -> bool:
         """Says whether the listing gives it a label, or an annotation that may hold some."""
-        return bool(self.label or self.annotation or self.listed_annotation)
+        return self.label is not None or bool(self.annotation or self.listed_annotation)
 
     @property
     def labels(self) -> set[str]:

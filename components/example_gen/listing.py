@@ -3,11 +3,31 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, TooFewLabelsError, count, some
 from components.example_gen.item import Correction, Item
+
+# Values of recipe keys, by their dotted names. Under `IGNORE` stand paths, and not yet globs.
+Settings = dict[str, Any]
+IGNORE = "data.ignore"
+
+
+class Question(NamedTuple):
+    """A doubt that stops a run. Each answer settles it, and the likeliest is first."""
+
+    message: str
+    paths: list[str]  # The files, folders or classes that it is about.
+    answers: list[Settings]
+
+
+class QuestionError(InputError):
+    """The source can't be read at all until a question is answered."""
+
+    def __init__(self, message: str, paths: Iterable[str] = (), *answers: Settings) -> None:
+        super().__init__(message)
+        self.question = Question(message, list(paths), list(answers))
 
 
 class RecordKeys(NamedTuple):
@@ -26,16 +46,19 @@ class Listing:
     class_names: dict[str, str] = field(default_factory=dict)  # Words for classes that are codes.
     record_keys: RecordKeys | None = None
     format: str = ""
-    root: str = ""
+    root: str = ""  # Where the items are read.
+    folder: str = ""  # The data folder. It is the root, unless the images had to be unpacked.
     # The names of the class numbers in the label files of each folder.
     numbered_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     label_files: list[str] = field(default_factory=list)
     split_files: list[str] = field(default_factory=list)
     other_files: list[str] = field(default_factory=list)  # Understood, and needed for neither.
+    unused_files: list[str] = field(default_factory=list)  # They look like labels or images.
     labelled_by: str = ""  # What gave the labels, where a list of files wouldn't say it well.
     guessed_column: str = ""  # The label column of a table, if it was only the one left over.
-    doubts: list[Doubt] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)  # Warnings, and the questions as shown.
 
     corrections: list[Correction] = field(default_factory=list)
     workspace: str = ""  # Where the photos that were added in `review` are.
@@ -63,8 +86,13 @@ class Listing:
         has_own = any(item.source_split for item in self.items)
         return some(dict.fromkeys(self.split_files), 4) or "the folder names" * has_own
 
-    def doubt(self, message: str, paths: Iterable[str]) -> None:
-        """Notes that the reading may be wrong, if there are paths that this is about."""
+    def ask(self, message: str, paths: Iterable[str], *answers: Settings) -> None:
+        """Notes that another reading is plausible, if there are paths that this is about."""
+        if paths := list(paths):
+            self.questions.append(Question(message, paths, list(answers)))
+
+    def warn(self, message: str, paths: Iterable[str]) -> None:
+        """Notes what the user should know, if there are paths that this is about."""
         if paths := list(paths):
             self.doubts.append(Doubt.of(message, paths))
 

@@ -41,6 +41,8 @@ class PreviousExamples:
         data = reader.data.model_dump(mode="json", include=keys)
         if reader.is_voc:
             data |= reader.data.model_dump(mode="json", include={"voc_origin", "difficult"})
+        if reader.data.rename:
+            data["rename"] = reader.data.rename
         if reader.numbered_classes:
             data["classes"] = reader.numbered_classes
         settings = ascii((CHECK_VERSION, data, reader.one_class_per_image, reader.record_keys))

@@ -3,6 +3,7 @@
 import posixpath
 
 from components.core import user_code
+from components.core.artifacts.findings import layout_findings
 from components.core.errors import InputError
 from components.core.recipe.data import Data, Reading
 from components.core.storage import files
@@ -13,7 +14,7 @@ from components.example_gen.folder import archives, wandb_artifact
 from components.example_gen.folder.tree import Tree, is_image, suffix_of
 from components.example_gen.image_listing import list_images, list_reviewed_images
 from components.example_gen.ingestion import ImageSource
-from components.example_gen.layouts import parquet_images, tfds
+from components.example_gen.layouts import parquet_images, tfds, wrappers
 from components.example_gen.tables import image_tables, table_files
 
 # Both have `fingerprint`, `doubts` and `ingest`.
@@ -23,17 +24,31 @@ _ADDRESSES = {"tfds": tfds.folder_of, "wandb": wandb_artifact.folder_of}
 
 
 def open_source(data: Data, code_folder: str = ".", workspace: str | None = None) -> Source:
+    """Lists the source, and refuses it where the reading is in doubt."""
+    source = list_source(data, code_folder, workspace)
+    findings = [finding for finding in layout_findings(source.doubts) if finding.stops]
+    if findings:
+        raise InputError(*(line for finding in findings for line in finding.lines()))
+    return source
+
+
+def list_source(data: Data, code_folder: str = ".", workspace: str | None = None) -> Source:
     """Lists the source. With a `workspace`, its corrections and added photos count too."""
     root, pattern = _record_pattern(data)
     tree, data = (Tree(root, data.limits), data) if pattern else locate(data)
+    rest = tree.without(data.ignore)
     is_records = bool(pattern) or data.format in record_listing.FORMATS
-    if not is_records and data.format in ("auto", "csv", "parquet") and _has_no_images(tree, data):
+    if not is_records and data.format in ("auto", "csv", "parquet") and _has_no_images(rest, data):
         is_records, pattern = True, data.labels or ""
         is_table = data.format != "auto" or pattern
         data = data.model_copy(update={"format": "table" if is_table else "auto"})
-    if is_records and (listing := record_listing.list_records(tree, pattern, data)):
+    if is_records and (listing := record_listing.list_records(rest, pattern, data)):
         if data.corrections:
             raise InputError(f"data.corrections is for images, and {data.path} holds records.")
+        if data.rename:
+            raise InputError(
+                f"data.rename is for images. For the records of {data.path}, use data.map."
+            )
         code = user_code.digest(data.reading.hooks, code_folder)
         return RecordSource(listing, data, code, code_folder)
     if data.reading != Reading():
@@ -62,7 +77,8 @@ def locate(data: Data) -> tuple[Tree, Data]:
             # COCO's annotations/ lies beside the folders of images.
             root, folder = posixpath.split(root)
             data = data.model_copy(update={"labels": f"{folder}/{labels}"})
-    return Tree(root, data.limits), data
+    tree = Tree(root, data.limits)
+    return tree, wrappers.with_whole_paths(tree, data)
 
 
 def check_exists(data: Data) -> None:

@@ -29,11 +29,13 @@ def inspect(
         screen.write_json(result.as_json())
         return
     audit = result.audit
-    parts = [[wording.headline(audit), audit.origin], wording.class_table(audit)]
+    parts = [[wording.headline(audit), audit.origin, result.files_line], wording.class_table(audit)]
     parts += [*wording.tag_tables(audit), audit.notes]
     parts += [finding.lines(10) for finding in audit.findings]
     if audit.reasons_to_stop:
-        parts.append([f"A run would stop. {audit.obstacle or 'The data is past a limit.'}"])
+        is_doubted = any(finding.choices for finding in audit.findings)
+        cause = "The reading is in doubt." if is_doubted else audit.obstacle
+        parts.append([f"A run would stop. {cause or 'The data is past a limit.'}"])
     elif audit.findings:
         parts.append(["None of this stops a run."])
     else:
@@ -60,7 +62,7 @@ def init(
         raise InputError(f"{output} exists already. Name another file with -o.")
     if not output.lower().endswith((".yaml", ".yml")):
         raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
-    recipe = recipes.load(data, overrides)
+    recipe, settled = first_recipe.with_doubts_settled(data, overrides or [])
     result = inspection.inspect(recipe, Workspace(workspace))
     # The outputs of feature records are what the new recipe is to name.
     if result.audit.obstacle and (recipe.outputs or not result.audit.features):
@@ -68,8 +70,10 @@ def init(
     path = recipe.data.path
     if not files.is_url(path) and not os.path.isabs(data):
         path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
-    files.write(output, first_recipe.compose(result, recipe, path).encode())
+    files.write(output, first_recipe.compose(result, recipe, path, settled).encode())
     screen.say(wording.headline(result.audit, with_splits=False))
+    for doubt in settled:
+        screen.say(f"{doubt.message} The recipe takes the likelier reading: check it there.")
     for finding in result.audit.findings:
         screen.say(finding.lines()[0])
     screen.say(f"Wrote {output}. Next: cropline run {shlex.quote(output)}")

@@ -14,6 +14,7 @@ from components.core.storage.store import MISSING
 from components.example_gen import annotations, yolo_labels
 from components.example_gen.folder.tree import Tree, read_file, suffix_of
 from components.example_gen.item import Annotation
+from components.example_gen.layouts import labelme
 from cropline.prediction import Input, Request, Result
 from cropline.prediction.pairing import Boxes, Pairing, is_annotation
 
@@ -64,6 +65,8 @@ class ImageReader:
             data = self._file(path, "xml_bytes")
             if suffix_of(path) == ".txt":
                 return yolo_labels.parse(data, most_boxes)
+            if suffix_of(path) == ".json":
+                return labelme.parse(data, most_boxes)
             return annotations.parse(data, most_boxes, self._origin)
         except UnusableFileError as error:
             raise UnusableFileError(f"has the annotation {path}, which {error}") from error

@@ -9,9 +9,9 @@ from components.core.errors import InputError
 from components.core.recipe.data import Data
 from components.core.storage import files, text
 from components.example_gen import yolo_labels
-from components.example_gen.folder.tree import Tree, is_image, key, suffix_of
+from components.example_gen.folder.tree import Tree, is_image, key, stem_of, suffix_of
 from components.example_gen.item import Annotation
-from components.example_gen.layouts import boxes, cvat
+from components.example_gen.layouts import boxes, cvat, labelme
 from components.example_gen.tables import table_files
 
 # An image's own VOC or YOLO file, or what a file of many images says of it.
@@ -26,11 +26,13 @@ def is_annotation(path: str) -> bool:
 
 
 def _is_for_one_image(path: str) -> bool:
-    """Says whether a file is VOC's XML or YOLO's text."""
-    if suffix_of(path) not in (".xml", ".txt") or not files.info(path):
+    """Says whether a file is VOC's XML, YOLO's text or LabelMe's JSON."""
+    if suffix_of(path) not in (".xml", ".txt", ".json") or not files.info(path):
         return False
     with files.reading(path) as file:
         head = text.decode(file.read(2048))
+    if suffix_of(path) == ".json":
+        return labelme.is_labelme(head)
     if suffix_of(path) == ".xml":
         return not cvat.is_cvat(head)
     return not head.strip() or yolo_labels.has_objects(head)
@@ -129,4 +131,4 @@ class Pairing:
 
 
 def _stem_key(name: str) -> str:
-    return key(name[:-4] if suffix_of(name) == ".txt" else name)
+    return key(stem_of(name) if suffix_of(name) in (".txt", ".json") else name)

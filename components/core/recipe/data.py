@@ -2,11 +2,13 @@
 
 import math
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from components.core.errors import InputError, nearest
+from components.core.limits import LABEL_CHARACTERS
 from components.core.recipe.section import Fraction, Section
 
 SplitName = Literal["train", "val", "test"]
@@ -14,7 +16,7 @@ SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 # ExampleGen has a reader for each.
 FORMATS = (
     "folders filenames filelist csv box_table parquet coco yolo cvat createml fiftyone "
-    "label_studio ilsvrc voc tfds tf_dataset tfrecord table"
+    "label_studio labelme via ilsvrc voc tfds tf_dataset tfrecord table"
 ).split()
 
 DecimalMark = Literal["point", "comma"]
@@ -192,15 +194,25 @@ class Data(Section):
     """Each split's list file (images), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
     """The file of labels, relative to the data folder, where there are several to choose from."""
+    ignore: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Globs of [files to leave out](data.md#leave-files-out-and-merge-classes), as `scrap/**`."""
+    rename: dict[str, Annotated[str, Field(min_length=1, max_length=LABEL_CHARACTERS)] | None] = (
+        Field(default_factory=dict)
+    )
+    """New names for classes of images. One name for several merges them; null leaves one out."""
+    partly_labelled: bool = False
+    """Says that the labels omit most images of a folder on purpose, so that a run goes on."""
     corrections: Annotated[str, Field(min_length=1)] | None = None
     """The [table of corrected labels](review.md#the-corrections). By default the workspace's."""
     columns: Columns = Columns()
     pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
     """For filenames: a regular expression whose first group, in the file's stem, is the label."""
     class_folders: Literal["auto", "first", "last", "all", "below_first"] = "auto"
-    """Which of an image's nested folders name its class. `auto` warns where that is in doubt."""
+    """Which of an image's nested folders name its class. `auto` stops where that is in doubt."""
     background: str | None = None
     """For boxes: the class of images with no object. By default they are left out."""
+    bbox: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
+    """What a table's `bbox` column holds: a corner and sides, two corners, or centre and sides."""
     box_frame: Literal["auto", "stored", "upright"] = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
     voc_origin: Literal[0, 1] = 1
@@ -225,6 +237,7 @@ class Data(Section):
     """`module:function` that takes the same, after the filter, and returns the dict to store."""
     targets: tuple[Target, ...] = Field(default=(), exclude=True)  # Filled from `outputs`.
     inputs: tuple[str, ...] = Field(default=(), exclude=True)  # And from `inputs`.
+    crop_mode: str = Field(default="auto", exclude=True)  # And from `crop.mode`.
 
     def is_input(self, column: str) -> bool:
         """Says whether a model takes this column, which is no label, or `map` may."""
@@ -264,6 +277,19 @@ class Data(Section):
             if _NAMED_GROUP in str(entry):
                 _compiles(str(entry))
         return entries
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _globs(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given or ()
+
+    @field_validator("rename")
+    @classmethod
+    def _as_classes_are_named(cls, names: dict[str, str | None]) -> dict[str, str | None]:
+        def composed(name: str) -> str:
+            return unicodedata.normalize("NFC", name.strip())
+
+        return {composed(old): new and composed(new) for old, new in names.items()}
 
     @field_validator("format")
     @classmethod

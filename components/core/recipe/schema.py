@@ -180,8 +180,9 @@ class Recipe(Section):
             Target(label=output.label or name, task=output.kind, separator=output.separator): None
             for name, output in self.outputs.items()
         }
-        data = self.data.model_copy(update={"targets": tuple(targets), "inputs": self.inputs})
-        object.__setattr__(self, "data", data)  # The one way to finish a frozen model.
+        filled = {"targets": tuple(targets), "inputs": self.inputs, "crop_mode": self.crop.mode}
+        # The one way to finish a frozen model.
+        object.__setattr__(self, "data", self.data.model_copy(update=filled))
         return self
 
     @property

@@ -93,3 +93,17 @@ def _check_expansion(source: str, where: str) -> None:
             continue
         if unfinished:
             unfinished[-1][1].add(size)
+
+
+def inline_yaml(value: Any) -> str:
+    """Returns a value as YAML on one line, quoted where it has to be."""
+    style = '"' if isinstance(value, str) and not value.isprintable() else None
+    listed = yaml.safe_dump(
+        [value],
+        default_flow_style=True,
+        default_style=style,
+        width=1 << 20,
+        allow_unicode=True,
+        sort_keys=False,
+    )
+    return listed.strip()[1:-1]

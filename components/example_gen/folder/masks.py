@@ -1,7 +1,12 @@
-"""Tells segmentation masks from photos, by the names that people give them."""
+"""Tells segmentation masks from photos, by their names and by their contents."""
 
 import posixpath
 import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from components.example_gen.folder.flatness import Look
 
 PHOTO_FOLDER = re.compile(r"(jpeg|raw|rgb)?[ _-]?(images?|imgs?|photos?|pictures?|pics)", re.I)
 _MASK_WORDS = (
@@ -9,10 +14,104 @@ _MASK_WORDS = (
 )
 _MASK_FOLDER = re.compile(rf"(\w+[ _-])?({_MASK_WORDS})", re.IGNORECASE)
 _MASK_NAME = re.compile(r"(.+?)[ _.-](mask|seg|segmentation|gt)([ _-]?\d+)?", re.IGNORECASE)
+# These say less, so they count only for flat images.
+_HINT = re.compile(r"mask|truth|label|anno|segm|trimap|(?<![a-z])(?:gt|seg|lbl|roi)(?![a-z])")
+_WORD = re.compile(r"(?<![a-z\d])\d*([a-z]+)\d*(?![a-z\d])")
+_SAMPLE = 7
+# One image of each kind is looked at: in at least so many kinds, or in one for every 50 images.
+_KINDS = 40
 
 
-def find(images: list[str]) -> set[str]:
-    """Returns the masks. Each has a photo, so a class called `mask` beside `no_mask` has none."""
+class Masks(NamedTuple):
+    sure: set[str]
+    # Flat images of the photos' size, which neither a name nor a place ties to a photo.
+    possible: set[str]
+
+
+def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
+    """Finds the masks among images, which are given with their sizes in bytes."""
+    masks = Masks(_by_names(list(sizes)), set())
+    kinds = _kinds([path for path in sizes if path not in masks.sure])
+    looked_at = kinds[: max(_KINDS, len(sizes) // 50)] if len(kinds) > 1 else []
+    flat = [kind for kind in looked_at if _is_flat(_sample(kind), sizes, look)]
+    others = [kind for kind in kinds if kind not in flat] if flat else []
+    if not (photos := [kind for kind in others[:_KINDS] if look(kind[0]).is_photo]):
+        return masks
+    by_name = defaultdict(list)
+    for path in (path for kind in others for path in kind):
+        for name in _names(path):
+            by_name[name].append(path)
+    # A word in the name of the whole data set says nothing of some of its images.
+    shared = set.intersection(*(_hints(kind[0]) for kind in photos))
+    sides = {look(path).sides for kind in photos[:_SAMPLE] for path in _sample(kind)}
+    for kind in flat:
+        sample, is_named = _sample(kind), bool(_hints(kind[0]) - shared)
+        paired = sum(_has_photo(path, by_name, look, is_named) for path in sample)
+        is_like = all(look(path).is_drawn for path in sample) and look(sample[0]).sides in sides
+        if 2 * paired > len(sample) or (is_named and is_like):
+            masks.sure.update(p for p in kind if _names(p)[0] in by_name or look(p).is_flat)
+        elif is_like and len(kind) > 3 and any(look(path).values > 1 for path in sample):
+            masks.possible.update(kind)
+    return masks
+
+
+def _kinds(images: list[str]) -> list[list[str]]:
+    """Groups images by their folder and the recurring words of their names. JPEGs come last."""
+    by_folder = defaultdict(list)
+    for path in images:
+        by_folder[path[: path.rfind("/") + 1]].append(path)
+    kinds = defaultdict(list)
+    for folder, paths in by_folder.items():
+        # A folder for each patient or part makes no kind of its own.
+        place = re.sub(r"\d+", "", folder) if len(by_folder) > _KINDS else folder
+        names = [path[len(folder) :].lower() for path in paths]
+        # An odd step, since photos and masks may take turns.
+        sample = names[:: len(names) // 100 | 1]
+        seen = Counter(word for name in sample for word in set(_WORD.findall(name)))
+        telling = {word for word, times in seen.items() if 0.1 <= times / len(sample) < 1}
+        for path, name in zip(paths, names, strict=True):
+            words = frozenset(telling.intersection(_WORD.findall(name)) if telling else ())
+            kinds[place, name.endswith(("jpg", "jpeg")), words].append(path)
+    ranked = sorted(kinds, key=lambda kind: (kind[1], -len(kinds[kind])))
+    return [kinds[kind] for kind in ranked]
+
+
+def _sample(paths: list[str]) -> list[str]:
+    return paths[:: len(paths) // _SAMPLE + 1]
+
+
+def _is_flat(sample: list[str], sizes: Mapping[str, int], look: Callable[[str], Look]) -> bool:
+    smallest = min(sample, key=lambda path: (sizes[path] <= 0, sizes[path]))
+    return look(smallest).is_flat and 3 * sum(look(p).is_flat for p in sample) >= 2 * len(sample)
+
+
+def _hints(path: str) -> set[str]:
+    return set(_HINT.findall(path.lower()))
+
+
+def _names(path: str) -> list[str]:
+    """Returns what a mask may share with its photo: the stem, that less a word, or its numbers."""
+    stem = posixpath.splitext(posixpath.basename(path))[0].lower()
+    shortened = re.sub(r"[ _.-]?[a-z]+$", "", stem), re.sub(r"^[a-z]+[ _.-]", "", stem)
+    return [stem, *(own for own in shortened if own), "#" + " ".join(re.findall(r"\d+", stem))]
+
+
+def _has_photo(
+    mask: str, by_name: Mapping[str, list[str]], look: Callable[[str], Look], is_named: bool
+) -> bool:
+    """Says whether a photo of its name and size is near it, or anywhere if `is_named`."""
+    folder = posixpath.dirname(mask)
+    near = {_without_photo_folders(f"{own}/") for own in (folder, posixpath.dirname(folder))}
+    *stems, numbers = _names(mask)
+    photos = [path for stem in stems for path in by_name.get(stem, ()) if _names(path)[0] in stems]
+    photos += by_name.get(numbers, ()) if look(mask).is_drawn and numbers != "#" else ()
+    if not is_named:
+        photos = [p for p in photos if _without_photo_folders(f"{posixpath.dirname(p)}/") in near]
+    return any(look(p).is_photo and look(p).sides == look(mask).sides for p in photos[:_SAMPLE])
+
+
+def _by_names(images: list[str]) -> set[str]:
+    """Returns those that are named for a photo, so a class `mask` beside `no_mask` has none."""
     folders = {posixpath.dirname(path) for path in images}
     named = {f for f in folders if any(map(_MASK_FOLDER.fullmatch, f.split("/")))}
     marked = [p for p in images if re.search(r"[ _.-](mask|seg|gt)[^/]*$", p, re.IGNORECASE)]

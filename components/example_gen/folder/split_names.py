@@ -56,6 +56,8 @@ def take_from_folders(items: list[Item]) -> None:
     if None in splits:
         # With images outside of them, a folder that is named as its images' class is no split.
         splits = {split_of(i.path) for i in labelled if i.label not in i.path.split("/")[-2:-1]}
-    if len(splits - {None}) > 1:
+    # Beside folders that are named for val or test, the others are train.
+    rest = "train" if None in splits and "train" not in splits else None
+    if len({split or rest for split in splits} - {None}) > 1:
         for item in items:
-            item.source_split = split_of(item.path)
+            item.source_split = split_of(item.path) or rest

@@ -4,8 +4,8 @@ import posixpath
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from functools import cached_property, wraps
+from collections.abc import Callable, Collection
+from functools import cache, cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from components.core.errors import InputError, UnusableFileError
@@ -13,7 +13,7 @@ from components.core.images.picture import SUFFIXES, has_signature
 from components.core.recipe.data import Limits
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
-from components.example_gen.folder import masks
+from components.example_gen.folder import flatness, globs, masks
 from components.example_gen.folder.split_names import split_in
 from components.example_gen.item import Item
 
@@ -40,6 +40,13 @@ _ABOUT_ALL_IMAGES = re.compile(r"_?(labels?|classes|annotations?|metadata)")
 # A download may have no suffix, or one such as .jpg_large. A scan may be named 1.2.840.7.
 _ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.\d+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)
 _MOST_SNIFFED_IN_VAIN = 20
+_COVER = re.compile(
+    r"(.*[ _-])?(cover|logo|banner|teaser|preview|overview|thumbnail|screenshot|samples?|examples?)"
+    r"([ _-]\D*)?",
+    re.IGNORECASE,
+)
+_DOCS_FOLDER = re.compile(r"docs?|assets|fig(ure)?s|readme.*", re.IGNORECASE)
+_MOST_ILLUSTRATIONS = 4
 
 
 def is_image(path: str) -> bool:
@@ -101,6 +108,7 @@ class Tree:
         self.remembered: dict[object, Any] = {}
         self.faults: dict[str, str] = {}  # Why a file that was looked at couldn't be read.
         self.image_tables: set[str] = set()  # The tables that were seen to name images.
+        self.ignored: list[str] = []  # The files that `data.ignore` has taken out of `listed`.
 
     def full(self, path: str) -> str:
         return files.join(self.root, path) if path else self.root
@@ -108,11 +116,25 @@ class Tree:
     def below(self, folder: str) -> "Tree":
         prefix = f"{folder}/"
         listed = {p[len(prefix) :]: i for p, i in self.listed.items() if p.startswith(prefix)}
-        return Tree(self.full(folder), self.limits, listed)
+        inner = Tree(self.full(folder), self.limits, listed)
+        inner.photos = [path[len(prefix) :] for path in self.photos if path.startswith(prefix)]
+        return inner
+
+    def without(self, ignore: Collection[str]) -> "Tree":
+        """Returns the folder without the files that these globs match."""
+        if not ignore:
+            return self
+        is_ignored = globs.matcher(ignore, self.wrappers)
+        listed = {path: info for path, info in self.listed.items() if not is_ignored(path)}
+        rest = Tree(self.root, self.limits, listed)
+        rest.ignored = [path for path in self.listed if path not in listed]
+        return rest
 
     @cached_property
     def listed(self) -> dict[str, files.FileInfo]:
-        return self._listed or files.walk(self.root, _is_litter, WORKSPACE_MARK)
+        if self._listed is not None:
+            return self._listed
+        return files.walk(self.root, _is_litter, WORKSPACE_MARK)
 
     @cached_property
     def images(self) -> list[str]:
@@ -126,17 +148,57 @@ class Tree:
                 in_vain += not is_one
         return images
 
+    @cached_property
+    def wrappers(self) -> list[str]:
+        """The folders that hold nearly all the images, the outermost first."""
+        wrappers, prefix, images = [], "", self.images
+        while images:
+            tops = Counter(path[: path.find("/", len(prefix)) + 1] for path in images)
+            [(prefix, size)] = tops.most_common(1)
+            if not prefix or 10 * size < 9 * len(images):
+                break
+            wrappers.append(prefix[:-1])
+            images = [path for path in images if path.startswith(prefix)]
+        return wrappers
+
     def _has_odd_name(self, path: str) -> bool:
         return bool(_ODD_IMAGE_NAME.fullmatch(path.rpartition("/")[2]))
 
     @cached_property
-    def masks(self) -> set[str]:
-        return masks.find(self.images)
+    def masks(self) -> masks.Masks:
+        return masks.find({path: self.listed[path].size for path in self.images}, cache(self._look))
+
+    def _look(self, path: str) -> flatness.Look:
+        try:
+            return flatness.look_at(self.read(path, "image_bytes"), self.limits.pixels)
+        except (InputError, OSError):
+            return flatness.Look()
+
+    @cached_property
+    def illustrations(self) -> set[str]:
+        """The few pictures that are about the data set: a cover, or the figures of its README."""
+        few = min(_MOST_ILLUSTRATIONS, len(self.images) // 5)
+        sizes = Counter(path.rpartition("/")[0] for path in self.images)
+        docs = {
+            f for f in sizes if sizes[f] <= few and any(map(_DOCS_FOLDER.fullmatch, f.split("/")))
+        }
+        # A cover lies at the top, or above other folders of images.
+        tops = {"", *map(posixpath.dirname, sizes)}
+        parts = (path.rpartition("/") for path in self.images)
+        covers = [
+            folder + slash + name
+            for folder, slash, name in parts
+            if folder in docs or (folder in tops and _COVER.fullmatch(name.rpartition(".")[0]))
+        ]
+        annotated = {stem_of(path) for path in self._other_files} if covers else set()
+        covers = [path for path in covers if stem_of(path) not in annotated]
+        return set(covers) if len(covers) <= 2 * few else set()
 
     @cached_property
     def photos(self) -> list[str]:
-        """The images that aren't another image's segmentation mask."""
-        return [path for path in self.images if path not in self.masks]
+        """The images that are neither masks nor illustrations."""
+        others = self.masks.sure | self.illustrations
+        return [path for path in self.images if path not in others]
 
     @cached_property
     def stems(self) -> set[str]:
@@ -229,9 +291,9 @@ class Tree:
         return item
 
     def left_out(self, items: list[Item], reason: str) -> list[Item]:
-        """Returns an item for each image that isn't among these."""
+        """Returns an item for each photo that isn't among these."""
         taken = {item.path for item in items}
-        rest = (self.item(path, None) for path in self.images if path not in taken)
+        rest = (self.item(path, None) for path in self.photos if path not in taken)
         return [item.set_aside("left_out", reason) for item in rest]
 
     def info(self, path: str) -> files.FileInfo:

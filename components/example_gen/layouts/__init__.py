@@ -5,10 +5,12 @@ functions of `Layout`, as createml.py does. Then name it in `LAYOUTS`, in those 
 below it that describe it, and in `FORMATS` in components/core/recipe/data.py.
 """
 
+from collections import Counter
 from typing import Protocol
 
-from components.core.errors import InputError, count, some
+from components.core.errors import InputError, count
 from components.core.recipe.data import Data
+from components.example_gen.folder.split_names import split_in
 from components.example_gen.folder.tree import Tree
 from components.example_gen.item import Item
 from components.example_gen.layouts import (
@@ -24,13 +26,15 @@ from components.example_gen.layouts import (
     folders,
     ilsvrc,
     label_studio,
+    labelme,
     own_splits,
     parquet_images,
     tfds,
+    via,
     voc,
     yolo,
 )
-from components.example_gen.listing import Listing
+from components.example_gen.listing import Listing, QuestionError
 from components.example_gen.tables.label_columns import UnclearColumnError
 
 
@@ -48,6 +52,7 @@ LAYOUTS: dict[str, Layout] = {
     "ilsvrc": ilsvrc,
     "voc": voc,
     "label_studio": label_studio,
+    "via": via,
     "box_table": box_table,
     "csv": csv_table,
     "parquet": parquet_images,
@@ -55,6 +60,7 @@ LAYOUTS: dict[str, Layout] = {
     "yolo": yolo,
     "cvat": cvat,
     "createml": createml,
+    "labelme": labelme,
     "fiftyone": fiftyone,
     "filelist": filelist,
     "folders": folders,
@@ -65,11 +71,11 @@ WHOLE_TREES = ("tfds", "ilsvrc")
 # These take their labels from the names of folders or files. Any other layout outranks them.
 BY_NAMES = ("filelist", "folders", "filenames")
 # Tables that the csv layout would read too, with a loss.
-_SPECIAL_TABLES = ("label_studio", "box_table")
+_SPECIAL_TABLES = ("label_studio", "via", "box_table")
 # These can give the labels of the recipe's `outputs`.
-_WITH_OUTPUTS = ("csv", "parquet", "coco", "cvat", "createml", "fiftyone", "label_studio")
+_WITH_OUTPUTS = "csv parquet coco cvat createml fiftyone label_studio labelme via".split()
 # In these, one file holds the boxes of many images. `predict --boxes` reads such files.
-BOX_FILES = ("label_studio", "coco", "cvat", "createml", "fiftyone", "box_table")
+BOX_FILES = ("label_studio", "via", "coco", "cvat", "createml", "fiftyone", "box_table")
 
 
 def fitting(tree: Tree, data: Data) -> list[str]:
@@ -91,7 +97,8 @@ def read(tree: Tree, data: Data) -> Listing:
     ranked = [*_strongest(tree, data, explicit), *(name for name in names if name in BY_NAMES)]
     if len(ranked) < 2 or data.targets or data.labels:
         # Where nothing fits, the folders reader says best what is missing.
-        return _read_as(next(iter(ranked), "folders"), tree, data)
+        last = "voc" if not ranked and not data.labels and voc.pairs(tree) else "folders"
+        return _read_as(next(iter(ranked), last), tree, data)
     return _read_better(tree, data, *ranked[:2])
 
 
@@ -116,15 +123,9 @@ def _strongest(tree: Tree, data: Data, names: list[str]) -> list[str]:
         is_special = names[0] in _SPECIAL_TABLES
         names = ["csv"] if at_top and not is_special else [n for n in names if n != "csv"]
     if len(names) > 1:
-        raise _ambiguous(tree, names)
+        message = f"{tree.root} can be read as {' or as '.join(names)}."
+        raise QuestionError(message, tree.documents, *({"data.format": name} for name in names))
     return names
-
-
-def _ambiguous(tree: Tree, names: list[str]) -> InputError:
-    return InputError(
-        f"{tree.root} can be read as {' or as '.join(names)}. Say which, as in "
-        f"--set data.format={names[-1]}."
-    )
 
 
 def _read_better(tree: Tree, data: Data, explicit: str, by_names: str) -> Listing:
@@ -133,32 +134,35 @@ def _read_better(tree: Tree, data: Data, explicit: str, by_names: str) -> Listin
         guessed = _read_as(by_names, tree, data)
     except InputError:
         return _read_as(explicit, tree, data)
-    if len(classes := guessed.classes) < 2 or class_folders.is_storage(classes):
+    if not _are_classes(guessed):
         return _read_as(explicit, tree, data)
     try:
         given = _read_as(explicit, tree, data)
-    except UnclearColumnError as error:
-        tables = csv_table.with_labels(tree, data)
-        if any(table.is_at_top for table in tables):
-            advice = f"To take the labels from {guessed.labels_from}, set data.format={by_names}."
-            raise InputError(*error.lines, advice) from None
-        tree.faults |= {table.name: str(error) for table in tables}
+    except UnclearColumnError:
         return guessed
-    return _choose_listing(given, guessed, tree)
+    return _choose_listing(given, guessed)
 
 
-def _choose_listing(given: Listing, guessed: Listing, tree: Tree) -> Listing:
-    """Chooses between explicit labels and names that look like classes, where both can be read."""
+def _are_classes(guessed: Listing) -> bool:
+    """Says whether names may be classes, and not places, splits, or a folder beside the data."""
+    sizes = Counter(item.label for item in guessed.used if item.label)
+    if len(sizes) < 2 or class_folders.is_storage(sizes) or all(map(split_in, sizes)):
+        return False
+    return max(sizes.values()) < 0.99 * sizes.total()
+
+
+def _choose_listing(given: Listing, guessed: Listing) -> Listing:
+    """Chooses between explicit labels and names that look like classes, where both can be read.
+
+    Where the names stand, `unused_labels` asks about the files that say something else.
+    """
     guesses = {item.path: item for item in guessed.used}
     stated = [item for item in given.used if item.has_labels]
     names, classes = given.classes, guessed.classes
     is_partial = 2 * len(stated) <= len(guesses) and given.format != "filelist"
-    if is_partial and given.format == "voc":
-        raise _ambiguous(tree, [guessed.format, given.format])
-    if given.guessed_column and (is_partial or len(names) > max(len(stated) / 2, len(classes))):
-        return guessed
+    is_no_class = given.guessed_column and len(names) > max(len(stated) / 2, len(classes))
     is_output = any(own_splits.is_model_output(path) for path in given.label_files)
-    if names & classes and (is_partial or is_output):
+    if is_partial or is_no_class or (names & classes and is_output):
         return guessed
     if _adds_nothing(stated, guesses):
         if len(stated) == len(guesses) and all(item.size >= 0 for item in given.items):
@@ -167,21 +171,15 @@ def _choose_listing(given: Listing, guessed: Listing, tree: Tree) -> Listing:
         # A table at the top may omit images on purpose. One further down is about its own folder.
         if given.format != "filelist" and all("/" in path for path in given.label_files):
             return guessed
-    advice = f"If those are right, set data.format={guessed.format}."
+    answers = {"data.format": given.format}, {"data.format": guessed.format}
     if names & classes:
         pairs = ((item, guesses.get(item.path)) for item in stated if item.label)
         differing = [item.path for item, same in pairs if same and same.label != item.label]
-        given.doubt(
-            f"{given.labels_from} gives {count(len(differing), 'image')} another label than "
-            f"{guessed.labels_from} do. {advice}",
-            differing,
-        )
-    elif given.guessed_column or is_partial:
-        given.doubt(
-            f"The labels are {some(sorted(names))}, while {guessed.labels_from} would give "
-            f"{some(sorted(classes))}. {advice}",
-            given.label_files or [item.annotation or "" for item in stated[:1]],
-        )
+        message = f"{given.labels_from} gives {count(len(differing), 'image')} another label than"
+        given.ask(f"{message} {guessed.labels_from} do.", differing, *answers)
+    elif given.guessed_column:
+        message = f"The labels may be the column {given.guessed_column}, or {guessed.labels_from}."
+        given.ask(message, given.label_files, *answers)
     return given
 
 

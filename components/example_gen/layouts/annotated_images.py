@@ -5,21 +5,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from components.core.artifacts.manifest import NO_CLASS
-from components.core.errors import InputError, some
+from components.core.errors import InputError, count, some
 from components.core.recipe.data import Data
 from components.core.storage import text
 from components.example_gen.corners import Corners
-from components.example_gen.folder.split_names import split_of_file
+from components.example_gen.folder.split_names import split_of_file, take_from_folders
 from components.example_gen.folder.tree import Tree
 from components.example_gen.item import FRACTIONS, Annotation, Drawn, Item
-from components.example_gen.layouts import label_files
+from components.example_gen.layouts import label_files, sidecars
 from components.example_gen.listing import Listing
-from components.example_gen.tables import row_paths, split_lists
+from components.example_gen.tables import row_paths, split_lists, table_files
 
 # As `data.format`, where boxes are read for `predict` and so need no labels.
 ANY_LABEL = "boxes"
 # Boxes whose numbers all stay below this are in fractions of the image.
 _LARGEST_FRACTION = 1.5
+# What an entry of another shape than the format's raises.
+FAULTS = LookupError, TypeError, ValueError, AttributeError, OverflowError
 
 
 class AnnotatedImage(NamedTuple):
@@ -58,15 +60,56 @@ def read(
     for path, split in chosen.items():
         try:
             by_file[path] = _items(tree, path, list(images_in(tree, path)), split)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            fault = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"{tree.full(path)} can't be read as {name}: {fault}.") from None
-    items = [item for own in by_file.values() for item in own if item.listed_annotation]
+        except FAULTS as error:
+            raise InputError(f"{tree.full(path)} {fault(error, name)}.") from None
+    listing = _listing_for([item for own in by_file.values() for item in own], data, name)
+    return label_files.join(tree, listing, chosen, by_file)
+
+
+def read_one_each(
+    tree: Tree,
+    data: Data,
+    name: str,
+    paths: list[str],
+    images_in: Callable[[Any], Iterable[AnnotatedImage]],
+) -> Listing:
+    """Returns the listing of JSON files that are each named for their image, as VOC's XML is."""
+    if not (pairs := sidecars.pair(tree, paths)):
+        raise InputError(f"{tree.root} has no {name} file that is named as one of its images.")
+    items = []
+    for image, path in pairs.items():
+        items.append(item := tree.item(image, None))
+        try:
+            # It isn't remembered, since it may hold a copy of its image.
+            [entry] = images_in(table_files.parse_json(tree, path))
+            item.listed_annotation = Annotation(entry.size, tuple(entry.objects))
+        except InputError as error:
+            item.set_aside("quarantined", f"has an annotation that can't be used: {error}")
+        except FAULTS as error:
+            item.set_aside("quarantined", f"its annotation {path} {fault(error, name)}")
+    listing = _listing_for(items := joined(items), data, name)
+    listing.label_files = sorted(pairs.values())
+    listing.labelled_by = count(len(pairs), f"{name} file")
+    # In a layout of boxes, an image with no file may be the background.
+    rest = tree.left_out(items, f"has no {name} file")
+    listing.items = items + [tree.item(i.path, None) if listing.cuts_boxes else i for i in rest]
+    take_from_folders(listing.items)
+    return listing
+
+
+def fault(error: Exception, name: str) -> str:
+    """Returns what to say of a file whose reader raised this."""
+    cause = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
+    return f"can't be read as {name}: {cause}"
+
+
+def _listing_for(items: list[Item], data: Data, name: str) -> Listing:
+    """Returns an empty listing of boxes or, where there are none, labels the whole images."""
+    items = [item for item in items if item.listed_annotation]
     cuts_boxes = not data.targets and any(o.corners for item in items for o in item.listed_objects)
-    listing = Listing([], cuts_boxes, one_class_per_image=not cuts_boxes)
     for item in () if cuts_boxes else items:
         _label_whole(item, data, name)
-    return label_files.join(tree, listing, chosen, by_file)
+    return Listing([], cuts_boxes, one_class_per_image=not cuts_boxes)
 
 
 def _items(tree: Tree, path: str, entries: list[AnnotatedImage], split: str | None) -> list[Item]:

@@ -1,7 +1,7 @@
 """Which of an image's nested folders name its class."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from components.core.errors import some
@@ -13,7 +13,10 @@ from components.example_gen.listing import Listing
 Folders = Mapping[str, Sequence[str]]
 
 _STORAGE = re.compile(
-    r"(\w*[ _-])?(batch|shard|part|chunk|fold|images?|imgs?|photos?|upload|task|job)[ _-]?\d+", re.I
+    r"(\w*[ _-])?(batch|shard|part|chunk|fold|images?|imgs?|photos?|upload|task|job|session|run|lot"
+    r"|patient|subject|case|study|series|video|clip|cam(era)?)[ _-]?\d+"
+    r"|(19|20)\d\d([ _.-]?)[01]\d\5[0-3]\d.*",  # A date.
+    re.IGNORECASE,
 )
 _UNLABELLED = re.compile(
     r"_?(un(label+ed|sorted|classified|annotated)|no[ _-]?labels?|to[ _-]?label)"
@@ -49,16 +52,10 @@ def class_of(folders: Sequence[str], rule: str) -> str | None:
     return "/".join(chosen) or None
 
 
-def doubt_first_folders(listing: Listing, by_path: Folders) -> None:
-    """Warns where the first folders may be no classes, or the folders inside them may be."""
+def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
+    """Asks where the first folders may be no classes, or the folders inside them may be."""
     used = listing.used
-    classes = sorted({item.label for item in used if item.label})
-    if len(classes) > 1 and is_storage(classes):
-        listing.doubt(
-            f"The classes are {some(classes)}, which look like places to keep files. Give the "
-            "labels with data.labels or, if these are classes, set data.class_folders to first.",
-            classes,
-        )
+    first, last, joined = ({"data.class_folders": rule} for rule in ("first", "last", "all"))
     inner = defaultdict(set)
     nested = 0
     for item in used:
@@ -67,13 +64,25 @@ def doubt_first_folders(listing: Listing, by_path: Folders) -> None:
         if len(own) > 1:
             inner[own[0]].add(own[1])
             nested += 1
-    divided = {top: sorted(names) for top, names in inner.items() if len(names) > 1}
-    divided = {top: names for top, names in divided.items() if not is_storage(names)}
-    if divided and 3 * nested > len(used):
+    classes = sorted({item.label for item in used if item.label})
+    times = Counter(name for names in inner.values() for name in names)
+    # Folders that recur in the classes may be classes. Numbered ones that don't are parts or days.
+    recur = 2 * len(times) <= times.total()
+    divided = {
+        top: sorted(names)
+        for top, names in inner.items()
+        if len(names) > 1 and not is_storage(names)
+        if recur or len({re.sub(r"[\d\W_]+", "", name) for name in names}) > 1
+        if recur or 2 * sum(bool(re.search(r"\d\d", name)) for name in names) <= len(names)
+    }
+    if len(classes) > 1 and is_storage(classes):
+        message = f"The classes are {some(classes)}, which look like places to keep files."
+        listing.ask(message, classes, *[last] * (len(times) > 1), first)
+    elif divided and 3 * nested > len(used):
         top, names = min(divided.items())
-        listing.doubt(
-            f"The class {top} has the folders {some(names)}, which are merged into it. If those "
-            f"are the classes, set data.class_folders to last ({names[0]}) or all "
-            f"({top}/{names[0]}). If not, set it to first.",
-            sorted(divided),
+        listing.ask(
+            f"The class {top} has the folders {some(names)}, which may be the true classes.",
+            [f"{top}/{name}" for top, names in sorted(inner.items()) for name in sorted(names)],
+            *([last, first] if recur else [first, last]),
+            joined,
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from components.core.recipe.data import Data
-from components.example_gen.corners import Corners, around, from_corner
+from components.example_gen.corners import Corners, around, from_corner, turned
 from components.example_gen.folder.tree import Tree, stem_of
 from components.example_gen.item import Crowd, Drawn
 from components.example_gen.layouts import annotated_images, label_files
@@ -47,6 +47,9 @@ def _images(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
     objects: dict[str, list[Drawn]] = {image: [] for image in images}
     for entry in coco["annotations"]:
         image, category = str(entry["image_id"]), str(entry["category_id"])
+        if entry["category_id"] is None and image in images:
+            objects[image].append(annotated_images.drawn(None, _corners(entry)))
+            continue
         if image not in images or category not in categories:
             unknown = f"image {image}" if image not in images else f"category {category}"
             raise ValueError(f"an annotation is for the {unknown}, which it doesn't list")
@@ -58,10 +61,16 @@ def _images(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
 
 
 def _corners(entry: dict[str, Any]) -> Corners | None:
-    box, polygons = list(map(float, entry.get("bbox") or ())), entry.get("segmentation")
+    box = [float(number) for number in entry.get("bbox") or () if number is not None]
     if len(box) not in (0, 4):
         raise ValueError(f"the bbox {box} isn't four numbers")
-    if not any(box[2:]) and polygons and isinstance(polygons, list):
-        flat = [n for part in polygons for n in (part if isinstance(part, list) else [part])]
-        return around(zip(flat[::2], flat[1::2], strict=True)) if flat else None
-    return from_corner(*box) if box else None
+    if not any(box[2:]) and isinstance(polygons := entry.get("segmentation"), list):
+        parts = (part if isinstance(part, list) else [part] for part in polygons)
+        if flat := [number for part in parts for number in part if number is not None]:
+            return around(zip(flat[::2], flat[1::2], strict=True))
+    if not box:
+        return None
+    # CVAT and Datumaro write the box before it is turned about its centre.
+    attributes = entry.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return turned(from_corner(*box), float(degrees or entry.get("rotation") or 0))

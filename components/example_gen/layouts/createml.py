@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from components.core.errors import InputError, count
+from components.core.errors import InputError
 from components.core.recipe.data import Data
 from components.example_gen.corners import from_centre
 from components.example_gen.folder.tree import Tree, suffix_of
@@ -41,20 +41,14 @@ def fits(tree: Tree, data: Data) -> bool:
 def read(tree: Tree, data: Data) -> Listing:
     paths = label_files.json_files(tree, data, _is_createml)
     if paths or not (sidecars := _sidecars(tree, data)):
-        return annotated_images.read(tree, data, "Create ML", paths, _images)
-
-    def of_all(tree: Tree, _: str) -> Iterator[AnnotatedImage]:
-        for path in sidecars:
-            # As with VOC, the file's own name pairs it with its image.
-            yield from (entry._replace(name=path[:-5]) for entry in _images(tree, path))
-
-    listing = annotated_images.read(tree, data, "Create ML", ["*.json"], of_all)
-    listing.label_files, listing.labelled_by = sidecars, count(len(sidecars), "JSON file")
-    return listing
+        return annotated_images.read(
+            tree, data, "Create ML", paths, lambda *file: _images(table_files.read_json(*file))
+        )
+    return annotated_images.read_one_each(tree, data, "Create ML", sidecars, _images)
 
 
-def _images(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
-    for entry in table_files.read_json(tree, path):
+def _images(entries: Any) -> Iterator[AnnotatedImage]:
+    for entry in entries:
         objects = []
         for about in _objects(entry):
             box = (float(about["coordinates"][name]) for name in ("x", "y", "width", "height"))

@@ -1,10 +1,12 @@
 """A table with a column of image paths, one of labels, and perhaps one of splits."""
 
 import re
+import shlex
 from collections import Counter
 
 from components.core.errors import InputError
 from components.core.recipe.data import Data
+from components.example_gen import choices
 from components.example_gen.folder.split_names import HELD_OUT, split_in, split_of, split_of_file
 from components.example_gen.folder.tree import Tree, stem_of, suffix_of
 from components.example_gen.item import Item
@@ -44,7 +46,7 @@ def _has_labels(source: ImageTable, data: Data) -> bool:
     if source.is_at_top or is_named is not None:
         return bool(others)
     # Elsewhere, a column of captions, sizes or checksums doesn't make a table of labels.
-    return any(1 < len(set(table.values(c))) <= max(len(table.rows) / 2, 3) for c in others)
+    return any(label_columns.holds_classes(table, column) for column in others)
 
 
 def _is_like(test: ImageTable, training: ImageTable, data: Data) -> bool:
@@ -101,7 +103,9 @@ def read(tree: Tree, data: Data) -> Listing:
     names = (source.name for source in image_tables.naming_images(tree, data))
     listing.other_files = [n for n in names if n not in labelled and split_of_file(n) == "test"]
     if not data.targets:
-        doubt_tags(listing, _column_name(chosen[0][0], data) or listing.guessed_column or "tags")
+        _ask_about_tags(
+            listing, data, _column_name(chosen[0][0], data) or listing.guessed_column or "tags"
+        )
     return listing
 
 
@@ -121,22 +125,25 @@ def _column_name(source: ImageTable, data: Data) -> str:
     return "" if column is None else source.table.name(column)
 
 
-def doubt_tags(listing: Listing, column: str) -> None:
-    """Warns where what is read as one class for each image looks like tags."""
-    setting = f"--set 'outputs.tags={{task: multi_label, label: {column}}}'"
+def _ask_about_tags(listing: Listing, data: Data, column: str) -> None:
+    """Asks where what is read as one class for each image looks like tags."""
+    tags = {"task": "multi_label", "label": column}
     used = listing.used
     labels = {item.label or "" for item in used}
     separator = cells.tag_separator(labels)
     lists = {label for label in labels if re.fullmatch(r'\[.*\]|\{"choices".*', label)}
-    if examples := lists or {label for label in labels if separator and separator in label}:
+    examples = lists or {label for label in labels if separator and separator in label}
+    if examples and examples.isdisjoint(data.rename):
         example = min(examples)
-        listing.doubt(
-            f"Labels such as {example!r} look like several tags, and each is read as one class. "
-            f"To learn tags, give {setting}.",
+        listing.ask(
+            f"Labels such as {example!r} may be several tags, or one class.",
             listing.label_files,
+            {"outputs.tags": tags | ({"separator": " "} if separator == " " and not lists else {})},
+            {"data.rename": {example: example}},
         )
     times = Counter(path for path, _ in {(item.path, item.label) for item in used})
-    listing.doubt(
-        f"Some images have several labels, and so can't be used. To learn tags, give {setting}.",
+    listing.warn(
+        "Some images have several labels, and so can't be used. To learn tags, give "
+        f"--set {shlex.quote(choices.written('outputs.tags', tags))}.",
         sorted(path for path, number in times.items() if number > 1),
     )

@@ -52,24 +52,34 @@ def _images(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
         root = annotations.parse_xml(tree.read_text(path))
     except UnusableFileError as error:
         raise InputError(f"{tree.full(path)} {error}.") from None
+    folders = {folder.rpartition("/")[2] for folder in tree.folders}
+
+    def named(subset: str, name: str) -> str:
+        """A project has a folder for each subset, and their images may have the same names."""
+        return f"{subset}/{name}" if subset in folders and subset not in name.split("/") else name
+
     for image in root.iterfind("image"):
         objects = [
             annotated_images.drawn(shape.attrib["label"], _corners(shape)) for shape in image
         ]
         size = annotated_images.size_of(image.get("width"), image.get("height"))
-        yield AnnotatedImage(image.attrib["name"], objects, size, split_in(image.get("subset", "")))
-    frames: dict[int, list[Drawn]] = defaultdict(list)
+        subset = image.get("subset", "")
+        yield AnnotatedImage(named(subset, image.attrib["name"]), objects, size, split_in(subset))
+    # Each task has its own frames, which may have their own size.
+    tasks = {task.findtext("id"): task for task in root.iterfind(".//task")}
+    frames: dict[tuple[str | None, str, int], list[Drawn]] = defaultdict(list)
     for track in root.iterfind("track"):
+        task = tasks.get(track.get("task_id"))
+        subset = track.get("subset") or (task.findtext("subset") if task is not None else "")
         for shape in track:
             if shape.get("outside") != "1":
                 drawn = annotated_images.drawn(track.attrib["label"], _corners(shape))
-                frames[int(shape.attrib["frame"])].append(drawn)
-    size = annotated_images.size_of(
-        *(root.findtext(f".//original_size/{s}") for s in ("width", "height"))
-    )
-    yield from (
-        AnnotatedImage(f"frame_{frame:06}", own, size) for frame, own in sorted(frames.items())
-    )
+                frames[track.get("task_id"), subset or "", int(shape.attrib["frame"])].append(drawn)
+    for (task_id, subset, frame), objects in frames.items():
+        about = tasks.get(task_id, root)
+        sides = (about.findtext(f".//original_size/{side}") for side in ("width", "height"))
+        name = named(subset, f"frame_{frame:06}")
+        yield AnnotatedImage(name, objects, annotated_images.size_of(*sides), split_in(subset))
 
 
 def _corners(shape: Element) -> Corners | None:
@@ -87,5 +97,4 @@ def _corners(shape: Element) -> Corners | None:
         corners = of_corners(*numbers("xtl ytl xbr ybr"))
     else:
         return None
-    centre = complex(sum(corners[::2]), sum(corners[1::2])) / 2
-    return turned(corners, float(shape.get("rotation", 0)), centre)
+    return turned(corners, float(shape.get("rotation", 0)))

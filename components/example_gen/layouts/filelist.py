@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from components.core.errors import InputError, count, some
 from components.core.recipe.data import Data
-from components.example_gen.folder.split_names import split_in, split_named
+from components.example_gen.folder.split_names import split_in, split_named, split_of
 from components.example_gen.folder.tree import Tree, is_image, stem_of, suffix_of
 from components.example_gen.item import Item
 from components.example_gen.layouts import class_folders
@@ -74,7 +74,9 @@ def read(tree: Tree, data: Data) -> Listing:
         )
     listing = Listing([], class_names=synset_words(tree), split_files=list(lists.values()))
     training = _train_lines(tree, lists)
-    by_number = _classes_by_number(tree, listing, training) if _has_class_numbers(training) else {}
+    by_number = (
+        _classes_by_number(tree, data, listing, training) if _has_class_numbers(training) else {}
+    )
     lines = {split: split_lists.lines_of(tree, path, split) for split, path in lists.items()}
     folders = {_folder(line) for own in lines.values() for line in own if line.image}
     by_folder = {} if by_number else _classes_by_folder(listing, folders, data.class_folders)
@@ -104,11 +106,16 @@ def read(tree: Tree, data: Data) -> Listing:
     listing.label_files = list(lists.values()) if by_number else []
     listing.labelled_by = "" if by_number else "the folder names"
     listing.other_files += [item.annotation for item in listing.items if item.annotation]
-    if len(lists) == 1 and (unlisted := tree.left_out(listing.items, "")):
-        message = (
-            f"{some(lists.values())} is the only list, and omits {count(len(unlisted), 'image')}."
+    unlisted = [
+        item.path for item in tree.left_out(listing.items, "") if split_of(item.path) != "test"
+    ]
+    if len(lists) == 1 and not (by_number or data.partly_labelled or data.source_splits):
+        listing.ask(
+            f"{some(lists.values())} is the only list, and omits {count(len(unlisted), 'image')}.",
+            unlisted,
+            {"data.partly_labelled": True},
+            {"data.format": "folders"},
         )
-        listing.doubt(f"{message} Those aren't used.", [item.path for item in unlisted])
     return listing
 
 
@@ -119,7 +126,9 @@ def _by_name(line: Line, by_number: dict[str, str]) -> str | None:
     return max((name for name in names if folder.endswith(f"/{name}")), key=len, default=None)
 
 
-def _classes_by_number(tree: Tree, listing: Listing, lines: list[Line]) -> dict[str, str]:
+def _classes_by_number(
+    tree: Tree, data: Data, listing: Listing, lines: list[Line]
+) -> dict[str, str]:
     """Names each class number: by its folder, if it has one to itself, and else as it is."""
     folders = defaultdict(set)
     for line in lines:
@@ -142,11 +151,13 @@ def _classes_by_number(tree: Tree, listing: Listing, lines: list[Line]) -> dict[
         for shared in (numbers for numbers in owners.values() if len(numbers) > 1):
             depths |= {number: depths[number] + 1 for number in shared}
     names_of_folders = sorted({f.rpartition("/")[2] for own in folders.values() for f in own})
-    if len(names_of_folders) > 1 and not class_folders.is_storage(names_of_folders):
-        listing.doubt(
-            f"The labels are the lists' numbers, which don't follow the folders "
-            f"{some(names_of_folders)}. If those are the classes, remove the numbers.",
+    are_places = class_folders.is_storage(names_of_folders) or any(map(split_in, names_of_folders))
+    if len(names_of_folders) > 1 and not are_places and data.format == "auto":
+        listing.ask(
+            f"The labels may be the lists' numbers, or the folders {some(names_of_folders)}.",
             listing.split_files,
+            {"data.format": "filelist"},
+            {"data.format": "folders"},
         )
     numbers = sorted(folders, key=lambda number: (len(number), number))
     for path in tree.documents:
@@ -175,10 +186,11 @@ def _classes_by_folder(listing: Listing, folders: set[str], rule: str) -> dict[s
     for folder, own in below.items():
         parents[labels[folder]].add("/".join(class_folders.meaningful(own)[:-1]))
     merged = [n for n, own in parents.items() if len(own) > 1 and not class_folders.is_storage(own)]
-    listing.doubt(
-        "Folders of the same name in different places are merged into one class. To keep them "
-        "apart, set data.class_folders to all. If they are one class, set it to last.",
+    listing.ask(
+        "Folders of the same name in different places may be one class, or several.",
         sorted(map(str, merged)),
+        {"data.class_folders": "last"},
+        {"data.class_folders": "all"},
     )
     return labels
 

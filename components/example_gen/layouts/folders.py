@@ -1,8 +1,10 @@
 """`<class>/**/<image>`, perhaps under split folders or with split folders inside each class."""
 
+import shlex
 from collections import defaultdict
 
 from components.core.recipe.data import Data
+from components.example_gen import choices
 from components.example_gen.folder.split_names import (
     HELD_OUT,
     split_in,
@@ -12,7 +14,7 @@ from components.example_gen.folder.split_names import (
 from components.example_gen.folder.tree import Tree, once_per_tree
 from components.example_gen.item import Item
 from components.example_gen.layouts import class_folders, csv_table
-from components.example_gen.listing import Listing, unlabelled
+from components.example_gen.listing import IGNORE, Listing, unlabelled
 from components.example_gen.tables import label_columns
 
 
@@ -81,25 +83,26 @@ def read(tree: Tree, data: Data) -> Listing:
             raise unlabelled(
                 tree.full(top),
                 len(paths),
-                "Sort them into one folder per class, or give their labels with "
-                f"--set data.labels={split or 'labels'}.csv.",
+                "Sort them into one folder per class, or name a table of their labels with "
+                f"data.labels.{_how_to_ignore(top, data) if split == 'val' else ''}",
             )
         names = {item.label for item in own}
         # Keras' loaders need a subfolder, so people put unlabelled test images into a dummy one.
         is_dummy = split == "test" and len(names) == 1 and len(by_split) > 1 and not names & trained
-        _leave_out_unlabelled(listing, own, is_dummy)
+        # A train of good parts alone is tested on a class that it lacks.
+        _leave_out_unlabelled(own, is_dummy and len(trained - {None}) > 1)
         listing.items += own
     if set(by_split) == {""}:
         _take_inner_splits(listing.items, by_path)
-    elif "" in by_split:
-        flat = [top for top, paths in by_split.items() if top and not any(paths.values())]
-        listing.doubt("A folder beside the classes is read as a split with no labels.", flat)
     if data.class_folders == "auto" and rule == "first":
-        class_folders.doubt_first_folders(listing, by_path)
-    masks = (tree.item(path, None) for path in sorted(tree.masks))
-    listing.items += [item.set_aside("left_out", "is the mask of another image") for item in masks]
+        class_folders.ask_about_first_folders(listing, by_path)
     listing.items += tree.left_out(listing.items, "is in no split folder")
     return listing
+
+
+def _how_to_ignore(folder: str, data: Data) -> str:
+    setting = choices.written(IGNORE, [*data.ignore, f"{folder}/**"])
+    return f" To leave them out, give --set {shlex.quote(setting)}."
 
 
 def _from_tables(
@@ -125,17 +128,12 @@ def _from_tables(
     return {item.path: item.label for item in rows}
 
 
-def _leave_out_unlabelled(listing: Listing, items: list[Item], is_dummy: bool) -> None:
+def _leave_out_unlabelled(items: list[Item], is_dummy: bool) -> None:
     names = {item.label for item in items if item.label}
     dummies = {name for name in names if is_dummy or class_folders.is_unlabelled(name)}
     for item in items:
         if not item.label or item.label in dummies:
             item.set_aside("left_out", "is in no class folder").label = None
-    listing.doubt(
-        "A folder is taken to hold unlabelled images, and is left out. If it is a class, "
-        + ("add it to train." if is_dummy else "rename it."),
-        sorted(dummies),
-    )
 
 
 def _take_inner_splits(items: list[Item], by_path: class_folders.Folders) -> None:

@@ -1,6 +1,7 @@
 """ImageNet's CLS-LOC tree, as Kaggle's download unpacks."""
 
 import posixpath
+import re
 
 from components.core.errors import InputError
 from components.core.recipe.data import Data
@@ -66,7 +67,12 @@ def read(tree: Tree, data: Data) -> Listing:
         )
     for_val = table if any(item.listed_annotation for item in val) else "Annotations/"
     labelled_by = f"the folder names and {for_val}"
-    return Listing(items, True, class_names=synset_words(tree), labelled_by=labelled_by)
+    listing = Listing(items, True, class_names=synset_words(tree), labelled_by=labelled_by)
+    listing.other_files = [path for path in (table, _beside(tree, _MAPPING)) if path]
+    # The folders say all that the lists of images do.
+    lists = (path for name, path in tree.texts.items() if re.search("imagesets/|loc_", name))
+    listing.unused_files = [*lists, *tree.xml.values()]
+    return listing
 
 
 def _solution(tree: Tree, path: str | None) -> dict[str, Annotation]:

@@ -11,7 +11,7 @@ from components.core.recipe.data import Data
 from components.example_gen.folder.split_names import HELD_OUT, split_of_file, take_from_folders
 from components.example_gen.folder.tree import Tree, suffix_of
 from components.example_gen.item import Item
-from components.example_gen.listing import Listing
+from components.example_gen.listing import Listing, QuestionError
 from components.example_gen.tables import table_files
 
 
@@ -55,10 +55,8 @@ def choose(
 
 
 def _several(tree: Tree, paths: list[str]) -> InputError:
-    return InputError(
-        f"{tree.root} has several files of labels: {some(sorted(paths))}. Choose one with "
-        f"--set data.labels={min(paths)}."
-    )
+    message = f"{tree.root} has several files of labels: {some(paths := sorted(paths))}."
+    return QuestionError(message, paths, *({"data.labels": path} for path in paths))
 
 
 def join(

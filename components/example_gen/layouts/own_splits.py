@@ -9,7 +9,7 @@ from components.core.errors import InputError
 from components.core.recipe.data import SPLITS, Data
 from components.example_gen.folder.split_names import HELD_OUT, split_in, take_if_several
 from components.example_gen.folder.tree import Tree, is_image, stem_of, suffix_of
-from components.example_gen.listing import Listing
+from components.example_gen.listing import IGNORE, Listing
 from components.example_gen.tables import (
     image_tables,
     row_paths,
@@ -56,21 +56,24 @@ def apply(tree: Tree, data: Data, listing: Listing) -> None:
         by_split[part.split] |= part.images
     files = list(dict.fromkeys(part.file for part in parts))
     held_out = by_split["val"] | by_split["test"]
+    trained = set().union(*(p.images for p in parts if p.split == "train" and not _is_trainval(p)))
+    # Ultralytics and others demand a val, so people who have none name train again.
+    is_repeated = all(part.images == trained for part in parts)
+    if not is_repeated and len(trained & held_out) > _MOST_SHARED * len(held_out):
+        listing.ask(
+            "The lists of splits contradict each other, as those of several folds do.",
+            files,
+            {IGNORE: files},
+            {"data.source_splits": {part.split: part.file for part in reversed(parts)}},
+        )
+        listing.other_files += files
+        return
     if not held_out or held_out == own.keys():
         is_all = (by_split["train"] | held_out) == own.keys() and not (
             held_out and by_split["train"]
         )
         listing.other_files += files * is_all
         _take_from_file_names(listing)
-        return
-    trained = set().union(*(p.images for p in parts if p.split == "train" and not _is_trainval(p)))
-    if len(trained & held_out) > _MOST_SHARED * len(held_out):
-        listing.doubt(
-            "The lists of splits contradict each other, as those of several folds do, so none is "
-            "used. Choose them with data.source_splits.train and data.source_splits.test.",
-            files,
-        )
-        listing.other_files += files
         return
     splits = {image: split for split in SPLITS for image in by_split[split]}
     for item in listing.used:

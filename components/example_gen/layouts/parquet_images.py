@@ -58,8 +58,10 @@ def read(tree: Tree, data: Data) -> Listing:
     splits = {path: split_of_file(path) for path in paths}
     listing = Listing([], record_keys=RecordKeys(_IMAGE, "", ()), label_files=paths)
     listing.root = str(unpacking.cache_folder("unpacked"))
-    for path in paths:
-        source, images = _open(tree, path, data)
+    opened = {path: _open(tree, path, data) for path in paths}
+    if not data.targets:
+        data = box_table.with_bbox_form(listing, [source for source, _ in opened.values()], data)
+    for path, (source, images) in opened.items():
         table, own = source.table, splits[path] if len(set(splits.values())) > 1 else None
         groups = table.column([data.group]) if data.group else None
         in_row, rows = split_columns.find(table, data), []

@@ -15,6 +15,7 @@ from components.example_gen import yolo_labels
 from components.example_gen.folder import masks
 from components.example_gen.folder.split_names import split_named, take_from_folders
 from components.example_gen.folder.tree import Tree, key, once_per_tree, suffix_of
+from components.example_gen.layouts import sidecars
 from components.example_gen.listing import Listing
 from components.example_gen.tables import split_lists
 
@@ -44,11 +45,9 @@ def label_files_of(tree: Tree) -> dict[str, str]:
     pairs = {
         image: beside.get(key(image)) or by_place.get(place_of(image)) for image in tree.photos
     }
-    if not any(pairs.values()):
-        # The folders have names of their own, so only a stem that occurs once can pair them.
-        by_stem = {key(posixpath.basename(path)[:-4]): path for path in texts}
-        if len(by_stem) == len(texts) and len(tree.stems) == len(tree.images):
-            pairs = {image: by_stem.get(key(posixpath.basename(image))) for image in tree.photos}
+    # Where folders have names of their own, the files' names pair them.
+    if free := set(texts) - set(pairs.values()):
+        pairs |= {i: path for i, path in sidecars.pair(tree, sorted(free)).items() if not pairs[i]}
     return {image: path for image, path in pairs.items() if path}
 
 
@@ -74,11 +73,11 @@ def read(tree: Tree, data: Data) -> Listing:
     named_by = f", named by {some(listing.label_files)}" if listing.label_files else ""
     listing.labelled_by = count(len(labels), "YOLO text file") + named_by
     if not names:
-        listing.doubt(
+        listing.warn(
             "No data.yaml or classes.txt names the classes, so their numbers do.",
             list(labels.values())[:1],
         )
-    listing.other_files = [*labels.values(), *names]
+    listing.other_files = [*labels.values(), *names, *settings]
     for path in sorted(settings, key=lambda path: (path.count("/"), path)):
         if not data.source_splits and _take_splits(tree, listing, path, settings[path]):
             return listing
@@ -165,7 +164,7 @@ def _take_splits(tree: Tree, listing: Listing, path: str, values: dict[str, Any]
     for name, entries in values.items():
         split = split_named(name)
         for entry in (entries if isinstance(entries, list) else [entries]) if split else ():
-            place = _located(tree, str(entry), posixpath.dirname(path))
+            place = _located(tree, str(entry), posixpath.dirname(path), str(values.get("path", "")))
             if split and place in tree.folders:
                 images = {p for p in tree.photos if p.startswith(f"{place}/")}
                 by_split.setdefault(split, set()).update(images)
@@ -190,15 +189,23 @@ def _take_splits(tree: Tree, listing: Listing, path: str, values: dict[str, Any]
     return True
 
 
-def _located(tree: Tree, entry: str, near: str) -> str | None:
-    """Returns the folder or list that an entry means, whatever machine it was written on."""
-    parts = [part for part in entry.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+def _located(tree: Tree, entry: str, near: str, root: str) -> str | None:
+    """Returns the folder or list that an entry means, whatever machine it was written on.
+
+    The entry starts at `root`, which is the file's `path`.
+    """
+    own, above = (re.findall(r"[^/\\]*[^/\\.][^/\\]*", written) for written in (entry, root))
+    if not own:
+        return None
+    parts = above + own
     for start in range(len(parts)):
         # `test/images` that is gone must not become `images`.
-        if start and split_named(parts[start - 1]):
+        if start > len(above) and split_named(parts[start - 1]):
             break
         for base in (near, ""):
             place = posixpath.join(base, *parts[start:])
             if place in tree.folders or place in tree.listed:
                 return place
-    return None
+    # The folder that `path` names may have been renamed.
+    ending = [folder for folder in tree.folders if folder.endswith("/".join(["", *own]))]
+    return ending[0] if len(ending) == 1 else None

@@ -10,6 +10,7 @@ from components.example_gen.folder.split_names import split_of_file
 from components.example_gen.folder.tree import Tree, is_image, once_per_tree, suffix_of
 from components.example_gen.item import Item
 from components.example_gen.tables import (
+    cells,
     other_columns,
     row_paths,
     split_columns,
@@ -84,7 +85,7 @@ def _open(tree: Tree, path: str, column: str | None) -> ImageTable | None:
     for table in filter(None, tables):
         table = _unmarked(table)
         if (paths := _path_column(tree, table, column)) is not None:
-            with_paths.append(ImageTable(path, table, paths))
+            with_paths.append(ImageTable(path, _without_units(tree, table, paths), paths))
     naming = [table for table in with_paths if names_images(tree, table)]
     if len(naming) > 1:
         raise InputError(
@@ -92,6 +93,24 @@ def _open(tree: Tree, path: str, column: str | None) -> ImageTable | None:
             "split column if they are splits, or hide the others."
         )
     return next(iter(naming or with_paths), None)
+
+
+def _without_units(tree: Tree, table: Table, paths: int) -> Table:
+    """Drops a row of units or types below the header. It names no image, and holds no number."""
+    if not table.header or table.unit != "line" or len(table.rows) < 2:
+        return table
+    first, second = table.rows[:2]
+    name = first.cell(paths)
+    if (
+        is_image(name)
+        or row_paths.names_an_image(tree, name)
+        or any(map(cells.is_number, first.cells))
+    ):
+        return table
+    # A row whose image is gone is like the others: its name has a digit, or its label recurs.
+    recurs = any(cell and cell in table.values(c)[1:] for c, cell in enumerate(first.cells))
+    is_like = recurs or (re.search(r"\d", name) and re.search(r"\d", second.cell(paths)))
+    return table if is_like else table._replace(rows=table.rows[1:])
 
 
 def _has_no_bytes(tree: Tree, path: str) -> bool:

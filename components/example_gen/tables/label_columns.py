@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 
 from components.core.artifacts.manifest import NO_CLASS
-from components.core.errors import InputError, some
+from components.core.errors import some
 from components.core.recipe.data import Data, Target
 from components.core.storage import text
 from components.example_gen.item import Item, Status
-from components.example_gen.listing import Listing
+from components.example_gen.listing import Listing, QuestionError, Settings
 from components.example_gen.tables import cells, split_columns
 from components.example_gen.tables.table import Row, Table, plain
 
@@ -18,12 +18,13 @@ NAMES = (
 ).split()
 # What annotation tools and pandas add to a table.
 _BOOKKEEPING = re.compile(r"|unnamed:\d+|index|annotationid|annotator|(cre|upd)atedat|leadtime")
+_HINT = re.compile(r"label|class|categ|target|diagnos|dx|defect|disease|species|grade", re.I)
 _FLOAT_FORM = re.compile(r"(-?\d+)[.,]0+")
 
 Read = Callable[[Row], list[str] | list[float]]
 
 
-class UnclearColumnError(InputError):
+class UnclearColumnError(QuestionError):
     """A table names images, and several of its columns could be their labels."""
 
 
@@ -52,14 +53,40 @@ def named_column(table: Table, data: Data) -> int | None:
 def only_column(table: Table, others: list[int]) -> int:
     """Returns the one column that is left or, without a header, the one that holds words."""
     if len(others) > 1 and not table.header:
-        others = [c for c in others if not all(map(cells.is_number, table.values(c)))] or others
+        numbers = [c for c in others if all(map(cells.is_number, table.values(c)))]
+        # Four numbers are a box. Fewer may be grades, unless they have many values.
+        grades = [
+            c for c in numbers if 1 < len(set(table.values(c))) <= min(len(table.rows) / 2, 20)
+        ]
+        kept = set(others) - set(numbers) | set(grades if len(numbers) < 4 else ())
+        others = sorted(kept) or others
     if len(others) != 1:
         raise UnclearColumnError(
             f"Which column of {table.path} holds the labels? It has "
-            f"{some(table.header or table.rows[0].cells, 10)}. Call it label in a header row, or "
-            f"give --set data.columns.label={'NAME' if table.header else 'NUMBER'}."
+            f"{some(table.header or table.rows[0].cells, 10)}.",
+            [table.path],
+            *answers(table, others),
         )
     return others[0]
+
+
+def holds_classes(table: Table, column: int) -> bool:
+    """Says whether a column's values recur, as those of captions and checksums don't."""
+    return 1 < len(set(table.values(column))) <= max(len(table.rows) / 2, 3)
+
+
+def answers(table: Table, columns: list[int]) -> list[Settings]:
+    """Returns the ways to take labels from these columns, the likeliest first."""
+    flags = [column for column in columns if table.header and cells.holds_flags(table, column)]
+    rest = sorted(set(columns) - set(flags), key=lambda c: (not _HINT.search(table.name(c)), c))
+    named = [c for c in rest if holds_classes(table, c) or len(table.rows) < 2]
+    numbers = [c for c in rest if c not in named and cells.is_number(table.rows[0].cell(c))]
+    return [
+        *({"data.columns.label": table.name(column)} for column in named),
+        *[{"outputs.tags": {"task": "multi_label", "label": "tags"}}] * (len(flags) > 1),
+        *({"data.columns.label": table.name(column)} for column in flags),
+        *({"outputs.value": {"task": "regression", "label": table.name(c)}} for c in numbers),
+    ]
 
 
 def label_rows(
@@ -90,7 +117,8 @@ def _class_reader(listing: Listing, table: Table, others: list[int], data: Data)
     if column is None and (flags := _flag_columns(table, others)):
         marked = [len(_marked(table, flags, row)) for row in table.rows]
         words = [c for c in others if c not in flags and not cells.is_number(table.rows[0].cell(c))]
-        if not words or set(marked) == {1}:
+        rest = [c for c in others if c not in flags and holds_classes(table, c)]
+        if set(marked) == {1} or not (words or rest):
             return _one_hot(table, flags)
     if column is None:
         column = only_column(table, others)
@@ -121,11 +149,8 @@ def _one_hot(table: Table, flags: list[int]) -> Read:
     def read(row: Row) -> list[str]:
         marked = _marked(table, flags, row)
         if len(marked) > 1:
-            raise InputError(
-                f"{table.place(row)}, marks several classes: {some(marked)}. To learn them as "
-                "tags, give --set outputs.tags=multi_label. To learn one column, name it with "
-                "data.columns.label."
-            )
+            message = f"{table.place(row)}, marks several classes: {some(marked)}."
+            raise QuestionError(message, [table.path], *answers(table, flags))
         return marked or [""]
 
     return read
@@ -156,7 +181,7 @@ def _space_if_between_tags(listing: Listing, name: str, table: Table, column: in
         return None
     if cells.tag_separator(values) == " ":
         return " "
-    listing.doubt(
+    listing.warn(
         f"Under {table.name(column)}, a cell such as {spaced[0]!r} is read as one tag. If spaces "
         "divide the tags, set the output's separator to ' '.",
         [name],

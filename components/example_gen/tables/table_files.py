@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -28,12 +29,10 @@ def as_text(tree: Tree, path: str) -> Iterator[str]:
     """Yields a file as delimited text; a workbook gives one text for each sheet."""
     if suffix_of(path) == ".xlsx":
         yield from _sheets(tree, path)
-    elif suffix_of(path) in LISTS:
-        source = tree.read_text(path)
-        is_delimited = re.search(r"\t|\.\w{3,4}\"? ?[,;|] ?\S", source[: 1 << 16])
-        yield source if is_delimited else _with_tabs(source)
-    else:
-        yield tree.read_text(path)
+        return
+    source = tree.read_text(path)
+    delimiters = r"\t|\.\w{3,4}\"? ?[,;|] ?\S" if suffix_of(path) in LISTS else r"[\t,;|]"
+    yield source if re.search(delimiters, source[: 1 << 16]) else _with_tabs(source)
 
 
 def _with_tabs(source: str) -> str:
@@ -93,6 +92,10 @@ def cell_of(value: Any) -> str:
 
 @once_per_tree
 def read_json(tree: Tree, path: str) -> Any:
+    return parse_json(tree, path)
+
+
+def parse_json(tree: Tree, path: str) -> Any:
     """Returns a JSON file's value. JSON Lines give a list."""
     source = tree.read_text(path, "json_bytes")
     try:
@@ -148,14 +151,19 @@ def of_objects(path: str, objects: Iterable[Mapping[str, Any]]) -> Table:
 
 def _by_box(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     objects = entry.get("objects")
+    if isinstance(objects, list) and all(isinstance(own, dict) for own in objects):
+        names = dict.fromkeys(["bbox", *(name for own in objects for name in own)])
+        objects = {name: [own.get(name) for own in objects] for name in names}
     if not isinstance(objects, dict) or not isinstance(objects.get("bbox"), list):
         return [entry]
     shared = {name: value for name, value in entry.items() if name != "objects"}
     names = (objects.get(key) for key in ("category", "categories", "label", "labels"))
     labels = next((own for own in names if isinstance(own, list)), [])
+    areas = objects["area"] if isinstance(objects.get("area"), list) else []
     rows = [
-        shared | {"bbox": box, "label": labels[n] if n < len(labels) else None}
-        for n, box in enumerate(objects["bbox"])
+        shared | {"bbox": box, "label": label} | ({"area": area} if areas else {})
+        for box, label, area in zip_longest(objects["bbox"], labels, areas)
+        if box is not None
     ]
     return [*rows] or [shared]
 

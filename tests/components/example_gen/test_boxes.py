@@ -154,6 +154,13 @@ BOX = "1 0.375 0.375 0.5 0.5"
             "labels/friday/b.TXT": BOX.replace(" ", "\t"),
             "set.yml": "train: [C:/x/images/monday]\nval: images/friday\nnames: {0: cat, 1: no}",
         },
+        {  # Ultralytics', whose folders start at its `path`.
+            "survey/hill/images/a.jpg": None,
+            "survey/lake/images/b.jpg": None,
+            "survey/hill/labels/a.txt": BOX,
+            "survey/lake/labels/b.txt": BOX,
+            "data.yaml": "path: ../sets/survey\ntrain: hill\nval: lake/images\nnames: [cat, no]",
+        },
         {  # LabelImg's, which numbers the classes anew in each folder.
             "train/a.jpg": None,
             "val/b.jpg": None,
@@ -163,7 +170,7 @@ BOX = "1 0.375 0.375 0.5 0.5"
             "val/classes.txt": "no\ncat",
         },
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_yolo_in_each_tools_form_keeps_its_names_and_splits(tmp_path, files):
     inspection = inspected(write(tmp_path / "wrapped", files).parent)
@@ -241,3 +248,83 @@ def test_voc_counts_from_one_and_holds_difficult_objects_out(tmp_path):
     [shard] = Manifest.load(f"{tmp_path}/source").shards("val")
     [record] = records.read(f"{tmp_path}/source/{shard}")
     assert len(SourceRecord.parse(record).boxes) == 1
+
+
+def _coco(**changes):
+    value = json.loads(box_sets.coco(ONE)["instances.json"])
+    value["annotations"][0] |= changes
+    value["images"][0] |= {"width": None, "license": None}
+    return {"x.json": json.dumps(value | {"info": None})}
+
+
+def _labelme(kind, *points):
+    shape = {"label": "cat", "shape_type": kind, "points": points}
+    return {"drawn/a.json": json.dumps({"flags": None, "shapes": [shape], "imagePath": "b.jpg"})}
+
+
+def _via(**shape):
+    regions = {"0": {"shape_attributes": shape, "region_attributes": {"kind": {"cat": True}}}}
+    entry = {"filename": "a.jpg", "regions": regions, "file_attributes": {"caption": "A cat"}}
+    return {"project.json": json.dumps({"_via_img_metadata": {"1": entry}})}
+
+
+def _studio(*values):
+    results = [{"id": "r", "from_name": f"c{n}", "value": v} for n, v in enumerate(values)]
+    task = {"data": {"image": "a.jpg"}, "annotations": [{"result": results}]}
+    return {"export.json": json.dumps([task])}
+
+
+def _hub(box, **known):
+    objects = [{"bbox": box, "category": "cat", "area": known.pop("area", None)}]
+    return {"metadata.jsonl": json.dumps([{"file_name": "a.jpg", "objects": objects, **known}])}
+
+
+REGION = {"x": 12.5, "y": 12.5, "width": 50, "height": 50}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        _coco(iscrowd=None, segmentation=None, area=None, attributes=None),
+        _coco(bbox=[None] * 4, segmentation=[[8, 6, 40, 9, 20, 30], None]),
+        _coco(bbox=[12, 2, 24, 32], attributes={"rotation": 90}),
+        _labelme("rectangle", [40, 30], [8, 6]),
+        _labelme("polygon", [8, 6], [40, 9], [20, 30]),
+        _via(name="polygon", all_points_x=[8, 40, 20], all_points_y=[6, 9, 30]),
+        _via(name="ellipse", cx=24, cy=18, rx=12, ry=16, theta=np.pi / 2),
+        {
+            "via.csv": "filename,file_attributes,region_shape_attributes,region_attributes\n"
+            'a.jpg,{},"{""x"":8,""y"":6,""width"":32,""height"":24}","{""kind"":""cat""}"'
+        },
+        _studio(REGION, {"choices": ["cat"]}),
+        _studio(REGION, REGION | {"taxonomy": [["animal", "cat"]]}),
+        _hub([8, 6, 40, 30], area=32 * 24),
+        _hub([8, 6, 32, 24], area=32 * 24),
+        {"t.csv": "img,class,bb_xmin,bb_ymin,bb_xmax,bb_ymax\n,,px,px,px,px\na.jpg,cat,8,6,40,30"},
+    ],
+    ids=range(13),
+)
+def test_each_tools_other_forms_give_the_same_box(tmp_path, files):
+    write(photos(tmp_path, "a.jpg"), files)
+    assert boxes_of(tmp_path) == ONE
+    assert not doubts(inspected(tmp_path, "crop.mode=boxes"))
+
+
+def test_labelmes_flags_label_whole_images_and_a_broken_file_costs_one(tmp_path):
+    about = json.dumps({"flags": {"cat": False, "dog": True}, "shapes": []})
+    write(photos(tmp_path, "a.jpg", "b.jpg"), {"a.json": about, "b.json": about[:-3]})
+    inspection = inspected(tmp_path)
+    assert column(inspection, "label") == {"a.jpg": "dog"}
+    assert "b.json is not valid JSON" in inspection["quarantined"][0]["reason"]
+
+
+def test_the_frames_of_each_cvat_subset_count_from_zero(tmp_path):
+    box = '<box frame="0" xtl="8" ytl="6" xbr="40" ybr="30"/>'
+    subsets = {"Train": "cat", "Test": "dog"}
+    tracks = "".join(f'<track label="{k}" subset="{s}">{box}</track>' for s, k in subsets.items())
+    photos(tmp_path, *(f"images/{subset}/frame_000000.PNG" for subset in subsets))
+    rows = inspected(write(tmp_path, {"a.xml": f"<annotations>{tracks}</annotations>"}))["images"]
+    assert [(row["split"], row["boxes"][0]["label"]) for row in rows] == [
+        ("test", "dog"),
+        ("train", "cat"),
+    ]

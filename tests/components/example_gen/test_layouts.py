@@ -9,7 +9,7 @@ from components.core.recipe import load_recipe
 from components.core.recipe.data import FORMATS
 from components.example_gen.feature_records import listing
 from components.example_gen.layouts import LAYOUTS
-from tests.data_sets import column, inspected, list_source, photos, voc_xml, write
+from tests.data_sets import column, doubts, inspected, list_source, photos, voc_xml, write
 
 BOX = (16, 12, 48, 36)
 
@@ -174,7 +174,6 @@ def test_a_table_as_spreadsheets_save_it_is_the_clean_one(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("path,kind,colour\n1.jpg,a,b\n", "Which column of .*t.csv holds the labels"),
         ("path,label,split\n1.jpg,a,later\n", "line 2, has the split 'later'"),
         ("path,label\n1.jpg,a,b\n", "line 2, has more cells than the header"),
         (
@@ -221,6 +220,7 @@ def test_kaggles_ilsvrc_download_is_read_as_it_unpacks(tmp_path):
     )
     for target in (tmp_path, tmp_path / "ILSVRC"):
         found = inspected(target)
+        assert not doubts(found)
         assert (found["format"], found["class_names"]) == (
             "ilsvrc",
             {"n01": "tench", "n02": "great white shark"},
@@ -291,7 +291,10 @@ def test_the_classic_voc_tree_is_found_below_its_wrapper_and_beside_its_masks(tm
     )
     found = inspected(tmp_path)
     assert list(column(found, "split").values()) == ["train", "val"]
-    assert list(column(found, "reason", "left_out").values()) == ["is in no split's list"]
+    assert list(column(found, "reason", "left_out").values()) == [
+        "is in no split's list",
+        "is the mask of another image",
+    ]
 
 
 def in_splits(pattern, train="train", test="test"):
@@ -394,8 +397,9 @@ def test_labels_beside_a_folder_of_images_are_not_passed_over(tmp_path, labels, 
 
 def test_where_two_layouts_fit_both_are_named(tmp_path):
     write(photos(tmp_path, "cat/1.jpg", "dog/2.jpg"), {"cat/1.xml": voc_xml(("cat", *BOX))})
-    with pytest.raises(InputError, match=r"can be read as folders or as voc.*data.format=voc"):
-        inspected(tmp_path)
+    [doubt] = doubts(inspected(tmp_path))
+    assert "cat/1.xml" in doubt
+    assert "data.format=voc" in doubt
     assert inspected(tmp_path, "data.format=folders")["classes"] == ["cat", "dog"]
 
 
@@ -448,7 +452,7 @@ def test_the_fingerprint_sees_every_change_of_the_data_and_no_other(tmp_path, ch
 
 def test_flowers_gives_its_known_answers(real_data):
     found = inspected(real_data / "flowers")
-    assert (len(found["images"]), len(found["classes"])) == (999, 5)
+    assert (len(found["images"]), len(found["classes"]), found["would_stop"]) == (999, 5, False)
     assert sorted(row["path"].split("/")[0] for row in found["quarantined"]) == ["roses", "tulips"]
     [pairs] = [finding["cases"] for finding in found["findings"] if finding["kind"] == "duplicates"]
     assert [[path.split("/")[0] for path in pair] for pair in pairs] == [["sunflowers"] * 2] * 2
@@ -460,7 +464,7 @@ def test_bccd_gives_its_known_answers(real_data):
     assert Counter(column(found, "split").values()) == {"train": 205, "val": 87, "test": 72}
     boxes = Counter(box["label"] for row in found["images"] for box in row["boxes"])
     assert boxes == {"RBC": 4153, "WBC": 372, "Platelets": 361}
-    assert list(found["repairs"].values()) == [2]
+    assert (list(found["repairs"].values()), found["would_stop"]) == ([2], False)
 
 
 def test_pets_gives_its_known_answers(real_data):
@@ -468,6 +472,7 @@ def test_pets_gives_its_known_answers(real_data):
     assert (len(found["images"]), len(found["classes"]), found["quarantined"]) == (57, 7, [])
     assert column(found, "label")["images/Abyssinian_34.jpg"] == "Abyssinian"
     assert "american_pit_bull_terrier" in found["classes"]
+    assert not found["would_stop"]
     assert not list_source(load_recipe(real_data / "pets").data).cuts_boxes
 
 

@@ -119,10 +119,13 @@ def test_a_label_file_outranks_folders_that_look_like_classes(tmp_path, name, co
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("north/sizes.tsv", lines("file\tmd5", *(f"p{n}.jpg\tab{n}c" for n in range(6)))),
+        (
+            "north/ages.tsv",
+            lines("file\tage\tsex", *(f"p{n}.jpg\t{n % 3}\t{n % 2}" for n in range(6))),
+        ),
         ("labels.mat", "MATLAB"),
         ("notes.ods", "PK"),
-        ("north/p1.json", '{"shapes": []}'),
+        ("north/p1.json", '{"marks": []}'),
         ("odd.json", json.dumps({"cat": ["p0.jpg", "p2.jpg"], "dog": ["p1.jpg"]})),
     ],
 )
@@ -131,8 +134,13 @@ def test_a_file_that_looks_like_labels_and_is_not_used_is_named(tmp_path, name, 
     inspection = inspected(tmp_path / "sorted")
     assert (inspection["classes"], name in doubts(inspection)[0]) == (["north", "south"], True)
     name = name.replace("north/", "more/")
-    with pytest.raises(InputError, match=name):
-        listing_of(tmp_path / "flat", images(*(p[6:] for p in BY_SITE)) | {name: content})
+    try:
+        said = told(
+            listing_of(tmp_path / "flat", images(*(p[6:] for p in BY_SITE)) | {name: content})
+        )
+    except InputError as error:
+        said = str(error)
+    assert name in said
 
 
 def test_files_that_add_nothing_leave_the_fingerprint_of_class_folders(tmp_path):
@@ -140,16 +148,18 @@ def test_files_that_add_nothing_leave_the_fingerprint_of_class_folders(tmp_path)
     same = lines("file,label", *(f"{path},{path[:5]}" for path in BY_SITE))
     others = {
         "meta/same.csv": same.replace(",north", ",0").replace(",south", ",1"),
+        "meta/sizes.tsv": lines("file\tmd5", *(f"p{n}.jpg\tab{n}c" for n in range(6))),
         "LICENSE.txt": lines(*(f"{p} by Ann" for p in BY_SITE)),
     }
     listing = listing_of(tmp_path, others | {"runs/log.csv": "epoch,loss\n1,0.5"})
     assert (listing.fingerprint(), listing.doubts) == (before, [])
 
 
-def test_a_table_that_contradicts_class_folders_is_named_whichever_stands(tmp_path):
+def test_a_table_that_contradicts_class_folders_is_named_unless_a_model_wrote_it(tmp_path):
     table = lines("path,label", *(f"{path},north" for path in BY_SITE))
     listing = listing_of(tmp_path / "a", images(*BY_SITE) | {"out/predictions.csv": table})
-    assert (listing.classes, "predictions.csv" in told(listing)) == ({"north", "south"}, True)
+    assert (listing.classes, listing.doubts) == ({"north", "south"}, [])
+    assert listing.unused_files == ["out/predictions.csv"]
     listing = listing_of(tmp_path / "b", images(*BY_SITE) | {"fixed.csv": table})
     assert (listing.classes, "3 images another label" in told(listing)) == ({"north"}, True)
 
@@ -157,8 +167,9 @@ def test_a_table_that_contradicts_class_folders_is_named_whichever_stands(tmp_pa
 def test_two_files_that_label_the_same_images_are_not_chosen_between(tmp_path):
     table = lines("path,label", *map(",".join, BY_SITE.items()))
     files = images(*BY_SITE) | {"labels_v1.csv": table, "labels_v2.csv": table}
-    with pytest.raises(InputError, match=r"several files of labels: labels_v1.csv, labels_v2.csv"):
-        listing_of(tmp_path, files)
+    assert not listing_of(tmp_path, files).doubts  # They agree, so it makes no difference.
+    changed = {"labels_v2.csv": table.replace("cat", "dog", 1)}
+    assert "files of labels: labels_v1.csv, labels_v2.csv" in told(listing_of(tmp_path, changed))
     assert "labels_v1.csv" in told(listing_of(tmp_path, {}, "data.labels=labels_v2.csv"))
 
 
@@ -182,7 +193,7 @@ def test_a_row_whose_file_is_gone_takes_no_other(tmp_path, table, written, ours,
         *(f"{ours}/{n}.png" for n in (1, 2, 3, 5)), *(f"{twins}/{n}.png" for n in range(9))
     )
     rows = (f"{written.format(n)},{PETS[n]}" for n in range(1, 6))
-    listing = listing_of(tmp_path, files | {table: lines("id,label", *rows)})
+    listing = listing_of(tmp_path, files | {table: lines("id,label", *rows)}, "data.format=csv")
     assert labels(listing) == {f"{ours}/{n}.png": PETS[n] for n in (1, 2, 3, 5)}
     [gone] = [item.reason for item in listing.items if item.status == "quarantined"]
     assert gone == f"is named in {table}, line 5, but doesn't exist"

@@ -1,0 +1,201 @@
+"""Accounts for the files that look like labels or splits, and that a reading doesn't use."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from components.core.errors import InputError, count
+from components.core.recipe.data import Columns, Data
+from components.core.storage import text
+from components.example_gen import layouts
+from components.example_gen.folder import archives
+from components.example_gen.folder.split_names import split_in
+from components.example_gen.folder.tree import Tree, is_image, key, stem_of, suffix_of
+from components.example_gen.layouts import box_table, own_splits, voc, yolo
+from components.example_gen.listing import IGNORE, Listing, Settings
+from components.example_gen.tables import image_tables, label_columns
+from components.example_gen.tables.image_tables import ImageTable
+
+_NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)")
+# A bare list of all the images says nothing of them.
+_INDEX = re.compile(r"default|index|(all|image|file)?_?(list|files|images|names)?")
+_SPREADSHEETS = (".xls", ".xlsm", ".ods", ".numbers")
+# Formats that cropline can't look into.
+_OPAQUE = (*_SPREADSHEETS, *".mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split())
+# A folder of many such files may have one for each image, whatever they are called.
+_FOR_ONE_IMAGE = (*_OPAQUE, "", *".txt .xml .json .csv .yaml .yml .pts .ann .geojson .roi".split())
+_COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
+_ABOUT_THE_FILE = re.compile(r"width|height|size|bytes|channels|format|licen[sc]e|author|date|time")
+_MOST_TRIED = 3
+
+
+def account_for(tree: Tree, data: Data, listing: Listing) -> None:
+    """Notes the unused files, and asks about those that may change the labels or the splits."""
+    used = {*listing.label_files, *listing.split_files, *listing.other_files}
+    used.update(item.annotation for item in listing.items if item.annotation)
+    series, remains = _series(tree, used)
+    documents = _documents(tree, {*used, *series, *remains}, listing.classes)
+    ignored = (p for p in tree.ignored if suffix_of(p) and suffix_of(p) in _FOR_ONE_IMAGE)
+    listing.unused_files += [*series, *remains, *documents, *ignored]
+    plain = data.model_copy(update={"labels": None, "columns": Columns()})
+    tables = {t.name: t for t in image_tables.naming_images(tree, plain)} if documents else {}
+    documents = [
+        path
+        for path in documents
+        if not own_splits.is_model_output(path)
+        if path not in tables or _says_more(tree, plain, listing, tables[path])
+    ]
+    if not (paths := documents + series):
+        return
+    for path in documents if listing.format in layouts.BY_NAMES and data.format == "auto" else ():
+        if _is_broken_coco(tree, path):
+            raise InputError(
+                f"{tree.faults[path]} Mend it or, to take the labels from {listing.labels_from}, "
+                f"set data.format={listing.format}."
+            )
+    faults = "".join(f" {tree.faults[path]}" for path in documents[:1] if path in tree.faults)
+    message = f"Not used, though they may be labels or splits: {count(len(paths), 'file')}.{faults}"
+    # A recipe that names its labels or their layout has chosen among them, but not among splits.
+    has_splits = any(split_in(stem_of(path)) or "split" in path.lower() for path in documents)
+    if data.labels or data.source_splits or (data.format != "auto" and not has_splits):
+        listing.warn(f"{message} The recipe takes the labels from {listing.labels_from}.", paths)
+        return
+    others = _other_readings(tree, data, listing, documents, tables)
+    # With no answer that reads them, the question stands even if the others change nothing.
+    unread = [{"data.labels": path} for path in (*series[:1], *documents[_MOST_TRIED:][:1])]
+    listing.ask(message, paths, {IGNORE: paths}, *others, *unread)
+
+
+def _other_readings(
+    tree: Tree, data: Data, listing: Listing, documents: list[str], tables: dict[str, ImageTable]
+) -> Iterator[Settings]:
+    formats = [name for name in layouts.fitting(tree, data) if name not in layouts.BY_NAMES]
+    for name in dict.fromkeys([*formats, *["voc"] * bool(voc.pairs(tree))]):
+        if name not in (listing.format, "csv"):
+            yield {"data.format": name}
+    for path in documents[:_MOST_TRIED]:
+        source = tables.get(path)
+        if source and label_columns.named_column(source.table, data) is None:
+            columns = label_columns.candidates(source.table, source.paths, data)
+            if len(columns) > 1:
+                answers = label_columns.answers(source.table, columns)
+                yield from ({"data.labels": path} | answer for answer in answers)
+        yield {"data.labels": path}
+
+
+def _says_more(tree: Tree, data: Data, listing: Listing, source: ImageTable) -> bool:
+    """Says whether a table of the images holds boxes, splits, or labels other than theirs."""
+    table, classes, labels = source.table, listing.classes, {i.path: i for i in listing.used}
+    try:
+        rows = image_tables.rows_with_items(tree, data, source, source.split)
+        named = label_columns.named_column(table, data)
+        columns = label_columns.candidates(table, source.paths, data)
+    except InputError:
+        return True
+    known = [(row, item, labels[item.path]) for row, item in rows if item.path in labels]
+    if any(item.source_split not in (None, own.source_split) for _, item, own in known):
+        return True
+
+    def repeats(column: int) -> bool:
+        pairs = {(row.cell(column), own.label) for row, _, own in known}
+        names = {label for _, label in pairs}
+        is_swapped = any(cell != label and cell in classes for cell, label in pairs)
+        return len(pairs) == len(dict(pairs)) == len(names) and None not in names and not is_swapped
+
+    columns = [c for c in columns if not _ABOUT_THE_FILE.search(table.name(c).lower())]
+    columns = [c for c in columns if label_columns.holds_classes(table, c)]
+    columns = columns if named is None else [named]
+    is_whole = len(known) == sum(item.size >= 0 for _, item in rows)
+    return box_table.has_boxes(table) or (
+        bool(columns) and not (is_whole and any(map(repeats, columns)))
+    )
+
+
+def _series(tree: Tree, used: Collection[str]) -> tuple[list[str], list[str]]:
+    """Returns the unused files that are for one image each, and apart from them mere remains."""
+    by_kind, images = defaultdict(list), set(tree.images)
+    gone = {key(posixpath.basename(path)) for path in tree.ignored if is_image(path)}
+    for path in tree.listed:
+        if path not in images and (suffix := suffix_of(path)) in _FOR_ONE_IMAGE:
+            by_kind[posixpath.dirname(path), suffix].append(path)
+    series, remains = [], []
+    for (_, suffix), paths in by_kind.items():
+        unused = [path for path in paths if path not in used]
+        remains += [path for path in unused if key(stem_of(path)) in gone]
+        unused = [path for path in unused if key(stem_of(path)) not in gone]
+        numbered = [path for path in unused if re.search(r"\d", stem_of(path))]
+        if 2 * len(unused) < len(paths) and len(paths) - len(unused) > 3:
+            # Among many that are read, these are of images that were deleted.
+            remains += numbered
+        elif suffix and len(numbered) > max(10, len(images) // 10):
+            series += numbered
+        else:
+            named = (p for p in unused if tree.has_stem(stem_of(p)))
+            series += [path for path in named if not _NAMED_AS_LABELS.fullmatch(stem_of(path))]
+    is_few = len(series) <= 3 and 10 * len(series) < len(images)
+    return ([], remains + series) if is_few else (series, remains)
+
+
+def _documents(tree: Tree, skipped: Collection[str], classes: Collection[str] = ()) -> list[str]:
+    """Returns the files that look like the labels or splits of many images."""
+    paths = [p for p in tree.documents if p not in skipped and _looks_like_labels(tree, p, classes)]
+    for path in tree.listed:
+        name = path.lower()
+        if name.endswith((*_OPAQUE, *archives.SUFFIXES)) and path not in skipped:
+            is_named_so = _NAMED_AS_LABELS.search(stem_of(name))
+            if name.endswith(_OPAQUE):
+                paths += [path] if is_named_so or name.endswith(_SPREADSHEETS) else []
+            elif path.partition(".")[0] not in tree.folders:  # It hasn't been unpacked.
+                paths += [path] if is_named_so or split_in(stem_of(path)) else []
+    return paths
+
+
+def _is_broken_coco(tree: Tree, path: str) -> bool:
+    head = text.decode(tree.head(path)) if suffix_of(path) == ".json" else ""
+    return path in tree.faults and bool(_COCO_KEYS.search(head))
+
+
+def _looks_like_labels(tree: Tree, path: str, classes: Collection[str]) -> bool:
+    is_named_so = bool(_NAMED_AS_LABELS.search(stem_of(path).lower()))
+    if path in tree.image_tables:
+        return True
+    if suffix_of(path) in (".xlsx", ".parquet"):
+        return is_named_so or path in tree.faults
+    head = text.decode(tree.head(path))
+    is_likely = is_named_so or bool(split_in(stem_of(path)))
+    if ("\n" not in head.strip() and suffix_of(path) in (".csv", ".tsv")) or not head.strip():
+        return is_likely  # An export that failed leaves an empty file, or a header alone.
+    cells = re.findall(r"[^\s\"',;|<>=\[\]{}]+", head)
+    words = set(cells)
+    # A bare number is an image's name only in a file that is named for labels or a split.
+    names = (w for w in words if is_likely or is_image(w) or not re.fullmatch(r"[\d.]+", w))
+    hits = sum(tree.has_stem(name) or (is_likely and is_image(name)) for name in names)
+    is_index = not re.search(r"\S[ \t,;:]+\S", head) and _INDEX.fullmatch(stem_of(path).lower())
+    # A map of class numbers names 1.jpg and 2.jpg by chance.
+    is_map = bool(classes) and len(cells) <= 4 * len(classes) and set(classes) <= words
+    if hits >= max(min(3, len(tree.images) // 2), 1) and not is_index:
+        return not is_map or any(map(is_image, words))
+    # Labels may also be in the order of the images. Prose has longer lines, and fewer.
+    rows = max(head.count("\n") + 1, head.count(",") * (suffix_of(path) == ".json"))
+    is_as_long = 2 * rows >= min(len(tree.images), 1000) and len(cells) <= 12 * rows
+    is_unread = path in tree.faults and suffix_of(path) != ".txt"
+    return is_named_so and (is_unread or (is_as_long and rows > 2 * len(classes) + 2))
+
+
+def hints(tree: Tree, data: Data, message: str) -> list[str]:
+    """Returns what a refusal should add to its message: a line for each such file that it omits."""
+    # VOC's and YOLO's files are read unless another format is set, so they aren't the cause.
+    read = [*yolo.label_files_of(tree).values(), *voc.pairs(tree).values()]
+    series, remains = _series(tree, set(read if data.format in ("auto", "voc", "yolo") else ()))
+    lines = [
+        tree.faults.get(path) or f"{tree.full(path)} looks like labels, and isn't used."
+        for path in dict.fromkeys([*_documents(tree, {*series, *remains}), *tree.faults])
+        if path not in message
+    ]
+    if series:
+        lines.append(
+            f"{count(len(series), 'file')} such as {tree.full(series[0])} may be labels, in a form "
+            "that isn't used."
+        )
+    return lines[:10]
