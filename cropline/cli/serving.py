@@ -68,22 +68,14 @@ def serve(
         from components.core.models import gpu_setup
         from cropline.serving import app
         from cropline.serving.following import Follower
-        from cropline.serving.metrics import Metrics
         from cropline.serving.service import Service
 
         gpu_setup.configure(settings.resources if settings else None)
-        follower = Follower(source, settings, quantize, metrics := Metrics())
-        service = Service(
-            follower, Limits(max_megabytes, max_megapixels, max_queue), metrics, keeper
-        )
+        follower = Follower(source, settings, quantize)
+        service = Service(follower, Limits(max_megabytes, max_megapixels, max_queue), keeper)
         listener.listen(2048)
-        current = follower.current
-        app.run(
-            service,
-            address.token,
-            listener,
-            lambda: _announce(address, current.version.number, current.model.card.kind, as_json),
-        )
+        number, kind = follower.current.version.number, follower.current.model.card.kind
+        app.run(service, address.token, listener, lambda: _announce(address, number, kind, as_json))
 
 
 def _announce(address: Address, version: int, kind: str, as_json: bool) -> None:

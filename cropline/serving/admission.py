@@ -7,14 +7,13 @@ from fastapi import HTTPException, Response
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cropline.serving import bodies
+from cropline.serving import bodies, metrics
 from cropline.serving.limits import UPLOAD_SECONDS, Limits
-from cropline.serving.metrics import Metrics
 
 
 class Admission:
-    def __init__(self, app: ASGIApp, limits: Limits, metrics: Metrics) -> None:
-        self._app, self._limits, self._metrics = app, limits, metrics
+    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+        self._app, self._limits = app, limits
         self._active = 0
         self._too_large = f"The request is larger than --max-megabytes ({limits.megabytes})."
         metrics.queue.set_function(lambda: self._active)
@@ -27,8 +26,8 @@ class Admission:
 
         async def counted(message: Message) -> None:
             if message["type"] == "http.response.start":
-                self._metrics.requests.labels(message["status"]).inc()
-                self._metrics.seconds.observe(time.perf_counter() - started)
+                metrics.requests.labels(message["status"]).inc()
+                metrics.seconds.observe(time.perf_counter() - started)
             await send(message)
 
         if refusal := self._refusal(Headers(scope=scope)):

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 
 from components.core.errors import InputError
 from components.core.progress import log
-from cropline.serving import bodies, open_inference, plain, tf_serving
+from cropline.serving import bodies, metrics, open_inference, plain, tf_serving
 from cropline.serving.admission import Admission
 from cropline.serving.limits import TooLargeError
 from cropline.serving.service import Service
@@ -29,7 +29,7 @@ HEALTH = ("/health", "/v2/health/live", "/v2/health/ready")
 
 def app_of(service: Service, token: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Admission, limits=service.limits, metrics=service.metrics)
+    app.add_middleware(Admission, limits=service.limits)
     # The last to be added is the first to see a request. Probes send no token.
     app.add_middleware(Guard, token=token, public=[*HEALTH, *_PAGES])
     for protocol in (plain, tf_serving, open_inference):
@@ -51,8 +51,8 @@ def app_of(service: Service, token: str | None) -> FastAPI:
         app.get(path)(health)
 
     @app.get("/metrics")
-    async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    async def for_prometheus() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from components.core.inference.held_out import KINDS
 from components.core.inference.served import ServedModel, Tensors
-from cropline.serving.metrics import Metrics
+from cropline.serving import metrics
 
 
 @dataclass
@@ -41,8 +41,8 @@ def has_even_rows(model: ServedModel, signature: str) -> bool:
 
 
 class Batcher:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics, self._waiting = metrics, deque[_Call]()
+    def __init__(self) -> None:
+        self._waiting = deque[_Call]()
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True, name="model").start()
 
@@ -85,7 +85,7 @@ class Batcher:
                 for call in batch:  # So that a bad one fails alone.
                     self._run([call])
             return
-        self._metrics.batch_size.observe(ends[-1])
+        metrics.batch_size.observe(ends[-1])
         for call, end in zip(batch, ends, strict=True):
             own = slice(end - call.size, end) if len(batch) > 1 else slice(None)
             call.outputs.set_result({name: values[own] for name, values in outputs.items()})

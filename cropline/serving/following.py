@@ -19,7 +19,7 @@ from components.core.storage import files
 from components.example_gen.feature_records.preprocessing import Preprocessor
 from cropline import exporting
 from cropline.prediction import mapping
-from cropline.serving.metrics import Metrics
+from cropline.serving import metrics
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET = 5
@@ -52,18 +52,11 @@ class Failure(NamedTuple):
 class Follower:
     """`source` is a folder of numbered versions, or one model."""
 
-    def __init__(
-        self, source: str, recipe: Recipe | None, quantize: bool, metrics: Metrics
-    ) -> None:
-        self._source, self._recipe, self._quantize, self._metrics = (
-            source,
-            recipe,
-            quantize,
-            metrics,
-        )
+    def __init__(self, source: str, recipe: Recipe | None, quantize: bool) -> None:
+        self._source, self._recipe, self._quantize = source, recipe, quantize
         self.failure: Failure | None = None  # That of a version newer than the one in use.
         self.current = self._first()
-        self._metrics.version.set(self.current.version.number)
+        metrics.version.set(self.current.version.number)
 
     def _newest(self) -> Version:
         if versions := serving.versions(self._source):
@@ -107,7 +100,7 @@ class Follower:
 
     def _report(self, version: Version, error: Exception, staying: Loaded) -> None:
         if self.failure is None or self.failure.version != version:
-            self._metrics.load_failures.inc()
+            metrics.load_failures.inc()
             log.warning("%s Version %d stays in service.", error, staying.version.number)
         self.failure = Failure(version, str(error), time.monotonic())
 
@@ -125,15 +118,14 @@ class Follower:
         except CroplineError as error:
             self._report(newest, error, self.current)
         else:
-            self._metrics.version.set(newest.number)
+            metrics.version.set(newest.number)
             log.info("Serving version %d.", newest.number)
         gc.collect()  # A model's graphs hold each other, so only this frees the earlier one.
 
     def follow(self, stop: threading.Event) -> None:
         is_remote, said = files.is_url(self._source), ""
-        while not stop.wait(
-            _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET if is_remote else _SECONDS_BETWEEN_LOOKS
-        ):
+        seconds = _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET if is_remote else _SECONDS_BETWEEN_LOOKS
+        while not stop.wait(seconds):
             try:
                 self.refresh()
                 said = ""

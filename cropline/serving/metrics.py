@@ -8,35 +8,32 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from components.core.artifacts.card import ModelCard
 from cropline.prediction import Result, results
 
+registry = CollectorRegistry()
+ProcessCollector(registry=registry)
+_OURS: dict[str, Any] = {"namespace": "cropline", "registry": registry}
 
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        own: dict[str, Any] = {"namespace": "cropline", "registry": self.registry}
-        self.requests = Counter("requests", "Requests for predictions.", ["status"], **own)
-        self.seconds = Histogram("request_seconds", "How long they took.", **own)
-        self.queue = Gauge("queue_length", "Requests that are being answered, or waiting.", **own)
-        self.batch_size = Histogram(
-            "batch_size", "Inputs in one call of the model.", buckets=(1, 2, 4, 8, 16, 256), **own
-        )
-        self.version = Gauge("model_version", "The version in service.", **own)
-        self.load_failures = Counter("load_failures", "Versions that couldn't be loaded.", **own)
-        self._decisions = Counter(
-            "decisions", "Answers, by class or tag.", ["output", "class"], **own
-        )
-        self._abstentions = Counter(
-            "abstentions", "Answers that were unsure or unknown.", ["output", "reason"], **own
-        )
-        self._parts = Counter("parts", "Parts that passed or failed.", ["passed"], **own)
+requests = Counter("requests", "Requests for predictions.", ["status"], **_OURS)
+seconds = Histogram("request_seconds", "How long they took.", **_OURS)
+queue = Gauge("queue_length", "Requests that are being answered, or waiting.", **_OURS)
+batch_size = Histogram(
+    "batch_size", "Inputs in one call of the model.", buckets=(1, 2, 4, 8, 16, 256), **_OURS
+)
+version = Gauge("model_version", "The version in service.", **_OURS)
+load_failures = Counter("load_failures", "Versions that couldn't be loaded.", **_OURS)
+_decisions = Counter("decisions", "Answers, by class or tag.", ["output", "class"], **_OURS)
+_abstentions = Counter(
+    "abstentions", "Answers that were unsure or unknown.", ["output", "reason"], **_OURS
+)
+_parts = Counter("parts", "Parts that passed or failed.", ["passed"], **_OURS)
 
-    def count(self, card: ModelCard, answers: Iterable[Result]) -> None:
-        for answer in answers:
-            if card.passing:
-                self._parts.labels(str(answer["passed"]).lower()).inc()
-            for head, decision, abstained in results.each_decision(card, answer):
-                if abstained:
-                    self._abstentions.labels(head.name, abstained).inc()
-                elif head.classes:
-                    for name in decision if head.task == "multi_label" else [decision]:
-                        self._decisions.labels(head.name, name).inc()
+
+def count(card: ModelCard, answers: Iterable[Result]) -> None:
+    for answer in answers:
+        if card.passing:
+            _parts.labels(str(answer["passed"]).lower()).inc()
+        for head, decision, abstained in results.each_decision(card, answer):
+            if abstained:
+                _abstentions.labels(head.name, abstained).inc()
+            elif head.classes:
+                for name in decision if head.task == "multi_label" else [decision]:
+                    _decisions.labels(head.name, name).inc()

@@ -15,23 +15,20 @@ from components.core.features.values import safe_names
 from components.core.inference import served
 from components.core.inference.served import BOXES, DEFAULT, IMAGES, Tensors
 from cropline.prediction import Input, Result, images, records, results
-from cropline.serving import bodies
+from cropline.serving import bodies, metrics
 from cropline.serving.batching import Batcher, has_even_rows
 from cropline.serving.following import Follower, Loaded
 from cropline.serving.keeping import Keeper
 from cropline.serving.limits import Limits, TooLargeError, check_count
-from cropline.serving.metrics import Metrics
 
 NAME = "cropline"
 Returned = TypeVar("Returned")
 
 
 class Service:
-    def __init__(
-        self, follower: Follower, limits: Limits, metrics: Metrics, keeper: Keeper | None = None
-    ) -> None:
-        self.follower, self.limits, self.metrics, self._keeper = follower, limits, metrics, keeper
-        self._batcher, self._threads = Batcher(metrics), ThreadPoolExecutor(limits.queue)
+    def __init__(self, follower: Follower, limits: Limits, keeper: Keeper | None = None) -> None:
+        self.follower, self.limits, self._keeper = follower, limits, keeper
+        self._batcher, self._threads = Batcher(), ThreadPoolExecutor(limits.queue)
         # More at once would only hold more decoded images in memory.
         self._decoding = threading.Semaphore(cpu_count())
 
@@ -118,7 +115,7 @@ class Service:
         if card.heads[0].prediction not in outputs:  # It gave the classes, or reasons.
             return outputs, []
         answers = results.of_batch(card, served.predictions_of(outputs, card), top)
-        self.metrics.count(card, answers)
+        metrics.count(card, answers)
         if self._keeper and card.kind == "images":
             for image, answer in zip(inputs.get(IMAGES, ()), answers, strict=False):
                 reasons = [why for *_, why in results.each_decision(card, answer) if why]

@@ -21,7 +21,6 @@ from cropline.exporting import ExportRequest, onnx_resizing
 from cropline.serving.app import HEALTH
 from cropline.serving.batching import Batcher
 from cropline.serving.keeping import Keeper
-from cropline.serving.metrics import Metrics
 from tests.data_sets import encoded, texture
 from tests.waiting import eventually
 
@@ -41,7 +40,7 @@ def test_waiting_calls_share_a_batch_and_a_bad_one_fails_alone():
     model = SimpleNamespace(
         card=ModelCard(), signatures={"s": Signature({"x": 0}, {"y": 0})}, call=doubled
     )
-    batcher, calls = Batcher(Metrics()), []
+    batcher, calls = Batcher(), []
     with ThreadPoolExecutor(20) as pool:
         for n in range(20):
             calls.append(pool.submit(batcher.call, model, "s", {"x": np.array([n])}))
