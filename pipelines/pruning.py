@@ -159,10 +159,8 @@ def _spare_embeddings(
 
 def _old_notes(workspace: Workspace) -> Iterator[str]:
     for folder, pattern in _NOTES.items():
-        names = (
-            name for name in files.names(workspace.path(folder)) if re.fullmatch(pattern, name)
-        )
-        paths = (workspace.path(folder, name) for name in names)
+        names = files.names(workspace.path(folder))
+        paths = (workspace.path(folder, name) for name in names if re.fullmatch(pattern, name))
         times = {path: info.modified_ns for path in paths if (info := files.info(path))}
         yield from sorted(times, key=lambda path: -times[path])[_NEWEST_NOTES:]
 

@@ -33,9 +33,8 @@ def _locate(name: str, folder: str) -> tuple[Path, Path]:
         spec = None
     if spec is None or spec.origin is None:
         raise InputError(f"{name}: there is no module {place} in {folder}, and none is installed.")
-    return Path(spec.origin), Path(spec.origin).parents[
-        place.count(".") + (spec.name == spec.parent)
-    ]
+    depth = place.count(".") + (spec.name == spec.parent)  # A package's file lies one deeper.
+    return Path(spec.origin), Path(spec.origin).parents[depth]
 
 
 def _candidates(root: Path, module: str) -> list[Path]:
@@ -51,11 +50,8 @@ def load(name: str, folder: str) -> Any:
         sys.path.append(str(root))
     with as_input_error(name):
         spec = None if place.endswith(".py") else PathFinder.find_spec(place.partition(".")[0])
-        if (
-            spec
-            and spec.submodule_search_locations
-            and path.is_relative_to(next(iter(spec.submodule_search_locations)))
-        ):
+        package = next(iter(spec.submodule_search_locations or ()), None) if spec else None
+        if package and path.is_relative_to(package):
             module = importlib.import_module(place)
         else:
             module = _import_file(path)
@@ -89,13 +85,9 @@ def as_input_error(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        ours = str(Path(__file__).parents[1])
-        theirs = [
-            f
-            for f in frames
-            if "-packages" not in f.filename
-            and not f.filename.startswith((ours, "<", sys.base_prefix))
-        ]
+        not_theirs = str(Path(__file__).parents[1]), "<", sys.base_prefix
+        outside_libraries = (frame for frame in frames if "-packages" not in frame.filename)
+        theirs = [frame for frame in outside_libraries if not frame.filename.startswith(not_theirs)]
         where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
         cause = " ".join(str(error).split())  # Keras writes several lines.
         raise InputError(f"{name} failed{where}: {type(error).__name__}: {cause}") from error
@@ -108,11 +100,12 @@ def digest(names: Iterable[str], folder: str, weight_files: Iterable[str] = ()) 
         _follow(*_locate(name, folder), sources)
     weights = []
     for path in (files.join(folder, name) for name in weight_files):
-        if (files.is_in_bucket(path) or not files.is_url(path)) and (
-            files.info(path) or files.info(files.join(path, "config.json"))
-        ):
-            parts = [path] if files.info(path) else [files.join(path, p) for p in files.walk(path)]
-            weights += [digests.of_bytes(files.read(part)) for part in parts]
+        if files.is_url(path) and not files.is_in_bucket(path):  # Such as the hub's.
+            continue
+        if files.info(path):
+            weights.append(digests.of_bytes(files.read(path)))
+        elif files.info(files.join(path, "config.json")):  # A preset's folder.
+            weights += [digests.of_bytes(files.read(files.join(path, p))) for p in files.walk(path)]
     return digests.of_values(sorted(sources.values()), weights)
 
 
@@ -135,10 +128,8 @@ def _follow(path: Path, root: Path, sources: dict[Path, str]) -> None:
             modules = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = path.parents[node.level - 1] if node.level else root
-            modules = [
-                node.module or "",
-                *(f"{node.module or ''}.{alias.name}" for alias in node.names),
-            ]
+            parent = node.module or ""
+            modules = [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
         for module in filter(None, modules):
             for imported in _candidates(base, module):
                 _follow(imported, root, sources)

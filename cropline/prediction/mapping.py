@@ -29,9 +29,8 @@ def preprocessor_for(card: ModelCard, model: str | None, recipe: Recipe | None) 
             "model. Give the recipe with --recipe, so that these do too."
         )
     if name and folder:
-        user_code.load(
-            name, folder
-        )  # So that a missing file is told once, and not for each record.
+        # So that a missing file is told once, and not for each record.
+        user_code.load(name, folder)
     reading = card.reading.model_copy(update={"filter": None, "map": name})
     return Preprocessor(reading, folder or ".")
 

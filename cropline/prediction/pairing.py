@@ -51,9 +51,8 @@ class Pairing:
             paths = [files.join(given, name) for name in Tree(given).listed]
         for path in filter(is_annotation, paths):
             if _is_for_one_image(path):
-                self._by_stem["" if path == given else _stem_key(posixpath.basename(path))].append(
-                    path
-                )
+                stem = "" if path == given else _stem_key(posixpath.basename(path))
+                self._by_stem[stem].append(path)
             else:
                 self._documents.append(path)
         if given and not self._by_stem and not self._documents:

@@ -81,9 +81,8 @@ def _is_file(target: str) -> bool:
 
 def values_of(target: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """Returns the recipe's keys as they were written, checked only for secrets."""
-    values = overridden(
-        _read(target) if _is_file(target) else {"data": {"path": target}}, overrides
-    )
+    written = _read(target) if _is_file(target) else {"data": {"path": target}}
+    values = overridden(written, overrides)
     refuse_secrets(values)
     return values
 
@@ -140,9 +139,8 @@ def _resolved(path: str, home: str) -> str:
     if files.is_url(path):
         return path.rstrip("/")
     as_written = files.join(home, os.path.expanduser(path))
-    return files.absolute(
-        as_written if os.path.exists(as_written) else as_written.replace("\\", "/")
-    )
+    with_slashes = as_written.replace("\\", "/")
+    return files.absolute(as_written if os.path.exists(as_written) else with_slashes)
 
 
 def _read(path: str) -> dict[str, Any]:
@@ -204,20 +202,14 @@ def _sentences(error: ValidationError, values: dict[str, Any]) -> list[str]:
         if cause is not None:
             problem_text = str(cause)
         elif problem["type"] == "string_pattern_mismatch" and "secrets" in problem["loc"]:
-            problem_text = (
-                "should be as in `VARIABLE: SECRET/KEY`."  # What was given may be the secret.
-            )
+            # What was given may be the secret.
+            problem_text = "should be as in `VARIABLE: SECRET/KEY`."
         elif problem["type"] == "missing":
             problem_text = "is missing."
         else:
-            problem_text = (
-                problem["msg"].split(" or instance of")[0].replace("valid dictionary", "mapping")
-            )
-            problem_text = (
-                problem_text.partition(" ")[2]
-                if problem_text.startswith(("Input ", "String ", "Tuple "))
-                else problem_text
-            )
+            message = re.sub("^(Input|String|Tuple) ", "", problem["msg"])
+            message = message.replace("valid dictionary", "mapping")
+            problem_text = message.split(" or instance of")[0]
             given[key] = f", but is {_BRIEF.repr(problem['input'])}."
         if problem_text not in by_key.setdefault(key, []):
             by_key[key].append(problem_text)

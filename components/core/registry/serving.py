@@ -49,21 +49,13 @@ class Version(NamedTuple):
         return sealing.is_intact(self.folder)
 
 
-def _numbered(folder: str) -> dict[int, str]:
-    names = [name for name in files.names(folder) if name.isascii() and name.isdigit()]
-    return {int(name): files.join(folder, name) for name in sorted(names, key=int)}
-
-
 def versions(folder: str) -> dict[int, str]:
     """Returns each version's folder, oldest first, without one that is still uploading."""
-    folders = _numbered(folder)
-    while (
-        files.is_url(folder)
-        and folders
-        and not files.info(files.join(folders[max(folders)], _GRAPH))
-    ):
-        del folders[max(folders)]
-    return folders
+    names = [name for name in files.names(folder) if name.isascii() and name.isdigit()]
+    names.sort(key=int)
+    while files.is_url(folder) and names and not files.info(files.join(folder, names[-1], _GRAPH)):
+        names.pop()
+    return {int(name): files.join(folder, name) for name in names}
 
 
 def model_in_service(folder: str) -> str | None:
