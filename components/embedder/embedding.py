@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from components.core.artifacts import embeddings, transformed
-from components.core.artifacts.embeddings import Embeddings, Precision, Vectors
+from components.core.artifacts.embeddings import Embeddings, FeatureGroup, Precision, Vectors
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, count
@@ -165,6 +165,10 @@ class EmbeddingPass:
             len(rows) / seconds,
         )
 
+    @property
+    def groups(self) -> list[FeatureGroup]:
+        return self._store.groups()
+
     def vectors(self, split: str) -> Vectors:
         """Returns the embeddings of a split's examples, once they are computed."""
         table = self._with_stored_places()
@@ -181,8 +185,8 @@ class EmbeddingPass:
         )
         parquet.write(files.join(folder, embeddings.INDEX), pa.Table.from_pandas(index))
         store, width = self._store, int(table.width.iloc[0])
-        summary = Embeddings(backbone=store.name, width=width, statistics=store.statistics, run=run)
-        summary.save(folder)
+        facts = {"width": width, "groups": self.groups, "statistics": store.statistics, "run": run}
+        Embeddings(backbone=store.name, **facts).save(folder)
         return int(is_new.sum())
 
 

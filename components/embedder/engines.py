@@ -8,21 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from joblib import cpu_count
 
 from components.core.artifacts.embeddings import Precision, Vectors, write_shard
-from components.core.artifacts.transformed import NO_STATISTICS
 from components.core.errors import CroplineError, count
 from components.core.images.geometry import Box
 from components.core.inference import embedding
 from components.core.inference.embedding import Network
 from components.core.inference.tensorflow_model import Preprocessing
-from components.core.models import classifier, gpu_setup, internals
+from components.core.models import gpu_setup
 from components.core.progress import log
-from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
 from components.core.storage import files
 from components.embedder import litert
@@ -101,13 +98,7 @@ class Runtime:
 
     def _in_tensorflow(self, device: str) -> Network:
         with tf.device(device):
-            return embedding.in_tensorflow(self.network(), device)
-
-    def network(self) -> keras.Model:
-        store = self.store
-        settings, statistics = Training(**dict(store.settings)), store.statistics or NO_STATISTICS
-        with classifier.seeded_policy(settings.seed, "float32"), internals.own_seeds(settings.seed):
-            return classifier.feature_extractor(settings, statistics, store.code_folder)[0]
+            return embedding.in_tensorflow(self.store.network(), device)
 
 
 def choose(
@@ -129,7 +120,7 @@ def choose(
     if "failure" not in verdict:
         converted = replace(runtime, uses_litert=True)
         try:
-            litert.convert(store, runtime.network, [False, *[True] * wants_int8])
+            litert.convert(store, [False, *[True] * wants_int8])
             if wants_int8 and "cosine" not in verdict:
                 verdict["cosine"] = _agreement(converted, list(sample()))
                 files.write_json(path, verdict)

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from components.core.artifacts import embeddings
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.embeddings import Vectors, own_width
 from components.core.images.geometry import whole
 from components.core.recipe.training import Resources
 from components.core.stage.workers import Workers, in_chunks
@@ -20,7 +20,7 @@ _CHECK_SAMPLE = 8
 def embed(
     store: Store, digests: Sequence[str], read: Callable[[str], bytes], resources: Resources
 ) -> Vectors:
-    """Returns each image's embedding, in the precision that any split can use.
+    """Returns the backbone's own embedding of each image, and stores what any split can use.
 
     `read` gives the bytes of the image with a digest, in a form that the exported model decodes.
     """
@@ -47,4 +47,6 @@ def embed(
             Workers().map(
                 "Embedding", partial(embed_shard, runtime), chunks, list(map(len, chunks))
             )
-    return embeddings.read_vectors(store.folder, stored().loc[list(keys.values())])
+    return embeddings.read_vectors(
+        store.folder, stored().loc[list(keys.values())], own_width(store.groups())
+    )

@@ -1,22 +1,30 @@
 """A workspace's embeddings of one backbone. Shards are only added, so a killed run loses none."""
 
+import contextlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pandas as pd
+from pydantic import TypeAdapter
 
 from components.core import digests, user_code
 from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import FeatureGroup
 from components.core.artifacts.statistics import ChannelStatistics
-from components.core.artifacts.transformed import Transformed
+from components.core.artifacts.transformed import NO_STATISTICS, Transformed
 from components.core.models import hub
 from components.core.progress import log
 from components.core.recipe.data import Image
 from components.core.recipe.schema import EmbedderSettings
 from components.core.storage import files
 
+if TYPE_CHECKING:
+    import keras
+
 # Raise it when the same image and settings give another embedding than before.
 CODE_VERSION = 1
+_GROUPS, _GROUPS_JSON = "groups.json", TypeAdapter(list[FeatureGroup])
 
 
 def weights_digest(settings: EmbedderSettings, code_folder: str) -> str:
@@ -36,6 +44,8 @@ def _described(settings: EmbedderSettings) -> dict[str, object]:
     model["as_trained"] = True  # Earlier releases could also pool and normalise in another way.
     if settings.model.mirror:
         model["mirror"] = True
+    if (depths := settings.training.depths) > 1:
+        model["depths"] = depths
     described: dict[str, object] = {"model": model}
     if settings.image != Image():
         described["image"] = settings.image.model_dump(mode="json")
@@ -59,6 +69,7 @@ class Store:
     def open(
         cls, workspace: str, settings: EmbedderSettings, data: Transformed, code_folder: str
     ) -> "Store":
+        settings = settings.model_copy(update={"image": settings.image.at_aspect(data.aspect)})
         root, model = files.join(files.absolute(workspace), embeddings.STORE), settings.model
         weights = weights_digest(settings, code_folder)
         backbone = digests.of_values(CODE_VERSION, _described(settings), weights)
@@ -79,6 +90,54 @@ class Store:
     @property
     def name(self) -> str:
         return self.folder.rpartition("/")[2]
+
+    def _places(self, name: str) -> tuple[str, str]:
+        """Returns the path of a file about the backbone, and that of this machine's copy.
+
+        Making it takes many seconds, so the machine's other workspaces share the result.
+        """
+        return files.join(self.folder, name), files.machine_cache(
+            "litert", f"{self.backbone}-{name}"
+        )
+
+    def has(self, name: str) -> bool:
+        """Says whether the store has such a file, after taking the machine's copy."""
+        path, cached = self._places(name)
+        if not files.info(path) and files.info(cached):
+            files.link(cached, path)
+        return files.info(path) is not None
+
+    def keep(self, name: str, content: bytes) -> None:
+        path, cached = self._places(name)
+        files.write(path, content)
+        with contextlib.suppress(OSError):  # A home folder may be read-only.
+            files.link(path, cached)
+
+    def read(self, name: str) -> bytes:
+        return files.read(files.join(self.folder, name))
+
+    def discard(self, name: str) -> None:
+        path, cached = self._places(name)
+        files.remove(path)
+        with contextlib.suppress(OSError):
+            files.remove(cached)
+
+    def groups(self) -> list[FeatureGroup]:
+        """Returns what an embedding consists of. Only the first call builds the backbone."""
+        if not self.has(_GROUPS):
+            self.network()
+        return _GROUPS_JSON.validate_json(self.read(_GROUPS))
+
+    def network(self) -> "keras.Model":
+        """Builds the model from pixels to embeddings."""
+        from components.core.models import classifier, internals
+
+        settings, statistics = self.settings.training, self.statistics or NO_STATISTICS
+        with classifier.seeded_policy(settings.seed, "float32"), internals.own_seeds(settings.seed):
+            built = classifier.feature_extractor(settings, statistics, self.code_folder)
+        if not self.has(_GROUPS):
+            self.keep(_GROUPS, _GROUPS_JSON.dump_json(built.groups))
+        return built.features
 
     def contents(self) -> pd.DataFrame:
         """Returns a table with a row for each stored embedding."""

@@ -54,6 +54,9 @@ def _read(whole: Tree, data: Data) -> Listing:
     unused_images.account_for(tree, data, listing)
     listing.items.sort(key=lambda item: item.path)
     renaming.apply(listing, data)
+    for target in data.targets if listing.format in layouts.BY_NAMES else ():
+        for item in (item for item in listing.items if item.label):
+            item.targets = {target.label: [str(item.label)]}
     odd_classes.ask(tree, data, listing)
     groups.assign(listing, data)
     other_columns.add_slices_of_paths(listing.items, data)

@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from components.core import digests
 from components.core.artifacts import gallery, linear_heads
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import Embeddings, Vectors, read_index, read_vectors
+from components.core.artifacts.embeddings import (
+    Embeddings,
+    FeatureGroup,
+    Vectors,
+    read_index,
+    read_vectors,
+)
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.artifacts.summary import TrainingSummary
 from components.core.artifacts.transformed import Transformed
@@ -28,7 +34,7 @@ from components.trainer.image_job import ImageJob
 
 # In a Model artifact: the digest of all that its graph depends on.
 _GRAPH = "graph.txt"
-_GRAPH_VERSION = 2  # Raise it when the signatures change.
+_GRAPH_VERSION = 3  # Raise it when the signatures change.
 
 
 @dataclass
@@ -43,6 +49,10 @@ class EmbeddingJob(ImageJob):
     def data(self) -> Transformed:
         data = Transformed.load(self.examples)
         return data.model_copy(update={"statistics": self._stored.statistics or data.statistics})
+
+    @cached_property
+    def groups(self) -> list[FeatureGroup]:
+        return self._stored.groups or [FeatureGroup(width=self._stored.width)]
 
     @cached_property
     def _parent_id(self) -> str | None:
@@ -62,7 +72,9 @@ class EmbeddingJob(ImageJob):
     def run(self, model: str, model_run: str) -> ModelCard:
         self.settings.check_solvable()
         self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
-        solver = self.solver_for(self.describe(self.data, "train"), partial(self._vectors, "train"))
+        self.say_what_it_sees()
+        train = self.describe(self.data, "train")
+        solver = self.solver_for(train, partial(self._vectors, "train"), self.groups)
         heads = solver.solved()
         penalties = ", ".join(f"{penalty:g}" for penalty in solver.penalties.values())
         chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"

@@ -2,28 +2,37 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.embeddings import FeatureGroup, Vectors
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.features import tensors
 from components.core.features.heads import Head
-from components.core.models import solver
+from components.core.models import projection, solver
+from components.core.models.projection import Projection
 from components.core.models.solver import Scaling
 from components.core.recipe.schema import Training
 from components.core.stage.memory import free_memory
 from components.core.storage import files
 
-# The most examples from which the standardisation and the penalty are found.
+# The most examples from which the penalty is found.
 SAMPLE = 10_000
-_ROWS_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 4096
+_FEWEST_TO_WEIGH = 20  # Examples.
+
+
+class _Trial(NamedTuple):
+    loss: float
+    projection: Projection
+    choices: dict[str, solver.Choice]  # By output.
+    problems: list[tuple[Head, solver.Problem]]  # Those of the sample.
 
 
 @dataclass
@@ -34,6 +43,7 @@ class HeadSolver:
     rows: pd.DataFrame  # Each example's `group` and `labels`. The index has its number in train.
     embed: Callable[[NDArray[Any]], Vectors]  # From such numbers, in order, to a new array.
     workspace: str
+    groups: Sequence[FeatureGroup]  # What an embedding consists of.
 
     @cached_property
     def sample(self) -> pd.DataFrame:
@@ -41,15 +51,40 @@ class HeadSolver:
         chosen = np.random.default_rng(0).permutation(len(self.rows))[:SAMPLE]
         return self.rows.iloc[np.sort(chosen)]
 
-    @cached_property
+    @property
     def penalties(self) -> dict[str, float]:
         """Each output's L2 penalty."""
-        if given := self.settings.model.regularization:
-            return {head.name: given for head in self.heads}
-        return {
-            head.name: solver.cross_validated_penalty(problem, self.sample.group.to_numpy())
-            for head, problem in self.problems(self.sample)
-        }
+        return {name: choice.penalty for name, choice in self._best.choices.items()}
+
+    def _projections(self) -> list[Projection]:
+        """The backbone's own embedding alone and, where there are more groups, all of them."""
+        numbers = projection.sample_of(self.sample.group.to_numpy())
+        rows = self.sample.iloc[np.sort(numbers)]
+        in_turn = np.argsort(np.argsort(numbers))
+        vectors = self._embedded(rows)[in_turn]
+        plain = Projection.plain(vectors, self.groups)
+        learnt = [head for head in self.heads if head.weight]
+        if all(group.is_own for group in self.groups) or len(rows) < _FEWEST_TO_WEIGH:
+            return [plain]
+        targets = np.hstack([self._weighing_targets(head, rows) for head in learnt])
+        return [plain, plain.weighed(vectors, self.groups, targets[in_turn])]
+
+    def _weighing_targets(self, head: Head, rows: pd.DataFrame) -> Vectors:
+        targets = self._targets(head, rows)
+        targets = targets.cumsum(axis=1)[:, :-1] if head.is_ordered else targets
+        return targets / np.float32(np.sqrt(targets.var(axis=0).sum()) or 1.0)
+
+    @cached_property
+    def _best(self) -> _Trial:
+        """The projection with the least cross-validated loss."""
+        trials, related = [], self.sample.group.to_numpy()
+        given = self.settings.model.regularization
+        for own in self._projections():
+            problems = list(self._problems(self.sample, own))
+            choices = {h.name: solver.cross_validated(p, related, given) for h, p in problems}
+            loss = sum(head.weight * choices[head.name].loss for head in self.heads)
+            trials.append(_Trial(loss, own, choices, problems))
+        return min(trials, key=lambda trial: trial.loss)
 
     def solved(self) -> dict[str, LinearHead]:
         penalties = self.penalties
@@ -67,10 +102,16 @@ class HeadSolver:
             logits[head.name] = scaled * spread + shift
         return logits
 
-    def problems(self, rows: pd.DataFrame) -> Iterator[tuple[Head, solver.Problem]]:
-        """Yields each output's problem on these rows, with its numbers standardised."""
-        width = len(self._input_scaling.mean)
-        inputs = self._input_scaling.applied(self._matrix(rows, width, self._inputs))
+    def problems(self, rows: pd.DataFrame) -> Iterable[tuple[Head, solver.Problem]]:
+        """Returns each output's problem on these rows, with its numbers standardised."""
+        if rows.index.equals(self.sample.index):
+            return self._best.problems
+        return self._problems(rows, self._best.projection)
+
+    def _problems(
+        self, rows: pd.DataFrame, chosen: Projection
+    ) -> Iterator[tuple[Head, solver.Problem]]:
+        inputs = self._matrix(rows, chosen.width, lambda part: chosen.applied(self._embedded(part)))
         for head in self.heads:
             targets = self._matrix(rows, head.width, partial(self._targets, head))
             if head.name in self._target_scalings:
@@ -78,18 +119,15 @@ class HeadSolver:
             weights = np.ones(len(rows), np.float32)
             if (by_class := self.class_weights[head.name]) is not None:
                 weights = targets @ np.array(by_class, np.float32)
-            yield head, solver.Problem(head.task, inputs, targets, weights * bool(head.weight))
-
-    @cached_property
-    def _input_scaling(self) -> Scaling:
-        return Scaling.of(self._inputs(self.sample))
+            weights *= bool(head.weight)
+            yield head, solver.Problem(head.task, inputs, targets, weights, head.is_ordered)
 
     @cached_property
     def _target_scalings(self) -> dict[str, Scaling]:
         numbers = (head for head in self.heads if head.task == "regression")
         return {head.name: Scaling.of(self._targets(head, self.sample)) for head in numbers}
 
-    def _inputs(self, rows: pd.DataFrame) -> Vectors:
+    def _embedded(self, rows: pd.DataFrame) -> Vectors:
         return self.embed(rows.index.to_numpy())
 
     def _targets(self, head: Head, rows: pd.DataFrame) -> Vectors:
@@ -112,9 +150,8 @@ class HeadSolver:
         return matrix
 
     def _unscaled(self, head: Head, parameters: Vectors) -> LinearHead:
-        """Folds the standardisation into a head, so that it is one ordinary dense layer."""
-        mean, deviation = self._input_scaling
-        kernel, bias = parameters[:-1].astype(float) / deviation[:, np.newaxis], parameters[-1]
+        """Folds the projection into a head, so that it is one ordinary dense layer."""
+        kernel, bias = self._best.projection.folded(parameters[:-1], parameters[-1])
         shift, spread = self._target_scalings.get(head.name, (0.0, 1.0))
-        weights = kernel * spread, (bias - mean @ kernel) * spread + shift
+        weights = kernel * spread, bias * spread + shift
         return LinearHead(*(np.asarray(part, np.float32) for part in weights))

@@ -5,7 +5,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Training
 
 # Raise it when the same data and settings give another model, or checkpoints change their form.
-CODE_VERSION = 2
+CODE_VERSION = 3
 
 
 def of_code(settings: Training, folder: str) -> str:
@@ -16,5 +16,5 @@ def of_code(settings: Training, folder: str) -> str:
 def of_settings(settings: Training, data: Transformed, folder: str) -> str:
     """Returns a digest of the settings that affect the trained weights, without the data."""
     cutting = data.cuts_boxes, data.short_side
-    shaping = settings.model_dump(mode="json", exclude={"decision"})
+    shaping = data.fitted(settings).model_dump(mode="json", exclude={"decision"})
     return digests.of_values(shaping, cutting, of_code(settings, folder))

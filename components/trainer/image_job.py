@@ -1,7 +1,8 @@
 """The Trainer's work on images."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from components.core import progress
 from components.core.artifacts import transformed
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import Vectors
+from components.core.artifacts.embeddings import FeatureGroup, Vectors, own_width
 from components.core.artifacts.summary import Sample
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
@@ -49,11 +50,22 @@ from components.trainer.training import Job
 _HEAD = "head"
 # On a small val, accuracy jumps by chance. The loss rises when a model only grows too sure.
 _STEADY = "brier"
+_FAR_LARGER = 4  # Times the input's side.
 _GALLERY = 2048  # So many training examples go through the trained network once more.
 
 
+@dataclass
 class ImageJob(Job[Classifier]):
-    cropped_copies: Sequence[tuple[str, str]] = ()  # The digests of each pair that is known.
+    # The digests of each pair that is known.
+    cropped_copies: Sequence[tuple[str, str]] = field(default=(), init=False)
+
+    def __post_init__(self) -> None:
+        self.settings = self.data.fitted(self.settings)
+
+    @cached_property
+    def groups(self) -> list[FeatureGroup]:
+        """What an embedding consists of."""
+        return self.built.groups
 
     @cached_property
     def source(self) -> ImageInput:
@@ -64,17 +76,27 @@ class ImageJob(Job[Classifier]):
         has_one_class = [head.task for head in self.heads] == ["classification"]
         return rows.assign(label=rows.labels) if has_one_class else rows
 
-    def solver_for(self, rows: pd.DataFrame, embed: Callable[[Any], Vectors]) -> HeadSolver:
-        return HeadSolver(
-            self.settings, self.heads, self.class_weights, rows, embed, self.workspace
-        )
+    def solver_for(
+        self, rows: pd.DataFrame, embed: Callable[[Any], Vectors], groups: list[FeatureGroup]
+    ) -> HeadSolver:
+        given = self.settings, self.heads, self.class_weights
+        return HeadSolver(*given, rows, embed, self.workspace, groups)
 
     def embedder(
-        self, built: Classifier, purpose: str, data: Transformed | None = None
+        self,
+        built: Classifier,
+        purpose: str,
+        data: Transformed | None = None,
+        width: int | None = None,
     ) -> images.Embed:
-        """Returns a function that embeds examples of `data`, by default of the loop's."""
+        """Returns a function that embeds examples of `data`, by default of the loop's.
+
+        With `width`, it keeps only so many of an embedding's numbers.
+        """
         preprocess = Preprocessing(self.data.model_card(self.settings.image))
-        network = embedding.in_tensorflow(built.features)
+        network = embedding.in_tensorflow(
+            keras.Model(built.features.input, built.features.output[:, :width])
+        )
 
         def jpegs(split: str, numbers: set[int]) -> Iterator[tuple[bytes, Box]]:
             stored = enumerate((data or self.loop_data).read_records(self.examples, split))
@@ -129,7 +151,7 @@ class ImageJob(Job[Classifier]):
         rows = self.describe(self.loop_data, "train")
         rows = rows.sample(min(len(rows), SAMPLE), random_state=0).sort_index()
         vectors = self.embedder(self.built, "Solving the head")("train", rows.index.to_numpy())
-        return self.solver_for(rows.reset_index(drop=True), lambda numbers: vectors[numbers])
+        return self.solver_for(rows.reset_index(drop=True), vectors.__getitem__, self.groups)
 
     def _with_safe_rate(self, plan: TrainingPlan) -> TrainingPlan:
         """Lowers the default learning rate, which would wreck a pretrained transformer."""
@@ -152,6 +174,25 @@ class ImageJob(Job[Classifier]):
         fits = _HEAD in begun if begun else size < free_memory() / 3
         return not self.devices.any_worker(not fits)[0]
 
+    def run(self, model: str, model_run: str) -> ModelCard:
+        self.say_what_it_sees()
+        return super().run(model, model_run)
+
+    def say_what_it_sees(self) -> None:
+        (height, width), usual = self.settings.image.size, self.data.usual_size
+        if not usual:  # An earlier release cut the examples.
+            return
+        sizes = f"The examples are about {usual[1]} x {usual[0]} pixels"
+        if self.data.aspect != 1:
+            log.info("%s, so the model takes them whole at %d x %d.", sizes, width, height)
+        if (shrunk := math.sqrt(math.prod(usual) / (height * width))) >= _FAR_LARGER:
+            log.info(
+                "%s, and are shrunk %.0f times, which may hide a small defect. `cropline tune` "
+                "tries more pixels, and image.size sets them.",
+                sizes,
+                shrunk,
+            )
+
     def samples(self) -> list[Sample]:
         return preview.samples(self.source)
 
@@ -171,10 +212,10 @@ class ImageJob(Job[Classifier]):
         splits = self.loop_data.shards.keys() - {"test"}
         rows = {split: self.describe(self.loop_data, split) for split in splits}
         size = most_in_gallery if self.settings.decision.unknown else 0
-        return images.ImageEvidence(rows, self.heads, embed, size)
+        return images.ImageEvidence(rows, self.heads, embed, size, own_width(self.groups))
 
     def find_copies(self, built: Classifier) -> None:
-        embed = self.embedder(built, "Looking for copies", self.data)
+        embed = self.embedder(built, "Looking for copies", self.data, own_width(self.groups))
         self.cropped_copies = copies.find(self.examples, self.data, embed)
 
     def record_origin(self, saved_model: str, evidence: Evidence) -> None:

@@ -139,6 +139,8 @@ class Job(ABC, Generic[Built]):
         named = [model.backbone, model.args, model.normalize]
         if model.is_ready_made and self.data.kind == "images":
             named.append("as trained")  # Earlier releases could pool and normalise in another way.
+        if self.data.kind == "images" and self.settings.depths > 1:
+            named.append(f"{self.settings.depths} depths")
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property

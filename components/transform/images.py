@@ -27,6 +27,7 @@ from components.core.registry import seen
 from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers
 from components.core.storage import files, parquet, records
+from components.transform import shape
 from components.transform.cutting import cut
 
 # Raise it when the same image and settings give other examples than before.
@@ -73,8 +74,11 @@ def transform(
     if not manifest.shards("train"):
         raise InputError("No image is in the train split.")
     numbers = sorted(n for n, p in overview.features.items() if p.feature.dtype == "float32")
-    settings = _Settings(cuts_boxes, wanted.short_side, numbers)
     used = manifest.table.filter(pc.field("status") == "used")
+    train = used.filter(pc.field("split") == "train")
+    sizes = shape.example_sizes(train, cuts_boxes)
+    aspect = shape.aspect(sizes, wanted.longest_aspect)
+    settings = _Settings(cuts_boxes, wanted.short_side_at(aspect), numbers)
     used = used.sort_by([("shard", "ascending"), ("position", "ascending")])
     earlier = _earlier_rows(previous, settings)
     whole = set(earlier["shard"].unique().to_pylist())
@@ -97,9 +101,11 @@ def transform(
     labelled = rows.replace_schema_metadata({"settings": ascii(settings)})
     parquet.write(files.join(target, MANIFEST), labelled)
     seen.save_files(target, manifest)
-    train = used.filter(pc.field("split") == "train")
     seen.save_trained_on(target, seen.hashes(train["digest"].to_pylist()))
-    _summary(manifest, rows, settings).save(target)
+    summary = _summary(manifest, rows, settings)
+    height, width = np.median(sizes, axis=0).round().astype(int).tolist()
+    summary.aspect, summary.usual_size = aspect, (height, width)
+    summary.save(target)
 
 
 def _by_shard(rows: pa.Table) -> dict[str, pa.Table]:

@@ -26,7 +26,10 @@ def _job(recipe: "Recipe", workspace: "Workspace", fresh: bool = False) -> "Job[
     job = open_job(examples, recipe.training, recipe.running(fresh), workspace.folder)
     data, wanted = job.data, recipe.cutting
     mode = "boxes" if data.cuts_boxes else "whole"
-    is_as_wanted = data.short_side == wanted.short_side and wanted.mode in ("auto", mode)
+    is_as_wanted = data.short_side == wanted.short_side_at(data.aspect) and wanted.mode in (
+        "auto",
+        mode,
+    )
     if data.kind == "images" and not is_as_wanted:
         raise InputError(
             "The workspace's examples were cut for another image.size or crop. Run `cropline run "

@@ -5,7 +5,7 @@ import keras
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
 from components.core.errors import InputError
 from components.core.inference.served import ServedModel
-from components.core.models import saved_model
+from components.core.models import internals, saved_model
 from components.core.models.outputs import as_keras_tensors
 from components.core.storage import files
 from cropline.exporting.networks import NetworkModel
@@ -25,6 +25,7 @@ def write(model: str, path: str, _quantize: bool) -> ServedModel:
             "Keras can't build this network again from its layers' names, as it can't with a "
             "Lambda or a layer of your own. Export it as saved_model, onnx or tflite."
         ) from error
+    internals.mend_configs(network)
     network.set_weights(saved_model.load_weights(model))
     embedding = network.get_layer(card.heads[0].named("logits")).input
     references = saved_model.load_references(model)

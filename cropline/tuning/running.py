@@ -155,7 +155,9 @@ class TrialRunner:
         work, chosen = self._embedding(recipe, subset), self._chosen(recipe, subset)
         work.compute(Workers(), recipe.resources, recipe.beam.workers)
         vectors = work.vectors("train")
-        solver = job.solver_for(chosen["train"].reset_index(drop=True), lambda n: vectors[n])
+        solver = job.solver_for(
+            chosen["train"].reset_index(drop=True), vectors.__getitem__, work.groups
+        )
         scored = [_with_targets(job, solver.sample, solver.out_of_fold_logits())]
         if "val" in chosen:
             val = work.vectors("val")

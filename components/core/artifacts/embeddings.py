@@ -1,7 +1,7 @@
 """The Embedder's artifact: shards of embeddings, and an index with a row for each example.
 
 A shard is a TFRecord file. Its first record lists its examples' keys as JSON, and each further
-record is one embedding as little-endian float32.
+record is one embedding, as little-endian float32 unless that JSON gives another `dtype`.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from components.core import digests
 from components.core.artifacts.statistics import ChannelStatistics
@@ -31,6 +32,21 @@ EMBEDDED = "embedded"
 # from Transform's smaller copy.
 Precision = Literal["served", "float32", "int8"]
 Vectors = NDArray[np.float32]
+Pool = Literal["token", "mean", "max", "min", "deviation"]
+
+
+class FeatureGroup(BaseModel):
+    """A run of an embedding's numbers: one depth of the backbone, pooled in one way."""
+
+    depth: int = 0  # Counted back from the last.
+    pool: Pool = "mean"
+    width: int
+    # The backbone's own embedding comes first. It alone says which images are alike.
+    is_own: bool = True
+
+
+def own_width(groups: Sequence[FeatureGroup]) -> int:
+    return sum(group.width for group in groups if group.is_own)
 
 
 class Embeddings(JsonFile):
@@ -38,9 +54,14 @@ class Embeddings(JsonFile):
 
     backbone: str  # The digest of all that an embedding depends on, but for image and precision.
     width: int
+    groups: list[FeatureGroup] = []  # Earlier releases had only the backbone's own.
     # Those that the backbone normalises by. They stay as they were at its first use.
     statistics: ChannelStatistics | None = None
     run: str = ""  # The run that made the artifact.
+
+    @property
+    def own_width(self) -> int:
+        return own_width(self.groups) or self.width
 
 
 def unit_length(vectors: Vectors) -> Vectors:
@@ -55,8 +76,11 @@ def example_key(digest: str, box: Box | None) -> str:
 
 def write_shard(folder: str, precision: Precision, keys: Sequence[str], vectors: Vectors) -> None:
     name = f"{precision}-{digests.of_values(keys)[:16]}.tfrecord"
-    header = json.dumps({"keys": keys, "width": vectors.shape[1]}).encode()
-    rows = (vector.astype("<f4").tobytes() for vector in vectors)
+    # int8's own errors are far larger than float16's, unless the values are out of its range.
+    is_halved = precision == "int8" and 1e-2 < np.abs(vectors).max() < 6e4
+    dtype = "<f2" if is_halved else "<f4"
+    header = json.dumps({"keys": keys, "width": vectors.shape[1], "dtype": dtype}).encode()
+    rows = (vector.astype(dtype).tobytes() for vector in vectors)
     records.write(files.join(folder, name), [header, *rows])
 
 
@@ -69,22 +93,31 @@ def read_header(path: str) -> dict[str, Any] | None:
         return None
     header: dict[str, Any] = json.loads(first)
     size = len(first) + records.FRAME_BYTES
-    size += len(header["keys"]) * (4 * header["width"] + records.FRAME_BYTES)
+    size += len(header["keys"]) * (_dtype(header).itemsize * header["width"] + records.FRAME_BYTES)
     return header if (info := files.info(path)) and info.size == size else None
+
+
+def _dtype(header: dict[str, Any]) -> np.dtype[Any]:
+    return np.dtype(str(header.get("dtype", "<f4")))
 
 
 def read_index(folder: str) -> pd.DataFrame:
     return parquet.read(files.join(folder, INDEX)).to_pandas()
 
 
-def read_vectors(folder: str, rows: pd.DataFrame) -> Vectors:
-    """Returns the embeddings of some rows of the index. It reads one shard at a time."""
+def read_vectors(folder: str, rows: pd.DataFrame, width: int | None = None) -> Vectors:
+    """Returns the embeddings of some rows of the index, or their first `width` numbers.
+
+    It reads one shard at a time.
+    """
     into: Vectors | None = None
     for shard, members in rows.reset_index(drop=True).groupby("shard"):
-        _, *stored = records.read(files.join(folder, shard))
-        vectors = np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
+        header, *stored = records.read(files.join(folder, shard))
+        wanted = b"".join(stored[row] for row in members.row)
+        vectors = np.frombuffer(wanted, _dtype(json.loads(header))).reshape(len(members), -1)
+        vectors = vectors[:, :width]
         into = np.empty((len(rows), vectors.shape[1]), np.float32) if into is None else into
-        into[members.index] = vectors[members.row]
+        into[members.index] = vectors
     if into is None:
         raise ValueError("No rows were given.")
     return into

@@ -54,6 +54,8 @@ class Transformed(JsonFile):
     class_names: dict[str, str] = {}
     cuts_boxes: bool = False
     short_side: int | None = None
+    aspect: float = 1.0  # The width of the model's input over its height, where that is free.
+    usual_size: tuple[int, int] | None = None  # The median height and width in the source.
     bit_depth: int | None = None
     rendering: Rendering = Rendering()
     is_rendered: bool = False
@@ -75,9 +77,14 @@ class Transformed(JsonFile):
     def heads(self, settings: Training) -> list[Head]:
         return [head_of(name, settings.all_outputs, self.labels) for name in settings.all_outputs]
 
+    def fitted(self, settings: Training) -> Training:
+        """Returns the settings with the input's size in the shape that Transform chose."""
+        return settings.model_copy(update={"image": settings.image.at_aspect(self.aspect)})
+
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
+        image = image.at_aspect(self.aspect)
         return ModelCard(image=image, rendering=self.rendering, **self.model_dump(include=shared))
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from components.core.errors import InputError, some
 from components.core.features.profiles import Profile, name_of
 from components.core.features.values import Feature, items_of
 from components.core.recipe.outputs import Output, TaskName, key_of
+from components.core.storage import text
 
 
 class Head(BaseModel):
@@ -22,6 +24,8 @@ class Head(BaseModel):
     feature: Feature
     classes: list[str] = []  # Or tags.
     by_name: bool = False  # Whether the label names its classes, or has a number for each.
+    # Whether the classes are grades, in their order. Written only then, so that ids stay.
+    is_ordered: bool = Field(default=False, exclude_if=lambda is_ordered: not is_ordered)
 
     @property
     def width(self) -> int:
@@ -68,6 +72,7 @@ def head_of(name: str, outputs: Mapping[str, Output], profiles: Mapping[str, Pro
     else:
         by_name = task == "classification" and (size == 1 or feature.dtype == "string")
     numbers = [output.label or name] if size == 1 else list(map(str, range(size)))
+    classes = [] if task == "regression" else profile.names() if by_name else numbers
     return Head(
         name=name,
         key=key_of(name, outputs),
@@ -76,9 +81,21 @@ def head_of(name: str, outputs: Mapping[str, Output], profiles: Mapping[str, Pro
         weight=output.weight,
         label=output.label or name,
         feature=feature,
-        classes=[] if task == "regression" else profile.names() if by_name else numbers,
+        classes=_in_order(name, classes, output.order) if output.order else classes,
         by_name=by_name,
+        is_ordered=bool(output.order),
     )
+
+
+def _in_order(output: str, classes: list[str], order: Sequence[str]) -> list[str]:
+    """Returns the grades. One that the data lacks stays, so that the distances do."""
+    grades = [text.name(grade) for grade in order]
+    if others := [name for name in classes if name not in grades]:
+        raise InputError(
+            f"outputs.{output}.order lacks {some(others)}. It must name every class: "
+            f"{some(classes, 20)}."
+        )
+    return grades
 
 
 def inputs_of(

@@ -61,7 +61,9 @@ def from_embeddings(model: str, keys: Sequence[str], vectors: Vectors) -> ByExam
             score = deciding.defect_score(np, head, passing, batch[head.name].rows)
             batch[DEFECT_SCORE] = Prediction(score[:, np.newaxis], ones)
     if (references := saved_model.load_references(model)) is not None:
-        blocks = np.array_split(unit_length(vectors), len(vectors) // 1024 + 1)
+        blocks = np.array_split(
+            unit_length(vectors[:, : len(references)]), len(vectors) // 1024 + 1
+        )
         familiarity = np.concatenate([deciding.familiarity_of(b @ references) for b in blocks])
         batch[FAMILIARITY] = Prediction(familiarity[:, np.newaxis], ones)
     return by_example(keys, batch)

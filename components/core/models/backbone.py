@@ -1,6 +1,5 @@
 """The arguments and the result of each source of backbones."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -20,6 +19,4 @@ class Request(NamedTuple):
 class Backbone(NamedTuple):
     network: keras.Model
     normalization: Normalization | None  # None where it has none of its own.
-    size: tuple[int, int] | None = None  # The size that it takes, where that isn't the request's.
-    # How a transformer's tokens become one embedding. By default all positions are averaged.
-    pool: Callable[[keras.KerasTensor], keras.KerasTensor] | None = None
+    is_transformer: bool = False  # Whether it is one of those that `transformers.py` knows.

@@ -1,4 +1,4 @@
-"""Normalisation, a backbone, global average pooling, and a dense layer for each output."""
+"""Normalisation, a backbone, the pooling of its features, and a dense layer for each output."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, Protocol
 
 import keras
 
+from components.core.artifacts.embeddings import FeatureGroup
 from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest
 from components.core.models import (
     applications,
     blocks,
+    depths,
     hub,
     normalization,
     presets,
@@ -20,6 +22,7 @@ from components.core.models import (
     users,
 )
 from components.core.models.backbone import Backbone, Request
+from components.core.models.depths import Depth, Reader
 from components.core.models.heads import OutputLayers, label_spans
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Model
@@ -35,6 +38,14 @@ class Source(Protocol):
 SOURCES: tuple[Source, ...] = (small_cnn, users, applications, presets)
 
 
+class Extractor(NamedTuple):
+    features: keras.Model  # From pixels to embeddings.
+    backbone: keras.Layer
+    groups: list[FeatureGroup]  # What the embedding consists of.
+    # The features before pooling, [batch, height, width, channels], by depth. The last is 0.
+    grids: dict[int, keras.KerasTensor]
+
+
 class Classifier(NamedTuple):
     """`model` is `head` after `features`, and shares their weights."""
 
@@ -43,7 +54,8 @@ class Classifier(NamedTuple):
     head: keras.Model
     backbone: keras.Layer
     dense: dict[str, keras.Layer]  # Each output's last.
-    positions: keras.KerasTensor | None  # The features before pooling, unless the backbone pools.
+    groups: list[FeatureGroup]
+    grids: dict[int, keras.KerasTensor]
 
 
 @contextmanager
@@ -65,7 +77,7 @@ def build(settings: Training, data: Transformed, code_folder: str = ".") -> Clas
 
 def _build(settings: Training, data: Transformed, code_folder: str) -> Classifier:
     chosen = settings.model
-    features, network, positions = feature_extractor(settings, data.statistics, code_folder)
+    features, network, groups, grids = feature_extractor(settings, data.statistics, code_folder)
     # From zero: a random head would first send noise into a pretrained backbone.
     is_tuned = transformers.is_pretrained_transformer(chosen, network)
     start = "zeros" if chosen.frozen or chosen.head_epochs or is_tuned else "glorot_uniform"
@@ -75,55 +87,81 @@ def _build(settings: Training, data: Transformed, code_folder: str) -> Classifie
     pooled = keras.Input(features.output.shape[1:], name="features")
     model = keras.Model(features.input, top(features.output), name="classifier")
     head = keras.Model(pooled, top(pooled), name="head")
-    return Classifier(model, features, head, network, top.dense, positions)
+    return Classifier(model, features, head, network, top.dense, groups, grids)
 
 
 def feature_extractor(
     settings: Training, statistics: ChannelStatistics, code_folder: str
-) -> tuple[keras.Model, keras.Layer, keras.KerasTensor | None]:
-    """Returns the model from pixels to embeddings, its backbone, and its unpooled features."""
+) -> Extractor:
     chosen = settings.model
-    network, scaling, size, pool = backbone(settings, code_folder)
+    network, scaling, is_transformer = backbone(settings, code_folder)
     if scaling is None or chosen.normalize != "auto":
         name = "mean_std" if chosen.normalize == "auto" else chosen.normalize
         scaling = normalization.named(name, statistics)
+    if is_transformer:
+        _load_weights(network, chosen, code_folder)
+        size = network.image_shape[:2] if "image_shape" in chosen.args else settings.image.size
+        reader = transformers.reader(network, size, settings.depths)
+    else:
+        reader = _reader(network, settings)
+        _load_weights(network, chosen, code_folder)
 
     x = images = keras.Input((*settings.image.size, 3), name="images")
-    if size and size != settings.image.size:
-        x = keras.layers.Resizing(*size, dtype="float32", name="fit_to_patches")(x)
+    if reader.size and reader.size != settings.image.size:
+        x = keras.layers.Resizing(*reader.size, dtype="float32", name="fit_to_patches")(x)
     x = keras.ops.flip(x, axis=-1) if scaling.bgr else x
     x = keras.layers.Rescaling(scaling.scale, scaling.offset, dtype="float32", name="normalize")(x)
-    pixels, x = x, _features(network, x, chosen.backbone)
-    positions = x if len(x.shape) > 2 and None not in x.shape[1:] else None
-    if chosen.mirror:  # Pooling is linear, so this gives the mean of the two embeddings.
-        mirrored = _features(network, keras.ops.flip(pixels, axis=2), chosen.backbone)
-        x = keras.layers.Average(name="both_views")([x, mirrored])
-    if len(x.shape) > 2:
-        averages = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
-        x = (pool or averages[len(x.shape)](name="pool"))(x)
-    if chosen.weights not in ("pretrained", "random"):
-        path = files.join(code_folder, chosen.weights)
-        if not files.info(path):
-            raise InputError(
-                f"model.weights is pretrained, random or a file, but {path} doesn't exist."
-            )
-        with as_input_error(f"model.weights {path}"), files.on_disk(path) as local:
-            network.load_weights(local)
+    read = reader.depths(x)
+    embedding, groups = depths.pooled(read, reader.own, only_own=settings.depths == 1)
+    if chosen.mirror:
+        mirrored = reader.depths(keras.ops.flip(x, axis=2))
+        other, _ = depths.pooled(mirrored, reader.own, only_own=settings.depths == 1)
+        embedding = keras.layers.Average(dtype="float32", name="both_views")([embedding, other])
     if chosen.frozen:
-        network.trainable = False
+        reader.network.trainable = False
     else:
-        _freeze_in_part(network, chosen)
-    return keras.Model(images, x, name="features"), network, positions
+        _freeze_in_part(reader.network, chosen)
+    grids = {
+        number: depth.grid
+        for number, depth in enumerate(read)
+        if depth.grid is not None and None not in depth.grid.shape[1:]
+    }
+    return Extractor(keras.Model(images, embedding, name="features"), reader.network, groups, grids)
 
 
-def _features(network: keras.Layer, pixels: keras.KerasTensor, name: str) -> keras.KerasTensor:
-    with as_input_error(f"model.backbone {name}"):
-        # Some keras-hub backbones take their one input in a dict.
-        named = network.input if isinstance(network, keras.Function) else None
-        x = network(dict.fromkeys(named, pixels) if isinstance(named, dict) else pixels)
-    if not isinstance(x, keras.KerasTensor) or len(x.shape) not in (2, 3, 4):
-        raise InputError(f"model.backbone: {name} must give one tensor of features, but gives {x}.")
-    return x
+def _reader(network: keras.Layer, settings: Training) -> Reader:
+    """Returns the reader of any backbone but the known transformers."""
+    name = settings.model.backbone
+
+    def call(layer: keras.Layer, pixels: keras.KerasTensor) -> Any:
+        with as_input_error(f"model.backbone {name}"):
+            # Some keras-hub backbones take their one input in a dict.
+            named = layer.input if isinstance(layer, keras.Function) else None
+            return layer(dict.fromkeys(named, pixels) if isinstance(named, dict) else pixels)
+
+    last = call(network, keras.Input((*settings.image.size, 3)))
+    if not isinstance(last, keras.KerasTensor) or len(last.shape) not in (2, 3, 4):
+        raise InputError(
+            f"model.backbone: {name} must give one tensor of features, but gives {last}."
+        )
+    stages = depths.stages(network, settings.depths)
+
+    def read(pixels: keras.KerasTensor) -> list[Depth]:
+        return list(map(depths.depth_of, keras.tree.flatten(call(stages, pixels))))
+
+    return Reader(network, read, ("mean",) if len(last.shape) == 4 else ("token",))
+
+
+def _load_weights(network: keras.Layer, chosen: Model, code_folder: str) -> None:
+    if chosen.weights in ("pretrained", "random"):
+        return
+    path = files.join(code_folder, chosen.weights)
+    if not files.info(path):
+        raise InputError(
+            f"model.weights is pretrained, random or a file, but {path} doesn't exist."
+        )
+    with as_input_error(f"model.weights {path}"), files.on_disk(path) as local:
+        network.load_weights(local)
 
 
 def _freeze_in_part(network: keras.Layer, chosen: Model) -> None:

@@ -1,13 +1,16 @@
 """The signatures of a model of images."""
 
-import math
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from components.core.artifacts import source_record
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import own_width
+from components.core.features.heads import Head
 from components.core.images import tensors
+from components.core.models import depths
 from components.core.models.classifier import Classifier
 from components.core.models.decoding import decode
 from components.core.models.outputs import Outputs, Prediction
@@ -37,16 +40,12 @@ def views(image_bytes: tf.Tensor, boxes: tf.Tensor, card: ModelCard) -> tf.Tenso
     return tf.while_loop(lambda n, _: n < tf.size(distinct), one_image, (0, empty))[1].stack()
 
 
-def _heat(positions: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, is_class: bool) -> tf.Tensor:
-    """Returns what each position adds to the highest logit: a class activation map."""
-    if positions.shape.rank == 3:  # A transformer's patches are its last tokens.
-        side = math.isqrt(positions.shape[1])
-        positions = tf.reshape(positions[:, -(side**2) :], [-1, side, side, positions.shape[2]])
-    # Where a class token is joined to the mean of the patches, their weights are the last.
-    kernel = tf.transpose(kernel[-positions.shape[3] :])
-    kernel -= tf.reduce_mean(kernel, axis=0) if is_class else 0.0
-    weights = tf.gather(kernel, tf.argmax(logits, axis=1))
-    return tf.reduce_sum(positions * weights[:, tf.newaxis, tf.newaxis], axis=3)
+def _heat(built: Classifier, head: Head, grids: dict[int, tf.Tensor], logits: Any) -> tf.Tensor:
+    """Returns what each place adds to an output's highest logit."""
+    kernel = tf.transpose(built.dense[head.name].kernel)
+    kernel -= tf.reduce_mean(kernel, axis=0) if head.task == "classification" else 0.0
+    highest = tf.argmax(logits[head.key] if head.key else logits, axis=1)
+    return depths.heat(grids, built.groups, tf.gather(kernel, highest))
 
 
 def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str, object]:
@@ -54,18 +53,14 @@ def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str
     corners = tf.TensorSpec([None, 4], tf.float32, "boxes")
     images = tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")
     inner = {"logits": built.model.output, "embedding": built.features.output}
-    inner |= {} if built.positions is None else {"positions": built.positions}
-    model, first = keras.Model(built.model.input, inner), card.heads[0]
+    model = keras.Model(built.model.input, inner | {"grids": list(built.grids.values())})
 
     def run(pixels: tf.Tensor) -> tuple[Prediction, Prediction]:
         values = model(pixels, training=False)
-        reasons = {"embedding": values["embedding"]}
-        if "positions" in values:
-            logits = values["logits"][first.key] if first.key else values["logits"]
-            kernel = tf.convert_to_tensor(built.dense[first.name].kernel)
-            is_class = first.task == "classification"
-            reasons["heat"] = _heat(values["positions"], kernel, logits, is_class)
-        return outputs(values["logits"], values["embedding"]), reasons
+        reasons = {"embedding": values["embedding"][:, : own_width(built.groups)]}
+        if grids := dict(zip(built.grids, values["grids"], strict=True)):
+            reasons["heat"] = _heat(built, card.heads[0], grids, values["logits"])
+        return outputs(values["logits"], reasons["embedding"]), reasons
 
     # One graph of the network and one of the decoding, which all signatures call.
     network = tf.function(run, input_signature=[images])

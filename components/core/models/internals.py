@@ -1,8 +1,10 @@
 """Every use of the private interfaces of Keras, keras-hub and TensorFlow."""
 
+import inspect
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -28,19 +30,46 @@ def inner_layers(layer: Any) -> list[Any]:
 
 def between_shortcuts(network: Any) -> list[list[Any]]:
     """Returns a model's layers in order, cut after each one that all its data passes through."""
-    by_depth = getattr(network, "_nodes_by_depth", None)
-    if by_depth is None:  # A Sequential or a subclass has no graph of its own.
+    if not hasattr(network, "_nodes_by_depth"):  # A Sequential or a subclass has no graph.
         return [[layer] for layer in inner_layers(network)]
+    segments: list[list[Any]] = [[]]
+    for node, is_cut in _nodes_and_cuts(network):
+        segments[-1] += [node.operation] * hasattr(node.operation, "weights")
+        if is_cut:
+            segments.append([])
+    return segments
+
+
+def tensors_between_shortcuts(network: Any) -> list[Any]:
+    """Returns the layers' outputs that all of a model's data passes through, in order."""
+    nodes = _nodes_and_cuts(network) if hasattr(network, "_nodes_by_depth") else ()
+    padding = keras.layers.InputLayer | keras.layers.ZeroPadding2D
+    return [n.outputs[0] for n, is_cut in nodes if is_cut and not isinstance(n.operation, padding)]
+
+
+def _nodes_and_cuts(network: Any) -> Iterator[tuple[Any, bool]]:
+    by_depth = network._nodes_by_depth
     nodes = [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
     last_use = {id(tensor): n for n, node in enumerate(nodes) for tensor in node.input_tensors}
-    segments: list[list[Any]] = [[]]
     needed_until = 0
     for place, node in enumerate(nodes):
-        segments[-1] += [node.operation] * hasattr(node.operation, "weights")
-        if needed_until <= place:
-            segments.append([])
+        yield node, needed_until <= place
         needed_until = max(needed_until, *(last_use.get(id(t), 0) for t in node.outputs))
-    return segments
+
+
+def config_of(layer: Any) -> dict[str, Any]:
+    """Returns a keras-hub layer's config, with just the keys that its constructor takes."""
+    taken = inspect.signature(type(layer).__init__).parameters.keys() - {"self", "kwargs"}
+    config = {key: getattr(layer, key) for key in taken if hasattr(layer, key)}
+    config |= type(layer).get_config(layer)
+    return {key: config[key] for key in config if key in {*taken, "name", "trainable", "dtype"}}
+
+
+def mend_configs(network: Any) -> None:
+    """Lets Keras save ViT's and DeiT's inner layers, whose own configs can't build them again."""
+    for layer in all_layers(network):
+        if type(layer).__module__.endswith(("vit_layers", "deit_layers")):
+            layer.get_config = partial(config_of, layer)
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def as_keras_tensors(
     outputs = {}
     if references is not None:
         compare = keras.layers.Dense(references.shape[1], use_bias=False, name=REFERENCES)
-        outputs[FAMILIARITY] = _familiarity(embedding, compare)
+        outputs[FAMILIARITY] = _familiarity(embedding[:, : len(references)], compare)
         compare.set_weights([references])
     for head in card.heads:
         rule = Thresholds.of(card.decisions.rules[head.name]) if card.decisions else None

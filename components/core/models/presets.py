@@ -41,12 +41,11 @@ def _build(preset: str, request: Request) -> Backbone:
         arguments = {"dtype": keras.config.dtype_policy().name, **request.args}
         kind = internals.backbone_class(preset)
         scaling = _normalization(preset)
-        if kind.__name__ in transformers.POOLING:
-            return transformers.build(preset, request, arguments, scaling)
-        if "image_shape" in inspect.signature(kind.__init__).parameters:
+        is_transformer = kind.__name__ in transformers.POOLING
+        if not is_transformer and "image_shape" in inspect.signature(kind.__init__).parameters:
             arguments.setdefault("image_shape", request.shape)
         network = keras_hub.models.Backbone.from_preset(preset, request.pretrained, **arguments)
-    return Backbone(network, scaling)
+    return Backbone(network, scaling, is_transformer)
 
 
 def _normalization(preset: str) -> Normalization:

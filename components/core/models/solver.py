@@ -21,6 +21,8 @@ _WITHOUT_FOLDS = 100.0  # For data with a single group, which can't be cross-val
 _SMALL = 200_000_000  # Multiplications in one pass over the data.
 _THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
+_CURVATURE = 0.1  # Of the loss by a logit, roughly. It affects only the speed.
+_TREND = 9  # The variance of the grades' common step, where that of each one's own is 1.
 _LOGITS_AT_ONCE = 1 << 24  # The loss holds about six arrays of this size.
 
 
@@ -49,9 +51,12 @@ class Problem(NamedTuple):
     inputs: Vectors
     targets: Vectors  # Class shares, tags, or standardised numbers.
     weights: Vectors  # Of the examples.
+    is_ordered: bool = False  # Whether the classes are grades, in their order.
 
     def rows(self, chosen: NDArray[Any] | slice) -> "Problem":
-        return Problem(self.task, self.inputs[chosen], self.targets[chosen], self.weights[chosen])
+        return self._replace(
+            inputs=self.inputs[chosen], targets=self.targets[chosen], weights=self.weights[chosen]
+        )
 
     def logits(self, parameters: Vectors) -> Vectors:
         """Applies a kernel whose last row is the bias."""
@@ -80,34 +85,64 @@ def solve(
     penalties = np.append(np.full(shape[0] - 1, penalty), 1e-2)[:, np.newaxis]
     step = max(_LOGITS_AT_ONCE // shape[1], 1)
     parts = [problem.rows(slice(first, first + step)) for first in range(0, size, step)]
+    # L-BFGS works on numbers whose curvatures are alike, in which it needs far fewer steps.
+    squares = np.append(np.einsum("ij,ij->j", problem.inputs, problem.inputs), size)
+    steps = np.sqrt(size / (squares[:, np.newaxis] + penalties / _CURVATURE))
+    mixing = _ordered_prior(shape[1]) if problem.is_ordered else None
+
+    def mixed(values: NDArray[Any], by: NDArray[Any] | None) -> NDArray[Any]:
+        return values if by is None else np.vstack([values[:-1] @ by, values[-1]])
 
     def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        parameters = flat.reshape(shape)
-        total, gradient = (penalties * parameters**2).sum() / 2, penalties * parameters
+        free = flat.reshape(shape) * steps
+        total, gradient = (penalties * free**2).sum() / 2, penalties * free
         for part in parts:
-            loss, errors = part.loss(parameters.astype(np.float32))
+            loss, errors = part.loss(mixed(free, mixing).astype(np.float32))
             total += loss
-            gradient += np.vstack([(errors.T @ part.inputs).T, errors.sum(axis=0)])
-        return total / size, gradient.ravel() / size
+            gradient += mixed(np.vstack([(errors.T @ part.inputs).T, errors.sum(axis=0)]), mixing)
+        return total / size, (gradient * steps).ravel() / size
 
-    first = np.zeros(shape) if start is None else start.astype(np.float64)
+    unmixing = None if mixing is None else np.linalg.inv(mixing)
+    first = np.zeros(shape) if start is None else mixed(start, unmixing) / steps
     options = {"maxiter": _MOST_ITERATIONS, "gtol": tolerance}
     # NumPy's and SciPy's threads would wait on each other for longer than a small problem takes.
     with _THREADS.limit(limits=1 if size * first.size < _SMALL else None):
         result = optimize.minimize(
             objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
         )
-    return np.asarray(result.x.reshape(shape), np.float32)
+    return np.asarray(mixed(result.x.reshape(shape) * steps, mixing), np.float32)
+
+
+def _ordered_prior(classes: int) -> NDArray[np.float64]:
+    """Returns the square root of the covariance that the penalty expects of the grades' weights.
+
+    Neighbouring grades differ by a small step, and most of it is the same step for all of them.
+    So a feature that tells slight from none also helps to tell severe from slight.
+    """
+    grades = np.arange(classes)
+    beyond = grades > grades[:-1, np.newaxis]
+    beyond, trend = beyond - beyond.mean(axis=1, keepdims=True), grades - grades.mean()
+    covariance = beyond.T @ beyond + _TREND * np.outer(trend, trend) / max(trend @ trend, 1e-9)
+    values, vectors = np.linalg.eigh(covariance + 0.01 * np.eye(classes))
+    return np.asarray(vectors * np.sqrt(values) @ vectors.T)
 
 
 def penalty_from_sample(problem: Problem, groups: NDArray[Any], size: int = 5000) -> float:
     """Cross-validates on a sample. The penalty is on the summed loss, so it suits more data too."""
     sample = np.random.default_rng(0).permutation(len(groups))[:size]
-    return cross_validated_penalty(problem.rows(sample), groups[sample])
+    return cross_validated(problem.rows(sample), groups[sample]).penalty
 
 
-def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
-    """Returns the penalty with the least loss on held-out folds. No group is in two folds."""
+class Choice(NamedTuple):
+    penalty: float
+    loss: float  # Summed over the held-out examples.
+
+
+def cross_validated(problem: Problem, groups: NDArray[Any], given: float | None = None) -> Choice:
+    """Returns the penalty with the least loss on held-out folds, unless one is `given`.
+
+    No group is in two folds.
+    """
     pairs = [(problem.rows(train), problem.rows(test)) for train, test in folds(groups)]
     if problem.task == "classification":
         # No penalty helps an example whose class the other folds lack.
@@ -117,10 +152,10 @@ def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
             for (train, test), classes in zip(pairs, known, strict=True)
         ]
     if not any(len(test.inputs) for _, test in pairs):
-        return _WITHOUT_FOLDS
-    best, least = PENALTIES[0], np.inf
+        return Choice(given or _WITHOUT_FOLDS, 0.0)
+    best, least = given or PENALTIES[0], np.inf
     solutions: list[Any] = [None] * len(pairs)
-    for penalty in PENALTIES:
+    for penalty in [given] if given else PENALTIES:
         total = 0.0
         for fold, (train, test) in enumerate(pairs):
             solutions[fold] = solve(train, penalty, solutions[fold], tolerance=1e-3)
@@ -129,7 +164,7 @@ def cross_validated_penalty(problem: Problem, groups: NDArray[Any]) -> float:
         if total >= least:
             break
         best, least = penalty, total
-    return best
+    return Choice(best, least)
 
 
 def out_of_fold_logits(

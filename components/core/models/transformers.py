@@ -1,7 +1,6 @@
-"""Vision transformers, with their own pooling, at any image size."""
+"""Vision transformers, with their own pooling, at any image size and shape."""
 
 import math
-from functools import partial
 from typing import Any
 
 import keras
@@ -9,54 +8,88 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from components.core.artifacts.embeddings import Pool
 from components.core.models import blocks, internals
-from components.core.models.backbone import Backbone, Request
-from components.core.models.normalization import Normalization
+from components.core.models.depths import Depth, Reader, as_grid
 from components.core.recipe.training import Model
 
-# By keras-hub's class: whether the mean of the patch tokens is joined to the class token. DINOv2's
-# own linear classifiers do that, and ViT's and DeiT's read the class token alone.
-POOLING = {
-    "DINOV2Backbone": True,
-    "DINOV3Backbone": True,
-    "ViTBackbone": False,
-    "DeiTBackbone": False,
+# By keras-hub's class. DINOv2's own linear classifiers join the mean of the patches to the class
+# token, and ViT's and DeiT's read the class token alone.
+POOLING: dict[str, tuple[Pool, ...]] = {
+    "DINOV2Backbone": ("token", "mean"),
+    "DINOV3Backbone": ("token", "mean"),
+    "ViTBackbone": ("token",),
+    "DeiTBackbone": ("token",),
 }
-# Patches along a side. With fewer, attention has nothing to work on. The most is DINOv2's largest
-# size in training, beyond which the memory for attention soon runs out.
+# Patches along a side of a square. With fewer, attention has nothing to work on. The most is
+# DINOv2's largest size in training, beyond which the memory for attention soon runs out.
 _FEWEST_PATCHES, _MOST_PATCHES = 4, 37
+
+Grid = tuple[int, int]
 
 
 def is_pretrained_transformer(chosen: Model, network: keras.Layer) -> bool:
     return chosen.is_ready_made and chosen.is_pretrained and bool(blocks.attention_layers(network))
 
 
-def build(
-    preset: str, request: Request, arguments: dict[str, Any], scaling: Normalization
-) -> Backbone:
-    from keras_hub.models import Backbone as HubBackbone
+def reader(original: keras.Model, size: tuple[int, int], number: int) -> Reader:
+    """Joins a keras-hub transformer's layers anew, and reads `number` evenly spaced blocks.
 
-    original = HubBackbone.from_preset(preset, request.pretrained, **arguments)
+    keras-hub's own model takes only the size that it was made for, and DINOv2's only a square.
+    """
     patch = int(np.max(original.patch_size))
-    # These networks take a square, so it gets the image's area.
-    grid = round(math.sqrt(request.shape[0] * request.shape[1]) / patch)
-    grid = min(max(grid, _FEWEST_PATCHES), _MOST_PATCHES)
-    network, original_grid = original, original.image_shape[0] // patch
-    if "image_shape" in request.args:
-        grid = original_grid
-    if grid != original_grid:
-        shape = (grid * patch, grid * patch, 3)
-        network = HubBackbone.from_preset(preset, False, **arguments, image_shape=shape)
-        for weight, value in zip(network.weights, original.get_weights(), strict=True):
-            is_same = tuple(weight.shape) == value.shape
-            weight.assign(value if is_same else _resized_positions(value, original_grid, grid))
-    if network.compute_dtype == "bfloat16":
+    zoom = min(1.0, _MOST_PATCHES * patch / math.sqrt(math.prod(size)))
+    rows, columns = (max(round(side * zoom / patch), _FEWEST_PATCHES) for side in size)
+    images = keras.Input((rows * patch, columns * patch, 3))
+    outputs = _block_outputs(original, images, (rows, columns))
+    norm = getattr(original, "layernorm", None) or original.layers[-1].layer_norm
+    chosen = sorted({math.ceil(len(outputs) * n / number) for n in range(1, number + 1)})
+    read = [norm(outputs[place - 1]) for place in reversed(chosen)]
+    network, taps = (keras.Model(images, ends, name=original.name) for ends in (read[0], read))
+    internals.mend_configs(network)
+    if original.compute_dtype == "bfloat16":
         _fuse_gelu(network)
-    pool = partial(_pool, grid * grid, POOLING[type(network).__name__])
-    has_class_token = getattr(network, "use_class_token", True)
-    return Backbone(
-        network, scaling, tuple(network.image_shape[:2]), pool if has_class_token else None
-    )
+    has_token = getattr(original, "use_class_token", True)
+
+    def depths(pixels: keras.KerasTensor) -> list[Depth]:
+        return [
+            Depth(as_grid(tokens, (rows, columns)), tokens[:, 0] if has_token else None)
+            for tokens in keras.tree.flatten(taps(pixels))
+        ]
+
+    own: tuple[Pool, ...] = POOLING[type(original).__name__] if has_token else ("mean",)
+    return Reader(network, depths, own, images.shape[1:3])
+
+
+def _block_outputs(
+    original: keras.Model, images: keras.KerasTensor, grid: Grid
+) -> list[keras.KerasTensor]:
+    tokens, arguments = _stem(original, images, grid), {}
+    if rope := getattr(original, "rope_embedding", None):  # DINOv3's positions.
+        prefix = 1 + original.num_register_tokens
+        arguments = {"position_embeddings": rope(images), "num_prefix_tokens": prefix}
+    if type(original).__name__ == "DeiTBackbone":  # Keras refuses its blocks' None.
+        arguments = {"return_attention_scores": True}
+    encoder, outputs = getattr(original, "encoder", None) or original.layers[-1], []
+    for block in filter(blocks.attention_layers, internals.inner_layers(encoder)):
+        tokens = keras.tree.flatten(block(tokens, **arguments))[0]
+        outputs.append(tokens)
+    return outputs
+
+
+def _stem(original: keras.Model, images: keras.KerasTensor, grid: Grid) -> keras.KerasTensor:
+    """Cuts the images into tokens with a copy of the first layer, whose positions fit the grid."""
+    first = getattr(original, "embeddings", None) or original.layers[1]
+    config = internals.config_of(first)
+    config |= dict.fromkeys(config.keys() & {"image_shape", "image_size"}, images.shape[1:3])
+    tokens = (stem := type(first).from_config(config))(images)
+    rows, columns = np.array(original.image_shape[:2]) // original.patch_size
+    for weight, given in zip(stem.weights, first.weights, strict=True):
+        value = given.numpy()
+        # DINOv2 also keeps a table that it never reads, and doesn't train.
+        is_positions = "position" in given.path and given.trainable
+        weight.assign(_resized_positions(value, (rows, columns), grid) if is_positions else value)
+    return tokens
 
 
 def _fuse_gelu(network: keras.Layer) -> None:
@@ -67,27 +100,13 @@ def _fuse_gelu(network: keras.Layer) -> None:
             layer.activation = fused
 
 
-def _pool(patches: int, joins_patches: bool, tokens: keras.KerasTensor) -> keras.KerasTensor:
-    """The class token comes first, and the patches last. Register tokens lie between them."""
-    layers, length = keras.layers, tokens.shape[1]
-    first = layers.Flatten(name="class_token")(
-        layers.Cropping1D((0, length - 1), name="first")(tokens)
-    )
-    if not joins_patches:
-        return first
-    rest = layers.Cropping1D((length - patches, 0), name="patches")(tokens)
-    return layers.Concatenate(name="pool")(
-        [first, layers.GlobalAveragePooling1D(name="mean")(rest)]
-    )
-
-
-def _resized_positions(table: NDArray[Any], before: int, after: int) -> NDArray[Any]:
-    """Interpolates position embeddings, whose last rows are a square grid, to another grid."""
-    rows = table.reshape(-1, table.shape[-1])
-    special, grid = rows[: -(before**2)], rows[-(before**2) :].reshape(before, before, -1)
-    weights = _bicubic_weights(before, after)
-    resized = np.einsum("ya,xb,abd->yxd", weights, weights, grid, optimize=True)
-    joined = np.concatenate([special, resized.reshape(after**2, -1)])
+def _resized_positions(table: NDArray[Any], before: Grid, after: Grid) -> NDArray[Any]:
+    """Interpolates position embeddings, whose last rows are a grid, to another grid."""
+    rows, patches = table.reshape(-1, table.shape[-1]), math.prod(before)
+    special, grid = rows[:-patches], rows[-patches:].reshape(*before, -1)
+    down, across = map(_bicubic_weights, before, after)
+    resized = np.einsum("ya,xb,abd->yxd", down, across, grid, optimize=True)
+    joined = np.concatenate([special, resized.reshape(math.prod(after), -1)])
     return joined.reshape(*table.shape[:-2], *joined.shape).astype(table.dtype)
 
 

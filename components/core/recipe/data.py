@@ -351,11 +351,35 @@ class Crop(Section):
     """Cap on a stored example's short side. `auto` is 8/7 of `image.size`; `full` is no cap."""
 
 
+_PATCH = 14  # Of the default backbone, in pixels.
+_SHORTEST_SIDE = 4 * _PATCH
+
+
 class Image(Section):
     size: tuple[Side, Side] = (224, 224)
     """What the model sees: one number, or `[height, width]`."""
+    fit_shape: bool = Field(default=True, exclude_if=bool)
+    """Gives a square size the shape of long images, with as many pixels. Not with a crop."""
     eval_crop: str = "resize_crop_1"
     """`crop_resize`, or `resize_crop_P`. The default shows the model the whole frame."""
+
+    @property
+    def longest_aspect(self) -> int:
+        """How many times as long as wide the input may become, to fit long images."""
+        height, width = self.size
+        is_free = self.fit_shape and height == width and self.eval_crop == Image().eval_crop
+        allowed = (n for n in (8, 4, 2) if is_free and height / math.sqrt(n) >= _SHORTEST_SIDE)
+        return next(allowed, 1)
+
+    def at_aspect(self, aspect: float) -> "Image":
+        """Returns the settings with their final size. `aspect` is the width over the height."""
+        size = self.size
+        if aspect != 1 and self.longest_aspect > 1:
+            step = _PATCH if size[0] % _PATCH == 0 else 8
+            short = step * round(size[0] / math.sqrt(max(aspect, 1 / aspect)) / step)
+            long = step * round(size[0] ** 2 / short / step)
+            size = (short, long) if aspect > 1 else (long, short)
+        return Image(size=size, eval_crop=self.eval_crop)
 
     @field_validator("size", mode="before")
     @classmethod

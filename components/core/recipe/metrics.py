@@ -12,6 +12,7 @@ TASK_METRICS: dict[str, dict[str, Direction]] = {
         "macro_f1": "max",
         "loss": "min",
         "answered": "max",
+        "kappa": "max",  # With an order.
         # With decision.good.
         "auroc": "max",
         "caught": "max",
@@ -27,6 +28,7 @@ MEANINGS = {
     "macro_f1": "Recall and precision in one figure, averaged over the classes. 1 is perfect.",
     "loss": "How far the probabilities were from the labels. 0 is perfect.",
     "answered": "The share that got a decision, and not unsure or unknown.",
+    "kappa": "Agreement on the grade, where a far miss costs more. Guessing gives 0.",
     "auroc": "How often a defect scores above a good part. Guessing gives 0.5.",
     "caught": "The share of defects that fail.",
     "false_alarms": "The share of good parts that fail.",

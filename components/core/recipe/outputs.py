@@ -31,6 +31,8 @@ class Output(Section):
     """By default, that of the loss."""
     label: str | None = None
     """The feature or the table's column. By default the output's name."""
+    order: tuple[str, ...] = ()
+    """The classes as grades, the lowest first. A solved head uses it, and `kappa` scores it."""
     loss: Named | None = None
     """By default `cross_entropy`, `binary_cross_entropy` or `mse`. Also `mae`, `mape`, or yours."""
     weight: NonNegativeFloat = 1.0
@@ -44,6 +46,8 @@ class Output(Section):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("order"):
+            return {"task": "classification", **value}
         return {"task": value} if isinstance(value, str) else value
 
     @property
@@ -63,6 +67,10 @@ class Output(Section):
             raise KeyedError("task", "is missing: classification, multi_label or regression.")
         if self.task and _LOSSES.get(name, self.task) != self.task:
             raise KeyedError("loss", f"{name} is for {_LOSSES[name]}, but the task is {self.task}.")
+        if self.order and self.kind != "classification":
+            raise KeyedError("order", f"is for classification, but the task is {self.kind}.")
+        if len(set(self.order)) < len(self.order):
+            raise KeyedError("order", "names a class twice.")
         return self
 
 
@@ -110,4 +118,5 @@ def metric_names(outputs: Mapping[str, Output]) -> list[str]:
         prefixes[name] + metric
         for name, output in or_plain(outputs).items()
         for metric in TASK_METRICS[output.kind]
+        if metric != "kappa" or output.order
     ]

@@ -55,6 +55,14 @@ class TransformSettings(Section):
 
     mode: Literal["auto", "boxes", "whole"] = "auto"
     short_side: PositiveInt | None = 256
+    longest_aspect: PositiveInt = 1  # That the model's input may take, to fit long images.
+    fits_short_side: bool = False  # Whether `short_side` then shrinks with the input's.
+
+    def short_side_at(self, aspect: float) -> int | None:
+        """Returns the cap on a stored example's short side, given the input's shape."""
+        if self.short_side is None or not self.fits_short_side:
+            return self.short_side
+        return math.ceil(self.short_side / math.sqrt(max(aspect, 1 / aspect)))
 
 
 class EmbedderSettings(Section):
@@ -63,6 +71,10 @@ class EmbedderSettings(Section):
     image: Image = Image()
     model: Model = Model()
     seed: int = 0  # For a backbone with random weights.
+
+    @property
+    def training(self) -> "Training":
+        return Training(**dict(self), augment=NO_AUGMENT)
 
 
 class Training(Section):
@@ -99,6 +111,16 @@ class Training(Section):
     def uses_embeddings(self) -> bool:
         """Whether, for images, the Embedder runs and the head is trained on what it stores."""
         return self.has_fixed_features and self.model.embeddings != "none"
+
+    @property
+    def depths(self) -> int:
+        """How many depths of the backbone the head reads.
+
+        Only a solved head can weigh so many features, and only trained blocks give useful ones.
+        """
+        model = self.model
+        is_solved = self.uses_embeddings or (model.is_fine_tuned and model.solved_start)
+        return model.depths or (4 if model.is_pretrained and is_solved else 1)
 
     @property
     def loop_only_keys(self) -> list[str]:
@@ -196,11 +218,14 @@ class Recipe(Section):
 
     @property
     def cutting(self) -> TransformSettings:
-        stored = self.crop.stored_size
-        if stored == "auto":
-            stored = math.ceil(max(self.image.size) * 8 / 7)
+        image, stored = self.image, self.crop.stored_size
+        if is_auto := stored == "auto":
+            stored = math.ceil(max(image.size) * 8 / 7)
         return TransformSettings(
-            mode=self.crop.mode, short_side=None if stored == "full" else stored
+            mode=self.crop.mode,
+            short_side=None if stored == "full" else stored,
+            longest_aspect=image.longest_aspect,
+            fits_short_side=is_auto and image.longest_aspect > 1,
         )
 
     @property

@@ -78,6 +78,8 @@ class Model(Section):
     """Without `train_blocks`, fine-tuning leaves this share of the blocks, the first, as it is."""
     solved_start: bool = True
     """Fine-tunes from the solved head, and keeps that model unless an epoch beats it on val."""
+    depths: Annotated[int, Field(ge=1, le=12)] | None = None
+    """How many depths a solved head reads, by default 4. At 1, only the usual embedding."""
     mirror: bool = False
     """Averages the features of each image and of its mirror image, in twice the time."""
     head_epochs: NonNegativeInt = 0

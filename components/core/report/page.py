@@ -17,6 +17,7 @@ from components.core.artifacts.findings import AuditResult, Finding
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import TrainingSummary
+from components.core.features.heads import Head
 from components.core.images.geometry import Box
 from components.core.inference import pass_or_fail
 from components.core.inference.scoring import Scored
@@ -137,7 +138,7 @@ def _outputs(run: Run, pictures: Pictures) -> Iterator[dict[str, Any]]:
         return
     for name, score in run.evaluation.outputs.items():
         rows = run.scored.unseen(head := run.scored.head(name))
-        details = _DETAILS[head.task](score, rows)
+        details = _DETAILS[head.task](head, score, rows)
         worst = TASKS[head.task].mistakes(head, rows)
         is_explained = head == run.scored.card.heads[0] and not run.scored.card.passing
         # A model of good parts alone names no other class, so its classes have nothing to show.
@@ -184,8 +185,10 @@ def _illustrated(
     return rows
 
 
-def _classification(score: OutputScore, rows: pd.DataFrame) -> dict[str, Any]:
+def _classification(head: Head, score: OutputScore, rows: pd.DataFrame) -> dict[str, Any]:
     classes = sorted({name for pair in score.confusion for name in pair[:2]})
+    if head.is_ordered:
+        classes = [*head.classes, *(name for name in classes if name not in head.classes)]
     confused = (pair for pair in score.confusion if pair.label != pair.predicted)
     is_large = len(classes) > _CLASSES_IN_A_TABLE
     return {
@@ -199,10 +202,10 @@ def _classification(score: OutputScore, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-_DETAILS: dict[str, Callable[[OutputScore, pd.DataFrame], dict[str, Any]]] = {
+_DETAILS: dict[str, Callable[[Head, OutputScore, pd.DataFrame], dict[str, Any]]] = {
     "classification": _classification,
-    "multi_label": lambda score, rows: {},
-    "regression": lambda score, rows: {"scatter": charts.predicted_against_actual(rows)},
+    "multi_label": lambda head, score, rows: {},
+    "regression": lambda head, score, rows: {"scatter": charts.predicted_against_actual(rows)},
 }
 
 

@@ -103,7 +103,8 @@ def read(tree: Tree, data: Data) -> Listing:
 
 
 def _read_as(name: str, tree: Tree, data: Data) -> Listing:
-    if data.targets and name not in _WITH_OUTPUTS:
+    is_one_class = [target.task for target in data.targets] == ["classification"]
+    if data.targets and name not in _WITH_OUTPUTS and not (is_one_class and name in BY_NAMES):
         raise InputError(
             f"outputs learn from a table's columns or from feature records, but {tree.root} is "
             f"read as {name}. Point data.path at the table, or leave outputs out."

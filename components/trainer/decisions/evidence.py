@@ -50,7 +50,7 @@ def familiarity(gallery: Gallery, vectors: Vectors, groups: Sequence[str]) -> Ve
     references = deciding.references_of(gallery.vectors)
     known = gallery.rows.group[: references.shape[1]].tolist()
     theirs, own = np.split(pd.factorize(np.array([*known, *groups]))[0], [len(known)])
-    parts = []
+    parts, vectors = [], vectors[:, : len(references)]
     for start in range(0, len(vectors), _BLOCK):
         similar = unit_length(vectors[start : start + _BLOCK]) @ references
         similar[:, : len(known)][own[start : start + _BLOCK, np.newaxis] == theirs] = 0

@@ -52,6 +52,7 @@ class ImageEvidence:
     heads: Sequence[Head]
     embed: Embed
     most_in_gallery: int  # 0 for a model that calls nothing unknown.
+    own_width: int | None = None  # The gallery keeps only the backbone's own embedding.
 
     @cached_property
     def gallery(self) -> Gallery | None:
@@ -63,7 +64,9 @@ class ImageEvidence:
         classes = rows.label if first.task == "classification" else [""] * len(rows)
         order = gallery.classes_in_turn(list(classes), rows.digest.tolist())
         chosen = order[: self.most_in_gallery]
-        vectors = self.embed("train", np.sort(chosen))[np.argsort(np.argsort(chosen))]
+        vectors = self.embed("train", np.sort(chosen))[
+            np.argsort(np.argsort(chosen)), : self.own_width
+        ]
         return Gallery(rows.iloc[chosen].reset_index(drop=True), unit_length(vectors))
 
     def _outcomes(

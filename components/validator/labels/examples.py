@@ -44,21 +44,22 @@ class EmbeddedExamples:
 
     @property
     def fit_in_memory(self) -> bool:
-        numbers = 3 * Embeddings.load(self.embedded).width + 8 * sum(h.width for h in self.heads)
+        numbers = 3 * self._width + 8 * sum(h.width for h in self.heads)
         return 4 * len(self.index) * numbers < 0.8 * free_memory()
 
     @cached_property
+    def _width(self) -> int:
+        return Embeddings.load(self.embedded).own_width
+
+    @cached_property
     def scaling(self) -> Scaling:
-        return Scaling.of(
-            embeddings.read_vectors(
-                self.embedded, self.index[:: len(self.index) // _SCALING_SAMPLE + 1]
-            )
-        )
+        sample = self.index[:: len(self.index) // _SCALING_SAMPLE + 1]
+        return Scaling.of(embeddings.read_vectors(self.embedded, sample, self._width))
 
     @cached_property
     def vectors(self) -> Vectors:
-        """The standardised embeddings."""
-        return self.scaling.applied(embeddings.read_vectors(self.embedded, self.index))
+        """The backbone's own embeddings, standardised."""
+        return self.scaling.applied(embeddings.read_vectors(self.embedded, self.index, self._width))
 
     @cached_property
     def neighbours(self) -> Neighbours:

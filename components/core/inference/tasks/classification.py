@@ -49,6 +49,8 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
         "loss": -np.log(rows.label_probability.clip(lower=_LEAST_PROBABILITY)).mean(),
         "answered": rows.abstained.isna().mean(),
     }
+    if head.is_ordered:
+        metrics["kappa"] = quadratic_kappa(head.classes, rows)
     return OutputScore(
         task=head.task,
         items=len(rows),
@@ -61,6 +63,16 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
         },
         confusion=[Confusion(label, predicted, n) for (label, predicted), n in pairs.items()],
     )
+
+
+def quadratic_kappa(grades: Sequence[str], rows: pd.DataFrame) -> float:
+    """Returns Cohen's kappa with quadratic weights. A label that is no grade is left out."""
+    truth, answer = (pd.Index(grades).get_indexer(rows[name]) for name in ("label", "predicted"))
+    truth, answer = truth[truth >= 0], answer[truth >= 0]
+    if not len(truth):
+        return 0.0
+    by_chance = truth.var() + answer.var() + (truth.mean() - answer.mean()) ** 2
+    return float(1 - np.mean((truth - answer) ** 2) / by_chance) if by_chance else 0.0
 
 
 def calibration_bins(rows: pd.DataFrame) -> pd.DataFrame:

@@ -29,6 +29,7 @@ def test_embeddings_agree_with_those_of_transformers_and_timm(number, tmp_path):
     model = extractor(tmp_path, f"model.backbone=hf://{name}", f"image.size={side}")
     [ours] = model(picture(side)[np.newaxis].astype("float32")).numpy()
     theirs = np.load(FILE)[f"arr_{number}"].astype("float32")
+    ours = ours[: len(theirs)]  # The backbone's own embedding comes first.
     assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.9999
     assert f"hf://{name}" in hub.REVISIONS
 
@@ -47,15 +48,15 @@ def presets(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "size", "inner", "width"),
     [
-        ("dino", [8, 8], 56, 16),
-        ("dino", [60, 200], 112, 16),
-        ("dino", [900, 900], 518, 16),
-        ("vit", [100, 100], 96, 8),
+        ("dino", [8, 8], (56, 56), 16),
+        ("dino", [60, 200], (56, 196), 16),
+        ("dino", [900, 900], (518, 518), 16),
+        ("vit", [100, 130], (96, 128), 8),
     ],
 )
 def test_a_transformer_takes_any_image_size(presets, name, size, inner, width):
-    model = extractor(presets, f"model.backbone={name}", f"image.size={size}")
-    assert model.get_layer("normalize").output.shape[1:3] == (inner, inner)
+    model = extractor(presets, f"model.backbone={name}", f"image.size={size}", "model.depths=1")
+    assert model.get_layer("normalize").output.shape[1:3] == inner
     assert model(np.zeros((1, *size, 3), "float32")).shape == (1, width)
 
 

@@ -27,7 +27,7 @@ def test_classes_tags_and_numbers_get_scikit_learns_solution():
 def penalty(inputs, labels, groups):
     ones = np.ones(len(labels), "float32")
     problem = solver.Problem("classification", inputs, np.eye(3, dtype="float32")[labels], ones)
-    return solver.cross_validated_penalty(problem, list(map(str, groups)))
+    return solver.cross_validated(problem, list(map(str, groups))).penalty
 
 
 def test_noisy_labels_get_a_stronger_penalty():
