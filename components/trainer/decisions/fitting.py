@@ -94,9 +94,9 @@ def _least_familiarity(
     if good and (outcomes := evidence.outcomes.get(good.output)):
         is_good = _is_good(next(h for h in heads if h.name == good.output), good, outcomes)
         limit = passing.false_alarm_limit(settings, is_good)
-        # A good part that is unknown is a false alarm, so those may take only half of the limit.
         if limit and outcomes.familiarity is not None:
-            shares.append((outcomes.familiarity[is_good], limit / 2))
+            share = passing.share_for_unknown(limit, outcomes.groups[is_good])
+            shares.append((outcomes.familiarity[is_good], share))
     usable = ((own, share) for own, share in shares if own is not None and len(own) >= _FEWEST)
     return min((thresholds.for_unknown(*pair) for pair in usable), default=ALWAYS_FAMILIAR)
 

@@ -107,6 +107,15 @@ def false_alarm_limit(settings: DecisionSettings, is_good: Flags) -> float | Non
     return settings.max_false_alarms or 0.05
 
 
+def share_for_unknown(limit: float, groups: NDArray[Any]) -> float:
+    """Returns the share of good parts that may be unknown. Those are false alarms too.
+
+    Where the good parts are too few to spare a miss, the defect score needs nearly all the limit.
+    """
+    can_spare = thresholds.misses_allowed(len(set(groups)), 1 - limit, risks=[_RISK])
+    return limit / (2 if can_spare else 20)
+
+
 class _Sample(NamedTuple):
     """The scores of the good parts, or of the defects, in rising order."""
 

@@ -54,19 +54,23 @@ def test_min_caught_wins_over_the_limit_and_with_no_defect_the_limit_stands_in()
     assert (threshold, alarms.wanted, caught.supported) == (fitted(0, 500)[0], 0.05, 0)
 
 
-@pytest.mark.parametrize(("limit", "unknown"), [(0.05, 0.02), (0.02, 0.3)])
-def test_unknown_good_parts_count_among_the_false_alarms(limit, unknown):
+@pytest.mark.parametrize(
+    ("size", "limit", "unknown"), [(1000, 0.05, 0.02), (1000, 0.02, 0.3), (60, 0.05, 0.02)]
+)
+def test_unknown_good_parts_count_among_the_false_alarms(size, limit, unknown):
     def good_parts(size, seed):
         random = np.random.default_rng(seed)
         logits = np.stack([random.normal(-3, 1, size), np.zeros(size)], axis=1).astype("f4")
         targets = np.tile(np.float32([0, 1]), (size, 1))
-        return Outcomes(logits, targets, np.arange(size), random.random(size).astype("f4"))
+        return Outcomes(
+            logits, targets, np.arange(size), random.normal(0.5, 0.1, size).astype("f4")
+        )
 
     settings = DecisionSettings(calibrate=False, unknown=unknown, max_false_alarms=limit)
     new, rates = good_parts(20_000, 999), []
     chances = special.softmax(new.logits, axis=1)
     for seed in range(100):
-        own = good_parts(1000, seed)
+        own = good_parts(size, seed)
         evidence = Evidence(["val"], {"label": own}, familiarity=own.familiarity)
         made = fitting.fit(settings, [HEAD], evidence, GOOD)
         rule = deciding.Thresholds.of(made.rules["label"])
@@ -76,7 +80,7 @@ def test_unknown_good_parts_count_among_the_false_alarms(limit, unknown):
         assert not passed[index == deciding.UNKNOWN].any()
         rates.append(1 - passed.mean())
     assert np.mean(np.array(rates) <= limit) >= 0.85
-    assert np.mean(rates) >= limit / 2
+    assert size < 300 or np.mean(rates) >= limit / 2
 
 
 @pytest.fixture(scope="module")
