@@ -15,6 +15,9 @@ _MEND = (
 _KERAS_BACKEND = "KERAS_BACKEND, or else ~/.keras/keras.json, must name tensorflow."
 # Those with compiled parts, which can be installed and yet not load.
 _MODULES = (
+    "pyarrow",
+    "pandas",
+    "PIL.Image",
     "tensorflow",
     "keras",
     "keras_hub",

@@ -107,6 +107,14 @@ def test_a_library_that_does_not_load_is_named(tmp_path, monkeypatch):
     assert_only_failure(findings(), "install", "keras_hub can't be imported.*GLIBC.*make install")
 
 
+def test_a_library_that_every_check_needs_is_blamed_on_the_install(tmp_path, monkeypatch):
+    write(tmp_path, {"site/pyarrow.py": "raise ImportError('another NumPy')"})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.delitem(sys.modules, "pyarrow", raising=False)
+    monkeypatch.setitem(sys.modules, "cropline.doctor.checks", None)
+    assert_only_failure(findings(), "install", "pyarrow can't be imported.*another NumPy")
+
+
 def test_a_bad_recipe_leaves_the_machines_own_parts_checked():
     found = findings("train.epoch=1")
     assert_only_failure(found, "recipe", "Did you mean epochs")
