@@ -117,7 +117,7 @@ def _as_the_model_reads(recipe: Recipe, card: ModelCard) -> Data:
     """Fills in what the model's own data had, where the recipe doesn't say."""
     data = recipe.data
     own: dict[str, Any] = {"bit_depth": card.bit_depth or 16, "voc_origin": card.voc_origin}
-    own |= {"exclude": card.reading.exclude}
+    own |= {"exclude": card.reading.exclude, "rename": card.rename}
     changes = {key: value for key, value in own.items() if key not in data.model_fields_set}
     changes |= {"features": card.features_as_read(data.features), "inputs": tuple(card.inputs)}
     if card.reading.map and not data.map:

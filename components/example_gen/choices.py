@@ -49,7 +49,7 @@ def read_with_choices(tree: Tree, data: Data, read: Callable[[Tree, Data], Listi
     asked += [(question, trials.of(question)) for question in listing.questions]
     for question, working in asked:
         distinct = {_examples(trial): trial for trial in reversed(working)}
-        if len(distinct) == 1 < len(working) == len(question.answers):
+        if question.is_complete and len(distinct) == 1 < len(working) == len(question.answers):
             continue
         shown = [trial for trial in working if any(trial is own for own in distinct.values())]
         listing.doubts.append(_doubt(tree, question, shown))
@@ -75,7 +75,7 @@ class _Trials:
     def _tried(self, settings: Settings, steps: int) -> _Trial | None:
         data = _applied(self.data, settings)
         try:
-            listing = self.read(Tree(self.tree.root, self.tree.limits, self.tree.listed), data)
+            listing = self.read(self.tree.afresh(), data)
         except QuestionError as error:
             return next(self._working(error.question, settings, steps - 1), None)
         except InputError:
@@ -108,8 +108,9 @@ def _applied(data: Data, settings: Settings) -> Data:
     for key, value in settings.items():
         if key.startswith("outputs."):
             changes["targets"] = (Target(**value),)
-        elif key == "data.columns.label":
-            changes["columns"] = data.columns.model_copy(update={"label": value})
+        elif key.startswith("data.columns."):
+            columns = changes.get("columns", data.columns)
+            changes["columns"] = columns.model_copy(update={key.rpartition(".")[2]: value})
         else:
             changes[key.removeprefix("data.").replace("crop.mode", "crop_mode")] = value
     return data.model_copy(update=changes)
@@ -170,4 +171,6 @@ def _outcome(trial: _Trial) -> str:
     splits = Counter(item.source_split for item in items)
     if own := [f"{split} {splits[split]:,}" for split in SPLITS if splits[split]]:
         outcome += f", split as {', '.join(own)}"
+    if unusable := sum(item.status == "quarantined" for item in trial.listing.items):
+        outcome += f", and {unusable:,} in quarantine"
     return f"{outcome}, labelled by {trial.listing.labels_from}"

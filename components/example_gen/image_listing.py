@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable
+from glob import escape
 from itertools import chain
 
 from components.core.errors import InputError, TooFewLabelsError, some
@@ -33,7 +34,11 @@ def list_images(tree: Tree, data: Data) -> Listing:
 
 
 def _read(whole: Tree, data: Data) -> Listing:
-    tree = whole.without(data.ignore)
+    # The corrections may be kept with the data, and are no labels of its own.
+    corrected = [
+        p for p in [(data.corrections or "").removeprefix(f"{whole.root}/")] if p in whole.listed
+    ]
+    tree = whole.without([*data.ignore, *(f"/{escape(path)}" for path in corrected)])
     try:
         listing = wrappers.read(tree, data)
         if not listing.items:
@@ -46,6 +51,7 @@ def _read(whole: Tree, data: Data) -> Listing:
         raise kind(*lines) from None
     _refuse_long_labels(tree, listing)
     listing.folder = tree.root
+    listing.other_files += corrected
     listing.items = _once_each(_without_ignored_rows(tree, listing.items))
     if listing.format not in layouts.WHOLE_TREES:
         if not listing.record_keys:

@@ -108,6 +108,7 @@ def survey(
         rendering=reader.rendering,
         is_rendered=any(item.rendered for item in used),
         voc_origin=data.voc_origin,
+        rename=data.rename,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),
         reviewed=reviewed,

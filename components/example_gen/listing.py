@@ -20,6 +20,7 @@ class Question(NamedTuple):
     message: str
     paths: list[str]  # The files, folders or classes that it is about.
     answers: list[Settings]
+    is_complete: bool = True  # Whether the answers give every plausible reading.
 
 
 class QuestionError(InputError):

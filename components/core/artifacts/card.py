@@ -46,6 +46,8 @@ class ModelCard(BaseModel):
     bit_depth: int | None = Field(default=None, exclude_if=lambda bits: bits is None)
     rendering: Rendering = Field(default=Rendering(), exclude_if=lambda own: own == Rendering())
     voc_origin: int = Field(default=0, exclude_if=lambda origin: origin == 0)
+    # The recipe's `data.rename`, by which `evaluate` reads other data too.
+    rename: dict[str, str | None] = Field(default={}, exclude_if=lambda names: not names)
 
     # For feature records.
     inputs: dict[str, Feature] = {}

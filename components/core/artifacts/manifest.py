@@ -71,7 +71,13 @@ class Choice(BaseModel):
 
     @property
     def options(self) -> str:
-        return " ".join(f"--set {shlex.quote(setting)}" for setting in self.settings)
+        return " ".join(f"--set {_quoted(setting)}" for setting in self.settings)
+
+
+def _quoted(word: str) -> str:
+    """Quotes a word for a shell. `shlex` would turn each quote inside it into five."""
+    is_plain = "'" in word and set(word).isdisjoint('"$`\\!')
+    return f'"{word}"' if is_plain else shlex.quote(word)
 
 
 class Doubt(BaseModel):
@@ -107,6 +113,7 @@ class Overview(BaseModel):
     rendering: Rendering = PLAIN
     is_rendered: bool = False  # Whether any image would be another under the plain rendering.
     voc_origin: int = 0
+    rename: dict[str, str | None] = {}
     labels_from: str = ""  # The files or the names that gave the labels, in words.
     splits_from: str = ""  # The same for the source's own splits, if it has any.
     doubts: list[Doubt] = []

@@ -60,6 +60,7 @@ class Transformed(JsonFile):
     rendering: Rendering = Rendering()
     is_rendered: bool = False
     voc_origin: int = 0
+    rename: dict[str, str | None] = {}
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
     statistics: ChannelStatistics = NO_STATISTICS
 
@@ -83,7 +84,7 @@ class Transformed(JsonFile):
 
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
-        shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin"}
+        shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin", "rename"}
         image = image.at_aspect(self.aspect)
         return ModelCard(image=image, rendering=self.rendering, **self.model_dump(include=shared))
 

@@ -81,6 +81,15 @@ class Columns(Section):
     """The column of labels. By default `label` or `class`, one-hot columns, or the only other."""
     split: str | None = None
     """The column of splits. By default `split`, `set`, `subset` or a flag such as `is_valid`."""
+    box: tuple[str, ...] | None = None
+    """The four columns of a box, or one that holds all four, or `[]`. By default found by name."""
+
+    @field_validator("box")
+    @classmethod
+    def _whole_box(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and len(names) not in (1, 4):
+            raise ValueError("takes four columns, or one that holds four numbers.")
+        return names
 
 
 class Limits(Section):
@@ -201,7 +210,7 @@ class Data(Section):
     )
     """New names for classes of images. One name for several merges them; null leaves one out."""
     partly_labelled: bool = False
-    """Says that the labels omit most images of a folder on purpose, so that a run goes on."""
+    """Says that many images lack a label on purpose, so that a run goes on without them."""
     corrections: Annotated[str, Field(min_length=1)] | None = None
     """The [table of corrected labels](review.md#the-corrections). By default the workspace's."""
     columns: Columns = Columns()
@@ -212,7 +221,7 @@ class Data(Section):
     background: str | None = None
     """For boxes: the class of images with no object. By default they are left out."""
     bbox: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
-    """What a table's `bbox` column holds: a corner and sides, two corners, or centre and sides."""
+    """A box's form, unless its columns say: a corner and sides, corners, or centre and sides."""
     box_frame: Literal["auto", "stored", "upright"] = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
     voc_origin: Literal[0, 1] = 1

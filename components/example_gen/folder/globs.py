@@ -3,13 +3,14 @@
 import glob
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from fsspec.utils import glob_translate
 
 from components.core.storage import text
 
-_FEW = 3  # So many folders or files are each named by themselves.
+_FEW = 3  # So many files are each named by themselves.
 
 
 def matcher(globs: Iterable[str], wrappers: Collection[str] = ()) -> Callable[[str], bool]:
@@ -50,8 +51,10 @@ def covering(paths: Collection[str], kept: Collection[str], wrappers: Collection
         return exact
 
     chosen = []
+    names = Counter(posixpath.basename(_escaped(folder)) for folder in folders)
     for folder in map(_escaped, folders):
-        anywhere = [f"**/{posixpath.basename(folder)}/**"] * (len(folders) > _FEW)
+        name = posixpath.basename(folder)
+        anywhere = [f"**/{name}/**"] * (names[name] > 1)
         chosen.append(first_safe([*anywhere, f"{folder}/**"], f"/{folder}/**"))
     for path in map(_escaped, loose):
         candidates = [path] if len(loose) <= _FEW else _like(path)

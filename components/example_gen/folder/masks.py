@@ -24,7 +24,7 @@ _KINDS = 40
 
 class Masks(NamedTuple):
     sure: set[str]
-    # Flat images of the photos' size, which neither a name nor a place ties to a photo.
+    # Flat images with the size or the names of photos, which nothing else ties to them.
     possible: set[str]
 
 
@@ -39,7 +39,7 @@ def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
         return masks
     by_name = defaultdict(list)
     for path in (path for kind in others for path in kind):
-        for name in _names(path):
+        for name in set(_names(path)) - {"#"}:
             by_name[name].append(path)
     # A word in the name of the whole data set says nothing of some of its images.
     shared = set.intersection(*(_hints(kind[0]) for kind in photos))
@@ -47,11 +47,14 @@ def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
     for kind in flat:
         sample, is_named = _sample(kind), bool(_hints(kind[0]) - shared)
         paired = sum(_has_photo(path, by_name, look, is_named) for path in sample)
-        is_like = all(look(path).is_drawn for path in sample) and look(sample[0]).sides in sides
-        if 2 * paired > len(sample) or (is_named and is_like):
-            masks.sure.update(p for p in kind if _names(p)[0] in by_name or look(p).is_flat)
-        elif is_like and len(kind) > 3 and any(look(path).values > 1 for path in sample):
-            masks.possible.update(kind)
+        is_drawn = all(look(path).is_drawn for path in sample)
+        has_size = look(sample[0]).sides in sides
+        has_name = all(_names(path)[0] in by_name for path in sample)
+        if 2 * paired > len(sample) or (is_named and is_drawn and (has_size or has_name)):
+            masks.sure.update(p for p in kind if by_name.keys() & _names(p) or look(p).is_flat)
+        elif is_drawn and (has_name or (has_size and len(kind) > 3)):
+            # Blank frames are flat too, and are for the audit.
+            masks.possible.update(kind if any(look(p).values > 1 for p in sample) else ())
     return masks
 
 
@@ -104,7 +107,7 @@ def _has_photo(
     near = {_without_photo_folders(f"{own}/") for own in (folder, posixpath.dirname(folder))}
     *stems, numbers = _names(mask)
     photos = [path for stem in stems for path in by_name.get(stem, ()) if _names(path)[0] in stems]
-    photos += by_name.get(numbers, ()) if look(mask).is_drawn and numbers != "#" else ()
+    photos += by_name.get(numbers, ()) if look(mask).is_drawn else ()
     if not is_named:
         photos = [p for p in photos if _without_photo_folders(f"{posixpath.dirname(p)}/") in near]
     return any(look(p).is_photo and look(p).sides == look(mask).sides for p in photos[:_SAMPLE])

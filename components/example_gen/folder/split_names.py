@@ -8,8 +8,8 @@ from components.example_gen.item import Item
 
 NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
 }
 HELD_OUT = ("val", "test")
 _COMPOUND = re.compile(r"(.+?)(?:set|data|list|files|images|imgs)")

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from functools import cache, cached_property, wraps
+from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from components.core.errors import InputError, UnusableFileError
@@ -13,7 +13,7 @@ from components.core.images.picture import SUFFIXES, has_signature
 from components.core.recipe.data import Limits
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
-from components.example_gen.folder import flatness, globs, masks
+from components.example_gen.folder import flatness, globs, illustrations, masks
 from components.example_gen.folder.split_names import split_in
 from components.example_gen.item import Item
 
@@ -35,18 +35,11 @@ _LITTER = {
 _SIDECARS = (".txt", ".xml", ".json")
 _DOCUMENTS = (*_SIDECARS, ".csv", ".tsv", ".lst", ".jsonl", ".ndjson", ".xlsx", ".parquet")
 # These name images too, and say nothing of their labels.
-_PROSE = re.compile(r"licen[sc]e|readme|credits|attribution|checksum|md5|sha\d+|submission")
+_PROSE = re.compile(r"licen[sc]e|readme|credits|recipe|attribution|checksum|md5|sha\d+|submission")
 _ABOUT_ALL_IMAGES = re.compile(r"_?(labels?|classes|annotations?|metadata)")
 # A download may have no suffix, or one such as .jpg_large. A scan may be named 1.2.840.7.
 _ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.\d+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)
 _MOST_SNIFFED_IN_VAIN = 20
-_COVER = re.compile(
-    r"(.*[ _-])?(cover|logo|banner|teaser|preview|overview|thumbnail|screenshot|samples?|examples?)"
-    r"([ _-]\D*)?",
-    re.IGNORECASE,
-)
-_DOCS_FOLDER = re.compile(r"docs?|assets|fig(ure)?s|readme.*", re.IGNORECASE)
-_MOST_ILLUSTRATIONS = 4
 
 
 def is_image(path: str) -> bool:
@@ -59,6 +52,10 @@ def suffix_of(path: str) -> str:
 
 def stem_of(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def is_prose(path: str) -> bool:
+    return bool(_PROSE.search(stem_of(path).lower()))
 
 
 def key(path: str) -> str:
@@ -109,6 +106,7 @@ class Tree:
         self.faults: dict[str, str] = {}  # Why a file that was looked at couldn't be read.
         self.image_tables: set[str] = set()  # The tables that were seen to name images.
         self.ignored: list[str] = []  # The files that `data.ignore` has taken out of `listed`.
+        self._looks: dict[str, flatness.Look] = {}
 
     def full(self, path: str) -> str:
         return files.join(self.root, path) if path else self.root
@@ -120,13 +118,19 @@ class Tree:
         inner.photos = [path[len(prefix) :] for path in self.photos if path.startswith(prefix)]
         return inner
 
+    def afresh(self, listed: dict[str, files.FileInfo] | None = None) -> "Tree":
+        """Returns the folder, or some of its files, with nothing remembered but their looks."""
+        fresh = Tree(self.root, self.limits, self.listed if listed is None else listed)
+        fresh._looks = self._looks
+        return fresh
+
     def without(self, ignore: Collection[str]) -> "Tree":
         """Returns the folder without the files that these globs match."""
         if not ignore:
             return self
         is_ignored = globs.matcher(ignore, self.wrappers)
         listed = {path: info for path, info in self.listed.items() if not is_ignored(path)}
-        rest = Tree(self.root, self.limits, listed)
+        rest = self.afresh(listed)
         rest.ignored = [path for path in self.listed if path not in listed]
         return rest
 
@@ -149,6 +153,12 @@ class Tree:
         return images
 
     @cached_property
+    def others(self) -> list[str]:
+        """The files that are no images."""
+        images = set(self.images)
+        return [path for path in self.listed if path not in images]
+
+    @cached_property
     def wrappers(self) -> list[str]:
         """The folders that hold nearly all the images, the outermost first."""
         wrappers, prefix, images = [], "", self.images
@@ -166,33 +176,20 @@ class Tree:
 
     @cached_property
     def masks(self) -> masks.Masks:
-        return masks.find({path: self.listed[path].size for path in self.images}, cache(self._look))
+        return masks.find({path: self.listed[path].size for path in self.images}, self._look)
 
     def _look(self, path: str) -> flatness.Look:
-        try:
-            return flatness.look_at(self.read(path, "image_bytes"), self.limits.pixels)
-        except (InputError, OSError):
-            return flatness.Look()
+        if path not in self._looks:
+            try:
+                data = self.read(path, "image_bytes")
+            except (InputError, OSError):
+                data = b""
+            self._looks[path] = flatness.look_at(data, self.limits.pixels)
+        return self._looks[path]
 
     @cached_property
     def illustrations(self) -> set[str]:
-        """The few pictures that are about the data set: a cover, or the figures of its README."""
-        few = min(_MOST_ILLUSTRATIONS, len(self.images) // 5)
-        sizes = Counter(path.rpartition("/")[0] for path in self.images)
-        docs = {
-            f for f in sizes if sizes[f] <= few and any(map(_DOCS_FOLDER.fullmatch, f.split("/")))
-        }
-        # A cover lies at the top, or above other folders of images.
-        tops = {"", *map(posixpath.dirname, sizes)}
-        parts = (path.rpartition("/") for path in self.images)
-        covers = [
-            folder + slash + name
-            for folder, slash, name in parts
-            if folder in docs or (folder in tops and _COVER.fullmatch(name.rpartition(".")[0]))
-        ]
-        annotated = {stem_of(path) for path in self._other_files} if covers else set()
-        covers = [path for path in covers if stem_of(path) not in annotated]
-        return set(covers) if len(covers) <= 2 * few else set()
+        return illustrations.find(self.images, self._other_files, self.wrappers)
 
     @cached_property
     def photos(self) -> list[str]:
@@ -248,7 +245,7 @@ class Tree:
         """The tables, lists, JSON and XML files that may describe many images."""
         sidecars = set(self.sidecars)
         others = (path for path in self._other_files if path not in sidecars)
-        return [path for path in others if not _PROSE.search(stem_of(path).lower())]
+        return [path for path in others if not is_prose(path)]
 
     def head(self, path: str, size: int = 1 << 16) -> bytes:
         try:

@@ -12,6 +12,9 @@ from components.example_gen.layouts.annotated_images import AnnotatedImage
 from components.example_gen.listing import Listing
 from components.example_gen.tables import table_files
 
+# COCO's download has these beside its instances.
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+
 
 def _is_coco(value: Any) -> bool:
     # COCO's captions have no categories, and its test images no annotations.
@@ -28,9 +31,11 @@ def fits(tree: Tree, data: Data) -> bool:
 
 def read(tree: Tree, data: Data) -> Listing:
     paths = label_files.json_files(tree, data, _is_coco)
-    return annotated_images.read(
+    listing = annotated_images.read(
         tree, data, "COCO", paths, _images, lambda path: stem_of(path).startswith("instances")
     )
+    listing.unused_files = [p for p in tree.documents if stem_of(p).startswith(_OTHER_TASKS)]
+    return listing
 
 
 def _by_id(entries: list[dict[str, Any]], what: str) -> dict[str, dict[str, Any]]:

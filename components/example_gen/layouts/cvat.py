@@ -70,11 +70,11 @@ def _images(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
     frames: dict[tuple[str | None, str, int], list[Drawn]] = defaultdict(list)
     for track in root.iterfind("track"):
         task = tasks.get(track.get("task_id"))
-        subset = track.get("subset") or (task.findtext("subset") if task is not None else "")
+        subset = track.get("subset") or ("" if task is None else task.findtext("subset", ""))
         for shape in track:
             if shape.get("outside") != "1":
                 drawn = annotated_images.drawn(track.attrib["label"], _corners(shape))
-                frames[track.get("task_id"), subset or "", int(shape.attrib["frame"])].append(drawn)
+                frames[track.get("task_id"), subset, int(shape.attrib["frame"])].append(drawn)
     for (task_id, subset, frame), objects in frames.items():
         about = tasks.get(task_id, root)
         sides = (about.findtext(f".//original_size/{side}") for side in ("width", "height"))

@@ -15,9 +15,12 @@ from components.example_gen.listing import IGNORE, Listing
 
 _BY_PRODUCT = re.compile(
     r"_?(thumbs?|thumbnails?|previews?|backups?|bak|te?mp|cached?|outputs?|results?|runs|plots"
-    r"|predictions?|figures|assets|samples|examples|augmented|resized|overlays|visuali[sz]ations?"
+    r"|predictions?|figures|assets|samples|examples|augmented|resized|overlays|depth|visuali[sz]ations?"
     r"|.+[ _-](copy|backup|bak|thumbs|resized|augmented)( \(?\d\)?)?|.+ \(\d\)|new folder)",
     re.IGNORECASE,
+)
+_RENDITION = re.compile(
+    r"(.+)[ _.-](depth|thumb(nail)?|preview|overlay|annotated|marked|heatmap|pred|result|vis)", re.I
 )
 
 
@@ -28,11 +31,16 @@ def ask(tree: Tree, data: Data, listing: Listing) -> None:
     if listing.format not in ("folders", "filenames"):
         return
     flat = [item for item in items if item.path in tree.masks.possible]
-    message = "have a few flat values and the size of the photos, so they may be masks."
+    message = "have a few flat values, unlike the photos, so they may be masks."
     _ask_whether_meant(listing, flat, f"{count(len(flat), 'image')} {message}")
     made = _by_products(items, data) if listing.format == "folders" else []
     folders = some(sorted({posixpath.dirname(item.path) for item in made}))
     _ask_whether_meant(listing, made, f"The images in {folders} may be copies or results.")
+    stems = {posixpath.splitext(item.path)[0]: item for item in items}
+    matches = filter(None, map(_RENDITION.fullmatch, stems))
+    made = [stems[match[0]] for match in matches if match[1] in stems]
+    message = "are named for another image, as its previews, overlays or depth maps would be."
+    _ask_whether_meant(listing, made, f"{count(len(made), 'image')} {message}")
 
 
 def _ask_whether_meant(listing: Listing, items: list[Item], message: str) -> None:

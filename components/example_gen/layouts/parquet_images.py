@@ -17,7 +17,13 @@ from components.example_gen.folder.tree import Tree, once_per_tree, suffix_of
 from components.example_gen.item import Item
 from components.example_gen.layouts import box_table
 from components.example_gen.listing import Listing, RecordKeys
-from components.example_gen.tables import label_columns, other_columns, split_columns, table_files
+from components.example_gen.tables import (
+    box_columns,
+    label_columns,
+    other_columns,
+    split_columns,
+    table_files,
+)
 from components.example_gen.tables.image_tables import ImageTable
 
 _IMAGE = "image"
@@ -72,7 +78,7 @@ def read(tree: Tree, data: Data) -> Listing:
             item.group = text.name(row.cell(groups)) or None
             rows.append((row, item))
         other_columns.add_to_items(table, source.paths, rows, data)
-        if box_table.has_boxes(table) and not data.targets:
+        if box_columns.find(table, data) and not data.targets:
             listing.cuts_boxes, listing.one_class_per_image = True, False
             listing.items += box_table.items(source, rows, data)
         else:

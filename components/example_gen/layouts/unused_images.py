@@ -50,7 +50,8 @@ def _ask_about_unlabelled(tree: Tree, data: Data, listing: Listing) -> None:
         return
     copies = {(posixpath.basename(path), item.size) for path, item in labelled.items()}
     classes, folders = listing.classes, set(map(posixpath.dirname, labelled))
-    strays, omitted = [], []
+    strays: list[Item] = []
+    omitted: list[Item] = []
     for item in others:
         is_copy = (posixpath.basename(item.path), item.size) in copies
         if not (is_copy or item.path in tree.masks.possible or _needs_no_label(item.path, classes)):
@@ -90,7 +91,7 @@ def _other_readings(listing: Listing, items: list[Item]) -> list[Settings]:
 def _ask_about_undecoded(tree: Tree, listing: Listing) -> None:
     """Asks about pictures in other formats, or under other suffixes, that have no readable copy."""
     by_suffix = defaultdict(list)
-    for path in sorted(tree.listed.keys() - set(tree.images)):
+    for path in tree.others:
         by_suffix[".nii.gz" if path.endswith(".nii.gz") else suffix_of(path)].append(path)
     pictures = [
         path

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import filterfalse
 
 from components.core.errors import InputError, count
 from components.core.recipe.data import Columns, Data
@@ -11,10 +12,10 @@ from components.core.storage import text
 from components.example_gen import layouts
 from components.example_gen.folder import archives
 from components.example_gen.folder.split_names import split_in
-from components.example_gen.folder.tree import Tree, is_image, key, stem_of, suffix_of
-from components.example_gen.layouts import box_table, own_splits, voc, yolo
-from components.example_gen.listing import IGNORE, Listing, Settings
-from components.example_gen.tables import image_tables, label_columns
+from components.example_gen.folder.tree import Tree, is_image, is_prose, key, stem_of, suffix_of
+from components.example_gen.layouts import own_splits, voc, yolo
+from components.example_gen.listing import IGNORE, Listing, Question, Settings
+from components.example_gen.tables import box_columns, image_tables, label_columns
 from components.example_gen.tables.image_tables import ImageTable
 
 _NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)")
@@ -25,6 +26,9 @@ _SPREADSHEETS = (".xls", ".xlsm", ".ods", ".numbers")
 _OPAQUE = (*_SPREADSHEETS, *".mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split())
 # A folder of many such files may have one for each image, whatever they are called.
 _FOR_ONE_IMAGE = (*_OPAQUE, "", *".txt .xml .json .csv .yaml .yml .pts .ann .geojson .roi".split())
+# Other suffixes of text that may list images. Only so many such files are looked into.
+_OTHER_TEXT = ("", *".yaml .yml .dat .data .list .labels .gt .idl .ann .arff .tab".split())
+_MOST_OTHER_TEXTS = 200
 _COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(r"width|height|size|bytes|channels|format|licen[sc]e|author|date|time")
 _MOST_TRIED = 3
@@ -32,12 +36,14 @@ _MOST_TRIED = 3
 
 def account_for(tree: Tree, data: Data, listing: Listing) -> None:
     """Notes the unused files, and asks about those that may change the labels or the splits."""
-    used = {*listing.label_files, *listing.split_files, *listing.other_files}
+    used = {*listing.label_files, *listing.split_files, *listing.other_files, *listing.unused_files}
     used.update(item.annotation for item in listing.items if item.annotation)
     series, remains = _series(tree, used)
     documents = _documents(tree, {*used, *series, *remains}, listing.classes)
     ignored = (p for p in tree.ignored if suffix_of(p) and suffix_of(p) in _FOR_ONE_IMAGE)
-    listing.unused_files += [*series, *remains, *documents, *ignored]
+    # A competition's sample of answers names its test images.
+    samples = (path for name, path in tree.texts.items() if "submission" in name)
+    listing.unused_files += [*series, *remains, *documents, *ignored, *samples]
     plain = data.model_copy(update={"labels": None, "columns": Columns()})
     tables = {t.name: t for t in image_tables.naming_images(tree, plain)} if documents else {}
     documents = [
@@ -61,10 +67,11 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
     if data.labels or data.source_splits or (data.format != "auto" and not has_splits):
         listing.warn(f"{message} The recipe takes the labels from {listing.labels_from}.", paths)
         return
-    others = _other_readings(tree, data, listing, documents, tables)
-    # With no answer that reads them, the question stands even if the others change nothing.
-    unread = [{"data.labels": path} for path in (*series[:1], *documents[_MOST_TRIED:][:1])]
-    listing.ask(message, paths, {IGNORE: paths}, *others, *unread)
+    answers = [{IGNORE: paths}, *_other_readings(tree, data, listing, documents, tables)]
+    if len(answers) == 1:
+        message += " No layout reads them. If they are labels, give those as a table of images."
+    is_complete = len(paths) <= _MOST_TRIED and set(paths) <= set(tree.documents)
+    listing.questions.append(Question(message, paths, answers, is_complete))
 
 
 def _other_readings(
@@ -74,7 +81,7 @@ def _other_readings(
     for name in dict.fromkeys([*formats, *["voc"] * bool(voc.pairs(tree))]):
         if name not in (listing.format, "csv"):
             yield {"data.format": name}
-    for path in documents[:_MOST_TRIED]:
+    for path in [path for path in documents if path in tree.documents][:_MOST_TRIED]:
         source = tables.get(path)
         if source and label_columns.named_column(source.table, data) is None:
             columns = label_columns.candidates(source.table, source.paths, data)
@@ -107,40 +114,46 @@ def _says_more(tree: Tree, data: Data, listing: Listing, source: ImageTable) -> 
     columns = [c for c in columns if label_columns.holds_classes(table, c)]
     columns = columns if named is None else [named]
     is_whole = len(known) == sum(item.size >= 0 for _, item in rows)
-    return box_table.has_boxes(table) or (
+    return bool(box_columns.find(table, data)) or (
         bool(columns) and not (is_whole and any(map(repeats, columns)))
     )
 
 
 def _series(tree: Tree, used: Collection[str]) -> tuple[list[str], list[str]]:
     """Returns the unused files that are for one image each, and apart from them mere remains."""
-    by_kind, images = defaultdict(list), set(tree.images)
+    by_kind = defaultdict(list)
     gone = {key(posixpath.basename(path)) for path in tree.ignored if is_image(path)}
-    for path in tree.listed:
-        if path not in images and (suffix := suffix_of(path)) in _FOR_ONE_IMAGE:
+    for path in tree.others:
+        if (suffix := suffix_of(path)) in _FOR_ONE_IMAGE:
             by_kind[posixpath.dirname(path), suffix].append(path)
     series, remains = [], []
-    for (_, suffix), paths in by_kind.items():
+    numbered = defaultdict(list)  # Those that aren't named as their images, in folders of a kind.
+    for (folder, suffix), paths in by_kind.items():
         unused = [path for path in paths if path not in used]
-        remains += [path for path in unused if key(stem_of(path)) in gone]
-        unused = [path for path in unused if key(stem_of(path)) not in gone]
-        numbered = [path for path in unused if re.search(r"\d", stem_of(path))]
-        if 2 * len(unused) < len(paths) and len(paths) - len(unused) > 3:
-            # Among many that are read, these are of images that were deleted.
-            remains += numbered
-        elif suffix and len(numbered) > max(10, len(images) // 10):
-            series += numbered
-        else:
-            named = (p for p in unused if tree.has_stem(stem_of(p)))
-            series += [path for path in named if not _NAMED_AS_LABELS.fullmatch(stem_of(path))]
-    is_few = len(series) <= 3 and 10 * len(series) < len(images)
-    return ([], remains + series) if is_few else (series, remains)
+        # Among many that are read, a few are of images that were deleted.
+        are_remains = 2 * len(unused) < len(paths) and len(paths) - len(unused) > 3
+        for path in unused:
+            has_number = re.search(r"\d", stem := stem_of(path))
+            if key(stem) in gone or (are_remains and has_number):
+                remains.append(path)
+            elif tree.has_stem(stem) and not _NAMED_AS_LABELS.fullmatch(stem):
+                series.append(path)
+            elif has_number and suffix:
+                numbered[re.sub(r"\d+", "", folder), suffix].append(path)
+    for paths in numbered.values():
+        series += paths if len(paths) > max(10, len(tree.images) // 10) else []
+    is_few = len(series) <= 3 and 10 * len(series) < len(tree.images)
+    return ([], remains + series) if is_few else (sorted(series), remains)
 
 
 def _documents(tree: Tree, skipped: Collection[str], classes: Collection[str] = ()) -> list[str]:
     """Returns the files that look like the labels or splits of many images."""
-    paths = [p for p in tree.documents if p not in skipped and _looks_like_labels(tree, p, classes)]
-    for path in tree.listed:
+    others = [p for p in tree.others if suffix_of(p) in _OTHER_TEXT and p not in skipped]
+    texts = [*tree.documents, *filterfalse(is_prose, others[:_MOST_OTHER_TEXTS])]
+    paths = [
+        path for path in texts if path not in skipped and _looks_like_labels(tree, path, classes)
+    ]
+    for path in tree.others:
         name = path.lower()
         if name.endswith((*_OPAQUE, *archives.SUFFIXES)) and path not in skipped:
             is_named_so = _NAMED_AS_LABELS.search(stem_of(name))
@@ -162,7 +175,10 @@ def _looks_like_labels(tree: Tree, path: str, classes: Collection[str]) -> bool:
         return True
     if suffix_of(path) in (".xlsx", ".parquet"):
         return is_named_so or path in tree.faults
-    head = text.decode(tree.head(path))
+    start = tree.head(path)
+    if suffix_of(path) in _OTHER_TEXT and b"\0" in start:
+        return is_named_so
+    head = text.decode(start)
     is_likely = is_named_so or bool(split_in(stem_of(path)))
     if ("\n" not in head.strip() and suffix_of(path) in (".csv", ".tsv")) or not head.strip():
         return is_likely  # An export that failed leaves an empty file, or a header alone.
@@ -177,7 +193,9 @@ def _looks_like_labels(tree: Tree, path: str, classes: Collection[str]) -> bool:
     if hits >= max(min(3, len(tree.images) // 2), 1) and not is_index:
         return not is_map or any(map(is_image, words))
     # Labels may also be in the order of the images. Prose has longer lines, and fewer.
-    rows = max(head.count("\n") + 1, head.count(",") * (suffix_of(path) == ".json"))
+    rows = max(
+        head.count("\n") + 1, head.count(",") * (suffix_of(path) in (".json", ".yaml", ".yml"))
+    )
     is_as_long = 2 * rows >= min(len(tree.images), 1000) and len(cells) <= 12 * rows
     is_unread = path in tree.faults and suffix_of(path) != ".txt"
     return is_named_so and (is_unread or (is_as_long and rows > 2 * len(classes) + 2))

@@ -82,7 +82,7 @@ def _as_seen_from_outside(question: Question, whole: Callable[[str], str]) -> Qu
         answer | {key: _changed(answer[key], whole) for key in _KEYS_WITH_PATHS if key in answer}
         for answer in question.answers
     ]
-    return Question(question.message, list(map(whole, question.paths)), answers)
+    return question._replace(paths=list(map(whole, question.paths)), answers=answers)
 
 
 def _wrapper(tree: Tree, data: Data, depth: int = _MOST_WRAPPERS) -> str:

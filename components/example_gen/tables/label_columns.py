@@ -8,7 +8,7 @@ from components.core.artifacts.manifest import NO_CLASS
 from components.core.errors import some
 from components.core.recipe.data import Data, Target
 from components.core.storage import text
-from components.example_gen.item import Item, Status
+from components.example_gen.item import Item
 from components.example_gen.listing import Listing, QuestionError, Settings
 from components.example_gen.tables import cells, split_columns
 from components.example_gen.tables.table import Row, Table, plain
@@ -18,7 +18,11 @@ NAMES = (
 ).split()
 # What annotation tools and pandas add to a table.
 _BOOKKEEPING = re.compile(r"|unnamed:\d+|index|annotationid|annotator|(cre|upd)atedat|leadtime")
-_HINT = re.compile(r"label|class|categ|target|diagnos|dx|defect|disease|species|grade", re.I)
+# The names of columns that are often the labels, and of those that seldom are.
+_LIKELY = re.compile(r"label|class|categ|target|diagnos|dx|finding|defect|disease|species", re.I)
+_UNLIKELY = re.compile(
+    r"(?<![a-z])(age|sex|gender|id|view|site|source|date|year|url|notes?)\b", re.I
+)
 _FLOAT_FORM = re.compile(r"(-?\d+)[.,]0+")
 
 Read = Callable[[Row], list[str] | list[float]]
@@ -78,7 +82,13 @@ def holds_classes(table: Table, column: int) -> bool:
 def answers(table: Table, columns: list[int]) -> list[Settings]:
     """Returns the ways to take labels from these columns, the likeliest first."""
     flags = [column for column in columns if table.header and cells.holds_flags(table, column)]
-    rest = sorted(set(columns) - set(flags), key=lambda c: (not _HINT.search(table.name(c)), c))
+
+    def rank(column: int) -> tuple[bool, bool, bool, int]:
+        name = table.name(column).replace("_", " ")
+        is_sparse = 2 * table.values(column).count("") > len(table.rows)
+        return not _LIKELY.search(name), is_sparse, bool(_UNLIKELY.search(name)), column
+
+    rest = sorted(set(columns) - set(flags), key=rank)
     named = [c for c in rest if holds_classes(table, c) or len(table.rows) < 2]
     numbers = [c for c in rest if c not in named and cells.is_number(table.rows[0].cell(c))]
     return [
@@ -101,14 +111,20 @@ def label_rows(
     read_class = (
         next(classes, None) if data.targets else _class_reader(listing, table, others, data)
     )
+    blank: list[str] = []
     for row, item in rows:
         if item.size < 0:
             continue
         item.targets = {column: read(row) for column, read in readers.items()} or None
         item.label = str(read_class(row)[0]) or None if read_class else NO_CLASS
         if item.label is None:
-            status: Status = "left_out" if item.source_split == "test" else "quarantined"
-            item.set_aside(status, f"has no label in {name}")
+            is_meant = item.source_split == "test" or data.partly_labelled
+            item.set_aside("left_out" if is_meant else "quarantined", f"has no label in {name}")
+            blank += [] if is_meant else [item.path]
+    # A few blank cells are slips, which the quarantine lists.
+    if len(blank) > max(3, len(rows) / 20):
+        message = f"{name} has no label in {len(blank):,} of its {len(rows):,} rows."
+        listing.ask(message, blank, {"data.partly_labelled": True})
     return _joined([item for _, item in rows], data)
 
 

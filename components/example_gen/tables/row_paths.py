@@ -14,7 +14,14 @@ from urllib.parse import unquote
 from components.core.errors import InputError, some
 from components.core.storage import files
 from components.example_gen.folder.split_names import split_of
-from components.example_gen.folder.tree import Tree, key, leaves_root, once_per_tree, suffix_of
+from components.example_gen.folder.tree import (
+    Tree,
+    key,
+    leaves_root,
+    once_per_tree,
+    stem_of,
+    suffix_of,
+)
 
 # The images that a row may mean, by the folder that its name would start from.
 Matches = dict[str, list[str]]
@@ -41,13 +48,14 @@ def resolve(
         matches = _by_ending_alone(tree, paths, splits)
     for split in set(splits):
         rows = [row for row, own in enumerate(splits) if own == split]
-        _keep_best_bases(tree, [(paths[row], matches[row]) for row in rows], near, split)
+        _keep_best_bases(tree, [(paths[row], matches[row]) for row in rows], file, split)
     images: list[str | None] = []
     for row, (path, by_base) in enumerate(zip(paths, matches, strict=True)):
         left = _closest(path, by_base, near)
         if len(left) > 1:
             raise InputError(
-                f"{place(row)}: {names[row]} could be any of {some(left)}. Give its folder too."
+                f"{place(row)}: {names[row]} could be any of {some(left)}. Give its folder too, "
+                "or leave the others out with data.ignore."
             )
         images.append(left[0] if left else None)
     return _one_name_each(paths, images)
@@ -139,7 +147,7 @@ def _by_ending_alone(tree: Tree, paths: list[str], splits: Sequence[str | None])
 
 
 def _keep_best_bases(
-    tree: Tree, rows: list[tuple[str, Matches]], near: str, split: str | None
+    tree: Tree, rows: list[tuple[str, Matches]], file: str, split: str | None
 ) -> None:
     """Where two folders hold the same names, takes the less likely one away from every row."""
     sizes = Counter(base for _, by_base in rows for base in by_base)
@@ -152,10 +160,14 @@ def _keep_best_bases(
         if suffix_of(path) in map(suffix_of, images)
     }
 
-    def evidence(base: str) -> tuple[bool, bool, int]:
+    near, title = posixpath.dirname(file), _words(stem_of(file))
+
+    def evidence(base: str) -> tuple[bool, bool, bool, int]:
         own = split_of(f"{base}/")
         shared = posixpath.commonprefix([base.split("/"), near.split("/")]) if near else []
-        return bool(split) and own == split, own != "test", len(shared)
+        # As `labels of set 2.csv` is for the folder `set 2`.
+        is_named = any(_words(name) in title for name in base.split("/") if name)
+        return bool(split) and own == split, own != "test", is_named, len(shared)
 
     largest = max(sizes.values())
     ranks = {
@@ -174,6 +186,10 @@ def _keep_best_bases(
     for _, by_base in rows:
         for base in losers.intersection(by_base):
             del by_base[base]
+
+
+def _words(name: str) -> str:
+    return " " + " ".join(re.findall(r"[^\W\d_]+|\d+", name.lower())) + " "
 
 
 def _strays(tree: Tree, sizes: Counter[str], split: str | None) -> set[str]:

@@ -11,7 +11,6 @@ from components.example_gen.tables.table import Row, Table, plain
 
 _NAMES = "split set subset partition".split()
 _FLAG = re.compile(r"(is|in|for|use)?(?P<split>[a-z]+?)(set|split|image|img|data)?")
-_HELD_OUT = ("holdout", "heldout")
 _NEVER_SPLITS = "label class classname category target labels".split()
 
 
@@ -67,7 +66,7 @@ def _flags(table: Table, columns: list[int]) -> dict[int, str]:
     flags = {}
     for column in columns:
         match = _FLAG.fullmatch(plain(table.name(column)))
-        split = match and ("test" if match["split"] in _HELD_OUT else split_named(match["split"]))
+        split = match and split_named(match["split"])
         if split and cells.holds_flags(table, column):
             flags[column] = split
     if len(flags) == 1 and len(columns) > 1:

@@ -152,8 +152,8 @@ def of_objects(path: str, objects: Iterable[Mapping[str, Any]]) -> Table:
 def _by_box(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     objects = entry.get("objects")
     if isinstance(objects, list) and all(isinstance(own, dict) for own in objects):
-        names = dict.fromkeys(["bbox", *(name for own in objects for name in own)])
-        objects = {name: [own.get(name) for own in objects] for name in names}
+        keys = dict.fromkeys(["bbox", *(name for own in objects for name in own)])
+        objects = {name: [own.get(name) for own in objects] for name in keys}
     if not isinstance(objects, dict) or not isinstance(objects.get("bbox"), list):
         return [entry]
     shared = {name: value for name, value in entry.items() if name != "objects"}

@@ -99,7 +99,9 @@ def test_cocos_download_keeps_its_splits_where_names_repeat(tmp_path):
         scenes = {"a.jpg": [(label, 8, 6, 40, 30)]}
         write(tmp_path, box_sets.coco(scenes, name=f"annotations/instances_{split}2017.json"))
         write(tmp_path, box_sets.coco(ONE, name=f"annotations/person_keypoints_{split}2017.json"))
-    rows = inspected(tmp_path)["images"]
+    inspection = inspected(tmp_path)
+    assert not doubts(inspection)
+    rows = inspection["images"]
     assert [(row["path"], row["split"], row["boxes"][0]["label"]) for row in rows] == [
         ("train2017/a.jpg", "train", "cat"),
         ("val2017/a.jpg", "val", "dog"),

@@ -152,6 +152,18 @@ DOUBTFUL = {
     ),
     "tags": (FLAT | {"t.csv": table("path,label", ["a", "b", "a|b"] * 4)}, "multi_label"),
     "one box": (FLAT | {"t.csv": table("path,label,a.x1,a.y1,a.x2,a.y2", PETS, BOXES)}, "=boxes"),
+    "odd box": (
+        FLAT
+        | {
+            "t.csv": table("path,label,col_a,row_a,span_w,span_h", PETS, ["30,20,9,9"] * 12)
+            + "\nimages/p0.jpg,dog,9,9,5,5"
+        },
+        "data.columns.box=[]",
+    ),
+    "blank labels": (FLAT | {"t.csv": table("path,label", ["a", "b", ""] * 4)}, "partly_labelled"),
+    "renditions": (SORTED | numbered("cat/p{}_overlay.jpg", number=1), "cat/p0_overlay.jpg"),
+    "splits in yaml": (SORTED | {"sets.yaml": "test: [p1.jpg, p2.jpg, p3.jpg]"}, "sets.yaml"),
+    "labels by other names": (SORTED | numbered("set{0}/notes{0}/{0}.txt", "1 2", 12), "set0/**"),
     "bbox": (
         FLAT
         | {
@@ -286,6 +298,26 @@ def test_a_file_of_labels_is_found_from_outside_its_wrapper_and_inside(tmp_path,
     files = under("train", SORTED) | {"val/a.jpg": b"x", "val.csv": "file,label\na.jpg,dog"}
     used = reading(source_of(write(tmp_path, under("pets", files)), f"data.labels={labels}"))
     assert (len(used), used["pets/val/a.jpg"][:2]) == (13, ("dog", "val"))
+
+
+def test_a_table_that_is_named_for_a_folder_is_about_that_one(tmp_path):
+    files = numbered("Set 1/{:03}.bmp") | numbered("Set 2/{:03}.bmp")
+    for name, labels in (("Labels of Set 1.csv", "ab" * 3), ("Labels of Set 2.csv", "ba" * 3)):
+        files[name] = table("id,label", labels, paths=range(6))
+    used = reading(source_of(write(tmp_path, files)))
+    assert (len(used), used["Set 1/000.bmp"][0], used["Set 2/000.bmp"][0]) == (12, "a", "b")
+
+
+def test_the_column_that_is_named_as_labels_are_is_the_first_choice(tmp_path):
+    rows = table("path,sex,side,finding", "fm" * 6, "llr" * 4, PETS)
+    [doubt] = source_of(write(tmp_path, FLAT | {"t.csv": rows})).doubts
+    assert [choice.settings[0][19:] for choice in doubt.choices] == ["finding", "side", "sex"]
+
+
+def test_corrections_may_lie_in_the_data_folder(tmp_path):
+    write(tmp_path, SORTED | {"fixes.csv": "path,label\ncat/p0.jpg,dog"})
+    source = source_of(tmp_path, f"data.corrections={tmp_path}/fixes.csv")
+    assert (source.doubts, fates.count_files(source)["labels"]) == ([], 1)
 
 
 @pytest.mark.parametrize("units", ["(file),-,kg", "text,category,number", ",,[mm]"])

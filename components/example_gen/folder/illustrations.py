@@ -1,0 +1,38 @@
+"""Finds the few pictures that are about a data set: a cover, or the figures of its README."""
+
+import posixpath
+import re
+from collections import Counter
+
+_COVER = re.compile(
+    r"(.*[ _-])?(cover|logo|banner|teaser|preview|overview|thumbnail|screenshot|samples?|examples?)"
+    r"([ _-]\D*)?",
+    re.IGNORECASE,
+)
+_DOCS_FOLDER = re.compile(r"docs?|assets|fig(ure)?s|readme.*", re.IGNORECASE)
+# These may be classes too, so they count only beside the one folder that holds the data.
+_REPOSITORY_FOLDER = re.compile(rf"{_DOCS_FOLDER.pattern}|fig|tools|scripts|src|static|icons", re.I)
+_FEW = 4
+
+
+def find(images: list[str], documents: list[str], wrappers: list[str]) -> set[str]:
+    """Returns them, unless one of the `documents` has their name and so may label them."""
+    few = min(_FEW, len(images) // 5)
+    sizes = Counter(path.rpartition("/")[0] for path in images)
+    small = (folder for folder, size in sizes.items() if size <= few)
+    docs = {folder for folder in small if any(map(_DOCS_FOLDER.fullmatch, folder.split("/")))}
+    # A cover lies at the top, or above other folders of images.
+    tops = {"", *map(posixpath.dirname, sizes)}
+    parts = (path.rpartition("/") for path in images)
+    pictures = {
+        folder + slash + name
+        for folder, slash, name in parts
+        if folder in docs or (folder in tops and _COVER.fullmatch(name.rpartition(".")[0]))
+    }
+    pictures = pictures if len(pictures) <= 2 * few else set()
+    if wrappers and any(folder.startswith(f"{wrappers[0]}/") for folder in sizes):
+        others = [path for path in images if not path.startswith(f"{wrappers[0]}/")]
+        beside = {path for path in others if _REPOSITORY_FOLDER.fullmatch(path.partition("/")[0])}
+        pictures |= beside if 50 * len(beside) <= len(images) else set()
+    annotated = {posixpath.splitext(path)[0] for path in documents} if pictures else set()
+    return {path for path in pictures if posixpath.splitext(path)[0] not in annotated}
