@@ -20,6 +20,9 @@ def encoded(image: Any, card: ModelCard) -> list[bytes]:
     if isinstance(image, bytes | bytearray | memoryview):
         return [bytes(image)]
     if isinstance(image, Image.Image):
+        if card.rendering.bands and image.format == "TIFF":  # Its other pages may be bands.
+            image.save(buffer := io.BytesIO(), "TIFF", save_all=True)
+            return [buffer.getvalue()]
         return [_lossless(image)]
     if not hasattr(image, "__array__"):
         raise InputError(

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from components.core.artifacts.decisions import Decisions, Passing
 from components.core.artifacts.manifest import Kind
-from components.core.errors import InputError
+from components.core.errors import InputError, UnusableFileError
 from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.images.picture import MAX_PIXELS, Picture
@@ -95,7 +95,13 @@ class ModelCard(BaseModel):
 
     def picture(self, data: bytes, max_pixels: int | None = MAX_PIXELS) -> Picture:
         """Opens an image file, to be decoded as those that the model was trained on."""
-        return Picture(data, max_pixels, self.bit_depth, self.rendering)
+        picture = Picture(data, max_pixels, self.bit_depth, self.rendering)
+        if picture.is_stack and not self.rendering.bands:
+            raise UnusableFileError(
+                f"has {picture.bands} bands or frames, and the model was trained without "
+                "data.bands to choose among them"
+            )
+        return picture
 
     def save(self, model: str) -> None:
         files.write(files.join(model, FILE), self.model_dump_json(indent=1).encode())

@@ -20,6 +20,7 @@ _WRITTEN = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,]|\s+(?=\d)|'(?=\d{3}))*+(?:[eE][+-]?\d+)?)\s*"
     rf"(?P<after>(?:{_CURRENCY_SIGN}|[%°]|[^\W\d_])\S{{0,7}})?"
 )
+_DEBT = re.compile(r"\((.+)\)|(.*\d[.,]\d+)-")  # As accountants write it.
 # 1,234 and 1.234 may each be a thousand and more, or little more than one.
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 # India groups by two above the thousands.
@@ -58,11 +59,11 @@ def number_in(cell: str, is_typed: bool = False) -> Number | None:
     if cell.isdecimal() or cell.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return Number(cell) if cell[1:2] not in ("+", "-") else None
     cell = cell.translate(_ASCII_SIGNS)
-    is_debt = cell.startswith("(") and cell.endswith(")")  # As accountants write it.
-    parts = _WRITTEN.fullmatch(cell[1:-1].strip() if is_debt else cell)
+    debt = _DEBT.fullmatch(cell)
+    parts = _WRITTEN.fullmatch((debt[1] or debt[2]).strip() if debt else cell)
     if parts is None or (parts["before"] and parts["after"]):
         return None
-    sign = "-" * is_debt + parts["sign"] + parts["inner_sign"]
+    sign = "-" * bool(debt) + parts["sign"] + parts["inner_sign"]
     digits, unit = re.sub(r"[\s']", "", parts["digits"]), parts["before"] or parts["after"] or ""
     if len(sign) > 1:
         return None

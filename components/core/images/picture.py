@@ -121,6 +121,11 @@ class Picture:
         return is_upright_png and not self._range and not self._lies_over_black
 
     @property
+    def is_stack(self) -> bool:
+        """Whether it has many bands or frames, and no first picture that a viewer would show."""
+        return self._image is None and self.bands > 4
+
+    @property
     def is_progressive(self) -> bool:
         return bool(self._image and "progressive" in self._image.info)
 
@@ -169,7 +174,7 @@ class Picture:
             return rendering.float_range
         if not self._is_deep and self.peak is None:
             return None
-        if rendering.deep_range and not self._is_measured:
+        if rendering.deep_range:
             self.notes.add(Note.DEEP_RANGE)
             return rendering.deep_range
         return (0, (1 << self._bit_depth) - 1) if self._bit_depth else None

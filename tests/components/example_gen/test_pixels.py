@@ -9,6 +9,7 @@ from PIL import Image, ImageCms
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.transformed import Transformed
+from components.core.errors import UnusableFileError
 from components.core.images.picture import Picture
 from components.core.images.rendering import Note, Rendering
 from components.core.recipe import load_recipe
@@ -186,6 +187,15 @@ def test_bands_that_would_be_lost_stop_the_run_until_they_are_chosen(tmp_path, f
     pictures, _ = seen(root, "data.bands=[4,1,2]")
     assert distance(pictures[0], bands(0, 4)[..., [3, 0, 1]]) == 0
     assert "asks for band 14" in inspected(root, "data.bands=[14]")["quarantined"][0]["reason"]
+
+
+def test_a_model_needs_its_bands_to_answer_for_a_stack():
+    with pytest.raises(UnusableFileError, match="has 13 bands"):
+        ModelCard().picture(STACKS["bands"](bands(0, 13)))
+    card = ModelCard(rendering=Rendering(bands=(3, 2, 1)))
+    for given in (bands(0, 5), Image.open(io.BytesIO(STACKS["pages"](bands(0, 5))))):
+        [data] = in_memory.encoded(given, card)
+        assert distance(card.picture(data).decode()[0], bands(0, 3)[..., ::-1]) == 0
 
 
 def test_a_thumbnail_an_opaque_band_and_one_odd_file_stop_nothing(tmp_path):
