@@ -86,7 +86,7 @@ class _Trials:
         # A later `--set` replaces an earlier one, so each choice holds all that is to be ignored.
         whole = settings
         for question in listing.questions:
-            if question.answers[0].keys() <= _CONFIRMING:
+            if question.answers[0].keys() <= _CONFIRMING or len(question.answers) == 1:
                 whole = self._with(whole, question.answers[0])
         return self._tried(whole, steps - 1) if whole != settings and steps > 1 else trial
 

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import Counter
+from urllib.parse import unquote
 
 _COVER = re.compile(
     r"(.*[ _-])?(cover|logo|banner|teaser|preview|overview|thumbnail|screenshot|samples?|examples?)"
@@ -13,10 +14,14 @@ _DOCS_FOLDER = re.compile(r"docs?|assets|fig(ure)?s|readme.*", re.IGNORECASE)
 # These may be classes too, so they count only beside the one folder that holds the data.
 _REPOSITORY_FOLDER = re.compile(rf"{_DOCS_FOLDER.pattern}|fig|tools|scripts|src|static|icons", re.I)
 _FEW = 4
+_MOST_SHOWN = 20
 
 
-def find(images: list[str], documents: list[str], wrappers: list[str]) -> set[str]:
-    """Returns them, unless one of the `documents` has their name and so may label them."""
+def find(images: list[str], documents: list[str], wrappers: list[str], prose: str) -> set[str]:
+    """Returns them, unless one of the `documents` has their name and so may label them.
+
+    `prose` is the text of the folder's READMEs.
+    """
     few = min(_FEW, len(images) // 5)
     sizes = Counter(path.rpartition("/")[0] for path in images)
     small = (folder for folder, size in sizes.items() if size <= few)
@@ -30,6 +35,12 @@ def find(images: list[str], documents: list[str], wrappers: list[str]) -> set[st
         if folder in docs or (folder in tops and _COVER.fullmatch(name.rpartition(".")[0]))
     }
     pictures = pictures if len(pictures) <= 2 * few else set()
+    # A README may show examples of a class too, but not all that a folder holds.
+    most, prose = min(_MOST_SHOWN, len(images) // 5), unquote(prose)
+    shown = {f for f, size in sizes.items() if size <= most and posixpath.basename(f) in prose}
+    candidates = [path for path in images if path.rpartition("/")[0] in shown] if prose else []
+    shown -= {posixpath.dirname(p) for p in candidates if posixpath.basename(p) not in prose}
+    pictures.update(path for path in candidates if posixpath.dirname(path) in shown)
     if wrappers and any(folder.startswith(f"{wrappers[0]}/") for folder in sizes):
         others = [path for path in images if not path.startswith(f"{wrappers[0]}/")]
         beside = {path for path in others if _REPOSITORY_FOLDER.fullmatch(path.partition("/")[0])}

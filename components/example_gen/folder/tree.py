@@ -40,6 +40,7 @@ _ABOUT_ALL_IMAGES = re.compile(r"_?(labels?|classes|annotations?|metadata)")
 # A download may have no suffix, or one such as .jpg_large. A scan may be named 1.2.840.7.
 _ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.\d+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)
 _MOST_SNIFFED_IN_VAIN = 20
+_MOST_PAGES = 10  # Of READMEs, which may show pictures.
 
 
 def is_image(path: str) -> bool:
@@ -189,7 +190,9 @@ class Tree:
 
     @cached_property
     def illustrations(self) -> set[str]:
-        return illustrations.find(self.images, self._other_files, self.wrappers)
+        pages = [path for path in self.others if path.lower().endswith((".md", ".rst"))]
+        prose = " ".join(self.head(path).decode(errors="replace") for path in pages[:_MOST_PAGES])
+        return illustrations.find(self.images, self._other_files, self.wrappers, prose)
 
     @cached_property
     def photos(self) -> list[str]:

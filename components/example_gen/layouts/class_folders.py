@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from components.core.errors import some
 from components.example_gen.folder.masks import PHOTO_FOLDER
 from components.example_gen.folder.split_names import split_in, split_named
-from components.example_gen.listing import Listing
+from components.example_gen.listing import IGNORE, Listing
 
 # Each image's folders, outermost first, by its path.
 Folders = Mapping[str, Sequence[str]]
@@ -18,6 +18,7 @@ _STORAGE = re.compile(
     r"|(19|20)\d\d([ _.-]?)[01]\d\5[0-3]\d.*",  # A date.
     re.IGNORECASE,
 )
+_ALL_THE_DATA = re.compile(r"(jpeg)?images?|imgs?|data|data_?sets?", re.IGNORECASE)
 _UNLABELLED = re.compile(
     r"_?(un(label+ed|sorted|classified|annotated)|no[ _-]?labels?|to[ _-]?label)"
 )
@@ -68,6 +69,7 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
     times = Counter(name for names in inner.values() for name in names)
     # Folders that recur in the classes may be classes. Numbered ones that don't are parts or days.
     recur = 2 * len(times) <= times.total()
+    is_inner = recur or len(classes) == 1
     divided = {
         top: sorted(names)
         for top, names in inner.items()
@@ -75,14 +77,20 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
         if recur or len({re.sub(r"[\d\W_]+", "", name) for name in names}) > 1
         if recur or 2 * sum(bool(re.search(r"\d\d", name)) for name in names) <= len(names)
     }
-    if len(classes) > 1 and is_storage(classes):
-        message = f"The classes are {some(classes)}, which look like places to keep files."
-        listing.ask(message, classes, *[last] * (len(times) > 1), first)
+    # A repository may keep its one tree of classes beside folders of other pictures.
+    trees = [top for top, names in inner.items() if len(names) > 1]
+    rest = [item.path for item in used if item.label not in trees] if len(trees) == 1 else []
+    alone = [{IGNORE: rest}] * bool(rest and 5 * len(rest) < len(used))
+    places = classes if is_storage(classes) else list(filter(_ALL_THE_DATA.fullmatch, classes))
+    if len(classes) > 1 and places:
+        message = f"Among the classes are {some(places)}, which may only be places to keep files."
+        listing.ask(message, classes, *alone, *[last] * (len(times) > 1), first)
     elif divided and 3 * nested > len(used):
         top, names = min(divided.items())
         listing.ask(
             f"The class {top} has the folders {some(names)}, which may be the true classes.",
             [f"{top}/{name}" for top, names in sorted(inner.items()) for name in sorted(names)],
-            *([last, first] if recur else [first, last]),
+            *([last, first] if is_inner else [first, last]),
             joined,
+            *alone,
         )

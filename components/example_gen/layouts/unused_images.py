@@ -2,11 +2,13 @@
 
 import posixpath
 import re
+import zipfile
 from collections import defaultdict
 
 from components.core.errors import count
 from components.core.images.picture import has_signature
 from components.core.recipe.data import Data
+from components.core.storage import files
 from components.example_gen.folder.split_names import split_in, split_of
 from components.example_gen.folder.tree import Tree, is_image, stem_of, suffix_of
 from components.example_gen.item import Item
@@ -29,6 +31,7 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
         return
     listing.items += tree.left_out(listing.items, f"has no place in the layout {listing.format}")
     _ask_about_undecoded(tree, listing)
+    _ask_about_archives(tree, listing)
     # A recipe that names its labels or lists has said which images count.
     if not data.labels and not data.source_splits:
         _ask_about_unlabelled(tree, data, listing)
@@ -105,3 +108,21 @@ def _ask_about_undecoded(tree: Tree, listing: Listing) -> None:
     if len(alone) > _FEW or not folders.isdisjoint(map(posixpath.dirname, alone)):
         message = f"In a format or under a suffix that isn't read: {count(len(alone), 'picture')}."
         listing.ask(f"{message} To use them, save them as PNG or TIFF.", alone, {IGNORE: alone})
+
+
+def _ask_about_archives(tree: Tree, listing: Listing) -> None:
+    """Asks about zip files that hold other images than the folder's. A download is often kept."""
+    ignored = set(map(posixpath.basename, tree.ignored))
+    packed = []
+    for path in (path for path in tree.others if suffix_of(path) == ".zip"):
+        try:
+            with files.reading(tree.full(path)) as file:
+                names = map(posixpath.basename, zipfile.ZipFile(file).namelist())
+        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+            continue
+        images = [name for name in names if is_image(name) and not name.startswith(".")]
+        new = [name for name in images if not tree.has_stem(name) and name not in ignored]
+        packed += [path] if len(new) > max(_FEW, len(images) / 2) else []
+    listing.unused_files += packed
+    message = "Some images are still in an archive. To use them, unpack it."
+    listing.ask(message, packed, {IGNORE: packed})

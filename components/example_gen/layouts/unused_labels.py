@@ -30,7 +30,9 @@ _FOR_ONE_IMAGE = (*_OPAQUE, "", *".txt .xml .json .csv .yaml .yml .pts .ann .geo
 _OTHER_TEXT = ("", *".yaml .yml .dat .data .list .labels .gt .idl .ann .arff .tab".split())
 _MOST_OTHER_TEXTS = 200
 _COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
-_ABOUT_THE_FILE = re.compile(r"width|height|size|bytes|channels|format|licen[sc]e|author|date|time")
+_ABOUT_THE_FILE = re.compile(
+    r"width|height|size|bytes|channels|format|licen[sc]e|author|photographer|copyright|url|date|time"
+)
 _MOST_TRIED = 3
 
 

@@ -89,7 +89,11 @@ def _wrapper(tree: Tree, data: Data, depth: int = _MOST_WRAPPERS) -> str:
     """Returns the only folder with images, if a layout is found in it that isn't found here."""
     tops = {path.partition("/")[0] for path in tree.photos if "/" in path}
     loose = sum("/" not in path for path in tree.photos)
-    if len(tops) != 1 or 10 * loose > len(tree.photos) or not depth:
+    if (
+        len(tops) != 1
+        or loose > max(min(3, len(tree.photos) / 5), len(tree.photos) / 10)
+        or not depth
+    ):
         return ""
     [top] = tops
     if data.labels and not data.labels.startswith(f"{top}/"):

@@ -139,7 +139,26 @@ def _class_reader(listing: Listing, table: Table, others: list[int], data: Data)
     if column is None:
         column = only_column(table, others)
         listing.guessed_column = table.name(column)
+    elif not data.columns.label and (rivals := _other_versions(table, column, others)):
+        message = f"The labels may be the column {table.name(column)}, or {table.name(rivals[0])}."
+        choices = ({"data.columns.label": table.name(c)} for c in (column, *rivals))
+        listing.ask(message, [table.path], *choices)
     return lambda row: [text.name(row.cell(column))]
+
+
+def _other_versions(table: Table, column: int, others: list[int]) -> list[int]:
+    """Returns the other columns that are named as labels, and give some rows another class."""
+    labels = table.values(column)
+    names = {c: table.name(c).lower() for c in others if c != column}
+    named = (
+        c for c, name in names.items() if re.search("label|class", name) and "pred" not in name
+    )
+    classes = set(labels)
+    return [
+        other
+        for other in named
+        if set(values := table.values(other)) <= classes | {""} and any(values) and values != labels
+    ]
 
 
 def _flag_columns(table: Table, others: list[int]) -> list[int]:

@@ -1,8 +1,10 @@
 """Each file has a fate, and a doubtful reading stops a run with choices that settle it."""
 
+import io
 import json
 import shlex
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,13 @@ def mask(seed, kind="PNG"):
     return encoded(texture(seed).convert("L").point(lambda value: 255 * (value > 140)), kind)
 
 
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    return buffer.getvalue()
+
+
 def source_of(root, *settings):
     return list_source(load_recipe(root, settings).data)
 
@@ -67,7 +76,7 @@ KNOWN = {
     **{name: FLAT | writer(SCENES) for name, writer in box_sets.WRITERS.items()},
 }
 ORDINARY = {
-    "README.md": "# Pets\n![](cover.jpg)",
+    "README.md": "# Pets\n![](cover.jpg) ![](img/how%20made.png) ![](cat/p0.jpg)",
     "LICENSE.txt": "p0.jpg, p1.jpg and p2.jpg are by Ann",
     "cover.jpg": b"cover",
     "docs/figure.png": b"figure",
@@ -123,7 +132,8 @@ def test_with_stray_files_the_counts_add_up_and_the_reading_is_unchanged_or_stop
 @pytest.mark.parametrize("folder", [".", "download"])
 def test_an_ordinary_folder_never_stops(tmp_path, layout, folder):
     before = reading(source_of(write(tmp_path, under(folder, KNOWN[layout]))))
-    after = source_of(write(tmp_path, under(folder, ORDINARY)))
+    kept = {"img/how made.png": b"figure", "download.zip": zipped(KNOWN[layout])}
+    after = source_of(write(tmp_path, under(folder, ORDINARY | kept)))
     assert (after.doubts, reading(after)) == ([], before)
 
 
@@ -164,6 +174,13 @@ DOUBTFUL = {
     "renditions": (SORTED | numbered("cat/p{}_overlay.jpg", number=1), "cat/p0_overlay.jpg"),
     "splits in yaml": (SORTED | {"sets.yaml": "test: [p1.jpg, p2.jpg, p3.jpg]"}, "sets.yaml"),
     "labels by other names": (SORTED | numbered("set{0}/notes{0}/{0}.txt", "1 2", 12), "set0/**"),
+    "a class of all images": (FLAT | numbered("marked/{}.jpg"), "class_folders=first"),
+    "packed": (SORTED | {"fox.zip": zipped(numbered("fox/f{}.jpg"))}, "fox.zip"),
+    "two versions": (FLAT | {"t.csv": table("path,label,label_2", PETS, PETS[::-1])}, "=label_2"),
+    "repository": (
+        under("images", KNOWN["splits"]) | numbered("notebooks/{}.jpg", number=3),
+        "notebooks/**",
+    ),
     "bbox": (
         FLAT
         | {
