@@ -10,7 +10,7 @@ from fsspec.utils import glob_translate
 
 from components.core.storage import text
 
-_FEW = 3  # So many files are each named by themselves.
+_FEW = 3  # So many files, or their folders, are each named by themselves.
 
 
 def matcher(globs: Iterable[str], wrappers: Collection[str] = ()) -> Callable[[str], bool]:
@@ -56,8 +56,10 @@ def covering(paths: Collection[str], kept: Collection[str], wrappers: Collection
         name = posixpath.basename(folder)
         anywhere = [f"**/{name}/**"] * (names[name] > 1)
         chosen.append(first_safe([*anywhere, f"{folder}/**"], f"/{folder}/**"))
+    # A glob for all folders would also hide what is added later to the others.
+    is_widespread = len(set(map(posixpath.dirname, loose))) > _FEW
     for path in map(_escaped, loose):
-        candidates = [path] if len(loose) <= _FEW else _like(path)
+        candidates = [path] if len(loose) <= _FEW else _like(path, is_widespread)
         chosen.append(first_safe(candidates, f"/{path}"))
     return list(dict.fromkeys(chosen))
 
@@ -71,7 +73,7 @@ def _folders_above(path: str) -> Iterator[str]:
     return (path[: slash.start()] for slash in re.finditer("/", path))
 
 
-def _like(path: str) -> list[str]:
+def _like(path: str, in_any_folder: bool) -> list[str]:
     """Returns globs for a file and others of its kind, the widest first."""
     folder, name = posixpath.split(path)
     stem, suffix = posixpath.splitext(name)
@@ -79,4 +81,5 @@ def _like(path: str) -> list[str]:
         f"*{suffix}",
         *(f"*{word}*{suffix}" for word in re.findall(r"[_-]?[a-zA-Z]{2,}", stem)),
     ]
-    return [f"{start}/{own}" for own in names[:4] for start in ("**", folder)]
+    starts = ["**"] * in_any_folder + [folder]
+    return [f"{start}/{own}" for own in names[:4] for start in starts]

@@ -144,8 +144,8 @@ DOUBTFUL = {
     "spellings": (SORTED | {"Cat/1.jpg": b"x"}, "data.rename={Cat: cat}"),
     "by-products": (SORTED | numbered("thumbs [x]/backup/{}.jpg"), "thumbs [[]x]/**"),
     "unread folder": (KNOWN["splits"] | numbered("more/cat/{}.jpg"), "more/**"),
-    "unread pictures": (SORTED | numbered("cat/{}.cr2"), "**/*.cr2"),
-    "unread sidecars": (SORTED | numbered("dog/p{}.pts", "1 2", 12), "**/*.pts"),
+    "unread pictures": (SORTED | numbered("cat/{}.cr2"), "cat/*.cr2"),
+    "unread sidecars": (SORTED | numbered("dog/p{}.pts", "1 2", 12), "dog/*.pts"),
     "labelled test": (
         FLAT | LABELS | under("test", {f"cat/{n}.jpg": b"t" for n in range(6)}),
         "test/**",
