@@ -75,7 +75,7 @@ push:
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
 ON_PHOTOS := label_audit decisions input_pipeline accuracy serving against_pytorch ingestion \
 	new_data fine_tuning tuning
-BENCHMARKS := training_loop many_runs many_images coco_file many_entries $(ON_PHOTOS)
+BENCHMARKS := training_loop many_runs many_images wide_embeddings coco_file many_entries $(ON_PHOTOS)
 # Other code or other photos get another folder.
 RESULTS := bench-results/$(if $(PHOTOS),$(shell git rev-parse --short HEAD)-$(shell \
 	{ git diff HEAD; echo "$(PHOTOS)"; } | cksum | cut -d ' ' -f 1))

@@ -27,7 +27,7 @@ from components.core.progress import log
 from components.core.stage import sealing
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
-from components.trainer import identity, learning_curves
+from components.trainer import copies, identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
@@ -66,8 +66,14 @@ class EmbeddingJob(ImageJob):
     def _index(self) -> pd.DataFrame:
         return read_index(self.embeddings)
 
-    def _vectors(self, split: str, numbers: NDArray[Any]) -> Vectors:
-        return read_vectors(self.embeddings, self._index[self._index.split == split].iloc[numbers])
+    def _vectors(self, split: str, numbers: NDArray[Any], width: int | None = None) -> Vectors:
+        rows = self._index[self._index.split == split].iloc[numbers]
+        return read_vectors(self.embeddings, rows, width)
+
+    def copies_in_a_sample(self) -> list[tuple[str, str]]:
+        """Searches for cropped copies where the label audit, which searches all, couldn't run."""
+        own = partial(self._vectors, width=self._stored.own_width)
+        return copies.find(self.examples, self.data, own)
 
     def run(self, model: str, model_run: str) -> ModelCard:
         self.settings.check_solvable()

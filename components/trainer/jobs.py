@@ -21,7 +21,8 @@ def open_job(
 ) -> Job[Any]:
     if embeddings and settings.has_fixed_features:
         job = EmbeddingJob(examples, settings, running, workspace, embeddings)
-        job.cropped_copies = LabelAudit.load(label_audit).copies if label_audit else []
+        audit = LabelAudit.load(label_audit) if label_audit else LabelAudit()
+        job.cropped_copies = job.copies_in_a_sample() if audit.is_skipped else audit.copies
         return job
     kind = ImageJob if Transformed.load(examples).kind == "images" else RecordJob
     return kind(examples, settings, running, workspace)

@@ -159,7 +159,7 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[R
     same = rows[rows.digest.isin(clashing.digest)]
     similar = _varying(seen, "look", "label")
     conflicts = len(same.index.union(similar.index))
-    message = f"{count(conflicts, 'image')} show the same picture under different labels."
+    message = f"{count(conflicts, 'image')} look the same, or nearly, and have different labels."
     cases = _cases(same, "digest", "label") + _cases(similar, "look", "label")
     yield "label_conflicts", message, cases, conflicts / (total + len(clashing))
 

@@ -138,6 +138,7 @@ def figures(evaluation: Evaluation) -> Iterator[str]:
             message = (
                 f"Accuracy: {metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})"
             )
+            message += f", kappa {metrics['kappa']:.3f}" if "kappa" in metrics else ""
         else:
             message = f"{main.upper() + ':':9} {metrics[main]:.4g}{'%' * (main == 'mape')}"
         yield f"{message} {f'for {name} ' * (len(evaluation.outputs) > 1)}{where}"

@@ -168,6 +168,15 @@ def test_a_class_tags_and_a_number_are_learnt_together(root):
         assert_tensorflow_alone_agrees(root, result, key)
 
 
+def test_class_folders_with_an_order_get_a_kappa_and_a_matrix_in_that_order(root):
+    order = ["red", "blue", "green"]
+    result = run(root, f"outputs.grade.order={order}", accept="the clients know the new output")
+    assert (result.metrics["kappa"], ModelCard.load(result.model).heads[0].classes) == (1, order)
+    matrix = Path(result.report).read_text().partition("Confusion matrix")[2]
+    assert sorted(order, key=matrix.index) == order
+    assert cropline.evaluate(root / "photos", root / "workspace").metrics["kappa"] == 1
+
+
 def test_feature_records_have_no_embedder_and_need_no_hub(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     write_records(tmp_path / "data/houses.tfrecord", houses(100))

@@ -36,3 +36,4 @@ class LabelAudit(JsonFile):
     findings: list[Finding] = []
     queue: list[Question] = []  # The most doubtful first.
     copies: list[tuple[str, str]] = []  # The digests of each pair of images.
+    is_skipped: bool = False  # The embeddings didn't fit in memory.

@@ -25,4 +25,4 @@ def validate_labels(
         audit_labels(embedded, Manifest.load(examples), in_service).save(label_audit)
     else:
         log.warning("The labels aren't audited, since the embeddings don't fit in memory.")
-        LabelAudit().save(label_audit)
+        LabelAudit(is_skipped=True).save(label_audit)
