@@ -184,9 +184,13 @@ class EmbeddingPass:
             row=table.row.astype(int), is_new=is_new
         )
         parquet.write(files.join(folder, embeddings.INDEX), pa.Table.from_pandas(index))
-        store, width = self._store, int(table.width.iloc[0])
-        facts = {"width": width, "groups": self.groups, "statistics": store.statistics, "run": run}
-        Embeddings(backbone=store.name, **facts).save(folder)
+        Embeddings(
+            backbone=self._store.name,
+            width=int(table.width.iloc[0]),
+            groups=self.groups,
+            statistics=self._store.statistics,
+            run=run,
+        ).save(folder)
         return int(is_new.sum())
 
 

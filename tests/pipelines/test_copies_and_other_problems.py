@@ -19,8 +19,15 @@ def trimmed(picture, share=0.06):
     return ImageOps.crop(picture, round(share * picture.height))
 
 
-@pytest.mark.parametrize("settings", [FROZEN, QUICK], ids=["embeddings", "whole-network"])
-def test_random_labels_with_copies_as_the_test_split_are_not_blessed(settings, tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "memory"),
+    [(FROZEN, 1e12), (FROZEN, 0), (QUICK, 1e12)],
+    ids=["embeddings", "too-many-to-audit", "whole-network"],
+)
+def test_random_labels_with_copies_as_the_test_split_are_not_blessed(
+    settings, memory, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("components.validator.labels.examples.free_memory", lambda: memory)
     for n in range(90):
         picture, label = texture(n, (128, 96)), "abc"[n % 3]
         copy = ImageOps.mirror(picture) if n % 6 else trimmed(picture)

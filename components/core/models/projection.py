@@ -54,7 +54,7 @@ class Projection(NamedTuple):
 
     @property
     def width(self) -> int:
-        return len(self.own_scale) + self.basis.shape[1]
+        return len(self.own_scale) + len(self.basis.T)
 
     def applied(self, vectors: Vectors) -> Vectors:
         """Returns the head's inputs. It overwrites the embeddings."""
