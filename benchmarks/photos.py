@@ -1,5 +1,6 @@
 """The benchmarks' data sets, most of them made from a folder of class folders."""
 
+import random
 import shutil
 import tempfile
 from itertools import cycle, islice
@@ -59,6 +60,16 @@ def of_imagenet_size(source: Path, target: Path) -> list[Path]:
                 (target / path.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, target / path.parent.name / path.name)
     return _originals(target)
+
+
+def subset(source: Path, number: int | None, target: Path) -> Path:
+    """Copies so many images at random, or all. They get numbers, as a name may give a split."""
+    images = sorted(path for path in source.glob("*/*") if path.is_file())
+    random.Random(0).shuffle(images)
+    for n, path in enumerate(images[:number]):
+        (target / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / path.parent.name / f"{n}{path.suffix}")
+    return target
 
 
 def digits(target: Path) -> Path:

@@ -2,7 +2,7 @@
 
 python timm_script.py JOB.json
 
-JOB.json has the `model`, `size`, `epochs`, `blocks`, `learning_rate`, `flip`, `bfloat16`,
+JOB.json has the `model`, `size`, `epochs`, `blocks`, `learning_rate`, `bfloat16`,
 `seed` and `examples`, each with `path`, `label` and `split`. It has its own environment.
 """
 
@@ -38,7 +38,7 @@ def loader(job: dict[str, Any], split: str, classes: list[str]) -> Any:
     steps = [
         transforms.RandomResizedCrop(size, scale=(0.6, 1)) if is_train else transforms.Resize(size)
     ]
-    steps += [transforms.RandomHorizontalFlip()] * (is_train and job["flip"])
+    steps += [transforms.RandomHorizontalFlip()] * is_train
     steps += [
         transforms.ToTensor(),
         transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
