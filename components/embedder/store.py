@@ -44,6 +44,8 @@ def _described(settings: EmbedderSettings) -> dict[str, object]:
     model["as_trained"] = True  # Earlier releases could also pool and normalise in another way.
     if settings.model.mirror:
         model["mirror"] = True
+    if settings.model.turns:
+        model["turns"] = True
     if (depths := settings.training.depths) > 1:
         model["depths"] = depths
     described: dict[str, object] = {"model": model}

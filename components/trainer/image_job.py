@@ -49,7 +49,13 @@ from components.trainer.training import Job
 
 _HEAD = "head"
 # On a small val, accuracy jumps by chance. The loss rises when a model only grows too sure.
-_STEADY = "brier"
+# The exported model is calibrated, so an epoch is scored at the temperature that suits it.
+_STEADY = Named(name="brier", args={"temperatures": [2 ** (n / 3) for n in range(-9, 7)]})
+# Adam moves every weight by about the rate. Over thousands of features that aren't centred, one
+# step at the full rate would move a logit by more than its spread.
+_WIDE_HEAD_RATE = 0.01
+_FEW = (1, 2, 3)  # Of a transformer's blocks.
+_STATISTICS_SAMPLE = 64  # Images, from which each batch normalisation's statistics are taken.
 _FAR_LARGER = 4  # Times the input's side.
 _GALLERY = 2048  # So many training examples go through the trained network once more.
 
@@ -93,11 +99,16 @@ class ImageJob(Job[Classifier]):
 
         With `width`, it keeps only so many of an embedding's numbers.
         """
-        preprocess = Preprocessing(self.data.model_card(self.settings.image))
-        network = embedding.in_tensorflow(
-            keras.Model(built.features.input, built.features.output[:, :width])
-        )
+        features = keras.Model(built.features.input, built.features.output[:, :width])
+        return self._through(embedding.in_tensorflow(features), purpose, data)
 
+    @cached_property
+    def _preprocess(self) -> Preprocessing:
+        return Preprocessing(self.data.model_card(self.settings.image))
+
+    def _through(
+        self, network: embedding.Network, purpose: str, data: Transformed | None = None
+    ) -> images.Embed:
         def jpegs(split: str, numbers: set[int]) -> Iterator[tuple[bytes, Box]]:
             stored = enumerate((data or self.loop_data).read_records(self.examples, split))
             wanted = (record[transformed.IMAGE][0] for n, record in stored if n in numbers)
@@ -106,7 +117,9 @@ class ImageJob(Job[Classifier]):
                     yield jpeg, whole("")
                     advance(done)
 
-        return lambda split, rows: embedding.embed(jpegs(split, set(rows)), preprocess, network)
+        return lambda split, rows: embedding.embed(
+            jpegs(split, set(rows)), self._preprocess, network
+        )
 
     def build(self, settings: Training) -> Classifier:
         return classifier.build(settings, self.data, self.running.code_folder)
@@ -134,24 +147,38 @@ class ImageJob(Job[Classifier]):
         return plan, self.feed()
 
     def _fine_tuning(self, plan: TrainingPlan) -> TrainingPlan:
-        if plan.train.layer_decay < 1:
-            factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
-            plan = replace(plan, rate_factors=factors)
+        factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
+        if not all(group.is_own for group in self.groups):
+            factors |= dict.fromkeys(map(id, self.built.head.weights), _WIDE_HEAD_RATE)
+        plan = replace(plan, rate_factors=factors)
         if self.settings.model.is_pretrained and self.settings.model.solved_start:
-            spans = label_spans(self.settings, self.data, by_default=True)
-            start = SolvedStart(self._solver_on_a_sample, self.built.dense, spans, self.devices)
-            plan = replace(plan, start=start)
+            # Solved again, a head would forget the examples beyond the sample, or a loss of yours.
+            has_own_loss = any(key.endswith(".loss") for key in self.settings.loop_only_keys)
+            again = self.loop_data.examples["train"] <= SAMPLE and not has_own_loss
+            plan = replace(plan, start=self._solved_start(), solves_again=again)
         if plan.start and "val" in self.loop_data.shards and plan.monitor != "loss":
             [(key, output)] = plan.outputs.items()
-            output = replace(output, metrics=(*output.metrics, Named(name=_STEADY)))
-            plan = replace(plan, outputs={key: output}, monitor=_STEADY, safeguard=plan.monitor)
+            output = replace(output, metrics=(*output.metrics, _STEADY))
+            plan = replace(
+                plan, outputs={key: output}, monitor=_STEADY.name, safeguard=plan.monitor
+            )
         return self._with_safe_rate(plan)
 
-    def _solver_on_a_sample(self) -> HeadSolver:
-        rows = self.describe(self.loop_data, "train")
-        rows = rows.sample(min(len(rows), SAMPLE), random_state=0).sort_index()
-        vectors = self.embedder(self.built, "Solving the head")("train", rows.index.to_numpy())
-        return self.solver_for(rows.reset_index(drop=True), vectors.__getitem__, self.groups)
+    def _solved_start(self) -> SolvedStart:
+        embed = self.embedder(self.built, "Solving the head")
+        shuffled = self.describe(self.loop_data, "train").sample(frac=1, random_state=0)
+
+        def solver() -> HeadSolver:
+            rows = shuffled.iloc[:SAMPLE].sort_index()
+            vectors = embed("train", rows.index.to_numpy())
+            return self.solver_for(rows.reset_index(drop=True), vectors.__getitem__, self.groups)
+
+        def some_images() -> Vectors:
+            read = self._through(lambda pixels: pixels, "Measuring the batch statistics")
+            return read("train", shuffled.index[:_STATISTICS_SAMPLE].to_numpy())
+
+        spans = label_spans(self.settings, self.data, by_default=True)
+        return SolvedStart(self.built, solver, some_images, spans, self.devices)
 
     def _with_safe_rate(self, plan: TrainingPlan) -> TrainingPlan:
         """Lowers the default learning rate, which would wreck a pretrained transformer."""
@@ -161,7 +188,9 @@ class ImageJob(Job[Classifier]):
         )
         if not is_transformer or train.learning_rate != Train().learning_rate:
             return plan
-        log.info("The learning rate is %g, as train.transformer_learning_rate says.", rate)
+        if rate == Train().transformer_learning_rate and self.settings.model.train_blocks in _FEW:
+            rate *= 3  # A few blocks can undo less of the pretraining, and have further to go.
+        log.info("The learning rate is %g. See train.transformer_learning_rate.", rate)
         lowered = train.model_copy(update={"learning_rate": rate})
         return replace(plan, train=lowered, head_learning_rate=train.learning_rate)
 

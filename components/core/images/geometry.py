@@ -74,6 +74,11 @@ def capped(width: int, height: int, short_side: int | None) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
+def quarter_turns(size: tuple[int, int]) -> list[int]:
+    """Returns the numbers of quarter turns after which a picture has the same shape."""
+    return [0, 1, 2, 3] if size[0] == size[1] else [0, 2]
+
+
 def resized_for_crop(size: tuple[int, int], eval_crop: str) -> tuple[int, int]:
     """Returns the height and width to which `resize_crop_P` resizes before it crops."""
     p = float(eval_crop.removeprefix("resize_crop_"))

@@ -30,10 +30,10 @@ def train_only_last(network: keras.Layer, number: int) -> None:
 
 
 def rate_factors(network: keras.Layer, decay: float) -> dict[int, float]:
-    """Returns each weight's share of the head's learning rate, by the weight's `id`."""
+    """Returns each weight's share of the last block's learning rate, by the weight's `id`."""
     return {
         id(weight): decay**depth
-        for depth, block in enumerate(reversed(of(network)), 1)
+        for depth, block in enumerate(reversed(of(network)))
         for layer in block
         for weight in layer.weights
     }

@@ -10,6 +10,7 @@ from components.core.artifacts.embeddings import FeatureGroup
 from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest
+from components.core.images.geometry import quarter_turns
 from components.core.models import (
     applications,
     blocks,
@@ -111,22 +112,39 @@ def feature_extractor(
         x = keras.layers.Resizing(*reader.size, dtype="float32", name="fit_to_patches")(x)
     x = keras.ops.flip(x, axis=-1) if scaling.bgr else x
     x = keras.layers.Rescaling(scaling.scale, scaling.offset, dtype="float32", name="normalize")(x)
-    read = reader.depths(x)
+    views = _views(x, chosen)
+    # As one batch, so that the graph holds the backbone once.
+    read = reader.depths(keras.ops.concatenate(views) if views[1:] else x)
     embedding, groups = depths.pooled(read, reader.own, only_own=settings.depths == 1)
-    if chosen.mirror:
-        mirrored = reader.depths(keras.ops.flip(x, axis=2))
-        other, _ = depths.pooled(mirrored, reader.own, only_own=settings.depths == 1)
-        embedding = keras.layers.Average(dtype="float32", name="both_views")([embedding, other])
+    if views[1:]:
+        embedding = keras.ops.mean(_by_view(embedding, len(views)), axis=0)
     if chosen.frozen:
         reader.network.trainable = False
     else:
         _freeze_in_part(reader.network, chosen)
     grids = {
-        number: depth.grid
+        number: _by_view(depth.grid, len(views))[0] if views[1:] else depth.grid
         for number, depth in enumerate(read)
         if depth.grid is not None and None not in depth.grid.shape[1:]
     }
     return Extractor(keras.Model(images, embedding, name="features"), reader.network, groups, grids)
+
+
+def _views(images: keras.KerasTensor, chosen: Model) -> list[keras.KerasTensor]:
+    """Returns the images as they are, and then turned and mirrored as the recipe asks."""
+    ops, views = keras.ops, [images]
+    quarters = quarter_turns(images.shape[1:3]) if chosen.turns else []
+    if 2 in quarters:
+        views.append(ops.flip(ops.flip(images, axis=1), axis=2))
+    if 1 in quarters:
+        views += [ops.flip(ops.transpose(view, (0, 2, 1, 3)), axis=1) for view in views]
+    if chosen.mirror:
+        views += [ops.flip(view, axis=2) for view in views]
+    return views
+
+
+def _by_view(values: keras.KerasTensor, views: int) -> keras.KerasTensor:
+    return keras.ops.reshape(values, (views, -1, *values.shape[1:]))
 
 
 def _reader(network: keras.Layer, settings: Training) -> Reader:

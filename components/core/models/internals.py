@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -85,6 +85,23 @@ def own_seeds(seed: int) -> Iterator[None]:
     finally:
         seed_generator.python_random = before
         random.setstate(own.getstate())
+
+
+@contextmanager
+def watching(layers: Sequence[Any], see: Callable[[Any, Any], None]) -> Iterator[None]:
+    """Shows `see` each of these layers with its input, whenever it is called."""
+
+    def watched(layer: Any, inputs: Any, **arguments: Any) -> Any:
+        see(layer, inputs)
+        return type(layer).call(layer, inputs, **arguments)
+
+    for layer in layers:
+        vars(layer)["call"] = partial(watched, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["call"]
 
 
 def backbone_class(preset: str) -> Any:

@@ -61,6 +61,8 @@ class Augment(Section):
     """The random crop."""
     flip: bool = True
     """Mirrors half of the images. Turn it off for digits and text."""
+    turns: bool = False
+    """Turns each image by some quarters, for data with no upright. By halves if it isn't square."""
     randaugment: RandAugment | None = None
     """Off unless it is given."""
     autoaugment: bool = False

@@ -77,11 +77,13 @@ class Model(Section):
     frozen_share: Annotated[float, Field(ge=0, lt=1)] = 0.35
     """Without `train_blocks`, fine-tuning leaves this share of the blocks, the first, as it is."""
     solved_start: bool = True
-    """Fine-tunes from the solved head, and keeps that model unless an epoch beats it on val."""
+    """Solves the head before and after fine-tuning. The first stays unless an epoch beats it."""
     depths: Annotated[int, Field(ge=1, le=12)] | None = None
     """How many depths a solved head reads, by default 4. At 1, only the usual embedding."""
     mirror: bool = False
     """Averages the features of each image and of its mirror image, in twice the time."""
+    turns: bool = False
+    """Averages them over four quarter turns, or over a half turn if the input isn't square."""
     head_epochs: NonNegativeInt = 0
     """Trains the head alone for this many epochs, and then all of the model."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -182,9 +184,9 @@ class Train(Section):
     learning_rate: PositiveFloat = 0.001
     """The rate after warm-up, before any decay."""
     transformer_learning_rate: PositiveFloat = 0.0001
-    """The rate for fine-tuning a pretrained transformer, while `learning_rate` is its default."""
+    """A pretrained transformer's, in place of a default rate. Tripled for 1 to 3 `train_blocks`."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Each block of the backbone learns at this share of the rate of the one after it."""
+    """Each block of the backbone learns at this share of the rate of the block after it."""
     optimizer: Optimizer = Optimizer()
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
     """How the rate falls."""

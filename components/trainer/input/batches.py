@@ -8,7 +8,7 @@ from joblib import cpu_count
 
 from components.core.artifacts.transformed import Transformed
 from components.core.features.tensors import numbers
-from components.core.images import tensors
+from components.core.images import geometry, tensors
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Resources
 from components.core.stage.memory import free_memory
@@ -127,14 +127,17 @@ class ImageInput:
         """Makes a batch's random choices, from the seed, the step and each example's place."""
         augment, batch_size = self.settings.augment, self.settings.train.batch_size
         examples, size = store.examples(batch[0]), worker.of(batch_size)
-        needs = [1, crops.DRAWS, policy.draws if policy else 0]
+        needs = [1, crops.DRAWS, policy.draws if policy else 0, int(augment.turns)]
         seed = tf.stack([self.settings.seed, step])
         draws = tf.random.stateless_uniform([batch_size, sum(needs)], seed)
         mine = draws[worker.index * size : (worker.index + 1) * size]
-        for_flip, for_crop, for_policy = tf.split(mine, needs, axis=1)
+        for_flip, for_crop, for_policy, for_turn = tf.split(mine, needs, axis=1)
         plan = self._labelled(examples, batch[1])
         if augment.flip:
             plan["flip"] = for_flip[:, 0] < 0.5
+        if augment.turns:
+            quarters = geometry.quarter_turns(self.settings.image.size)
+            plan["turn"] = tf.gather(quarters, tf.cast(for_turn[:, 0] * len(quarters), tf.int32))
         if augment.crops:
             target = self.settings.image.size
             plan["window"] = crops.windows(
@@ -152,6 +155,8 @@ class ImageInput:
             image = tensors.resize(window, self.settings.image.size)
         else:
             image = tensors.evaluation_view(store.whole(plan["images"]), self.settings.image)
+        if "turn" in plan:
+            image = tf.ensure_shape(tf.image.rot90(image, example.pop("turn")), image.shape)
         example["images"] = image
         if "flip" in plan:
             example["images"] = tf.cond(

@@ -108,15 +108,7 @@ class Loop:
         if saved is not None and not (
             self._is_finished and _fit(saved.best, self._plan.model.weights)
         ):
-            if not _fit(saved.variables, self._variables):
-                raise InputError(
-                    f"The checkpoints in {self._plan.checkpoints} are of another model. "
-                    "Start again with --fresh."
-                )
-            with self._devices.strategy.scope():
-                for variable, value in zip(self._variables, saved.variables, strict=True):
-                    variable.assign(value)
-                self._objective.restore(saved.metrics)
+            self._assign(saved)
             if self.state.epoch or self.state.step:
                 log.info(
                     "Resuming in epoch %d, after step %d.", self.state.epoch + 1, self.state.step
@@ -129,6 +121,17 @@ class Loop:
         if saved is None:
             self._start()
             self._save()
+
+    def _assign(self, saved: Checkpoint) -> None:
+        if not _fit(saved.variables, self._variables):
+            raise InputError(
+                f"The checkpoints in {self._plan.checkpoints} are of another model. "
+                "Start again with --fresh."
+            )
+        with self._devices.strategy.scope():
+            for variable, value in zip(self._variables, saved.variables, strict=True):
+                variable.assign(value)
+            self._objective.restore(saved.metrics)
 
     def _start(self) -> None:
         plan, val = self._plan, self._feed.val
@@ -293,9 +296,10 @@ class Loop:
         self._read_loss()
         with self._devices.strategy.scope():
             logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
-        with self._averaged(steps):
+        if val is not None or self._plan.solves_again:
+            self._align_statistics()
+        with self._as_candidate(steps, state.may_be_last(self._plan.epochs, train.early_stopping)):
             if val is not None:
-                self._align_statistics()
                 self._callbacks.on_test_begin()
                 logs |= (results := self._validated(steps, val))
                 self._callbacks.on_test_end({k.removeprefix("val_"): v for k, v in results.items()})
@@ -316,15 +320,34 @@ class Loop:
         self._save()
 
     @contextmanager
-    def _averaged(self, steps: Steps) -> Iterator[None]:
-        """Puts the moving average of the weights, if there is one, into the model for a while."""
-        if not self._plan.train.ema:
+    def _as_candidate(self, steps: Steps, is_last: bool) -> Iterator[None]:
+        """Gives the model, for a while, the weights that would be exported after this epoch.
+
+        Those are the moving average, if there is one, and in the last epoch a head solved anew.
+        """
+        plan = self._plan
+        start = plan.start if is_last and plan.solves_again else None
+        if not (plan.train.ema or start):
             yield
             return
-        raw = self._plan.model.get_weights()
-        steps.optimizer.finalize_variable_values(steps.variables)
+        raw = plan.model.get_weights()
+        if plan.train.ema:
+            steps.optimizer.finalize_variable_values(steps.variables)
+        if start:
+            start.solve()
         yield
-        self._plan.model.set_weights(raw)
+        plan.model.set_weights(raw)
+
+    @contextmanager
+    def at_last_epoch(self) -> Iterator[None]:
+        """Gives a trained model, for a while, the weights of its last epoch and not of its best."""
+        if self.state.best_epoch == self.state.epoch or not (saved := self.checkpoints.newest()):
+            yield
+            return
+        self._assign(saved)
+        with self._as_candidate(self._all, is_last=True):
+            yield
+        self._plan.model.set_weights(self._best)
 
     def _figures(self, logs: dict[str, float]) -> str:
         names = dict.fromkeys(["loss", self.monitor.safeguard, self.monitor.name])

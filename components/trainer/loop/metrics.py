@@ -1,6 +1,6 @@
 """The metrics that the loop logs, by name. All take logits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -27,10 +27,27 @@ def _among_five(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.math.in_top_k(class_numbers(targets, logits), logits, 5), tf.float32)
 
 
-def _brier(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The squared distance of the probabilities from the truth: 0 at best, and 2 at worst."""
-    truth = tf.one_hot(class_numbers(targets, logits), logits.shape[-1])
-    return tf.reduce_sum(tf.square(tf.nn.softmax(logits) - truth), axis=-1)
+class Brier(keras.metrics.Metric):
+    """The squared distance of the probabilities from the truth: 0 at best, and 2 at worst.
+
+    It is the least of those at the given temperatures, by which the logits are divided.
+    """
+
+    def __init__(self, temperatures: Sequence[float] = (1.0,)) -> None:
+        super().__init__(name="brier")
+        self._temperatures = list(map(float, temperatures))
+        self.sums = self.add_variable((len(temperatures),), "zeros", name="sums")
+        self.seen = self.add_variable((), "zeros", name="seen")
+
+    def update_state(self, targets: tf.Tensor, logits: tf.Tensor, sample_weight: tf.Tensor) -> None:
+        truth = tf.one_hot(class_numbers(targets, logits), logits.shape[-1])
+        probabilities = tf.nn.softmax(logits / tf.reshape(self._temperatures, [-1, 1, 1]))
+        errors = tf.reduce_sum(tf.square(probabilities - truth), axis=-1)
+        self.sums.assign_add(tf.linalg.matvec(errors, sample_weight))
+        self.seen.assign_add(tf.reduce_sum(sample_weight))
+
+    def result(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(tf.reduce_min(self.sums), tf.convert_to_tensor(self.seen))
 
 
 class BalancedAccuracy(keras.metrics.Metric):
@@ -64,7 +81,7 @@ METRICS: dict[str, Callable[..., keras.metrics.Metric]] = {
     "accuracy": lambda _: mean_of(_right),
     "balanced_accuracy": BalancedAccuracy,
     "top5_accuracy": lambda _: mean_of(_among_five),
-    "brier": lambda _: mean_of(_brier),
+    "brier": lambda _, **args: Brier(**args),
     "binary_accuracy": lambda _, **args: keras.metrics.BinaryAccuracy(**{"threshold": 0.0, **args}),
     "auc": lambda width, **args: keras.metrics.AUC(
         multi_label=True, num_labels=width, from_logits=True, **args

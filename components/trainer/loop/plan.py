@@ -35,6 +35,7 @@ class TrainingPlan:
     head_learning_rate: float | None = None  # For those epochs. By default that of `train`.
     rate_factors: Mapping[int, float] = field(default_factory=dict)  # By each weight's `id`.
     start: Start | None = None
+    solves_again: bool = False  # Whether `start` also solves the head after the last epoch.
     safeguard: str = ""  # A metric in which no epoch that is worse than the start is chosen.
     whole_model: keras.Model | None = None  # What callbacks see, where that isn't `model`.
     is_brief: bool = False  # An epoch takes a moment, so only every tenth is printed.

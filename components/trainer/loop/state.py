@@ -78,6 +78,12 @@ class State(BaseModel):
             monitor.score(self.history[-1]), rule.delta, rule.patience, floor
         )
 
+    def may_be_last(self, epochs: int, rule: EarlyStopping) -> bool:
+        """Says whether the training may end with the epoch that is under way."""
+        counts = rule.enabled and self.epoch + 1 >= rule.from_epoch
+        is_last_chance = counts and self.stopping.waited + 1 >= rule.patience
+        return self.stopped or self.epoch + 1 >= epochs or is_last_chance
+
     def is_on_plateau(self, monitor: Monitor, rule: Plateau) -> bool:
         reached = self.plateau.runs_out(monitor.score(self.history[-1]), rule.delta, rule.patience)
         if reached:

@@ -10,11 +10,11 @@ from components.core.artifacts.transformed import NO_STATISTICS
 from components.core.models import blocks, classifier
 from components.core.recipe import load_recipe
 from components.core.recipe.schema import Running
-from components.core.recipe.training import Train
+from components.core.recipe.training import EarlyStopping, Train
 from components.trainer.jobs import open_job
-from components.trainer.loop import optimizers, precision
+from components.trainer.loop import metrics, optimizers, precision
 from components.trainer.loop.fitting import Loop
-from components.trainer.loop.state import Monitor, State
+from components.trainer.loop.state import Monitor, Patience, State
 
 
 def training(*settings):
@@ -127,26 +127,74 @@ def test_precision_is_mixed_only_where_the_device_has_it():
     assert list(by_capability) == ["float32", "mixed_float16", "mixed_bfloat16"]
 
 
-def test_a_mirrored_model_gives_an_image_and_its_mirror_image_one_embedding(preset):
-    pixels = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3))
+@pytest.mark.parametrize(
+    ("mirror", "turns", "width", "quarters"),
+    [(True, False, 32, [0]), (True, True, 32, [0, 1, 2, 3]), (False, True, 48, [0, 2])],
+)
+def test_a_model_averages_the_embeddings_of_its_views(preset, mirror, turns, width, quarters):
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, 32, width, 3))
+    views = [np.rot90(pixels, n, (1, 2)) for n in quarters]
+    views += [view[:, :, ::-1] for view in views if mirror]
 
-    def embed(mirror):
-        settings = training(f"model.backbone={preset}", "image.size=32", f"model.mirror={mirror}")
-        features = classifier.feature_extractor(settings, NO_STATISTICS, ".")[0]
-        return features(np.concatenate([pixels, pixels[:, :, ::-1]])).numpy()
+    def embedder(*settings):
+        chosen = training(f"model.backbone={preset}", f"image.size=[32, {width}]", *settings)
+        features, _, _, grids = classifier.feature_extractor(chosen, NO_STATISTICS, ".")
+        return keras.Model(features.input, [features.output, grids[0]])
 
-    plain = embed(False)
-    assert not np.allclose(*plain, atol=1e-4)
-    np.testing.assert_allclose(embed(True), [plain.mean(axis=0)] * 2, atol=1e-5)
+    embeddings, grids = zip(*map(embedder(), views), strict=True)
+    assert not np.allclose(*embeddings[:2], atol=1e-4)
+    embedding, grid = embedder(f"model.mirror={mirror}", f"model.turns={turns}")(pixels)
+    np.testing.assert_allclose(embedding, np.mean(embeddings, axis=0), atol=1e-4)
+    np.testing.assert_allclose(grid, grids[0], atol=1e-4)
+
+
+def test_the_brier_score_is_that_of_the_best_temperature():
+    def brier(**args):
+        metric = metrics.METRICS["brier"](2, **args)
+        logits = tf.constant([[np.log(9), 0]] * 5, tf.float32)
+        metric.update_state(tf.constant([0, 0, 0, 1, 1]), logits, tf.constant([1.0, 1, 1, 1, 0]))
+        return float(metric.result())
+
+    assert brier() == pytest.approx((3 * 0.02 + 1.62) / 4)
+    assert brier(temperatures=[1, 2, 8]) == pytest.approx((3 * 0.125 + 1.125) / 4)
+
+
+def test_an_epoch_may_be_the_last_by_its_number_or_by_early_stopping():
+    rule = EarlyStopping(patience=3, from_epoch=1)
+    assert not State(epoch=3, stopping=Patience(waited=1)).may_be_last(10, rule)
+    assert State(epoch=3, stopping=Patience(waited=2)).may_be_last(10, rule)
+    assert State(epoch=9).may_be_last(10, rule)
+
+
+def test_training_starts_on_the_features_that_the_head_was_solved_for(job):
+    own = job("train.precision=float32")
+    start = own.plan()[0].start
+    images = start.some_images()
+    before = own.built.features(images).numpy()
+    start.soften()
+    for is_training in (False, True):  # Training normalises by the statistics of the batch.
+        after = own.built.features(images, training=is_training)
+        np.testing.assert_allclose(after, before, rtol=1e-2, atol=1e-3)
+
+
+def test_the_head_is_solved_again_unless_that_would_ignore_a_loss_or_examples(job, monkeypatch):
+    assert job().plan()[0].solves_again
+    assert not job("train.loss.args.label_smoothing=0.1").plan()[0].solves_again
+    monkeypatch.setattr("components.trainer.image_job.SAMPLE", 10)
+    assert not job().plan()[0].solves_again
 
 
 @pytest.mark.slow
 def test_a_ruinous_rate_leaves_the_frozen_model_with_its_solved_head(job):
     wrecked = job("train.learning_rate=3", "train.precision=float32")
     before = wrecked.built.backbone.get_weights()
-    state = wrecked.train().state
+    state = (loop := wrecked.train()).state
     assert state.best_epoch == 0
-    assert state.start["val_accuracy"] > 0.8 > state.history[-1]["val_accuracy"]
+    assert state.start["val_accuracy"] > 0.8 > state.history[0]["val_accuracy"]
+    with loop.at_last_epoch():
+        logits, targets, _ = wrecked.answers(wrecked.built)["label"]
+    loss = keras.losses.categorical_crossentropy(targets, logits, from_logits=True).numpy().mean()
+    assert loss == pytest.approx(state.history[-1]["val_loss"], rel=1e-3)
     np.testing.assert_equal(wrecked.built.backbone.get_weights(), before)
     assert np.abs(wrecked.built.dense["label"].kernel).max() > 0
 

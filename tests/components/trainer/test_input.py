@@ -186,6 +186,17 @@ def test_half_of_the_images_are_mirrored_unless_flip_is_off(tmp_path):
         assert (images[:, 8, 0, 0] < images[:, 8, -1, 0]).mean() == pytest.approx(share, abs=0.08)
 
 
+@pytest.mark.parametrize(("size", "ways"), [("16", 4), ("[16, 24]", 2)])
+def test_turns_give_each_way_up_that_keeps_the_shape(tmp_path, size, ways):
+    data = write(tmp_path / "x", {"a/1.jpg": encoded(texture(0))})
+    folder = prepare(data, tmp_path, "data.split.val=0")
+    settings = f"image.size={size}", "augment={crop: none, flip: false, turns: true}"
+    turned = source(folder, *settings)
+    upright = taken(turned.evaluation("train"))["images"][0]
+    expected = {np.rot90(upright, n).tobytes() for n in range(0, 4, 4 // ways)}
+    assert {image.tobytes() for image in taken(turned.training(), 8)["images"]} == expected
+
+
 def drawn(crop, height, width):
     draws = tf.random.stateless_uniform([5000, crops.DRAWS], [0, 0])
     found = crops.windows(
