@@ -1,23 +1,15 @@
-"""The search for images with a pretrained backbone: from the cheap options to the costly ones."""
+"""The search for images with a pretrained backbone.
 
-from collections.abc import Iterator
+It tries single changes on a subset, combines those that helped on all examples, and fine-tunes.
+"""
 
 from components.core.recipe import Recipe
-from components.core.recipe.training import RESNET
-from cropline.tuning import ranking
+from cropline.tuning import changes, ranking
+from cropline.tuning.changes import Gain
 from cropline.tuning.search import Search
 from cropline.tuning.trials import ScoredTrial, Settings, Trial
 
-_HEADS: list[Settings] = [
-    {"model.regularization": 3},
-    {"model.regularization": 1000},
-    {"train.class_weights": "none"},
-    {"train.class_weights": "balanced"},
-]
-_MIRROR = {"model.mirror": True}
-_SCALES = (1 / 2, 11 / 16, 3 / 2)  # 224 px becomes 112, 154 and 336: all multiples of 14.
-_SIDES = range(28, 519)
-_FASTER, _SLOWER = [RESNET], ["hf://facebook/dinov2-base", "hf://timm/resnet50.a1_in1k"]
+_NEARLY_FLAWLESS = 0.98  # From this score on, more is to be gained in speed than in accuracy.
 _SUBSET, _SUBSET_PER_CLASS = 300, 10
 _EPOCHS = (10, 5, 3)
 
@@ -34,25 +26,60 @@ def search(search: Search) -> None:
         frozen, subset = frozen | {"model.embeddings": "none"}, None
     first = search.attempt(frozen, subset, share=None)
     whole = search.attempt(frozen, share=0.6)
-    for head in _HEADS if whole or first else ():
-        search.attempt(frozen | head, None if whole else subset)
+    base, gains = whole or first, []
+    for head in changes.HEADS if base else ():
+        tried = search.attempt(frozen | head, None if whole else subset)
+        gains += changes.gain_of(head, tried, base)
     search.attempt({}, share=0.5)  # The recipe as it is, where that trains more than a head.
 
-    # What is kept for taking the best of the subset's trials to all examples.
-    reserve, mirrored = search.seconds_left * (0.4 if subset else 0.0), None
-    for option in _networks(search.recipe):
-        if search.seconds_left > reserve or search.has_begun(frozen | option, subset):
-            tried = search.attempt(frozen | option, subset, 1 - reserve / search.seconds_left)
-            mirrored = tried if option == _MIRROR else mirrored
+    # What is kept for combining the changes on all examples.
+    reserve, has_sides = search.seconds_left * (0.5 if subset else 0.25), False
+    for change in _in_order(search, base):
+        has_time = search.seconds_left > reserve or search.has_begun(frozen | change, subset)
+        if not has_time or (change == changes.TURNS and has_sides):
+            continue
+        tried = search.attempt(frozen | change, subset, 1 - reserve / search.seconds_left)
+        gains += changes.gain_of(change, tried, first)
+        # A mirrored digit is another digit, and the head on both views shows that.
+        if change == changes.MIRROR and tried and first:
+            has_sides = ranking.is_beaten(tried, first)
+    if first and gains:
+        _combine(search, frozen, gains, first)
     for trial in _promising(search.finished(subset), first) if subset else ():
         search.attempt(trial.trial.settings)
 
-    # A mirrored digit is another digit, and the head on both views shows that.
-    has_sides = bool(first and mirrored and ranking.is_beaten(mirrored, first))
+    augment: Settings = {"augment.flip": False} if has_sides else {}
+    if any(gain.settings == changes.TURNS for gain in gains):
+        augment["augment.turns"] = True
     starts = _worth_fine_tuning(search, subset)
     for blocks in (2, None):
         for start in starts:
-            _fine_tune(search, start, blocks, {"augment.flip": False} if has_sides else {})
+            _fine_tune(search, start, blocks, augment)
+
+
+def _in_order(search: Search, base: ScoredTrial | None) -> list[Settings]:
+    better = changes.for_accuracy(search.recipe, search.data.source_side)
+    faster = changes.for_speed(search.recipe)
+    # With no score, the recipe was too slow, or over a limit.
+    wants_speed = not base or base.scores.score.mean() >= _NEARLY_FLAWLESS
+    return faster + better if wants_speed else better + faster
+
+
+def _combine(search: Search, frozen: Settings, gains: list[Gain], first: ScoredTrial) -> None:
+    """Scores on all examples the most promising set of changes that fits, and any that was begun.
+
+    The best single change follows, since it may do as well in less time.
+    """
+    cost, most_ms, is_done = first.trial.cost, search.recipe.tune.max_latency_ms, False
+    assert cost, "A trial that was scored was timed."
+    examples = search.data.examples["train"] + search.data.examples["val"]
+    for settings, _, slowdown in changes.combinations(gains):
+        seconds = search.embedding_estimate(examples, slowdown * cost.seconds_per_example)
+        is_allowed = not most_ms or slowdown * cost.latency_ms <= most_ms
+        fits = is_allowed and seconds < search.seconds_left
+        if search.has_begun(frozen | settings) or (fits and not is_done):
+            is_done |= search.attempt(frozen | settings) is not None
+    search.attempt(frozen | max(gains, key=lambda gain: gain.credit).settings)
 
 
 def _frozen(recipe: Recipe) -> Settings:
@@ -71,34 +98,10 @@ def _frozen(recipe: Recipe) -> Settings:
     return {} if recipe.training.uses_embeddings else needed
 
 
-def _networks(recipe: Recipe) -> Iterator[Settings]:
-    """Yields other sizes, views and backbones. A backbone that the recipe names is kept."""
-    model = recipe.model
-    is_open = "backbone" not in model.model_fields_set
-    half, smaller, larger = (_resized(recipe, scale) for scale in _SCALES)
-    faster = [{"model.backbone": name} for name in _FASTER if is_open]
-    yield from (*half, *smaller, *faster, _MIRROR, *larger)
-    yield from ({"model.backbone": name} for name in _SLOWER if is_open)
-    if recipe.tune.max_latency_ms:
-        yield from (backbone | size for backbone in faster for size in half)
-
-
-def _resized(recipe: Recipe, scale: float) -> list[Settings]:
-    """Returns the one setting for that size, or none where it would be too small or too large."""
-    height, width = sides = [round(side * scale) for side in recipe.image.size]
-    is_usable = all(side in _SIDES for side in sides)
-    return [{"image.size": height if height == width else sides}] if is_usable else []
-
-
 def _promising(tried: list[ScoredTrial], first: ScoredTrial | None) -> list[ScoredTrial]:
-    """Returns those within chance of the best, fastest first. A slower one must score higher."""
-
-    def pays(trial: ScoredTrial) -> bool:
-        if first is None or not ranking.is_faster(first, trial):
-            return True
-        return ranking.difference(trial, first).lead > 0
-
-    return sorted(filter(pays, ranking.unbeaten(tried)), key=ranking.latency)
+    """Returns those that are faster than the first and within chance of the best, fastest first."""
+    good = (own for own in ranking.unbeaten(tried) if not first or ranking.is_faster(own, first))
+    return sorted(good, key=ranking.latency)
 
 
 def _worth_fine_tuning(search: Search, subset: int | None) -> list[Trial]:

@@ -10,6 +10,10 @@ from cropline.tuning.trials import ScoredTrial
 SIGNIFICANCE = 0.025
 # Looser, since a cheaper model mustn't cost accuracy that the user has without tuning.
 SIGNIFICANCE_AGAINST_RECIPE = 0.1
+# Partial credit tells smaller differences than right and wrong do, also ones that change no answer.
+# So it counts only against a trial that is behind by this much in the score itself.
+_WORTH_HAVING = 0.005
+_SIGNIFICANCE_OF_CREDIT = 0.1
 # With fewer examples, even no error at all leaves room for an error rate of over 1%.
 _ENOUGH_EXAMPLES = 300
 # Two timings of one model can differ by this much.
@@ -21,20 +25,26 @@ class Difference(NamedTuple):
     chance: float  # How often chance alone would put the first so far behind.
 
 
-def difference(first: ScoredTrial, second: ScoredTrial) -> Difference:
-    shared = first.scores.join(second.scores.score.rename("other"), how="inner")
+def difference(first: ScoredTrial, second: ScoredTrial, column: str = "score") -> Difference:
+    shared = first.scores.join(second.scores[column].rename("other"), how="inner")
     if shared.empty:
         return Difference(0.0, 1.0)
     weights = 1 / shared.groupby("label").score.transform("size") / shared.label.nunique()
-    gains = statistics.by_group((shared.score - shared.other) * weights, shared.group)
+    gains = statistics.by_group((shared[column] - shared.other) * weights, shared.group)
     return Difference(float(gains.sum()), statistics.chance_of_such_a_loss(gains))
 
 
 def is_beaten(trial: ScoredTrial, other: ScoredTrial) -> bool:
     lead, chance = difference(trial, other)
     level = SIGNIFICANCE if other.trial.settings else SIGNIFICANCE_AGAINST_RECIPE
+    if lead <= -_WORTH_HAVING and _is_behind_in_credit(trial, other):
+        return True
     # With fewer examples a loss is harder to prove, which must not be an advantage.
     return chance < level or (lead < -1e-9 and len(trial.scores) < len(other.scores))
+
+
+def _is_behind_in_credit(trial: ScoredTrial, other: ScoredTrial) -> bool:
+    return difference(trial, other, "credit").chance < _SIGNIFICANCE_OF_CREDIT
 
 
 def is_unproven(trial: ScoredTrial, trials: Sequence[ScoredTrial]) -> bool:

@@ -1,8 +1,10 @@
 """Runs one trial at a time, with the stages' own code. It never reads the gate's split."""
 
+import math
 import statistics
 import time
 import uuid
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -61,7 +63,8 @@ class TrialRunner:
             raise InputError("Tuning needs a val split, which is empty. Set data.split.val.")
         classes = max(len(head.classes) for head in job.heads)
         digest = Manifest(manifest.overview, used).digest
-        return TuningData(job.data.kind, digest, job.data.examples, classes)
+        side = math.sqrt(math.prod(job.data.usual_size or [0]))
+        return TuningData(job.data.kind, digest, job.data.examples, classes, side)
 
     def cost(self, recipe: Recipe) -> Cost:
         """Times the untrained model in float32, as it would be served."""
@@ -100,11 +103,14 @@ class TrialRunner:
                 return self._on_embeddings(recipe, job, subset)
             if "val" not in job.loop_data.shards:
                 raise InputError("Train is too small to set a part aside. Set data.split.test.")
-            job.train()
+            loop = job.train()
             # The mark lets `prune` take the checkpoints.
             files.write(files.join(job.checkpoints, EXPORTED), b"")
             val = _named(job.describe(job.loop_data, "val"))
-            return self._outcome([(val, job.answers(job.built))])
+            # Val chose the best epoch, which would flatter it beside a solved head.
+            is_fine_tuned = isinstance(job, ImageJob) and recipe.model.is_fine_tuned
+            with loop.at_last_epoch() if is_fine_tuned else nullcontext():
+                return self._outcome([(val, job.answers(job.built))])
 
     def _examples(self, recipe: Recipe) -> _Examples:
         """Runs ExampleGen and Transform. Not the Validator, which reads the test split's labels."""
@@ -173,7 +179,8 @@ class TrialRunner:
         table = pd.concat(scoring.scores(*part, heads, metrics) for part in scored)
         if table.empty:
             raise InputError("The model's answers aren't numbers. Lower train.learning_rate.")
-        return Outcome(scoring.summary(table, heads, metrics), table[["group", "label", "score"]])
+        scores = table[["group", "label", "score", "credit"]]
+        return Outcome(scoring.summary(table, heads, metrics), scores)
 
 
 def _named(rows: pd.DataFrame) -> pd.DataFrame:

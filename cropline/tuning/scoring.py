@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from components.core.artifacts.transformed import Transformed
 from components.core.features.heads import Head
 from components.core.inference.tasks import regression
 from components.trainer.class_weights import accuracy_metric
 from components.trainer.training import Answers
+
+_TEMPERATURES = 2 ** np.linspace(-3, 3, 25)
 
 
 def main_metric(head: Head, data: Transformed) -> str:
@@ -28,8 +31,8 @@ def scores(
     heads: Sequence[Head],
     metrics: Sequence[str],
 ) -> pd.DataFrame:
-    """Adds `score`, `label` and a column for each output's metric to a split's examples."""
-    table, total = examples.assign(label=""), 0.0
+    """Adds `score`, `credit`, `label` and each output's metric to a split's examples."""
+    table, total, credit = examples.assign(label=""), 0.0, 0.0
     for head, metric in zip(heads, metrics, strict=True):
         logits, targets, owners = answers[head.name]
         values = _per_example(_values(head, metric, logits, targets), owners, len(table))
@@ -40,9 +43,12 @@ def scores(
             constant = regression.errors(metric, targets, np.median(targets, axis=0)).mean()
             values = 1 - values / (constant or 1.0)
         total += head.weight * values
+        if head.task != "regression":
+            values = _per_example(_credit(head, logits, targets), owners, len(table))
+        credit += head.weight * values
     if len(heads) == 1 and (classes := heads[0].named("class")) in table:
         table["label"] = table[classes].astype(str)
-    return table.assign(score=total).dropna(subset="score")
+    return table.assign(score=total, credit=credit).dropna(subset="score")
 
 
 def summary(table: pd.DataFrame, heads: Sequence[Head], metrics: Sequence[str]) -> dict[str, float]:
@@ -64,6 +70,21 @@ def _values(head: Head, metric: str, logits: NDArray[Any], targets: NDArray[Any]
     right = logits.argmax(axis=1) == targets.argmax(axis=1)
     # Cross-validation has no answer for a class that the other folds lack.
     return np.where(np.isnan(logits).any(axis=1), np.nan, right)
+
+
+def _credit(head: Head, logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+    """Returns 1 for a sure and right answer, and 0 for a sure and wrong one, by the Brier score.
+
+    A served model is calibrated, so the logits get the temperature that suits them.
+    """
+
+    def at(temperature: float) -> NDArray[Any]:
+        if head.task == "multi_label":
+            return np.asarray(1 - ((special.expit(logits / temperature) - targets) ** 2).mean(1))
+        errors = special.softmax(logits / temperature, axis=1) - targets
+        return np.asarray(1 - (errors**2).sum(axis=1) / 2)
+
+    return max(map(at, _TEMPERATURES), key=np.nansum)
 
 
 def _per_example(values: NDArray[Any], owners: NDArray[Any], size: int) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Spends the time on trials: each once, and only if its measured cost fits."""
 
+import statistics
 import time
 from typing import Any
 
@@ -33,7 +34,8 @@ class Search:
         self.trials: dict[str, Trial] = {}
         self.scored: dict[str, ScoredTrial] = {}
         self._costs: dict[str, Cost] = {}
-        self._embedding_seconds: dict[str, float] = {}
+        # The Embedder's time for an example, over that in float32, by network.
+        self._embedding_shares: dict[str, float] = {}
         self._correction = 1.0  # The last training's time, over its estimate.
 
     def with_settings(self, settings: Settings) -> Recipe:
@@ -68,8 +70,9 @@ class Search:
             trial.cost = self._costs.setdefault(trial.network, trial.cost)
         if trial.state == "unfinished":
             scores = self._run(key, trial, None if stored else share)
-        if trial.seconds_per_embedding:
-            self._embedding_seconds[trial.network] = trial.seconds_per_embedding
+        if trial.seconds_per_embedding and trial.cost:
+            measured = trial.seconds_per_embedding / trial.cost.seconds_per_example
+            self._embedding_shares[trial.network] = measured
         if (
             trial.state == "done"
             and trial.cost
@@ -94,12 +97,18 @@ class Search:
         epochs = training.epochs(self.data.kind)
         # A step is a pass forward and two back, through the part that is trained.
         passes = 1.5 if is_image and (training.model.frozen or training.model.train_blocks) else 3
-        examples = epochs * (passes * sizes["train"] + sizes["val"]) + sizes["train"]
+        examples = epochs * (passes * sizes["train"] + sizes["val"])
+        examples += sizes["train"] * (2 if is_image and training.model.is_fine_tuned else 1)
         if is_image and training.has_fixed_features:
             examples = sizes["train"] + 2 * sizes["val"]
         return (
             self._correction * examples * cost.seconds_per_example + _START_SECONDS * is_image / 2
         )
+
+    def embedding_estimate(self, examples: int, seconds_in_float32: float) -> float:
+        """Returns the seconds that a new network would take, judging by the others so far."""
+        share = statistics.median(self._embedding_shares.values() or [1.0])
+        return _START_SECONDS + examples * seconds_in_float32 * share
 
     def _key(self, settings: Settings, subset: int | None) -> str:
         """Identifies a trial by what it trains, however that was written."""
@@ -147,7 +156,7 @@ class Search:
         return self.data.kind == "images" and recipe.training.uses_embeddings
 
     def _measured(self, recipe: Recipe) -> tuple[str, Cost]:
-        model = recipe.model.model_dump(include={"backbone", "args", "mirror"})
+        model = recipe.model.model_dump(include={"backbone", "args", "mirror", "turns"})
         network = digests.of_values(model, recipe.image.size, recipe.inputs)
         if network not in self._costs:
             self._costs[network] = self._worker.call("cost", recipe)
@@ -157,9 +166,9 @@ class Search:
         if not self._uses_embeddings(recipe):
             return self.estimate(trial.settings, cost)
         missing: int = self._worker.call("missing_embeddings", recipe, trial.subset)
-        if measured := self._embedding_seconds.get(trial.network):
-            return missing * measured
-        return missing and _START_SECONDS + missing * cost.seconds_per_example
+        if share := self._embedding_shares.get(trial.network):
+            return missing * cost.seconds_per_example * share
+        return missing and self.embedding_estimate(missing, cost.seconds_per_example)
 
     def _why_over_the_limit(self, cost: Cost) -> str:
         limits = self.recipe.tune

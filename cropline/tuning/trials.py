@@ -34,9 +34,10 @@ class Trial(BaseModel):
 
 @dataclass(frozen=True)
 class ScoredTrial:
-    """A finished trial. `scores` has `group`, `label` and `score` for each example, by its name.
+    """A finished trial. `scores` has `group`, `label`, `score` and `credit`, by example.
 
-    A higher score is better. `label` is the class where classes count equally, and else empty.
+    A higher score is better, and `credit` is the score with partial credit for probabilities.
+    `label` is the class where classes count equally, and else empty.
     """
 
     trial: Trial

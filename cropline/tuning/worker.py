@@ -24,6 +24,7 @@ class TuningData(NamedTuple):
     digest: str  # Of train and val.
     examples: dict[str, int]
     classes: int
+    source_side: float = 0.0  # Of a square with the area of a usual image, or box, in the source.
 
 
 class Outcome(NamedTuple):

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 from components.core.errors import CroplineError, InputError
+from components.core.features.heads import Head
 from components.core.recipe import load_recipe
 from components.core.recipe.training import RESNET
-from cropline.tuning import pretrained, ranking, recipe_file, spaces
+from components.trainer.training import Answers
+from cropline.tuning import changes, pretrained, ranking, recipe_file, scoring, spaces
 from cropline.tuning.search import Search
 from cropline.tuning.trials import Cost, ScoredTrial, Trial
 from cropline.tuning.worker import Outcome, TuningData
@@ -18,7 +20,8 @@ from pipelines.workspace import Workspace
 
 def scores(wrong, size=1000, **columns):
     right = ~np.isin(np.arange(size), list(wrong))
-    return pd.DataFrame({"group": range(size), "label": "", "score": 1.0 * right, **columns})
+    plain = {"group": range(size), "label": "", "score": 1.0 * right, "credit": 1.0 * right}
+    return pd.DataFrame(plain | columns)
 
 
 def scored(latency, *given, **named):
@@ -39,6 +42,27 @@ def test_it_takes_less_evidence_to_lose_to_the_users_recipe_than_to_another_tria
     assert ranking.is_beaten(cheap, recipe)  # Four losses in four have a chance of 1 in 16.
     assert not ranking.is_beaten(cheap, other)
     assert ranking.is_beaten(scored(10, range(8)), other)
+
+
+def test_partial_credit_confirms_a_small_lead_but_makes_none():
+    def is_beaten(wrong):
+        return ranking.is_beaten(scored(1, range(100), credit=0.8), scored(1, wrong, credit=0.9))
+
+    assert is_beaten(range(50, 143))  # Right and wrong alone put this lead of 7 down to chance.
+    assert not ranking.is_beaten(scored(1, range(100)), scored(1, range(50, 143)))
+    assert not is_beaten(range(50, 148))
+
+
+def test_partial_credit_rewards_the_order_of_the_logits_and_not_their_scale():
+    head = Head.model_construct(name="label", key="", task="classification", classes=["a", "b"])
+
+    def credit(*margins):
+        logits = np.stack([margins, np.zeros(len(margins))], axis=1)
+        answers = {"label": Answers(logits, np.array([[1, 0]] * 4), np.arange(4))}
+        return scoring.scores(pd.DataFrame(index=range(4)), answers, [head], ["accuracy"]).credit
+
+    assert credit(2, 2, 2, -2).tolist() == pytest.approx(credit(4, 4, 4, -4).tolist())
+    assert credit(2, 2, 2, -0.5).mean() > credit(2, 2, 2, -2).mean()
 
 
 def test_a_loss_in_one_group_or_on_few_examples_is_weighed_as_such():
@@ -75,8 +99,9 @@ class Trainings:
 
     def call(self, method, recipe=None, subset=None):
         if method == "data":
-            return TuningData("images", "digest", {"train": 800, "val": 200}, 5)
-        speed = 0.2 if recipe.model.backbone == RESNET else 1 + recipe.model.mirror
+            return TuningData("images", "digest", {"train": 800, "val": 200}, 5, 300)
+        speed = 0.2 if recipe.model.backbone == RESNET else 1
+        speed *= (1 + recipe.model.mirror) * (1 + 3 * recipe.model.turns)
         seconds = speed * (recipe.image.size[0] / 224) ** 2 / 20
         if method == "cost":
             return Cost(
@@ -109,7 +134,7 @@ def test_cheap_trials_come_first_and_only_promising_ones_get_all_examples(tmp_pa
     search, winner = searched(tmp_path, trainings := Trainings(by_size))
     assert winner == {"image.size": 154}
     steps = [(r.image.size[0], bool(subset), r.model.frozen) for r, subset in trainings.scored]
-    assert steps[:6] == [(224, True, True)] + [(224, False, True)] * 5
+    assert steps[:4] == [(224, True, True)] + [(224, False, True)] * 3
     assert steps.index((154, True, True)) < steps.index((154, False, True))
     assert not {(112, False, True), (336, False, True)} & set(steps)
     assert [frozen for *_, frozen in steps] == sorted((f for *_, f in steps), reverse=True)
@@ -118,6 +143,38 @@ def test_cheap_trials_come_first_and_only_promising_ones_get_all_examples(tmp_pa
         "It can't be fetched."
     }
     assert search.seconds_left > 0
+
+
+def by_gains(recipe):
+    if recipe.model.backbone == RESNET or not recipe.model.frozen:
+        return 250
+    gains = 40 * (recipe.image.size[0] > 224), 30 * recipe.model.turns, 20 * recipe.model.mirror
+    return 200 - sum(gains) + 20 * (recipe.model.depths is not None)
+
+
+def test_the_changes_that_helped_are_combined_as_far_as_the_time_allows(tmp_path):
+    _, winner = searched(tmp_path, Trainings(by_gains, seconds=300))
+    assert winner == {"image.size": 336, "model.turns": True}
+
+    search, winner = searched(tmp_path, trainings := Trainings(by_gains, seconds=3000))
+    assert winner == {"image.size": 336, "model.turns": True, "model.mirror": True}
+    assert {"image.size": 336, "model.turns": True} in [t.settings for t in search.trials.values()]
+    fine_tuned = [recipe for recipe, _ in trainings.scored if not recipe.model.frozen]
+    assert {recipe.augment.turns for recipe in fine_tuned} == {True}
+
+
+def test_images_that_have_sides_are_neither_turned_nor_flipped(tmp_path):
+    searched(tmp_path, trainings := Trainings(lambda r: 100 + 50 * r.model.mirror, seconds=3000))
+    assert not any(recipe.model.turns for recipe, _ in trainings.scored)
+    assert {r.augment.flip for r, _ in trainings.scored if not r.model.frozen} == {False}
+
+
+@pytest.mark.parametrize(
+    ("side", "first"),
+    [(2000, {"image.size": 448}), (300, {"image.size": 336}), (64, {"model.depths": 8})],
+)
+def test_the_more_the_images_are_shrunk_the_more_pixels_are_tried_first(side, first):
+    assert changes.for_accuracy(load_recipe("x"), side)[0] == first
 
 
 def test_a_trial_that_would_not_fit_or_is_over_a_limit_is_listed_and_not_run(tmp_path):
