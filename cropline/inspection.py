@@ -45,6 +45,7 @@ class Inspection:
             "labels_from": self.audit.labels_from,
             "splits_from": self.audit.splits_from or None,
             "bit_depth": self.audit.bit_depth,
+            "rendering": self.manifest.overview.rendering.model_dump(mode="json"),
             "tags": {name: list(tags) for name, tags in self.audit.tag_counts.items()},
             "images": images,
             "quarantined": rows("quarantined", ["path", "reason"]),

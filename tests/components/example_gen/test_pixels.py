@@ -163,6 +163,7 @@ def test_images_that_an_outlier_flattens_stop_the_run(tmp_path):
     assert inspection["would_stop"]
     own, kept = choices(inspection)
     assert not inspected(root, kept)["would_stop"]
+    assert inspected(root, own)["rendering"]["float_range"] == [0, 255]
     assert distance(seen(root, own)[0][1][..., 0], levels(1)) < 1
 
 
