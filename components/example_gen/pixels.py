@@ -17,9 +17,8 @@ from components.example_gen.item import Item
 
 # Values that fill less than this share of the way to white show as nearly black, or flat.
 _DARK = 1 / 8
-# Where this share of the photos has a wide gamut, as a phone's do, they are kept so. That spares
-# converting each, and the SavedModel, which applies no profile, sees what it was trained on.
-_MOSTLY = 0.9
+# Mild colour profiles are applied from this share of a class on, and up to this share of all.
+_SECOND_SOURCE, _ONLY_SOURCE = 0.3, 0.9
 # A doubt stops the run once it is about this share of a class, and more than one image.
 _MATTERS = 0.2
 
@@ -27,7 +26,7 @@ _MATTERS = 0.2
 def first_guess(data: Data, earlier: Rendering) -> Rendering:
     """Returns the rendering to check new images by. `earlier` is that of the known ones."""
     given = {"canvas": data.canvas, "bands": data.bands, "windows": not data.pixel_range}
-    profiles = "tones" if earlier.profiles == "none" else earlier.profiles
+    profiles = "strong" if earlier.profiles == "none" else earlier.profiles
     return earlier.model_copy(update={**given, "profiles": profiles})
 
 
@@ -37,15 +36,36 @@ def choose_rendering(items: list[Item], data: Data) -> Rendering:
     # A thermal camera's values lie close together, and far from 0.
     white = 1 << (choose_depth(items, data) or depth.FULL)
     is_narrow = data.bit_depth == "auto" and deep and 0 < deep[1] - deep[0] < _DARK * white
-    wide = sum(not {Note.WIDE_GAMUT, Note.PROFILE}.isdisjoint(item.repairs) for item in items)
     return Rendering(
         canvas=data.canvas,
-        profiles="tones" if wide > _MOSTLY * len(items) else "all",
+        profiles="all" if _mixes_profiles(items) else "strong",
         bands=data.bands,
         deep_range=data.pixel_range or (_rounded(*deep) if deep and is_narrow else None),
         float_range=data.pixel_range or (_rounded(*floats) if floats else None),
         windows=not data.pixel_range,
     )
+
+
+def _mixes_profiles(items: list[Item]) -> bool:
+    """Says whether a model could tell its sources apart by their colour profiles.
+
+    It can't where nearly all have one, as a phone's photos, or a few, as those from the web. They
+    are then kept as they are, so that the SavedModel, which applies no profile, sees the same.
+    """
+    profiled = list(filter(_has_profile, items))
+    return len(profiled) <= _ONLY_SOURCE * len(items) and _fill(profiled, items, _SECOND_SOURCE)
+
+
+def _has_profile(item: Item) -> bool:
+    return Note.MILD_PROFILE in item.repairs or Note.PROFILE in item.repairs
+
+
+def _fill(odd: list[Item], items: list[Item], share: float) -> bool:
+    """Says whether these images are several, and more than this share of some class."""
+    if len(odd) < 2:
+        return False
+    sizes, own = (Counter(item.label for item in part) for part in (items, odd))
+    return any(number > share * sizes[label] for label, number in own.items())
 
 
 def choose_depth(items: list[Item], data: Data) -> int | None:
@@ -76,15 +96,14 @@ def is_changed(item: Item, before: Rendering, after: Rendering) -> bool:
         return before.deep_range != after.deep_range
     if item.extent:
         return before.float_range != after.float_range
-    has_profile = Note.WIDE_GAMUT in item.repairs or Note.PROFILE in item.repairs
-    return has_profile and before.profiles != after.profiles
+    return _has_profile(item) and before.profiles != after.profiles
 
 
 def doubts(items: list[Item], data: Data, bits: int | None, rendering: Rendering) -> list[Doubt]:
     """Names the images whose picture may lack what their file has."""
     of_depth = [] if rendering.deep_range else list(_depth_doubts(items, data, bits))
     noted = [item for item in items if item.repairs]
-    result, sizes = [], None
+    result = []
     for note in (Note.DROPPED, Note.ODD_ALPHA, Note.DEEP_ALPHA, Note.FLATTENED):
         odd = [item for item in noted if note in item.repairs]
         if not odd or (note == Note.FLATTENED and of_depth):
@@ -92,9 +111,7 @@ def doubts(items: list[Item], data: Data, bits: int | None, rendering: Rendering
         if note in (Note.ODD_ALPHA, Note.DEEP_ALPHA) and data.canvas != "auto":
             continue
         message, choices = _question(note, odd, data, rendering)
-        sizes = sizes or Counter(item.label for item in items)
-        by_class = Counter(item.label for item in odd)
-        matters = len(odd) > 1 and any(n > _MATTERS * sizes[name] for name, n in by_class.items())
+        matters = _fill(odd, items, _MATTERS)
         result.append(Doubt.of(message, [item.path for item in odd], choices if matters else {}))
     return of_depth + result
 

@@ -26,7 +26,7 @@ class Pictures:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.bit_depth: int | None = None
-        self.rendering = Rendering(canvas="auto", profiles="tones")  # Until a data set says.
+        self.rendering = Rendering(canvas="auto", profiles="strong")  # Until a data set says.
         self.files: dict[str, str] = {}  # By digest, the path of each that has no stored record.
         self._records: dict[str, tuple[str, int]] = {}
         self._offsets: Callable[[str], list[int]] = functools.cache(

@@ -10,18 +10,19 @@ from PIL import Image, ImageCms
 
 # An image vanishes on white if this share of what is visible has all its colours above this level.
 PALE_SHARE, PALE_LEVEL = 0.8, 223
-# Profiles of sRGB itself differ by a level or two, and those of wider gamuts by a few in the greys.
-_SAME_COLOURS, _SAME_GREYS = 3, 12
+# In levels. Profiles of sRGB itself differ by one or two. Wider gamuts and a gamma of 1.8 move the
+# greys by under 20, as another exposure would, and linear light moves them by 70.
+_SAME_COLOURS, _NEAR_GREYS = 3, 24
 _LEVELS = (32, 64, 128, 192, 224)
 _SAMPLE_SIDE = 128
 
 
 class Profile(NamedTuple):
     to_srgb: ImageCms.ImageCmsTransform
-    changes_greys: bool
+    is_strong: bool
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=128)
 def profile_of(icc: bytes, mode: str) -> Profile | None:
     """Returns None for a profile that is sRGB in effect, is damaged, or doesn't fit the mode."""
     try:
@@ -35,11 +36,9 @@ def profile_of(icc: bytes, mode: str) -> Profile | None:
         converted = np.asarray(to_srgb.apply(chart), int)
         return int(np.abs(converted - np.asarray(chart.convert("RGB"))).max())
 
-    changes_greys = shift([(level,) * 3 for level in _LEVELS]) > _SAME_GREYS
-    if mode == "L" and not changes_greys:
-        return None
+    is_strong = shift([(level,) * 3 for level in _LEVELS]) > _NEAR_GREYS
     is_srgb = mode != "CMYK" and shift(list(product(_LEVELS, repeat=3))) <= _SAME_COLOURS
-    return None if is_srgb else Profile(to_srgb, changes_greys)
+    return None if is_srgb else Profile(to_srgb, is_strong)
 
 
 def base_mode(image: Image.Image) -> str:

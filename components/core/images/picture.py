@@ -100,8 +100,8 @@ class Picture:
         profile = None if is_measure else colour.profile_of(icc, colour.base_mode(image))
         if profile is None or self.mode == "CMYK":
             return profile
-        is_applied = wanted == "all" or profile.changes_greys
-        self.notes.add(Note.PROFILE if is_applied else Note.WIDE_GAMUT)
+        is_applied = wanted == "all" or profile.is_strong
+        self.notes.add(Note.PROFILE if is_applied else Note.MILD_PROFILE)
         return profile if is_applied else None
 
     @property

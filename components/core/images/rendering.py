@@ -18,8 +18,8 @@ class Rendering(BaseModel):
 
     # What lies under transparent pixels. `auto` is white, or black where white would hide them.
     canvas: Literal["white", "black", "auto"] = "white"
-    # Which RGB and grey colour profiles are applied. `tones` is those that change the greys too.
-    profiles: Literal["none", "tones", "all"] = "none"
+    # Which RGB and grey colour profiles are applied. `strong` ones are such as linear light.
+    profiles: Literal["none", "strong", "all"] = "none"
     bands: tuple[int, ...] = ()  # One or three, from 1, of a file that has more than a picture.
     deep_range: Range | None = None  # For unsigned 16-bit values, in place of a bit depth.
     float_range: Range | None = None  # For floats, signed and 32-bit values, and DICOM.
@@ -39,7 +39,7 @@ class Note(StrEnum):
     DEEP_ALPHA = "16-bit images with alpha that are nearly black"
     ON_BLACK = "transparent images laid over black"
     PROFILE = "images converted to sRGB by their colour profile"
-    WIDE_GAMUT = "images kept in their wide-gamut colour profile"
+    MILD_PROFILE = "images kept in a colour profile that is near sRGB"
     WINDOW = "DICOM images shown through their window"
     FLOAT_RANGE = "images of floats, signed values or DICOM, scaled by one range"
     DEEP_RANGE = "16-bit images scaled by one range"

@@ -255,8 +255,10 @@ def test_the_pictures_of_several_scanners_look_alike(tmp_path, kind):
     assert ModelCard().picture(in_profile(0, LINEAR, kind)).is_servable
 
 
-def test_photos_that_share_a_wide_gamut_are_stored_as_they_are(tmp_path):
-    _, card = seen(data_set(tmp_path, lambda n: in_profile(n, SWAPPED, "JPEG"), ".jpg"))
+@pytest.mark.parametrize("profiles", [[SWAPPED] * 4, [SWAPPED, *[SRGB] * 3]], ids=["all", "one"])
+def test_a_mild_profile_that_tells_no_sources_apart_is_kept(tmp_path, profiles):
+    _, card = seen(data_set(tmp_path, lambda n: in_profile(n, profiles[n], "JPEG"), ".jpg"))
+    assert not card.picture(in_profile(0, LINEAR, "JPEG")).is_servable
     assert card.picture(in_profile(0, SWAPPED, "JPEG")).is_servable
 
 
