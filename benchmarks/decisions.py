@@ -128,7 +128,9 @@ def main() -> None:
         examples = EmbeddedExamples(
             cut["transformed_examples"], stored["embeddings"], recipe.training
         )
-        vectors, [head] = embeddings.read_vectors(examples.embedded, examples.index), examples.heads
+        # The backbone's own embedding, which finds unknown images, and solves quickly.
+        width, [head] = embeddings.Embeddings.load(examples.embedded).own_width, examples.heads
+        vectors = embeddings.read_vectors(examples.embedded, examples.index, width)
         name = arguments.good or arguments.name or head.classes[len(head.classes) // 2]
         labels = examples.targets(head).argmax(axis=1)
         (report_passing if arguments.good else report)(

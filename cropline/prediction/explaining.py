@@ -63,9 +63,7 @@ class Explainer:
                 self._shown.append((result, explanation))
 
     def write_page(self) -> str:
-        drawn = reasons.drawn(
-            [own for _, own in self._shown], self._training, self._card.cuts_boxes
-        )
+        drawn = reasons.drawn([own for _, own in self._shown], self._training, self._card)
         for own, (result, _) in zip(drawn, self._shown, strict=True):
             cells = results.cells(self._card, result, 1).values()
             own["answer"] = " ".join(map(_in_words, cells)) + printing.remark(self._card, result)

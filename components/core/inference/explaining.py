@@ -14,6 +14,7 @@ from components.core.artifacts.embeddings import unit_length
 from components.core.artifacts.explanations import Explanation, Neighbour
 from components.core.artifacts.gallery import Gallery
 from components.core.inference.held_out import Example
+from components.core.inference.predictions import DEFECT_SCORE
 from components.core.inference.served import (
     BOXES,
     IMAGES,
@@ -63,12 +64,13 @@ def reasons_of(model: ServedModel, examples: Sequence[Example]) -> Tensors:
 
 
 def _by_covering(model: ServedModel, view: NDArray[np.uint8]) -> NDArray[Any]:
-    """Returns how far the highest output falls when each part of the image is covered."""
+    """Returns how far the highest output, or the defect score, falls as each part is covered."""
     ys, xs = (np.linspace(0, side, _GRID + 1).astype(int) for side in view.shape[:2])
     copies = np.repeat(view[np.newaxis], _GRID**2 + 1, axis=0)
     for copy, (y, x) in zip(copies[1:], product(range(_GRID), repeat=2), strict=True):
         copy[ys[y] : ys[y + 1], xs[x] : xs[x + 1]] = view.mean(axis=(0, 1))
     outputs = model.call(PIXELS, {PIXELS: copies.astype(np.float32)})
-    rows = predictions_of(outputs, model.card)[model.card.heads[0].name].rows
+    name = DEFECT_SCORE if model.card.passing else model.card.heads[0].name
+    rows = predictions_of(outputs, model.card)[name].rows
     own = rows[:, rows[0].argmax()]
     return np.asarray(own[0] - own[1:]).reshape(_GRID, _GRID)

@@ -8,7 +8,6 @@ import tensorflow as tf
 from components.core.artifacts import source_record
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import own_width
-from components.core.features.heads import Head
 from components.core.images import tensors
 from components.core.models import depths
 from components.core.models.classifier import Classifier
@@ -40,12 +39,23 @@ def views(image_bytes: tf.Tensor, boxes: tf.Tensor, card: ModelCard) -> tf.Tenso
     return tf.while_loop(lambda n, _: n < tf.size(distinct), one_image, (0, empty))[1].stack()
 
 
-def _heat(built: Classifier, head: Head, grids: dict[int, tf.Tensor], logits: Any) -> tf.Tensor:
-    """Returns what each place adds to an output's highest logit."""
+def _heat(
+    built: Classifier, card: ModelCard, grids: dict[int, tf.Tensor], logits: Any
+) -> tf.Tensor:
+    """Returns what each place adds to the first output's highest logit.
+
+    With good classes, it is what each adds to the likeliest defect, even in a part that passes.
+    """
+    head = next(filter(card.passing_of, card.heads), card.heads[0])
     kernel = tf.transpose(built.dense[head.name].kernel)
-    kernel -= tf.reduce_mean(kernel, axis=0) if head.task == "classification" else 0.0
-    highest = tf.argmax(logits[head.key] if head.key else logits, axis=1)
-    return depths.heat(grids, built.groups, tf.gather(kernel, highest))
+    own = logits[head.key] if head.key else logits
+    if card.passing:
+        is_good = [name in card.passing.good for name in head.classes]
+        kernel -= tf.reduce_mean(tf.boolean_mask(kernel, is_good), axis=0)
+        own = tf.where(is_good, own.dtype.min, own)
+    elif head.task == "classification":
+        kernel -= tf.reduce_mean(kernel, axis=0)
+    return depths.heat(grids, built.groups, tf.gather(kernel, tf.argmax(own, axis=1)))
 
 
 def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str, object]:
@@ -59,7 +69,7 @@ def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str
         values = model(pixels, training=False)
         reasons = {"embedding": values["embedding"][:, : own_width(built.groups)]}
         if grids := dict(zip(built.grids, values["grids"], strict=True)):
-            reasons["heat"] = _heat(built, card.heads[0], grids, values["logits"])
+            reasons["heat"] = _heat(built, card, grids, values["logits"])
         return outputs(values["logits"], reasons["embedding"]), reasons
 
     # One graph of the network and one of the decoding, which all signatures call.

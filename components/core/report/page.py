@@ -172,8 +172,8 @@ def _illustrated(
     rows: list[dict[str, Any]] = mistakes.head(_MISTAKES).to_dict("records")
     known = run.explanations if is_explained else {}
     first = {row["example"]: row for row in rows[::-1] if row["example"] in known}
-    cuts_boxes = bool(run.scored and run.scored.card.cuts_boxes)
-    drawn = reasons.drawn([known[n] for n in first], run.trained_on or pictures, cuts_boxes)
+    explained, training = [known[number] for number in first], run.trained_on or pictures
+    drawn = reasons.drawn(explained, training, run.scored.card) if run.scored else []
     for row, own in zip(first.values(), drawn, strict=True):
         row["reasons"] = own
     others = [row for row in rows if "reasons" not in row]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from components.core.artifacts.card import ModelCard
 from components.core.artifacts.explanations import Explanation
 from components.core.report.charts import data_url
 from components.core.report.pictures import Pictures, thumbnail
@@ -28,20 +29,21 @@ def heat_map(explanation: Explanation) -> bytes:
 
 
 def drawn(
-    explanations: Sequence[Explanation], training: Pictures | None, cuts_boxes: bool
+    explanations: Sequence[Explanation], training: Pictures | None, card: ModelCard
 ) -> list[dict[str, Any]]:
     """Returns what the template `reasons.html` shows of each. `training` has the neighbours."""
     paths = {near.path for explanation in explanations for near in explanation.nearest}
     sources = training.records(paths) if training else {}
 
     def picture(path: str, number: int) -> str | None:
-        parts = sources[path].examples(cuts_boxes) if path in sources else ()
+        parts = sources[path].examples(card.cuts_boxes) if path in sources else ()
         return thumbnail(sources[path].image, parts[number]) if number < len(parts) else None
 
     return [
         {
             "view": f"data:image/jpeg;base64,{own.view}",
             "heat": own.heat and data_url("jpeg", heat_map(own)),
+            "heat_of": "a defect" if card.passing else "the likeliest class",
             "nearest": [dict(n, picture=picture(n.path, n.number)) for n in own.nearest],
         }
         for own in explanations
