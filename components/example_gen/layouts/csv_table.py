@@ -14,6 +14,7 @@ from components.example_gen.layouts import label_files
 from components.example_gen.listing import Listing
 from components.example_gen.tables import cells, image_tables, label_columns
 from components.example_gen.tables.image_tables import ImageTable
+from components.example_gen.tables.table import plain
 from components.example_gen.tables.table_files import LISTS
 
 
@@ -113,9 +114,13 @@ def items(
     tree: Tree, data: Data, listing: Listing, source: ImageTable, split: str | None = None
 ) -> list[Item]:
     """Returns a table's labelled items. What is in doubt about them goes into the listing."""
-    corners = [source.table.column([name]) for name in ("xmin", "ymin", "xmax", "ymax")]
-    if corners[0] is not None and None in corners and not data.targets:
-        raise InputError(f"{source.table.path} has a row per box, and lacks ymin, xmax or ymax.")
+    corners = [name for name in map(plain, source.table.header) if re.search("[xy]m(in|ax)", name)]
+    is_part = len(corners) == 3 or ("xmin" in corners and len(corners) < 4)
+    if is_part and not data.targets and data.columns.box is None:
+        raise InputError(
+            f"{source.table.path} has a row per box, and lacks one of xmin, ymin, xmax and ymax. "
+            "Name a box's columns with data.columns.box."
+        )
     rows = image_tables.rows_with_items(tree, data, source, split)
     return label_columns.label_rows(listing, source.name, source.table, source.paths, rows, data)
 

@@ -15,7 +15,7 @@ from components.example_gen.listing import Listing, QuestionError
 from components.example_gen.tables import image_tables, label_columns, table_files
 from components.example_gen.tables.table import plain
 
-_SHAPE = "region_shape_attributes"
+_SHAPE = plain("region_shape_attributes")
 _UNNAMED = "object"  # The class of regions in a project that has no attributes.
 
 
@@ -28,7 +28,7 @@ def _files_in(value: Any) -> list[dict[str, Any]]:
 
 def _tables(tree: Tree, data: Data) -> dict[str, image_tables.ImageTable]:
     tables = image_tables.naming_images(tree, data)
-    return {source.name: source for source in tables if _SHAPE in source.table.header}
+    return {source.name: source for source in tables if _SHAPE in map(plain, source.table.header)}
 
 
 def _paths(tree: Tree, data: Data) -> list[str]:
@@ -59,10 +59,14 @@ def _entries(tree: Tree, data: Data, path: str) -> list[dict[str, Any]]:
         return _files_in(table_files.read_json(tree, path))
     source, entries = _tables(tree, data)[path], []
     for row in source.table.rows:
-        shape, region, whole = (
-            documents.parse_json(row.cell(source.table.column([name])) or "{}")
-            for name in (_SHAPE, "region_attributes", "file_attributes")
-        )
+        names = _SHAPE, "region_attributes", "file_attributes"
+        cells = (row.cell(source.table.column([name])) or "{}" for name in names)
+        try:
+            shape, region, whole = map(documents.parse_json, cells)
+        except ValueError:
+            raise InputError(
+                f"{source.table.place(row)}, has attributes that aren't JSON."
+            ) from None
         regions = [{"shape_attributes": shape, "region_attributes": region}] if shape else []
         entries.append(
             {"filename": row.cell(source.paths), "regions": regions, "file_attributes": whole}

@@ -96,20 +96,21 @@ def _open(tree: Tree, path: str, column: str | None) -> ImageTable | None:
 
 
 def _without_units(tree: Tree, table: Table, paths: int) -> Table:
-    """Drops a row of units or types below the header. It names no image, and holds no number."""
+    """Drops a row of units or types below the header, which names no image."""
     if not table.header or table.unit != "line" or len(table.rows) < 2:
         return table
     first, second = table.rows[:2]
     name = first.cell(paths)
-    if (
-        is_image(name)
-        or row_paths.names_an_image(tree, name)
-        or any(map(cells.is_number, first.cells))
-    ):
+    if is_image(name) or row_paths.names_an_image(tree, name):
         return table
-    # A row whose image is gone is like the others: its name has a digit, or its label recurs.
-    recurs = any(cell and cell in table.values(c)[1:] for c, cell in enumerate(first.cells))
-    is_like = recurs or (re.search(r"\d", name) and re.search(r"\d", second.cell(paths)))
+    # A row whose image is gone is like the others: it has numbers where they do, and their words.
+    numeric = [first.cell(c) for c, cell in enumerate(second.cells) if cells.is_number(cell)]
+    words = ((c, cell) for c, cell in enumerate(first.cells) if cell and not cells.is_number(cell))
+    is_like = (
+        (numeric and all(not cell or cells.is_number(cell) for cell in numeric))
+        or any(cell in table.values(c)[1:] for c, cell in words)
+        or (re.search(r"\d", name) and re.search(r"\d", second.cell(paths)))
+    )
     return table if is_like else table._replace(rows=table.rows[1:])
 
 

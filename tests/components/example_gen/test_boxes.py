@@ -295,7 +295,7 @@ REGION = {"x": 12.5, "y": 12.5, "width": 50, "height": 50}
         _via(name="polygon", all_points_x=[8, 40, 20], all_points_y=[6, 9, 30]),
         _via(name="ellipse", cx=24, cy=18, rx=12, ry=16, theta=np.pi / 2),
         {
-            "via.csv": "filename,file_attributes,region_shape_attributes,region_attributes\n"
+            "via.csv": "filename,file_attributes,Region Shape Attributes,region_attributes\n"
             'a.jpg,{},"{""x"":8,""y"":6,""width"":32,""height"":24}","{""kind"":""cat""}"'
         },
         _studio(REGION, {"choices": ["cat"]}),

@@ -180,6 +180,7 @@ def test_a_table_as_spreadsheets_save_it_is_the_clean_one(tmp_path, content):
             'path,label\n1.jpg,"a\n2.jpg,b\n',
             "line 2, can't be read as a table: a quote is never closed",
         ),
+        ("file,class,b_ymin,b_xmax,b_ymax\n1.jpg,a,3,4,5\n", "has a row per box"),
         ("filename,class,xmin\n1.jpg,a,3\n", "has a row per box"),
         ("path,label\n2.jpg,a\n", "line 2: 2.jpg could be any of a/2.jpg, b/2.jpg"),
     ],

@@ -87,6 +87,14 @@ def test_a_pipeline_without_the_task_for_refusals_fails_in_its_pusher(root):
     assert "is below gate.min.accuracy" in run.task("pusher", 3).stderr
 
 
+@pytest.mark.long
+def test_a_doubtful_reading_stops_example_gen_with_its_choices(tmp_path):
+    write(shapes(tmp_path / "photos", per_class=5), {"Red/0.jpg": None})
+    run = run_in(tmp_path)
+    run.task("check")
+    assert "--set 'data.rename={Red: red}'" in run.task("example_gen", 2).stderr
+
+
 def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
     write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(9)})
     run = run_in(root)
