@@ -6,25 +6,34 @@ from tfx import types
 from tfx.types.standard_artifacts import Examples
 
 from components.core.artifacts.types import ExampleEmbeddings
-from components.core.recipe.schema import Beam, EmbedderSettings
+from components.core.recipe.schema import Beam, EmbedderSettings, Training
 from components.core.recipe.training import Resources
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.embedder import store
 from components.embedder.embedding import EmbeddingPass
-from components.embedder.executor import embed
+from components.embedder.executor import embed, needs_patches
 
 
 class Driver(StageDriver):
     CODE_VERSION = store.CODE_VERSION
 
-    def state(self, settings: EmbedderSettings, code_folder: str) -> str:
-        return store.weights_digest(settings, code_folder)
+    def state(
+        self,
+        transformed_examples: str,
+        settings: EmbedderSettings,
+        training: Training,
+        workspace: str,
+        code_folder: str,
+    ) -> str:
+        weights = store.weights_digest(settings, code_folder)
+        return weights + " with patches" * needs_patches(transformed_examples, training, workspace)
 
 
 class Embedder(StageComponent):
     """Makes `embeddings` of Transform's examples, and of the gate's from ExampleGen's originals.
 
-    It keeps every embedding in `workspace`, and computes only those that aren't there.
+    It keeps every embedding in `workspace`, and computes only those that aren't there. Where
+    `training` gives a model that passes or fails parts, it keeps each example's patches too.
     """
 
     INPUTS = {"examples": Examples, "transformed_examples": Examples}
@@ -37,6 +46,7 @@ class Embedder(StageComponent):
         transformed_examples: types.BaseChannel,
         settings: EmbedderSettings,
         *,
+        training: Training | None = None,
         workspace: str = ".",
         code_folder: str = ".",
         beam: Beam | None = None,
@@ -47,6 +57,7 @@ class Embedder(StageComponent):
             inputs={"examples": examples, "transformed_examples": transformed_examples},
             settings={"settings": settings},
             runtime={
+                "training": training or Training(),
                 "workspace": workspace,
                 "code_folder": code_folder,
                 "beam": beam,
@@ -63,6 +74,7 @@ def node(run: RunSettings, channels: Channels) -> Embedder | None:
         channels["examples"],
         channels["transformed_examples"],
         recipe.embedding,
+        training=recipe.training,
         workspace=run.workspace,
         code_folder=recipe.code_folder,
         beam=recipe.beam,
@@ -73,5 +85,8 @@ def node(run: RunSettings, channels: Channels) -> Embedder | None:
 def needs_gpu(run: RunSettings, artifacts: Mapping[str, str]) -> bool:
     """Says whether any example has no embedding yet. `artifacts` has the inputs' folders."""
     inputs = artifacts["examples"], artifacts["transformed_examples"]
-    work = EmbeddingPass(*inputs, run.recipe.embedding, run.workspace, run.recipe.code_folder)
+    recipe, patches = run.recipe, needs_patches(inputs[1], run.recipe.training, run.workspace)
+    work = EmbeddingPass(
+        *inputs, recipe.embedding, run.workspace, recipe.code_folder, keeps_patches=patches
+    )
     return not work.missing.empty

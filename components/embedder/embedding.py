@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from components.embedder.engines import Runtime
 
 _SHARD_EXAMPLES = 512  # The most that a kill can cost each worker.
+_SHARD_WITH_PATCHES = 128  # A worker holds them all, at about 1 MB each.
 _CHECK_SAMPLE = 8
 # From the best to the worst. An example that is stored in several precisions takes the first.
 _PRECISIONS: tuple[Precision, ...] = ("served", "float32", "int8")
@@ -52,6 +53,7 @@ class EmbeddingPass:
         workspace: str,
         code_folder: str,
         only: Mapping[str, NDArray[np.int64]] | None = None,
+        keeps_patches: bool = False,
     ) -> None:
         """`examples` is ExampleGen's artifact, and `transformed_examples` is Transform's.
 
@@ -63,7 +65,7 @@ class EmbeddingPass:
         self._data = Transformed.load(transformed_examples)
         if self._data.kind != "images":
             raise InputError("The Embedder is for images, and these examples are feature records.")
-        self._store = Store.open(workspace, settings, self._data, code_folder)
+        self._store = Store.open(workspace, settings, self._data, code_folder, keeps_patches)
 
     @cached_property
     def _examples(self) -> pd.DataFrame:
@@ -80,9 +82,11 @@ class EmbeddingPass:
         table = pd.concat(tables, ignore_index=True)
         table = table.assign(number=table.groupby("source").cumcount())
         if self._only is None:
-            return table.assign(in_gate=table.split == manifest.held_out)
+            # A patch's distance from good would show the noise of int8 and of Transform's JPEGs.
+            is_served = (table.split == manifest.held_out) | self._store.keeps_patches
+            return table.assign(as_served=is_served)
         parts = (table[table.split == split].iloc[rows] for split, rows in self._only.items())
-        return pd.concat(parts, ignore_index=True).assign(in_gate=False)
+        return pd.concat(parts, ignore_index=True).assign(as_served=False)
 
     def _rows(self, images: pa.RecordBatch) -> Iterator[tuple[str, ...]]:
         for image in images.to_pylist():
@@ -109,13 +113,15 @@ class EmbeddingPass:
             "precision", key=lambda p: p.map(_PRECISIONS.index), kind="stable"
         )
         table = self._examples.merge(best.drop_duplicates("key"), "left", "key")
-        return table.assign(shard=table.shard.where(~table.in_gate | (table.precision == "served")))
+        return table.assign(
+            shard=table.shard.where(~table.as_served | (table.precision == "served"))
+        )
 
     @cached_property
     def missing(self) -> pd.DataFrame:
         table = self._with_stored_places()
         # The gate's first, so that a copy of one of its examples in another split shares that one.
-        ordered = table[table.shard.isna()].sort_values("in_gate", ascending=False, kind="stable")
+        ordered = table[table.shard.isna()].sort_values("as_served", ascending=False, kind="stable")
         return ordered.drop_duplicates("key")
 
     def compute(self, workers: Workers, resources: Resources, threads: int | None = None) -> None:
@@ -133,8 +139,8 @@ class EmbeddingPass:
             runtime = engines.choose(
                 self._store, resources, threads, sum(self._data.examples.values()), self._sample
             )
-            for in_gate, rows in self.missing.groupby("in_gate"):
-                self._embed(rows, "served" if in_gate else runtime.precision, runtime, workers)
+            for as_served, rows in self.missing.groupby("as_served"):
+                self._embed(rows, "served" if as_served else runtime.precision, runtime, workers)
 
     def _sample(self) -> list[Source]:
         """Returns a few training examples, from several shards where there are several."""
@@ -147,19 +153,21 @@ class EmbeddingPass:
         self, rows: pd.DataFrame, precision: Precision, runtime: "Runtime", workers: Workers
     ) -> None:
         folder = self._originals if precision == "served" else self._transformed
+        size = _SHARD_WITH_PATCHES if self._store.keeps_patches else _SHARD_EXAMPLES
         tasks = [
             _Task(files.join(folder, source), precision, dict(chunk))
             for source, own in rows.groupby("source")
-            for chunk in in_chunks(list(zip(own.number, own.key, strict=True)), _SHARD_EXAMPLES)
+            for chunk in in_chunks(list(zip(own.number, own.key, strict=True)), size)
         ]
         started, unit = time.perf_counter(), self._store.preprocessing.unit
-        title = "Embedding for the gate" if precision == "served" else "Embedding"
+        is_for_gate = precision == "served" and not self._store.keeps_patches
+        title = "Embedding for the gate" if is_for_gate else "Embedding"
         workers.map(title, partial(_embed_task, runtime), tasks, [len(task.keys) for task in tasks])
         self.seconds += (seconds := time.perf_counter() - started)
         log.info(
             "Embedded %s%s in %s on %s, at %.1f a second.",
             count(len(rows), unit[:-1]),
-            " for the gate," * (precision == "served"),
+            " for the gate," * is_for_gate,
             "int8" if precision == "int8" else "float32",
             runtime.device,
             len(rows) / seconds,
@@ -178,7 +186,8 @@ class EmbeddingPass:
     def save(self, folder: str, run: str = "") -> int:
         """Writes the artifact, and returns the number of examples whose embedding is new."""
         is_new, table = self._examples.key.isin(self.missing.key), self._with_stored_places()
-        for shard in table.shard.unique():
+        shards, shapes = list(table.shard.unique()), self._store.patch_shapes()
+        for shard in [*shards, *(embeddings.PATCHES + shard for shard in shards if shapes)]:
             files.link(files.join(self._store.folder, shard), files.join(folder, shard))
         index = table[[*_DESCRIPTION, "shard", "source", "number"]].assign(
             row=table.row.astype(int), is_new=is_new
@@ -188,6 +197,7 @@ class EmbeddingPass:
             backbone=self._store.name,
             width=int(table.width.iloc[0]),
             groups=self.groups,
+            patches=shapes,
             statistics=self._store.statistics,
             run=run,
         ).save(folder)

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from joblib import cpu_count
 
-from components.core.artifacts.embeddings import Precision, Vectors, write_shard
+from components.core.artifacts.embeddings import Precision, Vectors
 from components.core.errors import CroplineError, count
 from components.core.images.geometry import Box
 from components.core.inference import embedding
@@ -79,7 +79,7 @@ class Runtime:
 
     def add(self, keys: Sequence[str], sources: Sources, precision: Precision) -> None:
         """Embeds these examples, and adds them to the store as one shard."""
-        write_shard(self.store.folder, precision, keys, self.embed(sources, precision == "int8"))
+        self.store.add(keys, self.embed(sources, precision == "int8"), precision)
 
     def _shared(self, name: str, make: Callable[[], Any]) -> Any:
         with _loading:
@@ -115,7 +115,7 @@ def choose(
     if examples < _LEAST_FOR_LITERT:
         return runtime
     path = files.join(store.folder, _VERDICT)
-    wants_int8 = store.settings.model.embeddings != "float32"
+    wants_int8 = store.settings.model.embeddings != "float32" and not store.keeps_patches
     verdict = files.read_json(path) if files.info(path) else {}
     if "failure" not in verdict:
         converted = replace(runtime, uses_litert=True)

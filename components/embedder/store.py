@@ -1,6 +1,8 @@
 """A workspace's embeddings of one backbone. Shards are only added, so a killed run loses none."""
 
 import contextlib
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,7 @@ from pydantic import TypeAdapter
 from components.core import digests, user_code
 from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.embeddings import FeatureGroup
+from components.core.artifacts.embeddings import FeatureGroup, Precision, Shape, Vectors
 from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import NO_STATISTICS, Transformed
 from components.core.models import hub
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 # Raise it when the same image and settings give another embedding than before.
 CODE_VERSION = 1
 _GROUPS, _GROUPS_JSON = "groups.json", TypeAdapter(list[FeatureGroup])
+_SHAPES, _SHAPES_JSON = "patches.json", TypeAdapter(list[Shape])
 
 
 def weights_digest(settings: EmbedderSettings, code_folder: str) -> str:
@@ -66,15 +69,22 @@ class Store:
     statistics: ChannelStatistics | None
     preprocessing: ModelCard
     code_folder: str
+    keeps_patches: bool = False  # For a model that passes or fails parts.
 
     @classmethod
     def open(
-        cls, workspace: str, settings: EmbedderSettings, data: Transformed, code_folder: str
+        cls,
+        workspace: str,
+        settings: EmbedderSettings,
+        data: Transformed,
+        code_folder: str,
+        keeps_patches: bool = False,
     ) -> "Store":
         settings = settings.model_copy(update={"image": settings.image.at_aspect(data.aspect)})
         root, model = files.join(files.absolute(workspace), embeddings.STORE), settings.model
         weights = weights_digest(settings, code_folder)
         backbone = digests.of_values(CODE_VERSION, _described(settings), weights)
+        backbone = digests.of_values(backbone, "patches") if keeps_patches else backbone
         statistics = None
         if model.uses_statistics:
             # The first statistics stay, or each new image would change every embedding.
@@ -87,7 +97,7 @@ class Store:
         beside_pixels |= set() if data.is_rendered else {"rendering"}
         pixels = card.model_dump(mode="json", exclude=beside_pixels, exclude_defaults=True)
         folder = files.join(root, digests.of_values(backbone, pixels))
-        return cls(folder, backbone, settings, statistics, card, code_folder)
+        return cls(folder, backbone, settings, statistics, card, code_folder, keeps_patches)
 
     @property
     def name(self) -> str:
@@ -130,26 +140,57 @@ class Store:
             self.network()
         return _GROUPS_JSON.validate_json(self.read(_GROUPS))
 
+    def patch_shapes(self) -> list[Shape]:
+        """Returns those of the patches that are kept. A backbone that pools by itself has none."""
+        if not self.keeps_patches:
+            return []
+        if not self.has(_SHAPES):
+            self.network()
+        return _SHAPES_JSON.validate_json(self.read(_SHAPES))
+
     def network(self) -> "keras.Model":
-        """Builds the model from pixels to embeddings."""
-        from components.core.models import classifier, internals
+        """Builds the model from pixels to embeddings, each followed by any patches."""
+        import keras
+
+        from components.core.models import classifier, internals, patches
 
         settings, statistics = self.settings.training, self.statistics or NO_STATISTICS
         with classifier.seeded_policy(settings.seed, "float32"), internals.own_seeds(settings.seed):
             built = classifier.feature_extractor(settings, statistics, self.code_folder)
         if not self.has(_GROUPS):
             self.keep(_GROUPS, _GROUPS_JSON.dump_json(built.groups))
-        return built.features
+        if not self.keeps_patches:
+            return built.features
+        depths = list(map(patches.in_rows, patches.of(built.grids)))
+        if not self.has(_SHAPES):
+            self.keep(_SHAPES, _SHAPES_JSON.dump_json([depth.shape[1:] for depth in depths]))
+        parts = [built.features.output, *(keras.layers.Flatten()(depth) for depth in depths)]
+        return keras.Model(built.features.input, keras.ops.concatenate(parts, axis=1))
+
+    def add(self, keys: Sequence[str], outputs: Vectors, precision: Precision) -> None:
+        """Adds what `network` gives for these examples, as one shard."""
+        width = outputs.shape[1] - sum(map(math.prod, shapes := self.patch_shapes()))
+        patches = outputs[:, width:] if shapes else None
+        embeddings.write_shard(self.folder, precision, keys, outputs[:, :width], patches)
 
     def contents(self) -> pd.DataFrame:
         """Returns a table with a row for each stored embedding."""
         columns = {"key": str, "precision": str, "shard": str, "row": int, "width": int}
         tables = [pd.DataFrame(columns=list(columns)).astype(columns)]
-        for name in (name for name in files.names(self.folder) if name.endswith(".tfrecord")):
-            if (header := embeddings.read_header(path := files.join(self.folder, name))) is None:
+        for name in files.names(self.folder):
+            if not name.endswith(".tfrecord") or name.startswith(embeddings.PATCHES):
+                continue
+            header = embeddings.read_header(path := files.join(self.folder, name))
+            if header is None or self._lacks_patches(name):
                 log.warning("%s is damaged, so its embeddings are computed again.", path)
                 files.remove(path)
                 continue
             table = pd.DataFrame({"key": header["keys"], "precision": name.partition("-")[0]})
             tables.append(table.assign(shard=name, row=table.index, width=header["width"]))
         return pd.concat(tables, ignore_index=True)
+
+    def _lacks_patches(self, shard: str) -> bool:
+        if not self.patch_shapes():
+            return False
+        path = files.join(self.folder, embeddings.PATCHES + shard)
+        return not (files.info(path) and embeddings.read_header(path))

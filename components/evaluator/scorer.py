@@ -24,6 +24,8 @@ EXPLAINED = 6  # The worst mistakes that get a heat map and their nearest traini
 PARITY_SAMPLE = 8  # It includes those, so that no further example goes through the backbone.
 # Two float32 implementations of a backbone differ by about 1e-5 here, and int8 by 1e-2.
 _TOLERANCE = 1e-3
+# Patches are stored in float16, and their score is in standard deviations of the good parts.
+_PATCH_TOLERANCE = 0.05
 
 
 @dataclass
@@ -38,11 +40,13 @@ class Scorer:
     def score(self, model: str) -> Scored:
         card, given = ModelCard.load(model), (self.examples, model, self.workers)
         known, scored = self._kept(card), None
-        if self.embedded and card.embeddings == Embeddings.load(self.embedded).backbone:
-            from_head = predictions.from_embeddings(model, self._index.key.tolist(), self._vectors)
+        if self.embedded and card.embeddings == (stored := Embeddings.load(self.embedded)).backbone:
+            patches = embeddings.read_patches(self.embedded, self._index, stored.patches)
+            keys = self._index.key.tolist()
+            from_head = predictions.from_embeddings(model, keys, self._vectors, patches)
             scored = scoring.score(*given, known=from_head | known)
             # Kept predictions are those of the served model, so they can stand in for the sample.
-            if _are_close(known, from_head) or self._sample_agrees(model, scored, from_head):
+            if _are_close(known, from_head, card) or self._sample_agrees(model, scored, from_head):
                 known = from_head | known
             else:
                 scored = None
@@ -86,7 +90,7 @@ class Scorer:
         keys = [example.key for example in sample]
         self.through_backbone.update(keys)
         actual = predictions.by_example(keys, loading.shared(model).predict(sample))
-        if _are_close(actual, from_head):
+        if _are_close(actual, from_head, scored.card):
             return True
         log.warning(
             "The exported model doesn't give the answers that its head gives on the stored "
@@ -111,9 +115,11 @@ def _worst_mistakes(scored: Scored) -> list[int]:
     )
 
 
-def _are_close(first: ByExample, second: ByExample) -> bool:
+def _are_close(first: ByExample, second: ByExample, card: ModelCard) -> bool:
     """Says whether they share any example, and agree on all that they share."""
     if not (keys := first.keys() & second.keys()):
         return False
     ours, theirs = (predictions.as_batch([side[key] for key in keys]) for side in (first, second))
-    return all(np.allclose(ours[n].rows, theirs[n].rows, _TOLERANCE, _TOLERANCE) for n in ours)
+    slack = dict.fromkeys(ours, _TOLERANCE)
+    slack |= {predictions.DEFECT_SCORE: _PATCH_TOLERANCE} if card.patch_score else {}
+    return all(np.allclose(ours[n].rows, theirs[n].rows, _TOLERANCE, slack[n]) for n in ours)

@@ -7,9 +7,9 @@ from components.core import digests
 from components.core.artifacts.transformed import Transformed
 from components.core.artifacts.types import ExampleEmbeddings, LabelFindings
 from components.core.recipe.schema import Running, Training
+from components.core.registry.good_classes import good_classes
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.trainer import identity
-from components.trainer.decisions import passing
 from components.trainer.executor import train
 
 
@@ -18,7 +18,7 @@ class Driver(StageDriver):
 
     def state(self, examples: str, settings: Training, running: Running, workspace: str) -> str:
         """Names the good classes too, since the model in service may hand them on."""
-        good = passing.good_classes(settings, Transformed.load(examples), workspace)
+        good = good_classes(settings, Transformed.load(examples), workspace)
         code = identity.of_code(settings, running.code_folder)
         return digests.of_values(code, good.good) if good else code
 

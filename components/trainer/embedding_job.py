@@ -1,10 +1,11 @@
 """The Trainer's work on images whose embeddings the Embedder has stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -16,12 +17,16 @@ from components.core.artifacts.embeddings import (
     FeatureGroup,
     Vectors,
     read_index,
+    read_patches,
     read_vectors,
 )
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.artifacts.summary import TrainingSummary
 from components.core.artifacts.transformed import Transformed
+from components.core.errors import count
+from components.core.features import tensors
 from components.core.models import classifier, internals, saved_model
+from components.core.models.deciding import References
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.stage import sealing
@@ -31,6 +36,7 @@ from components.trainer import copies, identity, learning_curves
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
 from components.trainer.image_job import ImageJob
+from components.trainer.patch_memory import PatchMemory
 
 # In a Model artifact: the digest of all that its graph depends on.
 _GRAPH = "graph.txt"
@@ -80,35 +86,78 @@ class EmbeddingJob(ImageJob):
         self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
         self.say_what_it_sees()
         train = self.describe(self.data, "train")
+        memory = self._memory_of(train)
         solver = self.solver_for(train, partial(self._vectors, "train"), self.groups)
         heads = solver.solved()
         penalties = ", ".join(f"{penalty:g}" for penalty in solver.penalties.values())
         chosen = "" if self.settings.model.regularization else ", chosen by cross-validation"
-        log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
+        if not self.has_one_class:
+            log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
         TrainingSummary(
             regularization=solver.penalties,
             samples=self.samples(),
-            learning_curves=learning_curves.by_output(solver),
+            learning_curves={} if self.has_one_class else learning_curves.by_output(solver),
         ).save(model_run)
-        card, evidence = self.with_decisions(self.card(), lambda: self._evidence(heads, solver))
+        card, evidence = self.with_decisions(
+            self.card(), lambda: self._evidence(heads, solver, memory)
+        )
         card = self._export(heads, card, evidence.references, model)
         self.record_origin(saved_model_in(model), evidence)
         return card
 
-    def _evidence(self, heads: Mapping[str, LinearHead], solver: HeadSolver) -> Evidence:
+    def _patches(self, split: str, rows: pd.DataFrame) -> Iterator[list[Vectors]]:
+        places = self._index[self._index.split == split].iloc[rows.index]
+        return read_patches(self.embeddings, places, self._stored.patches)
+
+    def _is_good(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
+        if self.good is None:
+            return np.zeros(len(rows), bool)
+        [head] = (head for head in self.heads if head.name == self.good.output)
+        targets = tensors.target_array(rows.labels.tolist(), head)
+        return np.asarray(targets[:, np.isin(head.classes, self.good.good)].sum(axis=1) > 0.5)
+
+    def _memory_of(self, train: pd.DataFrame) -> PatchMemory | None:
+        """Returns the memory of good patches, for a model that passes or fails parts."""
+        good = train[self._is_good(train)]
+        # Each good part is measured against the others.
+        if self._stored.patches and good.group.nunique() > 1:
+            memory = PatchMemory.of(good, partial(self._patches, "train"))
+            sizes = count(len(memory.groups), "patch", "patches"), count(len(good), "good part")
+            log.info("Remembering %s of %s.", *sizes)
+            return memory
+        if self.has_one_class and not self.good:
+            raise self.one_class_error("decision.good must name it")
+        if self.has_one_class and not self._stored.patches:
+            raise self.one_class_error("model.backbone must give its features before pooling")
+        if self.has_one_class:
+            raise self.one_class_error("train needs several that aren't copies or of one group")
+        return None
+
+    def _evidence(
+        self, heads: Mapping[str, LinearHead], solver: HeadSolver, memory: PatchMemory | None
+    ) -> Evidence:
         # With more examples than the sample, val has enough of its own, unless the gate needs it.
-        is_worth_it = len(solver.rows) <= SAMPLE or "test" not in self.data.shards
-        return self.evidence_from(self._vectors, gallery.MOST_EXAMPLES).gather(
+        is_worth_it = len(solver.rows) <= SAMPLE or "test" not in self.data.shards or memory
+        source = self.evidence_from(self._vectors, gallery.MOST_EXAMPLES)
+        if memory:
+            source.strangeness = lambda split, rows: memory.strangeness(
+                rows, partial(self._patches, split)
+            )
+        evidence = source.gather(
             lambda vectors: {name: vectors @ h.kernel + h.bias for name, h in heads.items()},
             (solver.sample.index, solver.out_of_fold_logits()) if is_worth_it else None,
             uses_val="test" in self.data.shards,
         )
+        if memory:
+            defects = solver.rows[~self._is_good(solver.rows)]
+            evidence.memory, evidence.labelled_defects = memory.vectors, defects.group.nunique()
+        return evidence
 
     def _export(
         self,
         heads: Mapping[str, LinearHead],
         card: ModelCard,
-        references: Vectors | None,
+        references: References,
         model: str,
     ) -> ModelCard:
         folder = saved_model_in(model)

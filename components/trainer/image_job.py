@@ -16,7 +16,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import FeatureGroup, Vectors, own_width
 from components.core.artifacts.summary import Sample
 from components.core.artifacts.transformed import Transformed
-from components.core.errors import count
+from components.core.errors import InputError, count
 from components.core.images.geometry import Box, whole
 from components.core.inference import embedding
 from components.core.inference.tensorflow_model import Preprocessing
@@ -25,6 +25,7 @@ from components.core.models import (
     classifier,
     image_signatures,
     internals,
+    patches,
     saved_model,
     transformers,
 )
@@ -72,6 +73,17 @@ class ImageJob(Job[Classifier]):
     def groups(self) -> list[FeatureGroup]:
         """What an embedding consists of."""
         return self.built.groups
+
+    @property
+    def has_one_class(self) -> bool:
+        return not self.settings.outputs and len(self.data.class_counts["train"]) == 1
+
+    def one_class_error(self, need: str) -> InputError:
+        [name] = self.data.class_counts["train"]
+        return InputError(
+            f"train has only one class, {name}. For a model of good parts alone, {need}.",
+            "For a classifier, add a folder for each other class.",
+        )
 
     @cached_property
     def source(self) -> ImageInput:
@@ -256,7 +268,10 @@ class ImageJob(Job[Classifier]):
     ) -> ModelCard:
         signatures = image_signatures.signatures(built, card, outputs)
         card = saved_model.save(built.model, card, signatures, outputs, folder)
-        saved_model.save_layers(built.model, folder)
+        network = built.model
+        if card.patch_score:  # `cropline export` needs the patches too.
+            network = keras.Model(network.input, [network.output, patches.of(built.grids)])
+        saved_model.save_layers(network, folder)
         return card
 
 

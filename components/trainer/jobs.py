@@ -24,5 +24,10 @@ def open_job(
         audit = LabelAudit.load(label_audit) if label_audit else LabelAudit()
         job.cropped_copies = job.copies_in_a_sample() if audit.is_skipped else audit.copies
         return job
-    kind = ImageJob if Transformed.load(examples).kind == "images" else RecordJob
-    return kind(examples, settings, running, workspace)
+    if Transformed.load(examples).kind == "records":
+        return RecordJob(examples, settings, running, workspace)
+    if (looped := ImageJob(examples, settings, running, workspace)).has_one_class:
+        raise looped.one_class_error(
+            "use `cropline run` with a frozen backbone, stored embeddings and no augment"
+        )
+    return looped

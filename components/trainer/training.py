@@ -27,10 +27,11 @@ from components.core.progress import log
 from components.core.recipe.schema import Running, Training
 from components.core.recipe.training import Named, Train
 from components.core.registry import seen, serving
+from components.core.registry.good_classes import good_classes
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
-from components.trainer.decisions import fitting, passing
+from components.trainer.decisions import fitting
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import precision, tracking
 from components.trainer.loop.devices import Devices, find_devices
@@ -113,7 +114,7 @@ class Job(ABC, Generic[Built]):
 
     @cached_property
     def good(self) -> Passing | None:
-        return passing.good_classes(self.settings, self.data, self.workspace)
+        return good_classes(self.settings, self.data, self.workspace)
 
     @cached_property
     def devices(self) -> Devices:

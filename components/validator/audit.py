@@ -221,16 +221,9 @@ def _obstacle(
     if tasks.outputs:
         return " ".join(features.label_faults(tasks, manifest.overview.features)) or None
     trained = counts.index[counts["train"] > 0] if "train" in counts else []
-    if len(trained) > 1:
-        for split in counts.columns[~counts.loc[trained].any()]:
-            unknown = some(counts.index[counts[split] > 0])
-            return f"{split} has none of train's classes, only {unknown}. Check its labels."
-        return None
-    if len(counts) > 1:
-        return (
-            "A classifier needs two classes to train on, but train has "
-            f"{some(trained) or 'none'}. Add images."
-        )
-    name = counts.index[0]
-    mend = "Add a folder for each other class."
-    return f"There is only one class, {name}, and a classifier needs two. {mend}"
+    if not len(trained):
+        return "No image with a label is in train. Add images."
+    for split in counts.columns[~counts.loc[trained].any()]:
+        unknown = some(counts.index[counts[split] > 0])
+        return f"{split} has none of train's classes, only {unknown}. Check its labels."
+    return None

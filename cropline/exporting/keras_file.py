@@ -28,9 +28,10 @@ def write(model: str, path: str, _quantize: bool) -> ServedModel:
     internals.mend_configs(network)
     network.set_weights(saved_model.load_weights(model))
     embedding = network.get_layer(card.heads[0].named("logits")).input
+    logits, grids = network.output if card.patch_score else (network.output, [])
     references = saved_model.load_references(model)
     every = keras.Model(
-        network.input, as_keras_tensors(card, network.output, embedding, references), name=DECISIONS
+        network.input, as_keras_tensors(card, logits, embedding, grids, references), name=DECISIONS
     )
     # Its own outputs are only the predictions. The layer inside it also gives the decisions.
     outputs = every(pixels := keras.Input(network.input.shape[1:], name="images"))

@@ -1,6 +1,7 @@
 """Makes the queue for a folder of unlabelled photos."""
 
 import math
+import posixpath
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,6 +21,7 @@ from components.core.related import neighbours
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, text
 from components.embedder import new_images
+from components.embedder.executor import needs_patches
 from components.embedder.store import Store
 from components.example_gen import corrections
 from components.example_gen.folder.tree import Tree
@@ -30,6 +32,7 @@ from pipelines.workspace import Workspace
 UNSURE = "Not sure"
 _SURE = 0.9
 _STRANGE = 0.98  # A photo that is stranger than this share of the known ones is never sure.
+_FAILED = "failed-"  # How `serve --keep` names a part that didn't pass.
 _VARIED = 200  # So many of the first are chosen for their variety.
 _MOST_GROUPS = 40
 _SHOWN_NEIGHBOURS = 5
@@ -55,10 +58,17 @@ def questions(
         if examples
         else Transformed(digest="", source="", shards={}, short_side=recipe.cutting.short_side)
     )
-    store = Store.open(workspace.folder, recipe.embedding, data, recipe.code_folder)
+    keeps_patches = examples is not None and needs_patches(
+        examples.folder, recipe.training, workspace.folder
+    )
+    store = Store.open(workspace.folder, recipe.embedding, data, recipe.code_folder, keeps_patches)
     vectors = new_images.embed(store, list(paths), pictures.image, recipe.resources)
     photos = [Picture(path=text.storable(path), digest=digest) for digest, path in paths.items()]
-    if examples is None:
+    # One class can't say what a photo is, and would suggest that every failed part is good.
+    if examples is None or (examples.heads[0].task, examples.heads[0].width) == (
+        "classification",
+        1,
+    ):
         return list(_by_likeness(photos, solver.Scaling.of(vectors).applied(vectors)))
     return list(_by_suggestion(photos, examples.scaling.applied(vectors), examples))
 
@@ -111,6 +121,8 @@ def _by_suggestion(
     suggested, confidence = _predicted(vectors, examples)
     near = neighbours.nearest(vectors, examples.vectors)
     is_strange = 1 - near.similarities.mean(axis=1) > np.quantile(examples.strangeness(), _STRANGE)
+    # The model that failed a part has seen in its patches what these embeddings may miss.
+    is_strange |= [posixpath.basename(photo.path).startswith(_FAILED) for photo in photos]
     doubt = np.where(is_strange, np.maximum(1 - confidence, 0.5), 1 - confidence)
     unsure, sure = (np.flatnonzero((doubt > 1 - _SURE) == side) for side in (True, False))
     first = unsure[_varied_first(vectors[unsure], doubt[unsure])]

@@ -307,9 +307,9 @@ def test_a_damaged_model_in_service_is_replaced_only_by_itself(root):
     assert run(root).version.number == 2
 
 
-def test_a_single_class_is_named(tmp_path):
+def test_a_single_class_is_named_where_the_whole_network_would_train(tmp_path):
     photos(tmp_path / "photos", "flowers/1.jpg", "flowers/2.jpg")
-    with pytest.raises(InputError, match=r"only one class, flowers, .* Add a folder"):
+    with pytest.raises(InputError, match=r"only one class, flowers\. .* a frozen backbone"):
         run(tmp_path)
 
 

@@ -4,7 +4,7 @@ import functools
 
 from pydantic import BaseModel, Field, ValidationError
 
-from components.core.artifacts.decisions import Decisions, Passing
+from components.core.artifacts.decisions import Decisions, Passing, PatchScore
 from components.core.artifacts.manifest import Kind
 from components.core.errors import InputError, UnusableFileError
 from components.core.features.heads import Head
@@ -71,6 +71,11 @@ class ModelCard(BaseModel):
     def passing(self) -> Passing | None:
         """How it decides between pass and fail, if it does."""
         return self.decisions.passing if self.decisions else None
+
+    @property
+    def patch_score(self) -> PatchScore | None:
+        """How it scores an image's distance from good patches, if it remembers any."""
+        return self.passing.patches if self.passing else None
 
     def passing_of(self, head: Head) -> Passing | None:
         """The same, if it is this output that decides."""

@@ -36,6 +36,21 @@ class Rule(BaseModel):
         )
 
 
+class PatchScore(BaseModel):
+    """The weights of a defect score that holds an image's distance from good patches.
+
+    Good parts score about 0, with a standard deviation of about 1.
+    """
+
+    depths: list[float]  # Of the strangest patches' distance, at each depth.
+    log_odds: float  # Of the classifier's log odds of a defect. It is 0 where none is labelled.
+    offset: float
+
+    @property
+    def weights(self) -> list[float]:
+        return [*self.depths, self.log_odds, self.offset]
+
+
 class Passing(BaseModel):
     """Which classes are good, and the defect score up to which a part passes."""
 
@@ -43,6 +58,7 @@ class Passing(BaseModel):
     good: list[str]
     threshold: float = 0.5
     is_found: bool = False  # Whether a train of one class gave `good`, and not the recipe.
+    patches: PatchScore | None = None  # Without it, the score is the chance of a defect.
 
 
 class Target(BaseModel):

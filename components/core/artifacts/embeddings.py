@@ -2,10 +2,13 @@
 
 A shard is a TFRecord file. Its first record lists its examples' keys as JSON, and each further
 record is one embedding, as little-endian float32 unless that JSON gives another `dtype`.
+For a model that passes or fails parts, each shard has a second beside it, with the same examples'
+patches in float16: one depth after the other, and in each one patch after the other.
 """
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, Literal
 
@@ -32,6 +35,8 @@ EMBEDDED = "embedded"
 # from Transform's smaller copy.
 Precision = Literal["served", "float32", "int8"]
 Vectors = NDArray[np.float32]
+PATCHES = "patches-"  # Before a shard's name, it names the shard of its patches.
+Shape = tuple[int, int]  # Of one example's patches at one depth: their number, and their channels.
 Pool = Literal["token", "mean", "max", "min", "deviation"]
 
 
@@ -55,6 +60,7 @@ class Embeddings(JsonFile):
     backbone: str  # The digest of all that an embedding depends on, but for image and precision.
     width: int
     groups: list[FeatureGroup] = []  # Earlier releases had only the backbone's own.
+    patches: list[Shape] = []  # By depth. Empty if none are stored.
     # Those that the backbone normalises by. They stay as they were at its first use.
     statistics: ChannelStatistics | None = None
     run: str = ""  # The run that made the artifact.
@@ -74,14 +80,25 @@ def example_key(digest: str, box: Box | None) -> str:
     return digests.of_bytes(digest.encode() + corners.tobytes())
 
 
-def write_shard(folder: str, precision: Precision, keys: Sequence[str], vectors: Vectors) -> None:
+def write_shard(
+    folder: str,
+    precision: Precision,
+    keys: Sequence[str],
+    vectors: Vectors,
+    patches: Vectors | None = None,
+) -> None:
     name = f"{precision}-{digests.of_values(keys)[:16]}.tfrecord"
+    if patches is not None:  # First, so that a kill leaves no embeddings without them.
+        _write(files.join(folder, PATCHES + name), keys, patches, "<f2")
     # int8's own errors are far larger than float16's, unless the values are out of its range.
     is_halved = precision == "int8" and 1e-2 < np.abs(vectors).max() < 6e4
-    dtype = "<f2" if is_halved else "<f4"
+    _write(files.join(folder, name), keys, vectors, "<f2" if is_halved else "<f4")
+
+
+def _write(path: str, keys: Sequence[str], vectors: Vectors, dtype: str) -> None:
     header = json.dumps({"keys": keys, "width": vectors.shape[1], "dtype": dtype}).encode()
     rows = (vector.astype(dtype).tobytes() for vector in vectors)
-    records.write(files.join(folder, name), [header, *rows])
+    records.write(path, [header, *rows])
 
 
 def read_header(path: str) -> dict[str, Any] | None:
@@ -121,3 +138,17 @@ def read_vectors(folder: str, rows: pd.DataFrame, width: int | None = None) -> V
     if into is None:
         raise ValueError("No rows were given.")
     return into
+
+
+def read_patches(
+    folder: str, rows: pd.DataFrame, shapes: Sequence[Shape]
+) -> Iterator[list[Vectors]]:
+    """Yields the patches of some rows of the index, in their order, as an array for each depth."""
+    offsets = functools.cache(lambda path: list(records.offsets(path)))
+    ends = np.cumsum([number * channels for number, channels in shapes])
+    for shard, row in zip(rows.shard, rows.row, strict=True):
+        path = files.join(folder, PATCHES + shard)
+        with closing(records.read(path, offsets(path)[1 + row])) as stream:
+            values = np.frombuffer(next(stream), "<f2").astype(np.float32)
+        # float16 changes a patch's length, which would swamp the small distances of plain parts.
+        yield list(map(unit_length, map(np.reshape, np.split(values, ends[:-1]), shapes)))

@@ -1,7 +1,7 @@
 """A model's raw predictions, and the file that keeps them so that none is computed twice."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,19 +48,28 @@ def as_batch(examples: Sequence[Mapping[str, NDArray[np.float32]]]) -> Predictio
     return {n: Prediction(np.concatenate(c), np.array([*map(len, c)])) for n, c in columns.items()}
 
 
-def from_embeddings(model: str, keys: Sequence[str], vectors: Vectors) -> ByExample:
-    """Applies the head of a model that was trained on these embeddings."""
-    from components.core.models import saved_model
+def from_embeddings(
+    model: str, keys: Sequence[str], vectors: Vectors, stored_patches: Iterable[list[Vectors]] = ()
+) -> ByExample:
+    """Applies the head, and any memory, of a model that was trained on these embeddings."""
+    from components.core.models import patches, saved_model
 
     card, ones, batch = ModelCard.load(model), np.ones(len(keys), np.int64), {}
+    references, memory = saved_model.load_references(model)
+    strangeness = [
+        patches.strangeness_in_numpy(np.stack([*map(patches.distances_in_numpy, own, memory)]))
+        for own in (stored_patches if memory else ())
+    ]
     for head, linear in zip(card.heads, linear_heads.load(model), strict=True):
         temperature = card.decisions.rules[head.name].temperature if card.decisions else 1
         logits = (vectors @ linear.kernel + linear.bias) / np.float32(temperature)
         batch[head.name] = Prediction(_ACTIVATIONS[head.task](logits), ones)
         if passing := card.passing_of(head):
-            score = deciding.defect_score(np, head, passing, batch[head.name].rows)
+            score = deciding.defect_score(
+                np, head, passing, batch[head.name].rows, [*np.transpose(strangeness)]
+            )
             batch[DEFECT_SCORE] = Prediction(score[:, np.newaxis], ones)
-    if (references := saved_model.load_references(model)) is not None:
+    if references is not None:
         blocks = np.array_split(
             unit_length(vectors[:, : len(references)]), len(vectors) // 1024 + 1
         )

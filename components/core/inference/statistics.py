@@ -103,3 +103,9 @@ def outcome(chance: float, level: float | None) -> str:
 @functools.cache
 def _signs() -> NDArray[np.float64]:
     return np.random.default_rng(0).choice([-1.0, 1.0], (_MOST_TO_DRAW, _DRAWS))
+
+
+def fence(values: ArrayLike, ranges: float) -> float:
+    """Returns Tukey's fence: the value so many interquartile ranges above the upper quartile."""
+    lower, upper = np.quantile(np.asarray(values), [0.25, 0.75])
+    return float(upper + ranges * (upper - lower))

@@ -3,9 +3,11 @@
 `ops` is `numpy` or `keras.ops`. Fitting, scoring and each exported format run this same code.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from components.core.artifacts.decisions import Passing, Rule
 from components.core.artifacts.embeddings import Vectors
@@ -33,6 +35,13 @@ class Thresholds(NamedTuple):
         return cls(*(np.array(getattr(rule, name), np.float32) for name in cls._fields))
 
 
+class References(NamedTuple):
+    """What a model compares an image with, as columns."""
+
+    images: Vectors | None = None  # Training examples' embeddings, for `unknown`.
+    patches: Sequence[Vectors] = ()  # For each depth, the memory of good patches.
+
+
 def decide(ops: Any, task: str, outputs: Any, familiarity: Any, rule: Thresholds) -> dict[str, Any]:
     """Returns `decision_index` for classes; else `unknown`, and for tags also `tags`.
 
@@ -58,13 +67,36 @@ def decide(ops: Any, task: str, outputs: Any, familiarity: Any, rule: Thresholds
     return {"decision_index": ops.where(is_strange, UNKNOWN, index)}
 
 
-def defect_score(ops: Any, head: Head, passing: Passing, probabilities: Any) -> Any:
-    """Returns each example's chance of being a defect.
+def defect_score(
+    ops: Any,
+    head: Head,
+    passing: Passing,
+    probabilities: Any,
+    strangeness: Sequence[Any] = (),
+    weights: Any = None,
+) -> Any:
+    """Returns each example's chance of being a defect, or else the sum that `PatchScore` weighs.
 
-    The defects' probabilities are summed, since 1 - P(good) would round small chances to 0.
+    `strangeness` is by depth. `weights` stands in for those of `passing`, as a variable may.
     """
-    is_defect = np.array([name not in passing.good for name in head.classes], np.float32)
-    return ops.sum(ops.multiply(probabilities, is_defect), axis=1)
+    if passing.patches is None:
+        return _chance(ops, [name not in passing.good for name in head.classes], probabilities)
+    odds = log_odds(ops, head, passing, probabilities)
+    terms = ops.stack([*strangeness, odds, ops.ones_like(odds)], axis=1)
+    weights = np.array(passing.patches.weights, np.float32) if weights is None else weights
+    return ops.sum(ops.multiply(terms, weights), axis=1)
+
+
+def log_odds(ops: Any, head: Head, passing: Passing, probabilities: Any) -> Any:
+    """Returns the classifier's log odds that each example is a defect."""
+    is_good = np.isin(head.classes, passing.good)
+    bad, good = (_chance(ops, side, probabilities) for side in (~is_good, is_good))
+    return ops.log(ops.maximum(bad, 1e-30)) - ops.log(ops.maximum(good, 1e-30))
+
+
+def _chance(ops: Any, classes: ArrayLike, probabilities: Any) -> Any:
+    """Sums the flagged classes, since 1 less the others would round small chances to 0."""
+    return ops.sum(ops.multiply(probabilities, np.array(classes, np.float32)), axis=1)
 
 
 def passes(ops: Any, score: Any, decision_index: Any, threshold: Any) -> Any:

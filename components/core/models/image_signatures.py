@@ -9,7 +9,7 @@ from components.core.artifacts import source_record
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import own_width
 from components.core.images import tensors
-from components.core.models import depths
+from components.core.models import depths, patches
 from components.core.models.classifier import Classifier
 from components.core.models.decoding import decode
 from components.core.models.outputs import Outputs, Prediction
@@ -63,14 +63,18 @@ def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str
     corners = tf.TensorSpec([None, 4], tf.float32, "boxes")
     images = tf.TensorSpec([None, *card.image.size, 3], tf.float32, "pixels")
     inner = {"logits": built.model.output, "embedding": built.features.output}
+    inner |= {"patches": patches.of(built.grids) if card.patch_score else []}
     model = keras.Model(built.model.input, inner | {"grids": list(built.grids.values())})
 
     def run(pixels: tf.Tensor) -> tuple[Prediction, Prediction]:
         values = model(pixels, training=False)
         reasons = {"embedding": values["embedding"][:, : own_width(built.groups)]}
-        if grids := dict(zip(built.grids, values["grids"], strict=True)):
+        if distances := outputs.distances(values["patches"]):
+            size = values["patches"][0].shape[1:3]
+            reasons["heat"] = tf.reshape(outputs.heat(distances), [-1, *size])
+        elif grids := dict(zip(built.grids, values["grids"], strict=True)):
             reasons["heat"] = _heat(built, card, grids, values["logits"])
-        return outputs(values["logits"], reasons["embedding"]), reasons
+        return outputs(values["logits"], reasons["embedding"], distances), reasons
 
     # One graph of the network and one of the decoding, which all signatures call.
     network = tf.function(run, input_signature=[images])

@@ -1,6 +1,6 @@
 """Turns a network's logits into the outputs of an exported model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,39 +15,57 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.decisions import Passing
 from components.core.artifacts.embeddings import Vectors
 from components.core.features.heads import Head
-from components.core.models import deciding
-from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, Thresholds
+from components.core.models import deciding, patches
+from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, References, Thresholds
 
 Prediction = dict[str, tf.Tensor]
-REFERENCES = "references"  # The step that compares an embedding with the training examples.
+REFERENCES = "references"  # Each step that compares an image with the training examples.
 # Keras's operations, but for those in which it adds steps that LiteRT and ONNX lack.
 _TENSORFLOW = SimpleNamespace(
     **vars(ops) | {"argmax": partial(tf.argmax, output_type=tf.int32), "take": tf.gather}
 )
 
 
-def fitted_arrays(card: ModelCard, references: Vectors | None) -> list[NDArray[Any]]:
-    """Returns each output's thresholds, then any on the defect score, and last the references."""
+def fitted_arrays(card: ModelCard, references: References) -> list[NDArray[Any]]:
+    """Returns each output's thresholds, then those of the defect score, and last the references."""
     if card.decisions is None:
         return []
     rules = (Thresholds.of(card.decisions.rules[head.name]) for head in card.heads)
     arrays = [array for rule in rules for array in rule]
     arrays += [np.array(card.passing.threshold, np.float32)] if card.passing else []
-    return arrays if references is None else [*arrays, references]
+    arrays += [np.array(card.patch_score.weights, np.float32)] if card.patch_score else []
+    arrays += [] if references.images is None else [references.images]
+    return [*arrays, *references.patches]
 
 
 class Outputs:
     """Keeps the thresholds in variables, so that new ones need no new graph."""
 
-    def __init__(self, card: ModelCard, references: Vectors | None = None) -> None:
-        self._card = card
-        self.variables = [tf.Variable(a, trainable=False) for a in fitted_arrays(card, references)]
+    def __init__(self, card: ModelCard, references: References | None = None) -> None:
+        self._card, arrays = card, fitted_arrays(card, references or References())
+        self.variables = [tf.Variable(array, trainable=False) for array in arrays]
+        self._references = self.variables[len(fitted_arrays(card, References())) :]
 
-    def __call__(self, logits: Any, embedding: tf.Tensor | None = None) -> Prediction:
+    def distances(self, grids: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Returns each patch's distance from good, at each depth that `patches.of` gives."""
+        memory = self._references[self._card.knows_unknown :]
+        return [
+            patches.distances(tf.matmul(patches.in_rows(grid), own, name=REFERENCES))
+            for grid, own in zip(grids, memory, strict=True)
+        ]
+
+    def heat(self, distances: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Weighs the depths as the defect score does."""
+        weights = self.variables[len(self._card.heads) * len(Thresholds._fields) + 1]
+        return tf.add_n([own * weights[depth] for depth, own in enumerate(distances)])
+
+    def __call__(
+        self, logits: Any, embedding: tf.Tensor | None = None, distances: Sequence[tf.Tensor] = ()
+    ) -> Prediction:
         """Ragged outputs are flat, with row lengths."""
         outputs, size = {}, len(Thresholds._fields)
         if self._card.knows_unknown:
-            references = self.variables[-1]
+            references = self._references[0]
             outputs[FAMILIARITY] = _familiarity(
                 embedding, lambda unit: tf.matmul(unit, references, name=REFERENCES)
             )
@@ -63,28 +81,42 @@ class Outputs:
                 numbers["value"] = tf.reshape(values, [-1, *head.feature.item_shape])
             outputs |= {head.named(k): v for k, v in (numbers | _words(head, numbers)).items()}
             if passing := self._card.passing_of(head):
-                threshold = tf.convert_to_tensor(self.variables[len(self._card.heads) * size])
-                outputs |= _pass_or_fail(_TENSORFLOW, head, passing, numbers, threshold)
+                fitted = self.variables[len(self._card.heads) * size :][: 2 if distances else 1]
+                given = map(tf.convert_to_tensor, fitted)
+                outputs |= _pass_or_fail(_TENSORFLOW, head, passing, numbers, distances, *given)
         return outputs
 
 
 def as_keras_tensors(
-    card: ModelCard, logits: Any, embedding: keras.KerasTensor, references: Vectors | None
+    card: ModelCard,
+    logits: Any,
+    embedding: keras.KerasTensor,
+    grids: Sequence[keras.KerasTensor],
+    references: References,
 ) -> dict[str, keras.KerasTensor]:
     """Returns the outputs that are numbers, made of Keras's own layers and operations."""
     outputs = {}
-    if references is not None:
-        compare = keras.layers.Dense(references.shape[1], use_bias=False, name=REFERENCES)
-        outputs[FAMILIARITY] = _familiarity(embedding[:, : len(references)], compare)
-        compare.set_weights([references])
+    if (images := references.images) is not None:
+        outputs[FAMILIARITY] = _familiarity(embedding[:, : len(images)], _cosines(images))
+    distances = [
+        patches.distances(_cosines(memory)(patches.in_rows(grid)))
+        for grid, memory in zip(grids, references.patches, strict=True)
+    ]
     for head in card.heads:
         rule = Thresholds.of(card.decisions.rules[head.name]) if card.decisions else None
         values = logits[head.key] if head.key else keras.tree.flatten(logits)[0]
         numbers = _numbers(ops, head, values, outputs.get(FAMILIARITY), rule)
         outputs |= {head.named(key): value for key, value in numbers.items()}
         if passing := card.passing_of(head):
-            outputs |= _pass_or_fail(ops, head, passing, numbers, passing.threshold)
+            outputs |= _pass_or_fail(ops, head, passing, numbers, distances, passing.threshold)
     return outputs
+
+
+def _cosines(columns: Vectors) -> keras.Layer:
+    layer = keras.layers.Dense(columns.shape[1], use_bias=False)
+    layer.build((None, len(columns)))
+    layer.set_weights([columns])
+    return layer
 
 
 def _familiarity(embedding: Any, cosines: Callable[[Any], Any]) -> Any:
@@ -109,9 +141,16 @@ def _numbers(
 
 
 def _pass_or_fail(
-    ops: Any, head: Head, passing: Passing, numbers: dict[str, Any], threshold: Any
+    ops: Any,
+    head: Head,
+    passing: Passing,
+    numbers: dict[str, Any],
+    distances: Sequence[Any],
+    threshold: Any,
+    weights: Any = None,
 ) -> dict[str, Any]:
-    score = deciding.defect_score(ops, head, passing, numbers["probabilities"])
+    given = numbers["probabilities"], list(map(patches.strangeness, distances)), weights
+    score = deciding.defect_score(ops, head, passing, *given)
     passed = deciding.passes(ops, score, numbers["decision_index"], threshold)
     return {deciding.DEFECT_SCORE: score, deciding.PASSED: passed}
 

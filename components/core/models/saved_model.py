@@ -12,9 +12,9 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
-from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.linear_heads import LinearHead
 from components.core.models import warm_up
+from components.core.models.deciding import References
 from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.storage import files
 
@@ -98,7 +98,7 @@ def save_with_new_heads(
     template: str,
     heads: Mapping[str, LinearHead],
     card: ModelCard,
-    references: Vectors | None,
+    references: References,
     folder: str,
 ) -> ModelCard:
     """Writes the SavedModel in `template` again with other last layers and thresholds.
@@ -145,11 +145,13 @@ def load_weights(folder: str) -> list[NDArray[Any]]:
         return [reader.get_tensor(_WEIGHT.format(n)) for n in range(number)]
 
 
-def load_references(folder: str) -> Vectors | None:
-    """Returns the embeddings that the model compares an image with, as columns."""
-    if not (card := ModelCard.load(folder)).knows_unknown:
-        return None
+def load_references(folder: str) -> References:
+    card = ModelCard.load(folder)
+    depths = len(card.patch_score.depths) if card.patch_score else 0
+    if not (number := card.knows_unknown + depths):
+        return References()
+    first = len(fitted_arrays(card, References()))
     with files.on_disk(files.join(folder, "variables")) as local:
         reader = tf.train.load_checkpoint(files.join(local, "variables"))
-        references: Vectors = reader.get_tensor(_FITTED.format(len(fitted_arrays(card, None))))
-        return references
+        arrays = [reader.get_tensor(_FITTED.format(first + n)) for n in range(number)]
+    return References(arrays[0] if card.knows_unknown else None, arrays[card.knows_unknown :])

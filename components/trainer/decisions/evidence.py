@@ -22,6 +22,8 @@ class Outcomes(NamedTuple):
     targets: Vectors
     groups: NDArray[Any]
     familiarity: Vectors | None = None
+    strangeness: Vectors | None = None  # The distance from good patches, at each depth.
+    paths: NDArray[Any] | None = None
 
     @classmethod
     def joined(cls, parts: Iterable["Outcomes"]) -> "Outcomes":
@@ -39,10 +41,13 @@ class Evidence:
     familiarity: Vectors | None = None  # Of ordinary images.
     # Of the gallery's own images, where a small val is all the rest.
     train_familiarity: Vectors | None = None
+    memory: Sequence[Vectors] = ()  # Of good patches, for each depth.
+    labelled_defects: int = 0  # The independent ones in train, for a model with such a memory.
 
     @property
-    def references(self) -> Vectors | None:
-        return deciding.references_of(self.gallery.vectors) if self.gallery else None
+    def references(self) -> deciding.References:
+        images = deciding.references_of(self.gallery.vectors) if self.gallery else None
+        return deciding.References(images, self.memory)
 
 
 def familiarity(gallery: Gallery, vectors: Vectors, groups: Sequence[str]) -> Vectors:

@@ -20,9 +20,9 @@ from components.core.artifacts.embeddings import Vectors
 from components.core.errors import InputError
 from components.core.features.heads import Head
 from components.core.inference.statistics import lower_bound
-from components.core.models.deciding import UNKNOWN, Thresholds, decide, defect_score
+from components.core.models.deciding import UNKNOWN, Thresholds, decide, defect_score, log_odds
 from components.core.recipe.gate import DecisionSettings, by_class
-from components.trainer.decisions import passing, thresholds
+from components.trainer.decisions import passing, patch_score, thresholds
 from components.trainer.decisions.evidence import Evidence, Outcomes
 from components.trainer.decisions.thresholds import Flags
 
@@ -64,7 +64,7 @@ def fit(
     evidence: Evidence,
     good: Passing | None = None,
 ) -> Decisions:
-    """`good` is what `passing.good_classes` gives."""
+    """`good` is what `good_classes` gives."""
     least, rules, targets = _least_familiarity(settings, heads, evidence, good), {}, list[Target]()
     for head, wanted in zip(heads, targets_of(settings, heads).values(), strict=True):
         nothing = np.zeros((0, head.width), np.float32)
@@ -72,6 +72,7 @@ def fit(
         fitting = _Fitting(head, wanted, outcomes, settings.calibrate, least)
         rules[head.name] = fitting.rule
         if good and good.output == head.name:
+            good = fitting.with_patch_score(good, evidence.labelled_defects)
             good, promises = passing.fit(settings, good, fitting.parts(good))
             targets += promises
         targets += fitting.targets()
@@ -221,14 +222,23 @@ class _Fitting:
             least = thresholds.for_precision(*sample)
             rule.least_probability = [max(own, least) for own in rule.least_probability]
 
+    def with_patch_score(self, good: Passing, labelled_defects: int) -> Passing:
+        if (strangeness := self.outcomes.strangeness) is None:
+            return good
+        rows = _is_good(self.head, good, self.outcomes)
+        odds = log_odds(np, self.head, good, self._probabilities[rows])
+        fitted = patch_score.fit(strangeness[rows], odds, labelled_defects)
+        return good.model_copy(update={"patches": fitted})
+
     def parts(self, good: Passing) -> passing.Parts:
         """Returns the examples as the threshold between pass and fail is fitted on them."""
         is_unknown = None
         if self.least_familiarity > ALWAYS_FAMILIAR and self.outcomes.familiarity is not None:
             is_unknown = self._decided(self.rule)["decision_index"] == UNKNOWN
-        scores = defect_score(np, self.head, good, self._probabilities)
-        is_good = _is_good(self.head, good, self.outcomes)
-        return passing.Parts(scores, is_good, self.outcomes.groups, is_unknown)
+        is_good, strangeness = _is_good(self.head, good, self.outcomes), self.outcomes.strangeness
+        by_depth = [] if strangeness is None else [*strangeness.T]
+        scores = defect_score(np, self.head, good, self._probabilities, by_depth)
+        return passing.Parts(scores, is_good, self.outcomes.groups, is_unknown, self.outcomes.paths)
 
     def targets(self) -> Iterator[Target]:
         if not any(self.wanted):

@@ -53,6 +53,8 @@ class ImageEvidence:
     embed: Embed
     most_in_gallery: int  # 0 for a model that calls nothing unknown.
     own_width: int | None = None  # The gallery keeps only the backbone's own embedding.
+    # From a split and some of its rows to their distance from good, where the model has that.
+    strangeness: Callable[[str, pd.DataFrame], Vectors] | None = None
 
     @cached_property
     def gallery(self) -> Gallery | None:
@@ -70,14 +72,14 @@ class ImageEvidence:
         return Gallery(rows.iloc[chosen].reset_index(drop=True), unit_length(vectors))
 
     def _outcomes(
-        self, rows: pd.DataFrame, vectors: Vectors, logits: dict[str, Vectors]
+        self, split: str, rows: pd.DataFrame, vectors: Vectors, logits: dict[str, Vectors]
     ) -> tuple[dict[str, Outcomes], Vectors | None]:
         familiar = self.gallery and familiarity(self.gallery, vectors, rows.group.tolist())
         labels, related = rows.labels.tolist(), rows.group.to_numpy()
+        strangeness = self.strangeness(split, rows) if self.strangeness else None
+        others = related, familiar, strangeness, rows.path.to_numpy()
         return {
-            head.name: Outcomes(
-                logits[head.name], tensors.target_array(labels, head), related, familiar
-            )
+            head.name: Outcomes(logits[head.name], tensors.target_array(labels, head), *others)
             for head in self.heads
             if head.classes
         }, familiar
@@ -93,14 +95,14 @@ class ImageEvidence:
         if out_of_fold:
             numbers, logits = out_of_fold
             vectors = self.embed("train", numbers.to_numpy())
-            parts["train"] = self._outcomes(train.loc[numbers], vectors, logits)
+            parts["train"] = self._outcomes("train", train.loc[numbers], vectors, logits)
         if uses_val and (val := self.rows.get("val")) is not None:
             # An example with a copy or a group mate in train is easier than a client's.
             is_new = ~val.group.isin(train.group)
             val = val[is_new] if is_new.any() else val
             val = val.sort_values("digest", kind="stable")[:_MOST_OF_VAL].sort_index()
             vectors = self.embed("val", val.index.to_numpy())
-            parts["val"] = self._outcomes(val, vectors, logits_of(vectors))
+            parts["val"] = self._outcomes("val", val, vectors, logits_of(vectors))
         names = (head.name for head in self.heads if head.classes and parts)
         joined = {name: Outcomes.joined(own[name] for own, _ in parts.values()) for name in names}
         evidence = Evidence(list(parts), joined, self.gallery)

@@ -1,21 +1,19 @@
-"""Finds the classes that pass, and fits the threshold on the defect score.
+"""Fits the threshold on the defect score.
 
 The fit takes plain arrays, so it doesn't matter what gave the scores.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from components.core.artifacts.decisions import Passing, Target
-from components.core.artifacts.transformed import Transformed
-from components.core.errors import InputError, nearest, some
-from components.core.inference.statistics import lower_bound
+from components.core.errors import count, some
+from components.core.inference.statistics import fence, lower_bound
+from components.core.progress import log
 from components.core.recipe.gate import DecisionSettings
-from components.core.recipe.schema import Training
-from components.core.registry import serving
-from components.core.storage import files, text
 from components.trainer.decisions import thresholds
 from components.trainer.decisions.thresholds import Flags, Scores
 
@@ -23,6 +21,7 @@ from components.trainer.decisions.thresholds import Flags, Scores
 _RISK = 0.05
 # A threshold keeps this share away from the score that sets it, so that rounding can't cross it.
 _ROUNDING = 1e-5
+_FAR_OUT = 3.0  # Tukey's outer fence, in interquartile ranges. It is 4.7 standard deviations.
 
 
 class Parts(NamedTuple):
@@ -32,43 +31,7 @@ class Parts(NamedTuple):
     is_good: Flags
     groups: NDArray[Any]
     is_unknown: Flags | None = None  # None for a model that calls nothing unknown.
-
-
-def good_classes(settings: Training, data: Transformed, workspace: str) -> Passing | None:
-    """Returns which classes pass, with no threshold yet. None for a model that only classifies.
-
-    Those that were found in a train of one class stay in force when defects are labelled later.
-    """
-    decision, heads = settings.decision, data.heads(settings)
-    heads = [head for head in heads if head.task == "classification" and not head.per_item]
-    if decision.good:
-        names = [text.name(name) for name in decision.good]
-        return _named(names, {head.name: head.classes for head in heads})
-    if decision.good is None and data.kind == "images" and len(settings.all_outputs) == 1:
-        for head in (head for head in heads if head.by_name):
-            if len(trained := data.labels[head.label].names("train")) == 1:
-                return Passing(output=head.name, good=trained, is_found=True)
-            version = serving.baseline(files.join(workspace, serving.FOLDER))
-            earlier = version.card.passing if version else None
-            if earlier and earlier.is_found and set(earlier.good) <= set(trained):
-                return Passing(output=head.name, good=earlier.good, is_found=True)
-    for key in (key for key in ("max_false_alarms", "min_caught") if getattr(decision, key)):
-        raise InputError(f"decision.{key} needs decision.good, which names the class that passes.")
-    return None
-
-
-def _named(names: list[str], classes: dict[str, list[str]]) -> Passing:
-    """`classes` are by output. The first output that has all the names decides."""
-    if not (known := [name for own in classes.values() for name in own]):
-        raise InputError("decision.good needs an output that gives each example one class.")
-    for name in (name for name in names if name not in known):
-        raise InputError(f"decision.good has no class {name}. {nearest(name, known)}")
-    output = next((output for output, own in classes.items() if set(names) <= set(own)), None)
-    if output is None:
-        raise InputError(f"decision.good names {some(names)}, which aren't classes of one output.")
-    if len(set(names)) == len(classes[output]) > 1:
-        raise InputError("decision.good names every class, so no part could fail.")
-    return Passing(output=output, good=sorted(set(names)))
+    paths: NDArray[Any] | None = None
 
 
 def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Passing, list[Target]]:
@@ -81,6 +44,8 @@ def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Pas
     # The threshold for unknown was fitted on the same parts, and its luck costs as much as a miss.
     spent = int(parts.is_unknown is not None)
     choices = [_for_false_alarms(good, limit, spent)] if limit else []
+    if limit and passing.patches and choices[0] is not None:
+        choices = [_below_far_out(parts, limit, choices[0])]
     choices += [_for_caught(bad, catch)] if catch else []
     threshold = min((own for own in choices if own is not None), default=passing.threshold)
     threshold = float(np.float32(threshold))
@@ -145,6 +110,26 @@ def _for_false_alarms(good: _Sample, limit: float, spent: int) -> float | None:
     if not len(kept := kept[np.isfinite(kept)]):
         return None
     return float(kept[-1]) + _margin(kept[-1])
+
+
+def _below_far_out(parts: Parts, limit: float, threshold: float) -> float:
+    """Lowers a threshold that a few bad parts among the good have set.
+
+    At most the share `limit` may lie above it. More than that are taken for a kind of good part.
+    """
+    good = np.sort(parts.scores[parts.is_good])
+    highest_kept = float(good[: max(len(good) - math.ceil(limit * len(good)), 1)][-1])
+    # Good parts may have a long tail of their own, so a bad one must also lie twice as far out.
+    ceiling = max(fence(good, _FAR_OUT), 2 * highest_kept - float(np.median(good)))
+    if ceiling < threshold and parts.paths is not None:
+        far = parts.paths[parts.is_good & (parts.scores > ceiling)]
+        log.warning(
+            "Labelled good, but far from all other good parts: %s (%s). The model fails such "
+            "parts. If they are bad, move them out; if they are good, add more like them.",
+            count(len(far), "part"),
+            some(sorted(set(far))),
+        )
+    return min(threshold, ceiling)
 
 
 def _for_caught(bad: _Sample, wanted: float) -> float | None:

@@ -45,7 +45,7 @@ def own_cache(tmp_path, monkeypatch):
 def embed(tmp_path):
     """Runs the stages up to the Embedder. Gives the number that are new, the index and all."""
 
-    def run(photos, *settings, workspace="workspace"):
+    def run(photos, *settings, workspace="workspace", keeps_patches=False):
         settings = [*FROZEN, *settings]
         work = tmp_path / "work"
         shutil.rmtree(work, ignore_errors=True)
@@ -56,6 +56,7 @@ def embed(tmp_path):
             recipe.embedding,
             files.join(str(tmp_path), workspace),
             str(tmp_path),
+            keeps_patches=keeps_patches,
         )
         step.compute(Workers(), recipe.resources)
         new = step.save(f"{work}/embedded")
@@ -94,6 +95,20 @@ def test_an_example_that_joins_the_gate_is_embedded_again_from_its_original(embe
         > 0
     )
     assert precisions(after)["val"] == {"served"}
+
+
+def test_patches_are_kept_beside_their_embeddings_and_made_again_if_damaged(
+    embed, shape_photos, tmp_path
+):
+    _, index, vectors = embed(shape_photos, keeps_patches=True)
+    assert precisions(index) == {"train": {"served"}, "val": {"served"}}
+    summary = embeddings.Embeddings.load(folder := f"{tmp_path}/work/embedded")
+    assert (summary.patches, vectors.shape[1]) == ([(16, summary.width)], summary.width)
+    [first], [last] = embeddings.read_patches(folder, index.iloc[[0, -1]], summary.patches)
+    assert np.linalg.norm([first, last], axis=2) == pytest.approx(1, abs=1e-3)
+    [shard] = (tmp_path / "workspace").rglob(embeddings.PATCHES + index.shard[0])
+    shard.write_bytes(shard.read_bytes()[:-9])
+    assert embed(shape_photos, keeps_patches=True)[0] == (index.shard == index.shard[0]).sum()
 
 
 def test_a_bucket_keeps_the_embeddings_too(embed, shape_photos, bucket):

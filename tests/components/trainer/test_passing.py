@@ -9,6 +9,7 @@ from components.core.errors import InputError
 from components.core.models import deciding
 from components.core.recipe.gate import DecisionSettings
 from components.core.recipe.schema import Training
+from components.core.registry import good_classes as finding
 from components.core.registry import serving
 from components.trainer.decisions import fitting, passing
 from components.trainer.decisions.evidence import Evidence, Outcomes
@@ -91,7 +92,7 @@ def good_classes(tmp_path_factory):
         photos(root / "photos", *(f"train/{kind}/{n}.jpg" for n in range(4)), "test/dent/0.jpg")
         (root / name).mkdir()
         data[name] = Transformed.load(prepare(root / "photos", root / name, "image.size=32"))
-    return lambda name, workspace, **keys: passing.good_classes(
+    return lambda name, workspace, **keys: finding.good_classes(
         Training(decision=keys), data[name], str(workspace)
     )
 
