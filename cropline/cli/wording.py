@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from components.core.artifacts.evaluation import DecisionScore, Evaluation, PassScore
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
-from components.core.inference import statistics
 from components.core.progress import aligned, duration
 from components.core.storage import files
 from cropline.cli.terminal import screen
@@ -110,6 +109,8 @@ def _outcome(result: RunResult) -> list[str]:
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:
+    from components.core.inference import statistics  # It would slow `inspect` down.
+
     for other in evaluation.comparisons[:1]:
         for name in (name for name in evaluation.summary().main_metrics if name in other.earlier):
             yield (

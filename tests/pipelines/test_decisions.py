@@ -30,6 +30,7 @@ from tests.record_sets import houses, write_records
 pytestmark = pytest.mark.slow
 
 SETTINGS = [
+    "data.format=csv",  # The table disagrees with the folders.
     *FROZEN,
     "data.split={train: 0.6, val: 0.1, test: 0.3}",
     "data.slices=[camera]",
@@ -149,7 +150,7 @@ def test_evaluate_gives_the_gates_figures_and_leaves_out_what_it_cannot_judge(fi
     assert "<h1>Scored on" in Path(done.json["report"]).read_text()
 
     workspace, sizes = Workspace(root / "workspace"), result.transformed.examples
-    recipe = load_recipe(root / "photos", [r"data.slices=(?P<colour>\w+)/"])
+    recipe = load_recipe(root / "photos", ["data.format=csv", r"data.slices=(?P<colour>\w+)/"])
     whole_set = evaluating.evaluate(recipe, workspace, workspace.model(1))
     assert (whole_set.seen, whole_set.evaluation.examples) == (sizes["train"], 180 - sizes["train"])
     assert whole_set.evaluation.slices[0].title == "colour red"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special, stats
+from scipy import special
 
 _Z = 1.959964  # For 95%, on both sides.
 _BAD_GROUP = 1 / 3  # The share of such a group that is wrong.
@@ -67,7 +67,7 @@ def chance_of_such_a_loss(gains: NDArray[np.float64]) -> float:
     if not len(gains):
         return 1.0
     if np.allclose(np.abs(gains), abs(gains[0]), atol=0):
-        return float(stats.binom.cdf((gains > 0).sum(), len(gains), 0.5))
+        return float(special.bdtr((gains > 0).sum(), len(gains), 0.5))
     deviations = gains.sum() / np.linalg.norm(gains)
     if len(gains) > _MOST_TO_DRAW:
         return float(special.ndtr(deviations))

@@ -6,8 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from fsspec.utils import glob_translate
-
 from components.core.storage import text
 
 _FEW = 3  # So many files, or their folders, are each named by themselves.
@@ -19,6 +17,8 @@ def matcher(globs: Iterable[str], wrappers: Collection[str] = ()) -> Callable[[s
     A glob with no slash matches at any depth, as in .gitignore. Another starts at the top or,
     unless it begins with a slash, at one of the `wrappers`.
     """
+    from fsspec.utils import glob_translate  # Only here, as most recipes have no globs.
+
     patterns = []
     for written in map(text.name, globs):
         own = written.removeprefix("./").rstrip("/")
