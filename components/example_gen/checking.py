@@ -119,7 +119,7 @@ def _measure(reader: Reader, item: Item, data: bytes) -> Picture:
     thumbnail, _ = picture.decode(scale=appearance.SIDE / min(picture.size))
     item.width, item.height = picture.size
     item.servable, item.peak = picture.is_servable, picture.peak
-    item.extent, item.bands = picture.extent, picture.bands
+    item.extent, item.bands, item.profile = picture.extent, picture.bands, picture.profile
     others = (repair for repair in item.repairs if repair not in _NOTES)
     item.repairs = (*others, *sorted(map(str, picture.notes)))
     item.perceptual_hash, item.brightness, item.contrast, item.thumbnail = appearance.of(thumbnail)

@@ -98,6 +98,7 @@ class Item:
     thumbnail: bytes | None = None
     peak: int | None = None  # The largest value of a 16-bit image.
     extent: Range | None = None  # Of its values, if they aren't 8-bit levels.
+    profile: str | None = None  # The digest of its colour profile, unless that is sRGB.
     bands: int = 0  # With those of all its pages, if it may have more than a picture.
     held_out_boxes: tuple[Box, ...] | None = None  # Its boxes in val or test, if those are fewer.
 

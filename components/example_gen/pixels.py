@@ -17,8 +17,9 @@ from components.example_gen.item import Item
 
 # Values that fill less than this share of the way to white show as nearly black, or flat.
 _DARK = 1 / 8
-# Mild colour profiles are applied from this share of a class on, and up to this share of all.
+# Mild colour profiles are applied if one has over this share of a class, and up to this of all.
 _SECOND_SOURCE, _ONLY_SOURCE = 0.3, 0.9
+_MOST_SOURCES = 8
 # A doubt stops the run once it is about this share of a class, and more than one image.
 _MATTERS = 0.2
 
@@ -49,15 +50,15 @@ def choose_rendering(items: list[Item], data: Data) -> Rendering:
 def _mixes_profiles(items: list[Item]) -> bool:
     """Says whether a model could tell its sources apart by their colour profiles.
 
-    It can't where nearly all have one, as a phone's photos, or a few, as those from the web. They
-    are then kept as they are, so that the SavedModel, which applies no profile, sees the same.
+    It can't where nearly all have the same, as a phone's photos, or where each profile is rare, as
+    on the web. They are then kept, so that the SavedModel, which applies none, sees the same.
     """
-    profiled = list(filter(_has_profile, items))
-    return len(profiled) <= _ONLY_SOURCE * len(items) and _fill(profiled, items, _SECOND_SOURCE)
-
-
-def _has_profile(item: Item) -> bool:
-    return Note.MILD_PROFILE in item.repairs or Note.PROFILE in item.repairs
+    sizes = Counter(item.profile for item in items if item.profile)
+    return any(
+        _fill([item for item in items if item.profile == profile], items, _SECOND_SOURCE)
+        for profile, size in sizes.most_common(_MOST_SOURCES)
+        if size <= _ONLY_SOURCE * len(items)
+    )
 
 
 def _fill(odd: list[Item], items: list[Item], share: float) -> bool:
@@ -96,7 +97,7 @@ def is_changed(item: Item, before: Rendering, after: Rendering) -> bool:
         return before.deep_range != after.deep_range
     if item.extent:
         return before.float_range != after.float_range
-    return _has_profile(item) and before.profiles != after.profiles
+    return bool(item.profile) and before.profiles != after.profiles
 
 
 def doubts(items: list[Item], data: Data, bits: int | None, rendering: Rendering) -> list[Doubt]:

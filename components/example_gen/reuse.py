@@ -19,7 +19,7 @@ CHECK_VERSION = 3
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
 _CHECKED = (
     "label digest width height servable perceptual_hash brightness contrast thumbnail peak "
-    "extent bands"
+    "extent bands profile"
 ).split()
 
 
@@ -55,7 +55,7 @@ class PreviousExamples:
         # A file that was set aside for its own fault is tried again: the fault may have passed.
         sound = (pc.field("status") == "used") | pc.field("cause").isin(_COPIES)
         rows = self._table.filter(sound)
-        if "extent" not in rows.column_names:  # An earlier release checked for less.
+        if "profile" not in rows.column_names:  # An earlier release checked for less.
             rows = manifest.SCHEMA.empty_table()
         rows = rows.select(["listed", "boxes", "repairs", *_CHECKED])
         for batch in rows.to_batches(1 << 14):

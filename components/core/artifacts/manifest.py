@@ -45,8 +45,9 @@ SCHEMA = pa.schema(
         ("peak", pa.int64()),  # The largest value of a 16-bit image. Older manifests lack it.
         ("columns", pa.map_(pa.string(), pa.string())),  # The rest of its row. The same goes here.
         ("thumbnail", pa.binary()),  # And here.
-        ("extent", pa.list_(pa.float64())),  # And in these two.
+        ("extent", pa.list_(pa.float64())),  # And in these three.
         ("bands", pa.int32()),
+        ("profile", pa.string()),
     ]
 )
 

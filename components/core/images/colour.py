@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageCms
 
+from components.core import digests
+
 # An image vanishes on white if this share of what is visible has all its colours above this level.
 PALE_SHARE, PALE_LEVEL = 0.8, 223
 # In levels. Profiles of sRGB itself differ by one or two. Wider gamuts and a gamma of 1.8 move the
@@ -20,6 +22,7 @@ _SAMPLE_SIDE = 128
 class Profile(NamedTuple):
     to_srgb: ImageCms.ImageCmsTransform
     is_strong: bool
+    digest: str
 
 
 @lru_cache(maxsize=128)
@@ -38,7 +41,7 @@ def profile_of(icc: bytes, mode: str) -> Profile | None:
 
     is_strong = shift([(level,) * 3 for level in _LEVELS]) > _NEAR_GREYS
     is_srgb = mode != "CMYK" and shift(list(product(_LEVELS, repeat=3))) <= _SAME_COLOURS
-    return None if is_srgb else Profile(to_srgb, is_strong)
+    return None if is_srgb else Profile(to_srgb, is_strong, digests.of_bytes(icc)[:16])
 
 
 def base_mode(image: Image.Image) -> str:

@@ -44,6 +44,7 @@ class Picture:
     ) -> None:
         self.data, self._bit_depth, self._rendering = data, bit_depth, rendering
         self.notes: set[Note] = set()  # Complete once it is decoded.
+        self.profile: str | None = None  # The digest of one that isn't sRGB. The same goes here.
         with opening.explained(data):
             self._image, self._layers = image, stack = opening.opened(data, rendering)
         self.bands = stack.samples * stack.pages if stack else 0  # 0 for a plain picture.
@@ -100,6 +101,7 @@ class Picture:
         profile = None if is_measure else colour.profile_of(icc, colour.base_mode(image))
         if profile is None or self.mode == "CMYK":
             return profile
+        self.profile = profile.digest
         is_applied = wanted == "all" or profile.is_strong
         self.notes.add(Note.PROFILE if is_applied else Note.MILD_PROFILE)
         return profile if is_applied else None

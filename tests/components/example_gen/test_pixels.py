@@ -247,7 +247,7 @@ def in_profile(seed, profile, kind):
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
 def test_the_pictures_of_several_scanners_look_alike(tmp_path, kind):
-    profiles = [SRGB, LINEAR, SWAPPED, SRGB]
+    profiles = [SWAPPED, LINEAR, SWAPPED, SRGB]
     root = data_set(tmp_path, lambda n: in_profile(n, profiles[n], kind), f".{kind}")
     pictures, card = seen(root)
     assert max(distance(picture, texture(n)) for n, picture in enumerate(pictures)) < 3
