@@ -1,4 +1,4 @@
-"""Tunes for ten minutes, and sets the tuned recipe beside the default on the test split.
+"""Tunes, and sets the tuned recipe beside the default on the test split.
 
 Each data set gets a new workspace and an empty machine cache.
 """
@@ -19,7 +19,6 @@ from scipy import stats
 from benchmarks import photos
 from cropline.tuning import wording
 
-_MINUTES = 10
 _SPLIT = "data.split={val: 0.1, test: 0.3}"
 
 
@@ -36,14 +35,15 @@ def _right(run: Any) -> pd.Series:
     return rows.label == rows.predicted
 
 
-def _measure(data: Path, work: Path) -> None:
+def _measure(data: Path, work: Path, minutes: float, settings: list[str]) -> None:
     work.mkdir()
+    sets = [word for setting in (_SPLIT, *settings) for word in ("--set", setting)]
     os.environ["XDG_CACHE_HOME"], started = str(work), time.perf_counter()
-    result = _cropline(work, "tune", data, "--minutes", _MINUTES, "--set", _SPLIT)
+    result = _cropline(work, "tune", data, "--minutes", minutes, *sets)
     print(f"{data.name}: {(time.perf_counter() - started) / 60:.1f} minutes")
     print(*wording.of_result(result), sep="\n", flush=True)
     tuned = _cropline(work, "run", result["recipe"], "--no-push")
-    default = _cropline(work, "run", data, "--no-push", "--set", _SPLIT)
+    default = _cropline(work, "run", data, "--no-push", *sets)
     ours, theirs = _right(tuned), _right(default)
     wins, losses = int((ours & ~theirs).sum()), int((~ours & theirs).sum())
     chance = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
@@ -51,22 +51,29 @@ def _measure(data: Path, work: Path) -> None:
     print(
         f"On {len(ours)} of test: {ours.mean():.3f} against {theirs.mean():.3f}, p = {chance:.2g}"
     )
+    recalls = (run["metrics"]["balanced_accuracy"] for run in (tuned, default))
+    print("Balanced: {:.3f} against {:.3f}".format(*recalls))
     print(f"The tuned recipe's run embedded {tuned['embedded']}. Seconds: {seconds}\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", help="Data folders, or `digits` for the demo's.")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--images", type=int, help="Takes only so many, from class folders.")
+    parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, for both sides.")
     arguments = parser.parse_args()
     # The machine cache is moved for each data set, and the downloads must not move with it.
     cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     with tempfile.TemporaryDirectory() as folder:
-        digits = photos.digits(Path(folder, "digits"))
         for number, name in enumerate(arguments.data):
-            _measure(
-                digits if name == "digits" else Path(name).resolve(), Path(folder, str(number))
-            )
+            data, copy = Path(name).resolve(), Path(folder, f"data{number}", Path(name).name)
+            if name == "digits":
+                data = photos.digits(copy)
+            elif arguments.images:
+                data = photos.subset(data, arguments.images, copy)
+            _measure(data, Path(folder, str(number)), arguments.minutes, arguments.set)
 
 
 if __name__ == "__main__":

@@ -159,11 +159,13 @@ class ImageJob(Job[Classifier]):
         return plan, self.feed()
 
     def _fine_tuning(self, plan: TrainingPlan) -> TrainingPlan:
-        factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
-        if not all(group.is_own for group in self.groups):
-            factors |= dict.fromkeys(map(id, self.built.head.weights), _WIDE_HEAD_RATE)
-        plan = replace(plan, rate_factors=factors)
+        if plan.train.layer_decay < 1:
+            factors = blocks.rate_factors(self.built.backbone, plan.train.layer_decay)
+            plan = replace(plan, rate_factors=factors)
         if self.settings.model.is_pretrained and self.settings.model.solved_start:
+            if not all(group.is_own for group in self.groups):
+                slow = dict.fromkeys(map(id, self.built.head.weights), _WIDE_HEAD_RATE)
+                plan = replace(plan, rate_factors={**plan.rate_factors, **slow})
             # Solved again, a head would forget the examples beyond the sample, or a loss of yours.
             has_own_loss = any(key.endswith(".loss") for key in self.settings.loop_only_keys)
             again = self.loop_data.examples["train"] <= SAMPLE and not has_own_loss
