@@ -1,7 +1,7 @@
 """Sets fine-tuning beside timm, with the same weights, split, size, epochs and precision.
 
 Each seed deals the splits anew. A time runs from the loaded network to the last epoch's validation.
-For cropline it includes solving the head twice, tracing the graphs and writing checkpoints.
+For cropline it includes solving the head, tracing the graphs and writing checkpoints.
 """
 
 import argparse

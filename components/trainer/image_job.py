@@ -166,10 +166,7 @@ class ImageJob(Job[Classifier]):
             if not all(group.is_own for group in self.groups):
                 slow = dict.fromkeys(map(id, self.built.head.weights), _WIDE_HEAD_RATE)
                 plan = replace(plan, rate_factors={**plan.rate_factors, **slow})
-            # Solved again, a head would forget the examples beyond the sample, or a loss of yours.
-            has_own_loss = any(key.endswith(".loss") for key in self.settings.loop_only_keys)
-            again = self.loop_data.examples["train"] <= SAMPLE and not has_own_loss
-            plan = replace(plan, start=self._solved_start(), solves_again=again)
+            plan = replace(plan, start=self._solved_start(), solves_again=self._solves_again())
         if plan.start and "val" in self.loop_data.shards and plan.monitor != "loss":
             [(key, output)] = plan.outputs.items()
             output = replace(output, metrics=(*output.metrics, _STEADY))
@@ -177,6 +174,16 @@ class ImageJob(Job[Classifier]):
                 plan, outputs={key: output}, monitor=_STEADY.name, safeguard=plan.monitor
             )
         return self._with_safe_rate(plan)
+
+    def _solves_again(self) -> bool:
+        """Says whether the head is also solved after the last epoch.
+
+        That gains nothing with a transformer, for most of an epoch's time. And the solver would
+        forget the examples beyond its sample, and a loss of the user's own.
+        """
+        has_own_loss = any(key.endswith(".loss") for key in self.settings.loop_only_keys)
+        is_large = self.loop_data.examples["train"] > SAMPLE
+        return not (blocks.attention_layers(self.built.backbone) or has_own_loss or is_large)
 
     def _solved_start(self) -> SolvedStart:
         embed = self.embedder(self.built, "Solving the head")

@@ -77,7 +77,7 @@ class Model(Section):
     frozen_share: Annotated[float, Field(ge=0, lt=1)] = 0.35
     """Without `train_blocks`, fine-tuning leaves this share of the blocks, the first, as it is."""
     solved_start: bool = True
-    """Solves the head before and after fine-tuning. The first stays unless an epoch beats it."""
+    """Fine-tunes from the solved head, and keeps that model unless an epoch beats it on val."""
     depths: Annotated[int, Field(ge=1, le=12)] | None = None
     """How many depths a solved head reads, by default 4. At 1, only the usual embedding."""
     mirror: bool = False

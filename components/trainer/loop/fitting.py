@@ -307,7 +307,7 @@ class Loop:
                 "learning_rate": float(steps.optimizer.learning_rate.numpy()),
                 **self._throughput.take_figures(),
             }
-            if state.finish_epoch(logs, self.monitor):
+            if state.finish_epoch(logs, self.monitor, state.epoch + 1 == self._plan.epochs):
                 self._best = model.get_weights()
         if watched:
             state.stopped |= state.is_out_of_patience(self.monitor, train.early_stopping)

@@ -120,6 +120,13 @@ def test_the_best_epoch_has_the_least_brier_score_of_those_as_accurate_as_the_st
     assert state.best_epoch == 3
 
 
+@pytest.mark.parametrize(("accuracy", "is_chosen"), [(0.85, True), (0.8, False)])
+def test_the_last_epoch_beats_the_start_by_its_accuracy_alone(accuracy, is_chosen):
+    state = State(start={"val_accuracy": 0.8, "val_brier": 0.3, "val_loss": 1.0})
+    logs = {"val_accuracy": accuracy, "val_brier": 0.31, "val_loss": 1.0}
+    assert state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), True) == is_chosen
+
+
 def test_precision_is_mixed_only_where_the_device_has_it():
     assert precision.of_cpu("avx2 avx512f avx512_vnni") == "float32"
     assert precision.of_cpu("flags : avx512_bf16\n") == "mixed_bfloat16"

@@ -98,7 +98,8 @@ def test_a_transformer_is_fine_tuned_at_a_safe_rate_after_its_head(
     rates = [logs["learning_rate"] for logs in tuned.train().state.history]
     assert rates == pytest.approx([1e-3, 1e-4])
     assert caplog.text.count("At this speed, training takes at least") == 1
-    assert job("model.train_blocks=1").plan()[0].train.learning_rate == pytest.approx(3e-4)
+    plan = job("model.train_blocks=1").plan()[0]
+    assert (plan.train.learning_rate, plan.solves_again) == (pytest.approx(3e-4), False)
     assert (
         job("model.freeze=false", "train.learning_rate=0.01").plan()[0].train.learning_rate == 0.01
     )
