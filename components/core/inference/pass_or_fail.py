@@ -37,16 +37,16 @@ def parts(rows: pd.DataFrame, metric: str) -> NDArray[np.float64]:
     shares, is_defect = _share_ranked_rightly(rows), rows.is_defect.to_numpy()
     # The good parts add nothing to the sum, but their luck must count in a test.
     luck = (shares - shares[is_defect].mean()) / (~is_defect).sum()
-    return np.where(is_defect, shares / is_defect.sum(), luck)
+    return np.asarray(np.where(is_defect, shares / is_defect.sum(), luck))
 
 
 def _share_ranked_rightly(rows: pd.DataFrame) -> NDArray[np.float64]:
     """Returns DeLong's placements: the share of the other kind that each row is on its side of."""
     scores, is_defect = rows.defect_score, rows.is_defect
     others_below = scores.rank() - scores.groupby(is_defect).rank()
-    return np.where(
-        is_defect, others_below / (~is_defect).sum(), 1 - others_below / is_defect.sum()
-    )
+    good_below = others_below / (~is_defect).sum()
+    defects_above = 1 - others_below / is_defect.sum()
+    return np.asarray(np.where(is_defect, good_below, defects_above))
 
 
 def score(rows: pd.DataFrame) -> PassScore:

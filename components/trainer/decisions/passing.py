@@ -51,8 +51,13 @@ def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Pas
     threshold = float(np.float32(threshold))
 
     def target(metric: Any, wanted: float, shown: float, sample: _Sample) -> Target:
-        facts = {"wanted": wanted, "supported": round(shown, 4), "examples": len(sample.scores)}
-        return Target(output=passing.output, metric=metric, **facts)
+        return Target(
+            output=passing.output,
+            metric=metric,
+            wanted=wanted,
+            supported=round(shown, 4),
+            examples=len(sample.scores),
+        )
 
     targets = []
     if limit:
