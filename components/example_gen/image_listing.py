@@ -35,9 +35,8 @@ def list_images(tree: Tree, data: Data) -> Listing:
 
 def _read(whole: Tree, data: Data) -> Listing:
     # The corrections may be kept with the data, and are no labels of its own.
-    corrected = [
-        p for p in [(data.corrections or "").removeprefix(f"{whole.root}/")] if p in whole.listed
-    ]
+    table = (data.corrections or "").removeprefix(f"{whole.root}/")
+    corrected = [table] if table in whole.listed else []
     tree = whole.without([*data.ignore, *(f"/{escape(path)}" for path in corrected)])
     try:
         listing = wrappers.read(tree, data)

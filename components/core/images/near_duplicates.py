@@ -37,7 +37,7 @@ def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:
     component = np.arange(len(distinct))
     for chosen in combinations(masks, _EQUAL_BLOCKS):
         first, second = _close_pairs(distinct, np.uint64(sum(chosen)), distance)
-        if len(first):
+        if (component[first] != component[second]).any():  # Most pairs are found many times.
             edges = np.ones(len(first), bool), (component[first], component[second])
             graph = coo_array(edges, shape=(len(distinct),) * 2)
             component = connected_components(graph, directed=False)[1][component]

@@ -33,6 +33,7 @@ _COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', r
 _ABOUT_THE_FILE = re.compile(
     r"width|height|size|bytes|channels|format|licen[sc]e|author|photographer|copyright|url|date|time"
 )
+_ANSWERS = re.compile(r"pred|score|confidence|prob", re.IGNORECASE)
 _MOST_TRIED = 3
 
 
@@ -51,7 +52,7 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
     documents = [
         path
         for path in documents
-        if not own_splits.is_model_output(path)
+        if not _is_of_a_model(path, tables.get(path))
         if path not in tables or _says_more(tree, plain, listing, tables[path])
     ]
     if not (paths := documents + series):
@@ -74,6 +75,12 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
         message += " No layout reads them. If they are labels, give those as a table of images."
     is_complete = len(paths) <= _MOST_TRIED and set(paths) <= set(tree.documents)
     listing.questions.append(Question(message, paths, answers, is_complete))
+
+
+def _is_of_a_model(path: str, source: ImageTable | None) -> bool:
+    """Says whether a file holds a model's answers. A table of results may be an inspector's."""
+    names = " ".join([stem_of(path), *source.table.header]) if source else ""
+    return own_splits.is_model_output(path) and (not source or bool(_ANSWERS.search(names)))
 
 
 def _other_readings(

@@ -181,6 +181,10 @@ DOUBTFUL = {
         under("images", KNOWN["splits"]) | numbered("notebooks/{}.jpg", number=3),
         "notebooks/**",
     ),
+    "an inspector's results": (
+        SORTED | {"results.csv": table("path,label", PETS[::-1], paths=SORTED)},
+        "data.labels=",
+    ),
     "bbox": (
         FLAT
         | {
