@@ -2,14 +2,14 @@
 
 import unicodedata
 
-from bs4.dammit import EncodingDetector, UnicodeDammit
-
 from components.core import limits
 from components.core.errors import InputError
 
 
 def decode(data: bytes) -> str:
     """Decodes a text or XML file, and turns its line ends into newlines."""
+    from bs4.dammit import EncodingDetector, UnicodeDammit  # Slow, and class folders need none.
+
     if not data:  # UnicodeDammit would log that it failed.
         return ""
     # UTF-8 comes first, since an editor that saves XML as UTF-8 leaves its declaration as it was.
