@@ -34,6 +34,8 @@ _CLEAR_DATE = re.compile(
 )
 # A version, such as 1.2.10, is no date.
 _YEAR_LAST = re.compile(rf"(?!\d\.\d+\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d\d){{1,2}}{_TIME}")
+# 24-03-05 may start with its year, too.
+_SHORT_YEAR = re.compile(rf"\d\d-(0\d|1[0-2])-([0-2]\d|3[01]){_TIME}")
 _SECONDS_A_DAY = 86_400
 
 
@@ -82,20 +84,27 @@ class Date(NamedTuple):
     order: DateOrder | None = None  # The order of day and month that it shows beyond doubt.
     is_ambiguous: bool = False
 
+    @property
+    def may_start_with_year(self) -> bool:
+        return bool(_SHORT_YEAR.fullmatch(self.text))
+
     def value(self, order: DateOrder) -> float:
         """Returns the days since 1970. `order` counts only where the date leaves that open."""
         try:
             moment = datetime.fromisoformat(self.text)
         except ValueError:
-            is_day_first = (order if self.is_ambiguous else self.order) == "day_first"
+            own = order if self.is_ambiguous else self.order
+            firsts = {"dayfirst": own == "day_first", "yearfirst": own == "year_first"}
             with warnings.catch_warnings(action="ignore"):  # Of time zones that it doesn't know.
-                moment = parser.parse(self.text, dayfirst=is_day_first)
+                moment = parser.parse(self.text, None, **firsts)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_A_DAY
 
 
 def date_in(cell: str) -> Date | None:
     date = Date(cell) if _CLEAR_DATE.fullmatch(cell) else None
-    if parts := _YEAR_LAST.fullmatch(cell):
+    if _SHORT_YEAR.fullmatch(cell):
+        date = Date(cell, is_ambiguous=True)
+    elif parts := _YEAR_LAST.fullmatch(cell):
         first, second = int(parts[1]), int(parts[3])
         # No country writes the month first between points.
         if first > 12 or second > 12 or parts[2] == ".":

@@ -16,6 +16,8 @@ _USUAL_DEPTHS = (8, 10, 12, 14)
 # What maps have where nothing was measured, beside NaN and the least of the floats.
 _NO_DATA = (-9999, -32767, -32768)
 _MOST_SAMPLED = 1 << 16
+# Among so many distinct values, one that is this many times their span away is no measurement.
+_FEWEST_MEASURED, _FAR = 16, 4
 # Pillow keeps the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one.
 _OPPOSITE_ORDER = {
     "RGB;16B": "RGB;16L",
@@ -63,10 +65,20 @@ def extent(values: NDArray[Any], no_data: float | None = None) -> Range | None:
     known = values[is_known if no_data is None else is_known & (values != no_data)]
     if not known.size:
         return None
+    known = known[~np.isin(known, _fills(known[:: known.size // _MOST_SAMPLED | 1]))]
     low, high = np.quantile(known[:: known.size // _MOST_SAMPLED | 1], [0.001, 0.999])
     if spread := high - low:
         known = known[(known >= low - spread) & (known <= high + spread)]
     return float(known.min()), float(known.max())
+
+
+def _fills(sample: NDArray[Any]) -> list[Any]:
+    """Returns each extreme value that lies far from all the others, as that of a border."""
+    distinct = np.unique(sample).astype(float)
+    if len(distinct) < _FEWEST_MEASURED:
+        return []
+    gaps = np.diff(distinct)[[0, -1]]
+    return list(distinct[[0, -1]][gaps > _FAR * (distinct[-2] - distinct[1])])
 
 
 def _raw_mode(arguments: Any) -> Any:

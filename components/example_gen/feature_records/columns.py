@@ -42,7 +42,8 @@ def value_of(
     if spec.date:
         if (date := notation.date_in(cell)) is None:
             raise ValueError("not a date")
-        if date.is_ambiguous and (spec.date == "year_first" or _contradicts(shown, spec.date)):
+        is_misfit = spec.date == "year_first" and not date.may_start_with_year
+        if date.is_ambiguous and (is_misfit or _contradicts(shown, spec.date)):
             raise ValueError("whose day and month may be swapped. Write it as 2024-12-31")
         return date.value(spec.date)
     number, mark = notation.number_in(cell, is_typed), spec.decimal or "point"
@@ -81,7 +82,8 @@ class Tally:
     orders: set[DateOrder] = field(default_factory=set)
     ambiguous: list[tuple[str, str]] = field(default_factory=list)  # Cells, with their places.
     whole_with: set[DecimalMark] = field(default_factory=lambda: set(_MARKS))
-    has_hundreds: bool = False  # Whether any is a bare whole number of three digits.
+    has_hundreds: bool = False  # Whether any is a bare whole number of two or three digits.
+    has_limits: bool = False  # Whether any is such as <5, which a laboratory writes among numbers.
     is_code: bool = False  # Whether it has leading zeros, as a postal code.
 
     _DATE, _WORD = "a date", "a word"  # No unit has a space.
@@ -100,6 +102,7 @@ class Tally:
             elif number := notation.number_in(cell, is_typed):
                 form, is_ambiguous = number.unit, number.is_ambiguous
                 self._add_number(number, cell)
+            self.has_limits |= cell[0] in "<>≤≥" and bool(notation.number_in(cell.lstrip("<>≤≥= ")))
             self.forms[form] += times
             if is_ambiguous:
                 self.ambiguous += [(cell, table.place(first_rows[cell]))] * times
@@ -110,7 +113,7 @@ class Tally:
         self.marks.update([number.mark] if number.mark else [])
         self.money.update([number.unit] if number.unit and number.is_money else [])
         self.whole_with -= {mark for mark in self.whole_with if not is_whole(number.value(mark))}
-        self.has_hundreds |= len(number.digits) == 3 and number.digits.isdigit()
+        self.has_hundreds |= len(number.digits) in (2, 3) and number.digits.isdigit()
         self.is_code |= cell[0] == "0" and cell.isdigit() and len(cell) > 1
 
     @property
@@ -193,7 +196,9 @@ class Tally:
             return spec.dtype
         if ("regression" in tasks and numbers) or spec.date or spec.unit:
             return "float32"
-        if self.is_code or numbers < _MOSTLY * total or (numbers < total and not is_input):
+        # 7.2 and <5 are measurements, while 1, 2 and >2 are categories.
+        are_measured = numbers >= _MOSTLY * total or (self.has_limits and bool(self.marks))
+        if self.is_code or not are_measured or (numbers < total and not is_input):
             return "string"
         if numbers < total:
             odd = next(first for form, first in self.firsts.items() if form not in usual)
@@ -208,6 +213,8 @@ class Tally:
         cell, key = self.ambiguous[0][0], "date" if spec.date else "decimal"
         if spec.date:
             readings = {"day_first": "the day first", "month_first": "the month first"}
+            if notation.Date(cell).may_start_with_year:
+                readings["year_first"] = "the year first"
         else:
             number = notation.number_in(cell) or notation.Number(cell)
             readings = {

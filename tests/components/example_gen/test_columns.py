@@ -105,6 +105,7 @@ def test_whatever_is_taken_for_a_number_or_a_date_has_a_value(cell):
     [
         (["950", "12,375"], [[950, 12375], [950, 12.375]]),
         (["950", "1.125"], [[950, 1.125], [950, 1125]]),
+        (["85", "1.250"], [[85, 1.25], [85, 1250]]),
         (["02/05/2023", "05/05/2023"], [[MAY_2, MAY_2 + 3], [MAY_2 - 86, MAY_2 + 3]]),
     ],
 )
@@ -114,6 +115,17 @@ def test_a_column_with_two_readings_stops_and_each_line_settles_it(tmp_path, cel
     assert "The column x can be read in two ways" in doubts(inspection)[0]
     for n, (line, wanted) in enumerate(zip(choices(inspection), readings, strict=True)):
         assert read(table(tmp_path / str(n), x=cells), line)[0] == wanted
+
+
+def test_a_short_year_may_come_first(tmp_path):
+    cells = ["23-05-02", "23-05-03"]
+    *_, line = choices(inspected(table(tmp_path, x=cells), LABEL))
+    assert read(table(tmp_path / "again", x=cells), line)[0] == [MAY_2, MAY_2 + 1]
+
+
+def test_measurements_under_a_limit_do_not_turn_into_categories(tmp_path):
+    with pytest.raises(InputError, match="has '<5' under x, where other rows have numbers"):
+        inspected(table(tmp_path, x=["7.5", "<5", "9.25"]), LABEL)
 
 
 def test_two_currencies_are_refused(tmp_path):

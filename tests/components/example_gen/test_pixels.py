@@ -10,6 +10,7 @@ from PIL import Image, ImageCms
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import UnusableFileError
+from components.core.images import depth
 from components.core.images.picture import Picture
 from components.core.images.rendering import Note, Rendering
 from components.core.recipe import load_recipe
@@ -145,6 +146,12 @@ def test_one_range_scales_all_the_images_whose_values_have_no_white(tmp_path, fo
     shown, wanted = (np.ravel([own[10:] for own in side]) for side in (np.mean(pictures, 3), truth))
     assert np.corrcoef(shown, wanted)[0, 1] > 0.999
     assert np.ptp(shown) > 150
+
+
+@pytest.mark.parametrize(("low", "high", "fill"), [(0, 1, -999), (29_000, 30_000, 0), (2, 3, 99)])
+def test_a_fill_value_is_no_part_of_the_range(low, high, fill):
+    values = np.linspace(low, high, 400, dtype="float32").reshape(20, 20)
+    assert depth.extent(np.pad(values, 3, constant_values=fill)) == (low, high)
 
 
 def test_an_array_is_scaled_as_its_file_whatever_is_in_its_batch(tmp_path):
