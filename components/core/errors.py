@@ -30,7 +30,7 @@ class InputError(CroplineError):
 
 
 class TooFewLabelsError(InputError):
-    """The data has no labels, or those of a single class. `review --new` can give it some."""
+    """The data has no labels to learn from. `review --new` can give it some."""
 
 
 class UnusableFileError(InputError):

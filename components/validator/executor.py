@@ -36,7 +36,7 @@ def validate(
     if result.reasons_to_stop:
         report = stopped_report(workspace, run_id)
         page.write(report, page.Run(examples, manifest, result, recipe=recipe))
-        lacks_labels = result.unit == "image" and not tasks.outputs and len(result.class_counts) < 2
+        lacks_labels = result.unit == "image" and not tasks.outputs and not result.class_counts
         kind = TooFewLabelsError if lacks_labels else InputError
         raise kind(*result.reasons_to_stop, f"Report: {report}")
     return {"audit": properties}

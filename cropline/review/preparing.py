@@ -6,6 +6,7 @@ from components.core.errors import InputError, TooFewLabelsError
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.training import Model
+from components.core.storage import files
 from components.example_gen import corrections
 from components.validator.labels.examples import EmbeddedExamples
 from cropline.review import new_photos
@@ -13,7 +14,7 @@ from cropline.review.decisions import Decisions
 from cropline.review.pictures import Pictures
 from cropline.review.session import Choices, Session
 from pipelines import local
-from pipelines.result import Observer
+from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
 
 
@@ -31,6 +32,8 @@ def prepare(
         result = local.run(
             recipe, workspace, until="label_audit", observer=observer, ignores_limits=True
         )
+        if new_folder and _is_unsorted(result, recipe, new_folder):
+            raise TooFewLabelsError(f"{new_folder} has one class.")
     except TooFewLabelsError:
         if new_folder is None:
             raise
@@ -61,6 +64,12 @@ def prepare(
         for h in heads
     }
     return Session(questions, choices, pictures, decisions, is_new=bool(new_folder))
+
+
+def _is_unsorted(result: RunResult, recipe: Recipe, new_folder: str) -> bool:
+    """Says whether the photos to label are the data itself, whose one class is then no label."""
+    is_same = files.absolute(new_folder) == files.absolute(recipe.data.path)
+    return is_same and result.audit is not None and len(result.audit.class_counts) == 1
 
 
 def _with_embeddings(recipe: Recipe) -> Recipe:

@@ -78,6 +78,8 @@ def test_failed_parts_are_labelled_and_the_next_model_uses_them_too(tmp_path, ca
     workspace = Workspace(str(tmp_path / "workspace"))
     session = preparing.prepare(recipe, workspace, str(tmp_path / "kept"), Observer())
     assert [question.suggested for question in session.questions.values()] == [None] * 8
+    itself = preparing.prepare(recipe, workspace, str(tmp_path / "parts"), Observer())
+    assert len(itself.questions) == 120
     answers = [Answer(id=key, decision="relabel", label="scratch") for key in session.questions]
     assert not session.decisions.save(answers)
     assert len(corrections.load(session.decisions.table)) == 8
