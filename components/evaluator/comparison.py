@@ -24,6 +24,7 @@ _LEAST_SHARE_IN_SERVICE = 0.4
 # accuracy, or the growth of an error as a share. The best so far is lucky, so it gets twice that.
 # With less, 200 held-out examples would refuse an equally good model too often.
 _MOST_DROP, _MOST_GROWTH = 0.08, 0.15
+_MOST_RATE_DROP = 0.3  # The same for the share of defects caught, which are often few.
 
 
 class Baseline(NamedTuple):
@@ -71,7 +72,7 @@ def compare(
         by_passing = pass_or_fail.applies(ours) and pass_or_fail.applies(others) and len(ours)
         metric, own_checks = None, list[Check]()
         if by_passing:
-            metric, own_checks = _test_passing(own, ours, others, target, result)
+            metric, own_checks = _test_passing(own, ours, others, target, result, gate)
         elif earlier.in_service:
             result.new_classes += [name for name in own.classes if name not in theirs.classes]
         ours, others = task.on_shared(own, theirs, ours), task.on_shared(theirs, own, others)
@@ -121,7 +122,12 @@ def _shared_target(candidate: ModelCard, earlier: ModelCard) -> Target | None:
 
 
 def _test_passing(
-    head: Head, ours: pd.DataFrame, theirs: pd.DataFrame, target: Target | None, result: Comparison
+    head: Head,
+    ours: pd.DataFrame,
+    theirs: pd.DataFrame,
+    target: Target | None,
+    result: Comparison,
+    gate: Gate,
 ) -> tuple[str | None, list[Check]]:
     """Adds the figures and tests of pass or fail to the `result`.
 
@@ -141,18 +147,32 @@ def _test_passing(
         return None, [Check(passed=True, statement=f"{figures} is all that can be compared.")]
     auroc = test("auroc")
     # A model that misses the target has bought its other rate with that.
-    if target is None or not target.is_met_by(earlier[target.metric]):
+    if target is None or _misses_beyond_chance(target, theirs):
         return auroc, []
     rate = test("caught" if target.is_ceiling else "false_alarms")
     chance, figures = result.p_values[rate], _figures(result, rate)
     outcome = statistics.outcome(chance, result.level)
     if _drop(result, rate) <= 0:
         return auroc, [Check(passed=True, statement=f"{figures} is no worse ({outcome}).")]
-    # Two thresholds differ by the luck of their samples, so only a loss beyond chance refuses.
+    # Two thresholds differ by the luck of their samples, so a moderate loss must be beyond chance.
     passed = not result.level or chance >= result.level
     statement = f"{figures} is worse, {'within' if passed else 'beyond'} chance ({outcome})."
+    bound = _MOST_RATE_DROP * (1 if result.in_service else 2)
+    if passed and _drop(result, rate) > bound and rate not in gate.max_drop:
+        passed = False
+        statement = (
+            f"{figures} is worse by more than {bound:g}, which is too much to put down to chance. "
+            f"Hold more examples out, or allow it with gate.max_drop.{rate}."
+        )
     is_warning = passed and result.in_service
     return auroc, [Check(passed=passed, statement=statement, is_warning=is_warning)]
+
+
+def _misses_beyond_chance(target: Target, rows: pd.DataFrame) -> bool:
+    judged = rows[rows.is_defect != target.is_ceiling]
+    wrong = (judged.passed != target.is_ceiling).sum()
+    allowed = target.wanted if target.is_ceiling else 1 - target.wanted
+    return bool(statistics.lower_bound(wrong, len(judged)) > allowed)
 
 
 def _drop(result: Comparison, metric: str) -> float:

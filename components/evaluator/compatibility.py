@@ -17,12 +17,18 @@ def check(candidate: ModelCard, in_service: Version) -> Check | None:
     ]
     if served.passing and not candidate.passing:
         differences.append("lacks the output passed, which decision.good gives")
+    elif _has_memory(served) and not _has_memory(candidate):
+        differences.append("has no memory of good patches, which catches unlabelled defects")
     statement = (
         f"It doesn't fit the clients of version {in_service.number}, which is in service: it "
         f"{some(differences, 6)}. Give another problem its own --workspace, or replace that "
         "version with --accept REASON."
     )
     return Check(passed=False, statement=statement) if differences else None
+
+
+def _has_memory(card: ModelCard) -> bool:
+    return bool(card.passing and card.passing.patches)
 
 
 def _inputs(card: ModelCard) -> dict[str, str]:

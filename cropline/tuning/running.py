@@ -130,7 +130,7 @@ class TrialRunner:
         running = recipe.running().model_copy(update={"tracking": Tracking(tensorboard=False)})
         job = open_job(examples.transformed, recipe.training, running, self._workspace.folder)
         if recipe is not self._recipe:
-            job.settings = self._workspace.pinned(recipe, job.data.kind).training
+            job.settings = job.data.fitted(self._workspace.pinned(recipe, job.data.kind).training)
         return job
 
     def _describe(self, examples: str, split: str) -> pd.DataFrame:

@@ -165,7 +165,8 @@ def _reader(network: keras.Layer, settings: Training) -> Reader:
     stages = depths.stages(network, settings.depths)
 
     def read(pixels: keras.KerasTensor) -> list[Depth]:
-        return list(map(depths.depth_of, keras.tree.flatten(call(stages, pixels))))
+        outputs = keras.tree.flatten(call(stages, pixels))
+        return [depths.depth_of(output, settings.image.size) for output in outputs]
 
     return Reader(network, read, ("mean",) if len(last.shape) == 4 else ("token",))
 

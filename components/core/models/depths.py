@@ -51,14 +51,17 @@ def stages(network: keras.Layer, number: int) -> keras.Layer:
     return keras.Model(network.inputs[0], [*network.outputs, *earlier], name=network.name)
 
 
-def depth_of(features: keras.KerasTensor) -> Depth:
+def depth_of(features: keras.KerasTensor, size: tuple[int, int]) -> Depth:
+    """Takes any backbone's features of an image of this size."""
     if len(features.shape) == 2:
         return Depth(None, features)
     if len(features.shape) == 4:
         return Depth(features)
-    # Tokens of an unknown layout. The patches of most transformers are a square, and come last.
-    mean, side = ops.mean(features, axis=1), math.isqrt(features.shape[1] or 0)
-    return Depth(as_grid(features, (side, side)) if side else None, mean)
+    # Tokens of an unknown layout. Most transformers' last ones are square patches, row by row.
+    grids = ((size[0] // patch, size[1] // patch) for patch in range(1, min(size) + 1))
+    fitting = (grid for grid in grids if 0 <= (features.shape[1] or 0) - math.prod(grid) <= 8)
+    grid = next(fitting, None)
+    return Depth(as_grid(features, grid) if grid else None, ops.mean(features, axis=1))
 
 
 def as_grid(tokens: keras.KerasTensor, shape: tuple[int, int]) -> keras.KerasTensor:

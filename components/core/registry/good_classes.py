@@ -1,11 +1,18 @@
 """Finds the classes that pass: in the recipe, in the data, or in the model in service."""
 
+import re
+
 from components.core.artifacts.decisions import Passing
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest, some
 from components.core.recipe.schema import Training
 from components.core.registry import serving
 from components.core.storage import files, text
+
+_DEFECT = re.compile(
+    "defect|anomal|crack|scratch|damage|broken|fault|reject|fail|scrap|^(bad|ng|n[-_ ]?ok)$", re.I
+)
+_WITHOUT = re.compile("^(no|un|without|zero)(?![-_ ]?k$)|(free|less)$", re.I)
 
 
 def good_classes(settings: Training, data: Transformed, workspace: str) -> Passing | None:
@@ -21,7 +28,10 @@ def good_classes(settings: Training, data: Transformed, workspace: str) -> Passi
     if decision.good is None and data.kind == "images" and len(settings.all_outputs) == 1:
         for head in (head for head in heads if head.by_name):
             if len(trained := data.labels[head.label].names("train")) == 1:
-                return Passing(output=head.name, good=trained, is_found=True)
+                # Boxes are mostly drawn round defects, which must never pass for lack of others.
+                is_doubtful = data.cuts_boxes or _is_named_as_a_defect(trained[0])
+                found = Passing(output=head.name, good=trained, is_found=True)
+                return None if is_doubtful else found
             version = serving.baseline(files.join(workspace, serving.FOLDER))
             earlier = version.card.passing if version else None
             if earlier and earlier.is_found and set(earlier.good) <= set(trained):
@@ -29,6 +39,10 @@ def good_classes(settings: Training, data: Transformed, workspace: str) -> Passi
     for key in (key for key in ("max_false_alarms", "min_caught") if getattr(decision, key)):
         raise InputError(f"decision.{key} needs decision.good, which names the class that passes.")
     return None
+
+
+def _is_named_as_a_defect(name: str) -> bool:
+    return bool(_DEFECT.search(name) and not _WITHOUT.search(name))
 
 
 def _named(names: list[str], classes: dict[str, list[str]]) -> Passing:

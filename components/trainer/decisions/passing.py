@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from components.core.artifacts.decisions import Passing, Target
 from components.core.errors import count, some
@@ -21,6 +22,7 @@ from components.trainer.decisions.thresholds import Flags, Scores
 _RISK = 0.05
 # A threshold keeps this share away from the score that sets it, so that rounding can't cross it.
 _ROUNDING = 1e-5
+_USUAL_LIMIT = 0.05
 _FAR_OUT = 3.0  # Tukey's outer fence, in interquartile ranges. It is 4.7 standard deviations.
 
 
@@ -43,10 +45,12 @@ def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Pas
     good, bad = _Sample.of(parts, parts.is_good), _Sample.of(parts, ~parts.is_good)
     # The threshold for unknown was fitted on the same parts, and its luck costs as much as a miss.
     spent = int(parts.is_unknown is not None)
-    choices = [_for_false_alarms(good, limit, spent)] if limit else []
-    if limit and passing.patches and choices[0] is not None:
-        choices = [_below_far_out(parts, limit, choices[0])]
-    choices += [_for_caught(bad, catch)] if catch else []
+    choices = [_for_caught(bad, catch)] if catch else []
+    # A few obvious defects say nothing of the milder ones, so they can't lift the usual limit.
+    is_shown = catch and choices != [None] and bad.can_show(catch)
+    guard = limit or (None if is_shown else _USUAL_LIMIT)
+    if guard and (highest := _for_false_alarms(good, guard, spent)) is not None:
+        choices.append(_below_far_out(parts, guard, highest, passing.patches is None))
     threshold = min((own for own in choices if own is not None), default=passing.threshold)
     threshold = float(np.float32(threshold))
 
@@ -74,7 +78,7 @@ def false_alarm_limit(settings: DecisionSettings, is_good: Flags) -> float | Non
     """Returns the share of good parts that may fail. With no defect to go by, there must be one."""
     if settings.min_caught and not is_good.all():
         return settings.max_false_alarms
-    return settings.max_false_alarms or 0.05
+    return settings.max_false_alarms or _USUAL_LIMIT
 
 
 def share_for_unknown(limit: float, groups: NDArray[Any]) -> float:
@@ -104,6 +108,9 @@ class _Sample(NamedTuple):
         """Returns the most misses that show the wanted share. Too small a sample allows none."""
         return thresholds.misses_allowed(len(self.scores), wanted, self.worth, [_RISK]) or 0
 
+    def can_show(self, wanted: float) -> bool:
+        return thresholds.misses_allowed(len(self.scores), wanted, self.worth, [_RISK]) is not None
+
     def least_share(self, hits: int) -> float:
         return float(lower_bound(self.worth * hits, self.worth * len(self.scores), _RISK))
 
@@ -117,24 +124,36 @@ def _for_false_alarms(good: _Sample, limit: float, spent: int) -> float | None:
     return float(kept[-1]) + _margin(kept[-1])
 
 
-def _below_far_out(parts: Parts, limit: float, threshold: float) -> float:
+def _below_far_out(parts: Parts, limit: float, threshold: float, is_chance: bool) -> float:
     """Lowers a threshold that a few bad parts among the good have set.
 
     At most the share `limit` may lie above it. More than that are taken for a kind of good part.
+    `is_chance` says that the scores are probabilities, which are far out by their log odds.
     """
-    good = np.sort(parts.scores[parts.is_good])
+    good = np.sort(parts.scores[parts.is_good]).astype(float)
+    good = special.logit(good.clip(1e-30, 1 - 1e-7)) if is_chance else good
     highest_kept = float(good[: max(len(good) - math.ceil(limit * len(good)), 1)][-1])
     # Good parts may have a long tail of their own, so a bad one must also lie twice as far out.
-    ceiling = max(fence(good, _FAR_OUT), 2 * highest_kept - float(np.median(good)))
-    if ceiling < threshold and parts.paths is not None:
-        far = parts.paths[parts.is_good & (parts.scores > ceiling)]
+    edges = np.array([fence(good, _FAR_OUT), 2 * highest_kept - float(np.median(good))])
+    far_out, ceiling = np.maximum.accumulate(special.expit(edges) if is_chance else edges).tolist()
+    ceiling += _margin(ceiling)
+    if ceiling < threshold:
+        _name_the_far(parts, ceiling, "The model fails such parts")
+    elif far_out + _margin(far_out) < threshold:
+        _name_the_far(parts, far_out, "They set the threshold, so milder defects pass")
+    return min(threshold, ceiling)
+
+
+def _name_the_far(parts: Parts, edge: float, consequence: str) -> None:
+    if parts.paths is not None:
+        far = parts.paths[parts.is_good & (parts.scores > edge)]
         log.warning(
-            "Labelled good, but far from all other good parts: %s (%s). The model fails such "
-            "parts. If they are bad, move them out; if they are good, add more like them.",
+            "Labelled good, but far from all other good parts: %s (%s). %s. If they are bad, move "
+            "them out; if they are good, add more like them.",
             count(len(far), "part"),
             some(sorted(set(far))),
+            consequence,
         )
-    return min(threshold, ceiling)
 
 
 def _for_caught(bad: _Sample, wanted: float) -> float | None:

@@ -6,7 +6,7 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.decisions import Decisions, Passing, Rule, Target
+from components.core.artifacts.decisions import Decisions, Passing, PatchScore, Rule, Target
 from components.core.inference import pass_or_fail
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import classification
@@ -118,6 +118,12 @@ def test_catching_fewer_is_no_fault_with_a_new_target_or_beside_a_model_that_mis
     assert judged(model(defects=defects), earlier).blessed
 
 
+def test_missing_all_of_a_few_defects_is_refused_though_the_earlier_model_was_unlucky():
+    unlucky = model(GOOD[::5], catching(4, of=4), threshold=0.9)  # It fails 3 of 40 good parts.
+    [refusal] = judged(model(GOOD[::5], catching(4, of=4), threshold=3), unlucky).refusals
+    assert refusal.startswith("caught 0.0000 against 1.0000")
+
+
 def test_a_slice_with_no_defect_comes_last_and_meets_no_floor_on_catching():
     scored = model(defects=catching(30))
     scored.tables["label"]["camera"] = ["a"] * 100 + ["b"] * 140
@@ -132,3 +138,6 @@ def test_a_model_without_passed_does_not_fit_the_clients_of_one_with_it():
     in_service = lambda card: compatibility.Version(1, "", card, None)  # noqa: E731
     assert "lacks the output passed" in compatibility.check(plain, in_service(passing)).statement
     assert compatibility.check(passing, in_service(plain)) is None
+    remembering = passing.model_copy(deep=True)
+    remembering.passing.patches = PatchScore(depths=[1], log_odds=0, offset=0)
+    assert "no memory" in compatibility.check(passing, in_service(remembering)).statement

@@ -16,16 +16,16 @@ from components.trainer.decisions.evidence import Evidence, Outcomes
 from tests.data_sets import photos, plain_head, prepare
 
 HEAD, GOOD = plain_head(["crack", "fine"]), Passing(output="label", good=["fine"])
-SHIFT = 2  # Good parts score as a standard normal does, and defects this much higher.
+SHIFT = 2  # Good parts' log odds are a standard normal's, and those of defects this much higher.
 
 
 def fitted(seed, good, bad=0, group=1, **settings):
     """The parts of a group score alike."""
     is_good = np.arange((good + bad) // group) < good // group
-    scores = np.random.default_rng(seed).normal(SHIFT * ~is_good).astype("f4")
+    scores = special.expit(np.random.default_rng(seed).normal(SHIFT * ~is_good)).astype("f4")
     columns = (own.repeat(group) for own in (scores, is_good, np.arange(len(scores))))
     rule, targets = passing.fit(DecisionSettings(**settings), GOOD, passing.Parts(*columns))
-    return rule.threshold, targets
+    return special.logit(rule.threshold), targets
 
 
 @pytest.mark.parametrize(("size", "group"), [(60, 1), (300, 1), (2000, 1), (1800, 6)])
@@ -43,7 +43,7 @@ def test_min_caught_holds_and_fails_no_more_good_parts_than_it_must():
 
 def test_too_few_good_parts_all_pass_and_the_promise_is_what_they_show():
     threshold, [target] = fitted(0, 20)
-    assert threshold == pytest.approx(np.random.default_rng(0).normal(size=20).max(), rel=1e-4)
+    assert threshold == pytest.approx(np.random.default_rng(0).normal(size=20).max(), rel=1e-3)
     assert target.supported == pytest.approx(1 - 0.05 ** (1 / 20), abs=1e-4)
     assert not target.is_met_by(target.supported)
 
@@ -53,6 +53,35 @@ def test_min_caught_wins_over_the_limit_and_with_no_defect_the_limit_stands_in()
     assert (caught.supported >= 0.95, alarms.supported > 0.2) == (True, True)
     threshold, (alarms, caught) = fitted(0, 500, min_caught=0.95)
     assert (threshold, alarms.wanted, caught.supported) == (fitted(0, 500)[0], 0.05, 0)
+
+
+def threshold_of(good, bad=(), is_unknown=None, **settings):
+    scores = special.expit(np.float32([*good, *bad]))
+    numbers = np.arange(len(scores))
+    parts = passing.Parts(scores, numbers < len(good), numbers, is_unknown, numbers.astype(str))
+    return special.logit(passing.fit(DecisionSettings(**settings), GOOD, parts)[0].threshold)
+
+
+@pytest.mark.parametrize("is_unknown", [None, np.arange(202) >= 200])
+def test_a_few_obvious_defects_do_not_let_the_milder_ones_pass(is_unknown):
+    good = np.random.default_rng(0).normal(-6, size=200)
+    assert -5 < threshold_of(good, [8, 9], is_unknown, min_caught=0.95) < -3
+
+
+def test_a_bad_part_among_the_good_does_not_set_a_classifiers_threshold(caplog):
+    assert threshold_of([*np.random.default_rng(0).normal(-6, size=60), 7]) < 0
+    assert "1 part (60). The model fails such parts" in caplog.text
+
+
+def test_odd_good_parts_that_set_the_threshold_are_named(caplog):
+    assert threshold_of([*np.random.default_rng(0).normal(-6, size=50), *[5] * 8]) > 5
+    assert "They set the threshold, so milder defects pass" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["Cracks", "NG", "n_ok", "nok", "defective"])
+def test_a_lone_class_of_defects_is_not_taken_for_good(name):
+    assert finding._is_named_as_a_defect(name)
+    assert not any(map(finding._is_named_as_a_defect, ["NoDefects", "defect_free", "ring", "ok"]))
 
 
 @pytest.mark.parametrize(

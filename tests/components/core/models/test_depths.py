@@ -79,6 +79,12 @@ def test_only_a_solved_head_on_trained_blocks_reads_several_depths(settings, num
         assert recipe.embedding.training.depths == number
 
 
+@pytest.mark.parametrize(("tokens", "grid"), [(254, (11, 23)), (253, (11, 23)), (300, None)])
+def test_your_own_transformers_tokens_are_laid_out_in_the_images_shape(tokens, grid):
+    depth = depths.depth_of(keras.Input((tokens, 4)), (154, 322))
+    assert (depth.grid is not None and depth.grid.shape[1:3]) == (grid or False)
+
+
 @pytest.mark.parametrize(("pool", "sign"), [("mean", 1), ("max", 1), ("min", -1), ("deviation", 1)])
 def test_the_heat_map_shows_the_one_patch_that_a_pool_responds_to(pool, sign):
     grid = np.random.default_rng(0).normal(0, 0.1, (1, 3, 5, 2)).astype("float32")

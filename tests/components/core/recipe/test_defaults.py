@@ -134,5 +134,6 @@ def test_a_key_of_the_loop_is_an_error_for_a_solved_head(key):
     ],
 )
 def test_stored_embeddings_keep_the_names_that_52fd8fa_gave_them(settings, name, tmp_path):
+    embedding = recipe(*settings, "model.depths=1").embedding
     data = Transformed(digest="", source="", shards={}, short_side=256)
-    assert Store.open(str(tmp_path), recipe(*settings).embedding, data, ".").name == name
+    assert Store.open(str(tmp_path), embedding, data, ".").name == name
