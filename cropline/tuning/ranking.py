@@ -60,7 +60,14 @@ def unbeaten(trials: Sequence[ScoredTrial]) -> list[ScoredTrial]:
     """Returns those that are within chance of the best. If each loses to one, the least beaten."""
     trials = [trial for trial in trials if not is_unproven(trial, trials)]
     losses = [sum(is_beaten(trial, other) for other in trials) for trial in trials]
-    return [trial for trial, own in zip(trials, losses, strict=True) if own == min(losses)]
+    worse = [trial for trial, own in zip(trials, losses, strict=True) if own > min(losses)]
+    rest = [trial for trial, own in zip(trials, losses, strict=True) if own == min(losses)]
+    # A trial whose answers merely scatter more is harder to beat, and no better for it.
+    return [trial for trial in rest if all(_is_ahead(trial, other) for other in worse)] or rest
+
+
+def _is_ahead(trial: ScoredTrial, other: ScoredTrial) -> bool:
+    return len(other.scores) < len(trial.scores) or difference(trial, other).lead > 1e-9
 
 
 def latency(trial: ScoredTrial) -> float:

@@ -298,7 +298,10 @@ class Loop:
             logs = {"epoch": state.epoch + 1.0, **self._objective.take_results()}
         if val is not None or self._plan.solves_again:
             self._align_statistics()
-        with self._as_candidate(steps, state.may_be_last(self._plan.epochs, train.early_stopping)):
+        may_be_last = state.may_be_last(self._plan.epochs, train.early_stopping)
+        # Until it is solved again, the head lags behind. But a callback may end any epoch.
+        is_ready = may_be_last or not self._plan.solves_again or bool(train.callbacks)
+        with self._as_candidate(steps, may_be_last):
             if val is not None:
                 self._callbacks.on_test_begin()
                 logs |= (results := self._validated(steps, val))
@@ -307,7 +310,9 @@ class Loop:
                 "learning_rate": float(steps.optimizer.learning_rate.numpy()),
                 **self._throughput.take_figures(),
             }
-            if state.finish_epoch(logs, self.monitor, state.epoch + 1 == self._plan.epochs):
+            if state.finish_epoch(
+                logs, self.monitor, state.epoch + 1 == self._plan.epochs, is_ready
+            ):
                 self._best = model.get_weights()
         if watched:
             state.stopped |= state.is_out_of_patience(self.monitor, train.early_stopping)

@@ -58,7 +58,9 @@ class State(BaseModel):
     stopped: bool = False
     callbacks: list[dict[str, Any]] = Field(default_factory=list)  # The attributes of each.
 
-    def finish_epoch(self, logs: dict[str, float], monitor: Monitor, is_last: bool = False) -> bool:
+    def finish_epoch(
+        self, logs: dict[str, float], monitor: Monitor, is_last: bool = False, is_ready: bool = True
+    ) -> bool:
         """Records an epoch, and says whether it is the best so far."""
         best = self.history[self.best_epoch - 1] if self.best_epoch else self.start
         is_best = not best or monitor.rank(logs) > monitor.rank(best)
@@ -66,6 +68,7 @@ class State(BaseModel):
             lead = logs[monitor.safeguard] - self.start[monitor.safeguard]
             # A finished training is usually better than its start, so it needs less proof.
             is_best = (is_best and lead >= 0) or (is_last and not self.best_epoch and lead > 0)
+            is_best &= is_ready
         self.history.append(logs)
         self.epoch, self.step = self.epoch + 1, 0
         if is_best:

@@ -87,7 +87,8 @@ def test_cross_validation_keeps_mirrored_copies_together(tmp_path):
     examples, recipe = prepare(photos, tmp_path, *settings), load_recipe(photos, settings)
     work, embeddings = str(tmp_path), f"{tmp_path}/embedded"
     running = recipe.resources, recipe.beam, Workers()
-    embed(f"{work}/source", examples, embeddings, recipe.embedding, work, ".", *running)
+    chosen = recipe.embedding, recipe.training
+    embed(f"{work}/source", examples, embeddings, *chosen, work, ".", *running)
     model, training = f"{work}/trainer/model/1", recipe.training
     train(examples, model, f"{work}/run", training, recipe.running(), work, embeddings)
     summary = TrainingSummary.load(f"{tmp_path}/run")

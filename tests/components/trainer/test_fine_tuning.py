@@ -127,6 +127,12 @@ def test_the_last_epoch_beats_the_start_by_its_accuracy_alone(accuracy, is_chose
     assert state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), True) == is_chosen
 
 
+def test_an_epoch_whose_head_is_still_to_be_solved_is_not_chosen():
+    state = State(start={"val_accuracy": 0.8, "val_brier": 0.3, "val_loss": 1.0})
+    logs = {"val_accuracy": 0.9, "val_brier": 0.1, "val_loss": 1.0}
+    assert not state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), is_ready=False)
+
+
 def test_precision_is_mixed_only_where_the_device_has_it():
     assert precision.of_cpu("avx2 avx512f avx512_vnni") == "float32"
     assert precision.of_cpu("flags : avx512_bf16\n") == "mixed_bfloat16"

@@ -44,6 +44,14 @@ def test_it_takes_less_evidence_to_lose_to_the_users_recipe_than_to_another_tria
     assert ranking.is_beaten(scored(10, range(8)), other)
 
 
+def test_a_trial_that_scores_no_more_than_a_beaten_one_is_out_too():
+    best, recipe = scored(100, range(90)), scored(10, range(100))
+    scattered = scored(10, range(500, 600))
+    assert ranking.is_beaten(recipe, best)
+    assert not ranking.is_beaten(scattered, best)
+    assert ranking.winner([recipe, scattered, best]) is best
+
+
 def test_partial_credit_confirms_a_small_lead_but_makes_none():
     def is_beaten(wrong):
         return ranking.is_beaten(scored(1, range(100), credit=0.8), scored(1, wrong, credit=0.9))
