@@ -95,12 +95,12 @@ def _stem(original: keras.Model, images: keras.KerasTensor, grid: Grid) -> keras
 def _fuse_gelu(network: keras.Layer) -> None:
     """Has XLA compile GELU, which in bfloat16 otherwise takes a third of a step on a CPU."""
 
-    @tf.function(jit_compile=True, autograph=False)
-    def fused(values: tf.Tensor) -> tf.Tensor:
+    def gelu(values: tf.Tensor) -> tf.Tensor:
         # Keras's has erfc, which is slower than erf, and rounds to bfloat16 after each operation.
         exact = tf.cast(values, tf.float32)
         return tf.cast(exact * (1 + tf.math.erf(exact * math.sqrt(0.5))) / 2, values.dtype)
 
+    fused = tf.function(gelu, jit_compile=True, autograph=False)
     for layer in internals.all_layers(network):
         if getattr(layer, "activation", None) is keras.activations.gelu:
             layer.activation = fused
