@@ -95,7 +95,7 @@ def against_anomalib(options: argparse.Namespace, work: Path) -> None:
             "anomalib's seconds": their_seconds,
             "of which fitting": theirs["fitted"],
         }
-        print(given, {name: round(value, 3) for name, value in table[given].items()}, flush=True)
+        print(given, pd.Series(table[given]).to_json(double_precision=3), flush=True)
     results = pd.DataFrame(table)
     print(results.assign(mean=results.mean(axis=1)).T.round(3).to_string())
 
