@@ -119,7 +119,6 @@ def _comment_on(doubt: Doubt) -> list[str]:
 def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
     audit, cuts_boxes, own = facts.audit, facts.manifest.overview.cuts_boxes, _own_splits(facts)
     yield "data.path", _Line("", "Relative to this file.")
-    yield "data.format", _Line(audit.format)
     yield "data.ignore", _Line(["scrap/**"], "Leaves files out.", is_example=True)
     advice = "Merges classes. null leaves one out."
     yield "data.rename", _Line({"dent": "defect", "crack": "defect"}, advice, is_example=True)
@@ -158,7 +157,6 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
 def _for_records(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line]]:
     profiles = facts.manifest.overview.features
     yield "data.path", _Line("", "Relative to this file.")
-    yield "data.format", _Line(facts.audit.format)
     shares = {"train": 0.7, "val": 0.15, "test": 0.15}
     yield "data.split", _Line(shares, "For the splits that the source doesn't have.")
     yield "data.exclude", _Line(["id"], "Leave identifiers out.", is_example=True)

@@ -18,7 +18,7 @@ from components.core.storage import documents, text
 from components.example_gen.folder import globs
 from components.example_gen.folder.tree import Tree
 from components.example_gen.item import Item
-from components.example_gen.listing import IGNORE, Listing, Question, QuestionError, Settings
+from components.example_gen.listing import IGNORE, KEEP, Listing, Question, QuestionError, Settings
 
 _MOST_ANSWERS = 6
 _MOST_STEPS = 4  # An answer may raise another question, whose answer is then added to it.
@@ -93,13 +93,14 @@ class _Trials:
     def _with(self, settings: Settings, answer: Settings) -> Settings:
         """Adds an answer to the settings. It extends the recipe's globs and names."""
         joined = settings | answer
-        if paths := set(answer.get(IGNORE, ())):
-            tree = self.tree
-            kept = {*tree.images, *tree.documents, *tree.sidecars} - paths
-            earlier = settings.get(IGNORE, self.data.ignore)
-            joined[IGNORE] = (*earlier, *globs.covering(paths, kept, tree.wrappers))
+        for key, own in ((IGNORE, self.data.ignore), (KEEP, self.data.keep)):
+            if paths := set(answer.get(key, ())):
+                tree = self.tree
+                others = {*tree.images, *tree.documents, *tree.sidecars} - paths
+                earlier = settings.get(key, own)
+                joined[key] = (*earlier, *globs.covering(paths, others, tree.wrappers))
         if names := answer.get("data.rename"):
-            joined["data.rename"] = self.data.rename | names
+            joined["data.rename"] = settings.get("data.rename", self.data.rename) | names
         return joined
 
 

@@ -10,26 +10,28 @@ from components.core.recipe.data import Data
 from components.core.storage import text
 from components.example_gen import choices, correcting, corrections, layouts, renaming
 from components.example_gen.folder import archives, globs
-from components.example_gen.folder.tree import Tree, is_image, key
+from components.example_gen.folder.tree import Tree, is_image
 from components.example_gen.item import Item
 from components.example_gen.layouts import (
     groups,
-    odd_classes,
+    odd_images,
     own_splits,
+    spellings,
     unused_images,
     unused_labels,
     wrappers,
 )
-from components.example_gen.listing import Listing, QuestionError
-from components.example_gen.tables import other_columns
+from components.example_gen.listing import IGNORE, KEEP, Listing, QuestionError
+from components.example_gen.tables import ignored_rows, other_columns
 
 
 def list_images(tree: Tree, data: Data) -> Listing:
     """Returns the likeliest reading. Each doubt of it comes with the choices that settle it."""
     listing = choices.read_with_choices(tree, data, _read)
-    for glob in data.ignore:
-        if not any(map(globs.matcher([glob], tree.wrappers), tree.listed)):
-            listing.warn("A glob of data.ignore matches no file.", [glob])
+    for name, own in ((IGNORE, data.ignore), (KEEP, data.keep)):
+        for glob in own:
+            if not any(map(globs.matcher([glob], tree.wrappers), tree.listed)):
+                listing.warn(f"A glob of {name} matches no file.", [glob])
     return listing
 
 
@@ -37,7 +39,7 @@ def _read(whole: Tree, data: Data) -> Listing:
     # The corrections may be kept with the data, and are no labels of its own.
     table = (data.corrections or "").removeprefix(f"{whole.root}/")
     corrected = [table] if table in whole.listed else []
-    tree = whole.without([*data.ignore, *(f"/{escape(path)}" for path in corrected)])
+    tree = whole.as_chosen(data, [f"/{escape(path)}" for path in corrected])
     try:
         listing = wrappers.read(tree, data)
         if not listing.items:
@@ -51,27 +53,22 @@ def _read(whole: Tree, data: Data) -> Listing:
     _refuse_long_labels(tree, listing)
     listing.folder = tree.root
     listing.other_files += corrected
-    listing.items = _once_each(_without_ignored_rows(tree, listing.items))
+    listing.items = _once_each(ignored_rows.without(tree, listing.items))
     if listing.format not in layouts.WHOLE_TREES:
         if not listing.record_keys:
             own_splits.apply(tree, data, listing)
         unused_labels.account_for(tree, data, listing)
     unused_images.account_for(tree, data, listing)
     listing.items.sort(key=lambda item: item.path)
+    odd_images.ask(tree, data, listing)
     renaming.apply(listing, data)
     for target in data.targets if listing.format in layouts.BY_NAMES else ():
         for item in (item for item in listing.items if item.label):
             item.targets = {target.label: [str(item.label)]}
-    odd_classes.ask(tree, data, listing)
+    spellings.ask(data, listing)
     groups.assign(listing, data)
     other_columns.add_slices_of_paths(listing.items, data)
     return listing
-
-
-def _without_ignored_rows(tree: Tree, items: list[Item]) -> list[Item]:
-    """Drops the rows and lines whose image isn't missing, but matches `data.ignore`."""
-    stems = {key(posixpath.basename(path)) for path in tree.ignored}
-    return [i for i in items if i.size >= 0 or key(posixpath.basename(i.path)) not in stems]
 
 
 def list_reviewed_images(tree: Tree, data: Data, workspace: str) -> Listing:

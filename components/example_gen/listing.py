@@ -9,9 +9,10 @@ from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, TooFewLabelsError, count, some
 from components.example_gen.item import Correction, Item
 
-# Values of recipe keys, by their dotted names. Under `IGNORE` stand paths, and not yet globs.
+# Values of recipe keys, by their dotted names. Under `IGNORE` and `KEEP` stand paths, not globs.
 Settings = dict[str, Any]
 IGNORE = "data.ignore"
+KEEP = "data.keep"
 
 
 class Question(NamedTuple):

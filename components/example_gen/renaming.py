@@ -27,7 +27,8 @@ def _check_names(listing: Listing, data: Data) -> None:
     known = listing.classes | set(listing.record_keys.classes if listing.record_keys else ())
     for item in listing.used if data.targets else ():
         known.update(str(value) for values in (item.targets or {}).values() for value in values)
-    unknown = sorted(data.rename.keys() - known)
+    new_names = {new for old, new in data.rename.items() if old != new}
+    unknown = sorted(data.rename.keys() - known - new_names)
     spellings = {name.casefold(): name for name in known - {*data.rename, *data.rename.values()}}
     for name in unknown:
         if meant := spellings.get(name.casefold()):

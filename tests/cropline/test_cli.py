@@ -238,7 +238,7 @@ def test_init_writes_a_recipe_that_fits_and_loads_from_anywhere(tmp_path):
         cwd=tmp_path,
     )
     recipe = load_recipe(tmp_path / "recipes/r.yaml")
-    assert (recipe.data.path, recipe.data.format) == (str(root), "folders")
+    assert (recipe.data.path, recipe.data.format) == (str(root), "auto")
     assert recipe.data.split.shares == {"train": 0.7, "val": 0.15, "test": 0.15}
     assert (recipe.image.size, recipe.model.regularization, recipe.seed) == ((224, 224), 7, 3)
     assert recipe.model.backbone == "hf://facebook/dinov2-small"

@@ -205,6 +205,8 @@ class Data(Section):
     """The file of labels, relative to the data folder, where there are several to choose from."""
     ignore: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     """Globs of [files to leave out](data.md#leave-files-out-and-merge-classes), as `scrap/**`."""
+    keep: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Globs of images that are examples, though they look like masks, copies or figures."""
     rename: dict[str, Annotated[str, Field(min_length=1, max_length=LABEL_CHARACTERS)] | None] = (
         Field(default_factory=dict)
     )

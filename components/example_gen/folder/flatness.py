@@ -19,6 +19,8 @@ class Look(NamedTuple):
     sides: tuple[int, ...] = ()  # The shorter first, as EXIF may turn a photo and not its mask.
     values: int = 256  # How many different values its pixels have.
     flat_share: float = 0.0  # The share of its pixels that have one of its commonest values.
+    is_on_black: bool = False  # Most masks are, and a part on a backlight isn't.
+    is_lossy: bool = False
 
     @property
     def is_flat(self) -> bool:
@@ -60,9 +62,12 @@ def _measured(image: Image.Image, photo: Look) -> Look:
         grey = rows[..., 0]
         share = float(((grey <= 12) | (grey >= 243)).mean())
         is_two_toned = (grey >= 243).any() and (grey <= 12).any()
-        return photo._replace(flat_share=share * (is_two_toned or not grey.any()))
+        share *= is_two_toned or not grey.any()
+        is_on_black = bool(is_two_toned and np.median(grey) <= 12)
+        return photo._replace(flat_share=share, is_on_black=is_on_black, is_lossy=True)
     values = rows @ 256.0 ** np.arange(rows.shape[2])
     counts = np.sort(np.unique(values, return_counts=True)[1])
     is_smooth = image.width > 1 and (values[:, 1:] == values[:, :-1]).mean() >= 0.7
     share = counts[-_FEW_VALUES // 2 :].sum() / values.size
-    return photo._replace(values=len(counts), flat_share=float(share) if is_smooth else 0.0)
+    is_on_black = bool((rows[..., :3] == 0).all(axis=2).sum() >= counts[-1])
+    return Look(photo.sides, len(counts), float(share) * bool(is_smooth), is_on_black)

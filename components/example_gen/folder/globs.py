@@ -34,10 +34,8 @@ def matcher(globs: Iterable[str], wrappers: Collection[str] = ()) -> Callable[[s
 
 def covering(paths: Collection[str], kept: Collection[str], wrappers: Collection[str]) -> list[str]:
     """Returns a few globs that match all of `paths` and none of `kept`."""
-    occupied = {folder for path in kept for folder in _folders_above(path)}
-    free = {
-        path: next((f for f in _folders_above(path) if f not in occupied), "") for path in paths
-    }
+    occupied = {folder for path in kept for folder in folders_above(path)}
+    free = {path: next((f for f in folders_above(path) if f not in occupied), "") for path in paths}
     folders, loose = sorted(set(free.values()) - {""}), sorted(p for p in paths if not free[p])
     tests: dict[str, Callable[[str], bool] | None] = {}
 
@@ -68,7 +66,7 @@ def _escaped(path: str) -> str:
     return glob.escape(text.name(path))
 
 
-def _folders_above(path: str) -> Iterator[str]:
+def folders_above(path: str) -> Iterator[str]:
     """Yields the outermost first."""
     return (path[: slash.start()] for slash in re.finditer("/", path))
 

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import Counter
+from typing import NamedTuple
 from urllib.parse import unquote
 
 _COVER = re.compile(
@@ -13,11 +14,27 @@ _COVER = re.compile(
 _DOCS_FOLDER = re.compile(r"docs?|assets|fig(ure)?s|readme.*", re.IGNORECASE)
 # These may be classes too, so they count only beside the one folder that holds the data.
 _REPOSITORY_FOLDER = re.compile(rf"{_DOCS_FOLDER.pattern}|fig|tools|scripts|src|static|icons", re.I)
+# What a README shows in a folder of another name may be all the photos of a rare class.
+_PICTURE_FOLDER = re.compile(
+    rf"{_REPOSITORY_FOLDER.pattern}|im(g|age)s?|pic(ture)?s|media|res(ources)?|screenshots?|demo"
+    r"|examples?|samples?|results?|plots|",
+    re.IGNORECASE,
+)
 _FEW = 4
 _MOST_SHOWN = 20
 
 
-def find(images: list[str], documents: list[str], wrappers: list[str], prose: str) -> set[str]:
+class Illustrations(NamedTuple):
+    sure: set[str]
+    possible: set[str]  # A README links to all of their folder, which may be a class.
+
+
+def is_in_docs(path: str) -> bool:
+    """Says whether a file lies in a folder such as `docs/` or `static/`."""
+    return any(map(_REPOSITORY_FOLDER.fullmatch, path.split("/")[:-1]))
+
+
+def find(images: list[str], documents: list[str], wrappers: list[str], prose: str) -> Illustrations:
     """Returns them, unless one of the `documents` has their name and so may label them.
 
     `prose` is the text of the folder's READMEs.
@@ -40,10 +57,14 @@ def find(images: list[str], documents: list[str], wrappers: list[str], prose: st
     shown = {f for f, size in sizes.items() if size <= most and posixpath.basename(f) in prose}
     candidates = [path for path in images if path.rpartition("/")[0] in shown] if prose else []
     shown -= {posixpath.dirname(p) for p in candidates if posixpath.basename(p) not in prose}
-    pictures.update(path for path in candidates if posixpath.dirname(path) in shown)
+    plain = {f for f in shown if is_in_docs(f) or _PICTURE_FOLDER.fullmatch(posixpath.basename(f))}
+    pictures.update(path for path in candidates if posixpath.dirname(path) in plain)
+    linked = {p for p in candidates if "/".join(p.split("/")[-2:]) in prose}
+    possible = {path for path in linked if posixpath.dirname(path) in shown}
     if wrappers and any(folder.startswith(f"{wrappers[0]}/") for folder in sizes):
         others = [path for path in images if not path.startswith(f"{wrappers[0]}/")]
         beside = {path for path in others if _REPOSITORY_FOLDER.fullmatch(path.partition("/")[0])}
         pictures |= beside if 50 * len(beside) <= len(images) else set()
     annotated = {posixpath.splitext(path)[0] for path in documents} if pictures else set()
-    return {path for path in pictures if posixpath.splitext(path)[0] not in annotated}
+    sure = {path for path in pictures if posixpath.splitext(path)[0] not in annotated}
+    return Illustrations(sure, possible - pictures)

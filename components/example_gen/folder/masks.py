@@ -13,6 +13,8 @@ _MASK_WORDS = (
     r"masks?|seg|segs|segmentations?\w*|trimaps?|ground[ _-]?truths?|gt|labels?|annotations?"
 )
 _MASK_FOLDER = re.compile(rf"(\w+[ _-])?({_MASK_WORDS})", re.IGNORECASE)
+# The others, such as `missing_label` and `with_mask`, may be classes.
+_PLAIN_MASK_FOLDER = re.compile(rf"(?!label$)({_MASK_WORDS})", re.IGNORECASE)
 _MASK_NAME = re.compile(r"(.+?)[ _.-](mask|seg|segmentation|gt)([ _-]?\d+)?", re.IGNORECASE)
 # These say less, so they count only for flat images.
 _HINT = re.compile(r"mask|truth|label|anno|segm|trimap|(?<![a-z])(?:gt|seg|lbl|roi)(?![a-z])")
@@ -26,11 +28,13 @@ class Masks(NamedTuple):
     sure: set[str]
     # Flat images with the size or the names of photos, which nothing else ties to them.
     possible: set[str]
+    # Images that are named or placed as masks are, and look more like photos.
+    unlikely: set[str]
 
 
 def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
     """Finds the masks among images, which are given with their sizes in bytes."""
-    masks = Masks(_by_names(list(sizes)), set())
+    masks = _by_names(list(sizes), look)
     kinds = _kinds([path for path in sizes if path not in masks.sure])
     looked_at = kinds[: max(_KINDS, len(sizes) // 50)] if len(kinds) > 1 else []
     flat = [kind for kind in looked_at if _is_flat(_sample(kind), sizes, look)]
@@ -46,16 +50,36 @@ def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
     sides = {look(path).sides for kind in photos[:_SAMPLE] for path in _sample(kind)}
     for kind in flat:
         sample, is_named = _sample(kind), bool(_hints(kind[0]) - shared)
-        paired = sum(_has_photo(path, by_name, look, is_named) for path in sample)
+        twins = [photo for p in sample if (photo := _photo_for(p, by_name, look, is_named))]
+        is_paired = 2 * len(twins) > len(sample)
         is_drawn = all(look(path).is_drawn for path in sample)
+        is_on_black = 2 * sum(look(path).is_on_black for path in sample) >= len(sample)
         has_size = look(sample[0]).sides in sides
         has_name = all(_names(path)[0] in by_name for path in sample)
-        if 2 * paired > len(sample) or (is_named and is_drawn and (has_size or has_name)):
+        # Soft edges and JPEG's ripples may be a photo's, so these need more than a photo's name.
+        is_beside = set(map(_place, twins)) <= set(map(_place, sample))
+        is_soft_mask = is_on_black and (is_beside or _is_plainly_named(sample[0]))
+        if (is_paired and (is_drawn or is_soft_mask)) or (
+            is_named and is_drawn and (has_size or has_name)
+        ):
             masks.sure.update(p for p in kind if by_name.keys() & _names(p) or look(p).is_flat)
+        elif is_paired:
+            (masks.possible if is_on_black else masks.unlikely).update(kind)
         elif is_drawn and (has_name or (has_size and len(kind) > 3)):
             # Blank frames are flat too, and are for the audit.
             masks.possible.update(kind if any(look(p).values > 1 for p in sample) else ())
-    return masks
+        elif is_on_black and look(sample[0]).is_lossy and has_name and has_size:
+            masks.possible.update(kind)
+    return masks._replace(unlikely=masks.unlikely - masks.sure - masks.possible)
+
+
+def _is_plainly_named(path: str) -> bool:
+    *folders, name = posixpath.splitext(path)[0].split("/")
+    return bool(_MASK_NAME.fullmatch(name)) or any(map(_PLAIN_MASK_FOLDER.fullmatch, folders))
+
+
+def _place(path: str) -> str:
+    return _without_photo_folders(f"{posixpath.dirname(path)}/")
 
 
 def _kinds(images: list[str]) -> list[list[str]]:
@@ -99,36 +123,48 @@ def _names(path: str) -> list[str]:
     return [stem, *(own for own in shortened if own), "#" + " ".join(re.findall(r"\d+", stem))]
 
 
-def _has_photo(
+def _photo_for(
     mask: str, by_name: Mapping[str, list[str]], look: Callable[[str], Look], is_named: bool
-) -> bool:
-    """Says whether a photo of its name and size is near it, or anywhere if `is_named`."""
-    folder = posixpath.dirname(mask)
-    near = {_without_photo_folders(f"{own}/") for own in (folder, posixpath.dirname(folder))}
+) -> str | None:
+    """Returns a photo of its name and size that is near it, or anywhere if `is_named`."""
+    near = _place(mask), _place(posixpath.dirname(mask))
     *stems, numbers = _names(mask)
     photos = [path for stem in stems for path in by_name.get(stem, ()) if _names(path)[0] in stems]
     photos += by_name.get(numbers, ()) if look(mask).is_drawn else ()
-    if not is_named:
-        photos = [p for p in photos if _without_photo_folders(f"{posixpath.dirname(p)}/") in near]
-    return any(look(p).is_photo and look(p).sides == look(mask).sides for p in photos[:_SAMPLE])
+    photos = [path for path in photos if is_named or _place(path) in near]
+    photos = sorted(photos, key=lambda path: _place(path) != near[0])[:_SAMPLE]
+    return next((p for p in photos if look(p).is_photo and look(p).sides == look(mask).sides), None)
 
 
-def _by_names(images: list[str]) -> set[str]:
-    """Returns those that are named for a photo, so a class `mask` beside `no_mask` has none."""
+def _by_names(images: list[str], look: Callable[[str], Look]) -> Masks:
+    """Finds those that are named for a photo, so a class `mask` beside `no_mask` has none."""
+    masks = Masks(set(), set(), set())
     folders = {posixpath.dirname(path) for path in images}
-    named = {f for f in folders if any(map(_MASK_FOLDER.fullmatch, f.split("/")))}
+    named: dict[str, list[str]] = {
+        folder: [] for folder in folders if any(map(_MASK_FOLDER.fullmatch, folder.split("/")))
+    }
     marked = [p for p in images if re.search(r"[ _.-](mask|seg|gt)[^/]*$", p, re.IGNORECASE)]
     if not named and not marked:
-        return set()
+        return masks
     stems = {_without_photo_folders(posixpath.splitext(path)[0]) for path in images}
-    masks = {path for path in marked if _photo_of(path) in stems}
+    masks.sure.update(path for path in marked if _photo_of(path) in stems)
     for path in images:
-        folder, name = posixpath.split(path)
-        if folder in named:
-            place = [part for part in folder.split("/") if not _MASK_FOLDER.fullmatch(part)]
-            beside = posixpath.join(*place, name)
-            twins = _without_photo_folders(posixpath.splitext(beside)[0]), _photo_of(beside)
-            masks.update([path] if stems.intersection(twins) else [])
+        named.get(posixpath.dirname(path), []).append(path)
+
+    def has_photo(path: str) -> bool:
+        *above, name = path.split("/")
+        beside = "/".join([*(part for part in above if not _MASK_FOLDER.fullmatch(part)), name])
+        twins = _without_photo_folders(posixpath.splitext(beside)[0]), _photo_of(beside)
+        return not stems.isdisjoint(twins)
+
+    for paths in named.values():
+        paired = list(filter(has_photo, paths))
+        if 2 * len(paired) <= len(paths):  # A stray file may have the name of one of them.
+            continue
+        if _is_plainly_named(paired[0]) or all(look(path).is_drawn for path in _sample(paired)):
+            masks.sure.update(paired)
+        else:
+            masks.unlikely.update(set(paths) - masks.sure)
     return masks
 
 

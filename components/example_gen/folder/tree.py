@@ -10,10 +10,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from components.core.errors import InputError, UnusableFileError
 from components.core.images.picture import SUFFIXES, has_signature
-from components.core.recipe.data import Limits
+from components.core.recipe.data import Data, Limits
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
 from components.example_gen.folder import flatness, globs, illustrations, masks
+from components.example_gen.folder.illustrations import Illustrations
 from components.example_gen.folder.split_names import split_in
 from components.example_gen.item import Item
 
@@ -27,6 +28,10 @@ _LITTER = {
     "__macosx",
     "__pycache__",
     "@eadir",
+    "@recycle",
+    "@recently-snapshot",
+    "#recycle",
+    "#snapshot",
     "$recycle.bin",
     "dicomdir",
     "lost+found",
@@ -107,6 +112,8 @@ class Tree:
         self.faults: dict[str, str] = {}  # Why a file that was looked at couldn't be read.
         self.image_tables: set[str] = set()  # The tables that were seen to name images.
         self.ignored: list[str] = []  # The files that `data.ignore` has taken out of `listed`.
+        self.kept: set[str] = set()  # The images that match `data.keep`.
+        self.classes: set[str] = set()  # The folder names that `data.rename` shows to be classes.
         self._looks: dict[str, flatness.Look] = {}
 
     def full(self, path: str) -> str:
@@ -117,6 +124,7 @@ class Tree:
         listed = {p[len(prefix) :]: i for p, i in self.listed.items() if p.startswith(prefix)}
         inner = Tree(self.full(folder), self.limits, listed)
         inner.photos = [path[len(prefix) :] for path in self.photos if path.startswith(prefix)]
+        inner.classes = self.classes
         return inner
 
     def afresh(self, listed: dict[str, files.FileInfo] | None = None) -> "Tree":
@@ -134,6 +142,16 @@ class Tree:
         rest = self.afresh(listed)
         rest.ignored = [path for path in self.listed if path not in listed]
         return rest
+
+    def as_chosen(self, data: Data, also_ignored: Collection[str]) -> "Tree":
+        """Returns the folder without what the recipe ignores, and knowing what it keeps."""
+        tree = self.without([*data.ignore, *also_ignored])
+        if data.keep or data.rename:
+            tree = self.afresh() if tree is self else tree
+            tree.classes = {old.rpartition("/")[2] for old, new in data.rename.items() if new}
+        if data.keep:
+            tree.kept = set(filter(globs.matcher(data.keep, self.wrappers), tree.images))
+        return tree
 
     @cached_property
     def listed(self) -> dict[str, files.FileInfo]:
@@ -177,7 +195,22 @@ class Tree:
 
     @cached_property
     def masks(self) -> masks.Masks:
-        return masks.find({path: self.listed[path].size for path in self.images}, self._look)
+        found = masks.find({path: self.listed[path].size for path in self.images}, self._look)
+        return masks.Masks(*map(self._less_meant, found))
+
+    def _less_meant(self, paths: set[str]) -> set[str]:
+        """Takes away the images that the recipe keeps, or whose own folder it names as a class."""
+        if paths and self.classes:
+            others = (path for path in self.images if path not in paths)
+            shared = {folder for path in others for folder in globs.folders_above(path)}
+
+            def own_folder(path: str) -> str:
+                # The outermost, since ground_truth/crack/ is named as a class too.
+                folders = (f for f in globs.folders_above(path) if f not in shared)
+                return posixpath.basename(next(folders, ""))
+
+            paths = {path for path in paths if own_folder(path) not in self.classes}
+        return paths - self.kept
 
     def _look(self, path: str) -> flatness.Look:
         if path not in self._looks:
@@ -189,15 +222,16 @@ class Tree:
         return self._looks[path]
 
     @cached_property
-    def illustrations(self) -> set[str]:
+    def illustrations(self) -> Illustrations:
         pages = [path for path in self.others if path.lower().endswith((".md", ".rst"))]
         prose = " ".join(self.head(path).decode(errors="replace") for path in pages[:_MOST_PAGES])
-        return illustrations.find(self.images, self._other_files, self.wrappers, prose)
+        found = illustrations.find(self.images, self._other_files, self.wrappers, prose)
+        return Illustrations(*map(self._less_meant, found))
 
     @cached_property
     def photos(self) -> list[str]:
         """The images that are neither masks nor illustrations."""
-        others = self.masks.sure | self.illustrations
+        others = self.masks.sure | self.illustrations.sure
         return [path for path in self.images if path not in others]
 
     @cached_property

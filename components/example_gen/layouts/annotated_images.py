@@ -106,10 +106,20 @@ def fault(error: Exception, name: str) -> str:
 def _listing_for(items: list[Item], data: Data, name: str) -> Listing:
     """Returns an empty listing of boxes or, where there are none, labels the whole images."""
     items = [item for item in items if item.listed_annotation]
+    if data.crop_mode == "whole" and not data.targets:
+        _prefer_whole_labels(items)
     cuts_boxes = not data.targets and any(o.corners for item in items for o in item.listed_objects)
     for item in () if cuts_boxes else items:
         _label_whole(item, data, name)
     return Listing([], cuts_boxes, one_class_per_image=not cuts_boxes)
+
+
+def _prefer_whole_labels(items: list[Item]) -> None:
+    """Drops the boxes where most images have a label of their own, such as LabelMe's flag."""
+    labels = [tuple(o for o in item.listed_objects if o.name and not o.corners) for item in items]
+    if 2 * sum(map(bool, labels)) > sum(bool(item.listed_objects) for item in items):
+        for item, own in zip(items, labels, strict=True):
+            item.listed_annotation = Annotation(None, own)
 
 
 def _items(tree: Tree, path: str, entries: list[AnnotatedImage], split: str | None) -> list[Item]:

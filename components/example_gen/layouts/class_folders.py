@@ -19,9 +19,12 @@ _STORAGE = re.compile(
     re.IGNORECASE,
 )
 _ALL_THE_DATA = re.compile(r"(jpeg)?images?|imgs?|data|data_?sets?", re.IGNORECASE)
-_UNLABELLED = re.compile(
-    r"_?(un(label+ed|sorted|classified|annotated)|no[ _-]?labels?|to[ _-]?label)"
-)
+_UNLABELLED = re.compile(r"_?(un(label+ed|annotated)|to[ _-]?label)", re.IGNORECASE)
+_UNSORTED = re.compile(r"_?un(sorted|classified)", re.IGNORECASE)
+# CVAT exports its untagged images under this name. It is also a defect of bottles and boxes.
+NO_LABEL = re.compile(r"_?no[ _-]?labels?", re.IGNORECASE)
+_DEFECT = re.compile(r"^(ng|nok|bad|dents?)$|defect|damage|broken|crack|scratch|missing|reject")
+_GOOD = re.compile(r"ok(ay)?|good|pass(ed)?|normal|healthy|no[ _-]?defects?", re.IGNORECASE)
 
 
 def is_storage(names: Iterable[str]) -> bool:
@@ -30,7 +33,26 @@ def is_storage(names: Iterable[str]) -> bool:
 
 
 def is_unlabelled(name: str) -> bool:
-    return bool(_UNLABELLED.fullmatch(name.lower()))
+    """Says whether a folder is named for images that have no label yet."""
+    return bool(
+        _UNLABELLED.fullmatch(name) or _UNSORTED.fullmatch(name) or NO_LABEL.fullmatch(name)
+    )
+
+
+def surely_unlabelled(names: set[str]) -> set[str]:
+    """Returns the names that can't be classes. A bottle may be `unlabeled`, or `mislabeled`."""
+    plain = set(filter(_UNLABELLED.fullmatch, names))
+    bare = set(filter(NO_LABEL.fullmatch, names))
+    others = {name.lower() for name in names - plain - bare}
+    if any("label" in name for name in others):
+        return set()
+    may_be_defect = len(others) < 2 or has_good(others) or any(map(_DEFECT.search, others))
+    return plain if may_be_defect else plain | bare
+
+
+def has_good(names: Iterable[str]) -> bool:
+    """Says whether one of the folders is named as the class of good parts often is."""
+    return any(map(_GOOD.fullmatch, names))
 
 
 def meaningful(folders: Sequence[str]) -> list[str]:
@@ -69,7 +91,12 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
     times = Counter(name for names in inner.values() for name in names)
     # Folders that recur in the classes may be classes. Numbered ones that don't are parts or days.
     recur = 2 * len(times) <= times.total()
-    is_inner = recur or len(classes) == 1
+    # Each site or patient may have only one of the classes.
+    is_shared = 1 < len(times) < times.total() and not is_storage(times)
+    is_one_each = is_shared and times.total() == len(inner)
+    is_inner = recur or len(classes) == 1 or is_one_each
+    if has_good(classes) != has_good(times):
+        is_inner = has_good(times)
     divided = {
         top: sorted(names)
         for top, names in inner.items()
@@ -77,6 +104,7 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
         if recur or len({re.sub(r"[\d\W_]+", "", name) for name in names}) > 1
         if recur or 2 * sum(bool(re.search(r"\d\d", name)) for name in names) <= len(names)
     }
+    mirrors = [top for top, own in inner.items() if len(own) > 1 and own <= {*classes} - {top}]
     # A repository may keep its one tree of classes beside folders of other pictures.
     trees = [top for top, names in inner.items() if len(names) > 1]
     rest = [item.path for item in used if item.label not in trees] if len(trees) == 1 else []
@@ -85,10 +113,15 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
     if len(classes) > 1 and places:
         message = f"Among the classes are {some(places)}, which may only be places to keep files."
         listing.ask(message, classes, *alone, *[last] * (len(times) > 1), first)
-    elif divided and 3 * nested > len(used):
-        top, names = min(divided.items())
+    elif mirrors:
+        copies = [item.path for item in used if item.label in mirrors]
+        message = f"The folders in {some(mirrors)} are named as the classes, and may hold copies."
+        listing.ask(message, mirrors, {IGNORE: copies}, last, first)
+    elif (divided or is_one_each) and 3 * nested > len(used):
+        top, names = min(divided.items(), default=("", sorted(times)))
+        whose = f"The class {top} has" if top else "The classes have"
         listing.ask(
-            f"The class {top} has the folders {some(names)}, which may be the true classes.",
+            f"{whose} the folders {some(names)}, which may be the true classes.",
             [f"{top}/{name}" for top, names in sorted(inner.items()) for name in sorted(names)],
             *([last, first] if is_inner else [first, last]),
             joined,

@@ -1,5 +1,6 @@
 """`<class>/**/<image>`, perhaps under split folders or with split folders inside each class."""
 
+import re
 import shlex
 from collections import defaultdict
 
@@ -14,7 +15,7 @@ from components.example_gen.folder.split_names import (
 from components.example_gen.folder.tree import Tree, once_per_tree
 from components.example_gen.item import Item
 from components.example_gen.layouts import class_folders, csv_table
-from components.example_gen.listing import IGNORE, Listing, unlabelled
+from components.example_gen.listing import IGNORE, Listing, Settings, unlabelled
 from components.example_gen.tables import label_columns
 
 
@@ -42,7 +43,7 @@ def _by_split(tree: Tree) -> dict[str, dict[str, list[str]]]:
     if not (tops and all(map(split_named, tops))) and not (
         several and (nested or len(splits) == len(tops))
     ):
-        splits = {top: split for top, split in splits.items() if _is_held_out(top, by_top)}
+        splits = {top: split for top, split in splits.items() if _is_held_out(top, by_top, tree)}
         grouped[""] = [path for path in tree.photos if path.partition("/")[0] not in splits]
     for top in splits:
         # Archives often unpack as train/train/.
@@ -54,10 +55,11 @@ def _by_split(tree: Tree) -> dict[str, dict[str, list[str]]]:
     }
 
 
-def _is_held_out(top: str, by_top: dict[str, list[str]]) -> bool:
+def _is_held_out(top: str, by_top: dict[str, list[str]], tree: Tree) -> bool:
     """Says whether a folder that lies among class folders is a val or test split of them."""
     inner = {path.split("/")[1] for path in by_top[top] if path.count("/") > 1}
     is_flat_test = split_named(top) == "test" and not inner and len(by_top.keys() - {""}) > 2
+    is_flat_test &= top not in tree.classes
     return split_in(top) in HELD_OUT and (is_flat_test or bool(inner & by_top.keys() - {top}))
 
 
@@ -90,7 +92,9 @@ def read(tree: Tree, data: Data) -> Listing:
         # Keras' loaders need a subfolder, so people put unlabelled test images into a dummy one.
         is_dummy = split == "test" and len(names) == 1 and len(by_split) > 1 and not names & trained
         # A train of good parts alone is tested on a class that it lacks.
-        _leave_out_unlabelled(own, is_dummy and len(trained - {None}) > 1)
+        _leave_out_unlabelled(tree, own, is_dummy and len(trained - {None}) > 1)
+        if split == "test" and "" in by_split and names == {None}:
+            _ask_about_test(listing, top, list(paths), set(filter(None, trained)))
         listing.items += own
     if set(by_split) == {""}:
         _take_inner_splits(listing.items, by_path)
@@ -98,6 +102,13 @@ def read(tree: Tree, data: Data) -> Listing:
         class_folders.ask_about_first_folders(listing, by_path)
     listing.items += tree.left_out(listing.items, "is in no split folder")
     return listing
+
+
+def _ask_about_test(listing: Listing, folder: str, paths: list[str], classes: set[str]) -> None:
+    answers: list[Settings] = [{IGNORE: paths}, {"data.rename": {folder: folder}}]
+    if any(re.match("control|ref|baseline", name, re.IGNORECASE) for name in classes):
+        answers.reverse()
+    listing.ask(f"The folder {folder} may hold unlabelled images, or be a class.", paths, *answers)
 
 
 def _how_to_ignore(folder: str, data: Data) -> str:
@@ -128,9 +139,9 @@ def _from_tables(
     return {item.path: item.label for item in rows}
 
 
-def _leave_out_unlabelled(items: list[Item], is_dummy: bool) -> None:
+def _leave_out_unlabelled(tree: Tree, items: list[Item], is_dummy: bool) -> None:
     names = {item.label for item in items if item.label}
-    dummies = {name for name in names if is_dummy or class_folders.is_unlabelled(name)}
+    dummies = (names if is_dummy else class_folders.surely_unlabelled(names)) - tree.classes
     for item in items:
         if not item.label or item.label in dummies:
             item.set_aside("left_out", "is in no class folder").label = None

@@ -8,7 +8,8 @@ from collections import defaultdict
 from components.core.errors import count
 from components.core.images.picture import has_signature
 from components.core.recipe.data import Data
-from components.core.storage import files
+from components.core.storage import files, text
+from components.example_gen.folder import illustrations
 from components.example_gen.folder.split_names import split_in, split_of
 from components.example_gen.folder.tree import Tree, is_image, stem_of, suffix_of
 from components.example_gen.item import Item
@@ -22,6 +23,8 @@ _UNDECODED = (
 _UNDECODED += ".svs .ndpi .czi .nd2 .mha .nrrd".split()
 # So many stray images, or one in a hundred, are only counted.
 _FEW = 3
+_VOC_OBJECT = re.compile(r"<(\w+:)?object[\s>]", re.IGNORECASE)
+_MOST_READ_IN_VAIN = 20
 
 
 def account_for(tree: Tree, data: Data, listing: Listing) -> None:
@@ -35,8 +38,10 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
     # A recipe that names its labels or lists has said which images count.
     if not data.labels and not data.source_splits:
         _ask_about_unlabelled(tree, data, listing)
+    if listing.cuts_boxes:
+        _ask_about_boxless(tree, data, listing)
     reasons = dict.fromkeys(tree.masks.sure, "is the mask of another image")
-    reasons |= dict.fromkeys(tree.illustrations, "is a picture about the data set")
+    reasons |= dict.fromkeys(tree.illustrations.sure, "is a picture about the data set")
     reasons |= dict.fromkeys(filter(is_image, tree.ignored), "matches data.ignore")
     taken = {item.path for item in listing.items} if reasons else set()
     listing.items += [
@@ -60,11 +65,15 @@ def _ask_about_unlabelled(tree: Tree, data: Data, listing: Listing) -> None:
         if not (is_copy or item.path in tree.masks.possible or _needs_no_label(item.path, classes)):
             (omitted if posixpath.dirname(item.path) in folders else strays).append(item)
     if len(strays) > max(_FEW, len(labelled) // 100):
+        paths = [item.path for item in strays]
+        ignore: list[Settings] = [{IGNORE: paths}]
+        readings = _other_readings(listing, strays, folders)
+        # Nobody draws a box on a good part.
+        are_good = class_folders.has_good({posixpath.basename(posixpath.dirname(p)) for p in paths})
         listing.ask(
             f"{count(len(strays), 'image')} aren't used, since nothing labels their folders.",
-            paths := [item.path for item in strays],
-            {IGNORE: paths},
-            *_other_readings(listing, strays),
+            paths,
+            *(readings + ignore if are_good and listing.cuts_boxes else ignore + readings),
         )
     mixed = {posixpath.dirname(item.path) for item in omitted}
     beside = sum(posixpath.dirname(path) in mixed for path in labelled)
@@ -73,8 +82,47 @@ def _ask_about_unlabelled(tree: Tree, data: Data, listing: Listing) -> None:
             f"{count(len(omitted), 'image')} have no label, and only {beside:,} beside them have.",
             [item.path for item in omitted],
             {"data.partly_labelled": True},
-            *_other_readings(listing, omitted),
+            *_other_readings(listing, omitted, folders),
         )
+
+
+def _ask_about_boxless(tree: Tree, data: Data, listing: Listing) -> None:
+    """Asks where most images of some folders are annotated, and yet have no box to cut."""
+    annotated = [i for i in listing.used if i.label is None and i.has_labels]
+    annotated = [item for item in annotated if item.source_split != "test"]
+    listed = [item for item in annotated if item.listed_annotation]
+    listed = [item for item in listed if not any(own.corners for own in item.listed_objects)]
+    flagged = [item for item in listed if item.listed_objects]
+    empty = [item for item in listed if not item.listed_objects]
+    empty = [] if data.background else empty + _with_empty_files(tree, annotated)
+    if len(paths := {item.path for item in flagged + empty}) <= _FEW:
+        return
+    folders = set(map(posixpath.dirname, paths))
+    beside = sum(posixpath.dirname(item.path) in folders for item in annotated) - len(paths)
+    if len(paths) <= max(beside, len(annotated) // 100) or len(paths) == len(annotated):
+        return
+    for items, reason in ((flagged, "has no usable box"), (empty, "has no object")):
+        for item in items:
+            item.set_aside("left_out", reason)
+    answers: list[Settings] = [{"crop.mode": "whole"}] if flagged else []
+    answers += [{"data.background": "background"}] if len(empty) > len(flagged) else []
+    if not data.partly_labelled:
+        message = f"{count(len(paths), 'image')} have no box, and only {beside:,} beside them have."
+        listing.ask(message, sorted(paths), *answers, {"data.partly_labelled": True})
+
+
+def _with_empty_files(tree: Tree, items: list[Item]) -> list[Item]:
+    """Returns those whose VOC or YOLO file has no object. Only the smallest files are read."""
+    empty, in_vain = [], 0
+    for item in sorted((i for i in items if i.annotation), key=lambda i: i.annotation_size):
+        source = text.decode(tree.head(str(item.annotation))).strip()
+        is_xml = suffix_of(str(item.annotation)) == ".xml"
+        if source.endswith(">") and not _VOC_OBJECT.search(source) if is_xml else not source:
+            empty.append(item)
+            in_vain = 0
+        elif (in_vain := in_vain + 1) == _MOST_READ_IN_VAIN:
+            break
+    return empty
 
 
 def _needs_no_label(path: str, classes: set[str]) -> bool:
@@ -85,10 +133,13 @@ def _needs_no_label(path: str, classes: set[str]) -> bool:
     return "test" in (split_of(path), split_in(stem_of(path))) and classes.isdisjoint(folders)
 
 
-def _other_readings(listing: Listing, items: list[Item]) -> list[Settings]:
+def _other_readings(listing: Listing, items: list[Item], labelled: set[str]) -> list[Settings]:
+    """`labelled` has the folders of the images that have labels."""
+    by_folders: list[Settings] = [{"data.format": "folders"}] * (listing.format != "folders")
     if listing.cuts_boxes and all(item.status == "used" for item in items):
-        return [{"data.background": "background"}]
-    return [{"data.format": "folders"}] * (listing.format != "folders")
+        are_classes = not class_folders.is_storage(map(posixpath.basename, labelled - {""}))
+        return [{"data.background": "background"}, *by_folders * are_classes]
+    return by_folders
 
 
 def _ask_about_undecoded(tree: Tree, listing: Listing) -> None:
@@ -105,6 +156,11 @@ def _ask_about_undecoded(tree: Tree, listing: Listing) -> None:
     listing.unused_files += pictures
     alone = [path for path in pictures if not tree.has_stem(stem_of(path))]
     folders = {posixpath.dirname(item.path) for item in listing.used} - {""} if alone else set()
+    # Logos and diagrams are often drawings.
+    tops = {"", *tree.wrappers} if alone else set()
+    drawings = {p for p in alone if suffix_of(p) == ".svg" and posixpath.dirname(p) in tops}
+    drawings.update(p for p in alone if illustrations.is_in_docs(p))
+    alone = [path for path in alone if path not in drawings or posixpath.dirname(path) in folders]
     if len(alone) > _FEW or not folders.isdisjoint(map(posixpath.dirname, alone)):
         message = f"In a format or under a suffix that isn't read: {count(len(alone), 'picture')}."
         listing.ask(f"{message} To use them, save them as PNG or TIFF.", alone, {IGNORE: alone})

@@ -13,7 +13,8 @@ from components.example_gen import layouts
 from components.example_gen.folder import archives
 from components.example_gen.folder.split_names import split_in
 from components.example_gen.folder.tree import Tree, is_image, is_prose, key, stem_of, suffix_of
-from components.example_gen.layouts import own_splits, voc, yolo
+from components.example_gen.layouts import other_files, own_splits, voc, yolo
+from components.example_gen.layouts.other_files import SPREADSHEETS
 from components.example_gen.listing import IGNORE, Listing, Question, Settings
 from components.example_gen.tables import box_columns, image_tables, label_columns
 from components.example_gen.tables.image_tables import ImageTable
@@ -21,9 +22,8 @@ from components.example_gen.tables.image_tables import ImageTable
 _NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)")
 # A bare list of all the images says nothing of them.
 _INDEX = re.compile(r"default|index|(all|image|file)?_?(list|files|images|names)?")
-_SPREADSHEETS = (".xls", ".xlsm", ".ods", ".numbers")
 # Formats that cropline can't look into.
-_OPAQUE = (*_SPREADSHEETS, *".mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split())
+_OPAQUE = (*SPREADSHEETS, *".mat .npy .npz .pkl .pickle .h5 .feather .arrow .db .sqlite".split())
 # A folder of many such files may have one for each image, whatever they are called.
 _FOR_ONE_IMAGE = (*_OPAQUE, "", *".txt .xml .json .csv .yaml .yml .pts .ann .geojson .roi".split())
 # Other suffixes of text that may list images. Only so many such files are looked into.
@@ -32,6 +32,7 @@ _MOST_OTHER_TEXTS = 200
 _COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(
     r"width|height|size|bytes|channels|format|licen[sc]e|author|photographer|copyright|url|date|time"
+    r"|exposure|shutter|aperture|focal|^(gain|iso)$"
 )
 _ANSWERS = re.compile(r"pred|score|confidence|prob", re.IGNORECASE)
 _MOST_TRIED = 3
@@ -147,12 +148,17 @@ def _series(tree: Tree, used: Collection[str]) -> tuple[list[str], list[str]]:
                 remains.append(path)
             elif tree.has_stem(stem) and not _NAMED_AS_LABELS.fullmatch(stem):
                 series.append(path)
-            elif has_number and suffix:
+            elif has_number and suffix and _may_be_for_one_image(tree, path):
                 numbered[re.sub(r"\d+", "", folder), suffix].append(path)
     for paths in numbered.values():
         series += paths if len(paths) > max(10, len(tree.images) // 10) else []
     is_few = len(series) <= 3 and 10 * len(series) < len(tree.images)
     return ([], remains + series) if is_few else (sorted(series), remains)
+
+
+def _may_be_for_one_image(tree: Tree, path: str) -> bool:
+    is_named_so = _NAMED_AS_LABELS.search(path.lower().replace("/", "_"))
+    return bool(is_named_so) or other_files.has_number_of_an_image(tree, path)
 
 
 def _documents(tree: Tree, skipped: Collection[str], classes: Collection[str] = ()) -> list[str]:
@@ -167,7 +173,7 @@ def _documents(tree: Tree, skipped: Collection[str], classes: Collection[str] = 
         if name.endswith((*_OPAQUE, *archives.SUFFIXES)) and path not in skipped:
             is_named_so = _NAMED_AS_LABELS.search(stem_of(name))
             if name.endswith(_OPAQUE):
-                paths += [path] if is_named_so or name.endswith(_SPREADSHEETS) else []
+                paths += [path] if is_named_so or other_files.may_name_images(tree, path) else []
             elif path.partition(".")[0] not in tree.folders:  # It hasn't been unpacked.
                 paths += [path] if is_named_so or split_in(stem_of(path)) else []
     return paths
@@ -191,6 +197,8 @@ def _looks_like_labels(tree: Tree, path: str, classes: Collection[str]) -> bool:
     is_likely = is_named_so or bool(split_in(stem_of(path)))
     if ("\n" not in head.strip() and suffix_of(path) in (".csv", ".tsv")) or not head.strip():
         return is_likely  # An export that failed leaves an empty file, or a header alone.
+    if not is_likely and other_files.is_log(head, classes):
+        return False
     cells = re.findall(r"[^\s\"',;|<>=\[\]{}]+", head)
     words = set(cells)
     # A bare number is an image's name only in a file that is named for labels or a split.
@@ -215,9 +223,10 @@ def hints(tree: Tree, data: Data, message: str) -> list[str]:
     # VOC's and YOLO's files are read unless another format is set, so they aren't the cause.
     read = [*yolo.label_files_of(tree).values(), *voc.pairs(tree).values()]
     series, remains = _series(tree, set(read if data.format in ("auto", "voc", "yolo") else ()))
+    sheets = [path for path in tree.others if suffix_of(path) in SPREADSHEETS]
     lines = [
         tree.faults.get(path) or f"{tree.full(path)} looks like labels, and isn't used."
-        for path in dict.fromkeys([*_documents(tree, {*series, *remains}), *tree.faults])
+        for path in dict.fromkeys([*_documents(tree, {*series, *remains}), *sheets, *tree.faults])
         if path not in message
     ]
     if series:

@@ -220,7 +220,7 @@ def test_inspect_gives_the_reason_and_init_writes_the_likelier_choice(tmp_path):
     write(root, {"README.md": "Pets", ".DS_Store": b"\0", "dog/empty.jpg": b""})
     before = inspected(root, "audit.max_quarantined=1")
     assert before["would_stop"]
-    assert "differ only in their spelling" in before["reasons_to_stop"][0]
+    assert "differ only in their spelling" in " ".join(before["reasons_to_stop"])
     recipe, settled = first_recipe.with_doubts_settled(str(root), [])
     facts = inspect(recipe, Workspace("no-workspace"))
     write(tmp_path, {"recipe.yaml": first_recipe.compose(facts, recipe, "set", settled)})
