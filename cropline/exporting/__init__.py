@@ -104,12 +104,16 @@ def export(
 def _scores(
     history: "History", model: str, card: ModelCard, exported: "ServedModel"
 ) -> dict[str, Any]:
-    """Scores the exported file and the original on the newest held-out examples."""
+    """Scores the exported file and the original on the newest held-out examples.
+
+    It refuses a file that is too far from the original.
+    """
     from components.core.artifacts.manifest import Manifest
     from components.core.inference import scoring
     from components.core.inference.example_set import ExampleSet
     from components.core.stage.workers import Workers
     from components.evaluator import measuring
+    from cropline.exporting import fidelity
 
     unscored: dict[str, Any] = {"split": None, "examples": 0, "metrics": {}, "original_metrics": {}}
     run = history.newest("validator")
@@ -123,5 +127,6 @@ def _scores(
     if any(both[0].unseen(head).empty for head in card.heads):
         return unscored
     ours, original = (measuring.measure(scored, split, ()) for scored in both)
+    fidelity.check(ours, original, *both)
     summary = ours.model_dump(include={"split", "examples", "counts", "metrics"})
     return summary | {"original_metrics": original.metrics}

@@ -24,10 +24,13 @@ class Admission:
             return
         started = time.perf_counter()
 
+        def count(status: int) -> None:
+            metrics.requests.labels(status).inc()
+            metrics.seconds.observe(time.perf_counter() - started)
+
         async def counted(message: Message) -> None:
             if message["type"] == "http.response.start":
-                metrics.requests.labels(message["status"]).inc()
-                metrics.seconds.observe(time.perf_counter() - started)
+                count(message["status"])
             await send(message)
 
         if refusal := self._refusal(Headers(scope=scope)):
@@ -36,6 +39,9 @@ class Admission:
         self._active += 1
         try:
             await self._app(scope, self._limited(receive), counted)
+        except Exception:
+            count(500)  # Starlette sends that response outside of all middleware.
+            raise
         finally:
             self._active -= 1
 

@@ -73,8 +73,9 @@ def routes(service: Service) -> APIRouter:
     async def model(request: Request) -> Response:
         loaded = service.loaded(**request.path_params)
         inputs, outputs = map(_described, loaded.model.signatures[DEFAULT])
-        about = {"name": NAME, "versions": [str(loaded.version.number)], "platform": NAME}
-        return bodies.reply(about | {"inputs": inputs, "outputs": outputs})
+        about = {"name": NAME, "versions": [str(loaded.version.number)]}
+        described = {"platform": loaded.model.platform, "inputs": inputs, "outputs": outputs}
+        return bodies.reply(about | described)
 
     @router.post("/models/{name}/infer")
     @router.post("/models/{name}/versions/{version}/infer")

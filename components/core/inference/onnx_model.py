@@ -35,6 +35,8 @@ def _specs(arguments: list[onnxruntime.NodeArg]) -> dict[str, TensorSpec]:
 
 
 class OnnxModel(ServedModel):
+    platform = "onnx_onnxv1"
+
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cpu_count()  # Its own default ignores a container's limit.

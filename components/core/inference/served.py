@@ -43,6 +43,7 @@ class Signature(NamedTuple):
 class ServedModel:
     """A model that is run as a client would run it. Each format has a subclass with `call`."""
 
+    platform: str  # Its format, as the Open Inference Protocol names it.
     card: ModelCard
     signatures: dict[str, Signature]
 

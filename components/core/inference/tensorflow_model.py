@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 
 
 class TensorFlowModel(ServedModel):
+    platform = "tensorflow_savedmodel"
+
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.load(folder)
         with files.on_disk(folder) as local:

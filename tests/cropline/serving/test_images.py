@@ -107,6 +107,7 @@ def test_tritons_client_gets_the_answers_of_predict(client, expected, binary):
         assert own.is_server_live() & own.is_server_ready() & own.is_model_ready("cropline", "1")
         assert not own.is_model_ready("other")
         about = own.get_model_metadata("cropline")
+        assert about["platform"] == "tensorflow_savedmodel"
         assert about["inputs"] == [{"name": "image_bytes", "datatype": "BYTES", "shape": [-1]}]
         contents = [path.read_bytes() for path in expected]
         values = np.array(contents if binary else list(map(base64.b64encode, contents)), object)
