@@ -1,6 +1,7 @@
-"""Asks about classes that differ only in letter case, in spaces or in a number's zeros."""
+"""Asks about classes that differ only in letter case, spaces, a last full stop or leading zeros."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 
 from components.core.recipe.data import Data
@@ -15,8 +16,9 @@ def ask(data: Data, listing: Listing) -> None:
         sizes.update([item.label] if item.label else (own.name for own in item.listed_objects))
     spellings = defaultdict(list)
     for label, _ in sorted(sizes.items(), key=lambda entry: (-entry[1], entry[0])):
+        folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
         # Single letters are classes in both cases, as in handwriting.
-        plain = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", label.casefold()) if label[1:] else label
+        plain = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", folded) if label[1:] else label
         spellings[plain.lstrip("0") or "0" if plain.isdigit() else plain].append(label)
     alike = [own for own in spellings.values() if len(own) > 1 and meant.isdisjoint(own[1:])]
     signed = [own for own in alike if len({bool(re.search(r"-\d", name)) for name in own}) > 1]

@@ -72,6 +72,8 @@ ASKED = {
     "depth maps": (PARTS | six("depth/p{}.png"), TWO),
     "training runs": (PARTS | six("runs/exp/batch{}.jpg"), TWO),
     "a copied folder": (PARTS | six("ok (2)/p{}.jpg"), TWO),
+    "a full stop": (classes("dent", "dent.", "ok"), {"dent": 12, "ok": 6}),
+    "wide letters": (classes("ok", "\uff4f\uff4b", "ng"), {"ok": 12, "ng": 6}),
     "a sign": (classes("T-5", "T5"), {"T-5": 6, "T5": 6}),
     "a second tree": (PARTS | classes("segmented/ok", "segmented/ng"), TWO),
     "a class in a README": (
