@@ -1,7 +1,7 @@
 """The Embedder's work: computes the embeddings that are missing, and indexes all of them."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -177,11 +177,11 @@ class EmbeddingPass:
     def groups(self) -> list[FeatureGroup]:
         return self._store.groups()
 
-    def vectors(self, split: str) -> Vectors:
-        """Returns the embeddings of a split's examples, once they are computed."""
+    def reader(self, split: str) -> Callable[[NDArray[np.int64]], Vectors]:
+        """Returns a function from the numbers of a split's examples to their stored embeddings."""
         table = self._with_stored_places()
         rows = table[table.split == split].astype({"row": int})
-        return embeddings.read_vectors(self._store.folder, rows)
+        return lambda numbers: embeddings.read_vectors(self._store.folder, rows.iloc[numbers])
 
     def save(self, folder: str, run: str = "") -> int:
         """Writes the artifact, and returns the number of examples whose embedding is new."""

@@ -48,6 +48,8 @@ def search(search: Search) -> None:
     for trial in _promising(search.finished(subset), first) if subset else ():
         search.attempt(trial.trial.settings)
 
+    if search.data.passes_parts:  # Fine-tuning would drop its memory of good patches.
+        return
     augment: Settings = {"augment.flip": False} if has_sides else {}
     if any(gain.settings == changes.TURNS for gain in gains):
         augment["augment.turns"] = True

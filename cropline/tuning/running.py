@@ -61,10 +61,12 @@ class TrialRunner:
         used = manifest.table.filter(pc.field("split").isin(["train", "val"]))
         if "val" not in job.data.shards:
             raise InputError("Tuning needs a val split, which is empty. Set data.split.val.")
+        if isinstance(job, ImageJob) and job.has_one_class:
+            raise InputError("Tuning compares settings on labelled defects, and train has none.")
         classes = max(len(head.classes) for head in job.heads)
         digest = Manifest(manifest.overview, used).digest
         side = math.sqrt(math.prod(job.data.usual_size or [0]))
-        return TuningData(job.data.kind, digest, job.data.examples, classes, side)
+        return TuningData(job.data.kind, digest, job.data.examples, classes, side, bool(job.good))
 
     def cost(self, recipe: Recipe) -> Cost:
         """Times the untrained model in float32, as it would be served."""
@@ -160,13 +162,11 @@ class TrialRunner:
         job.settings.check_solvable()
         work, chosen = self._embedding(recipe, subset), self._chosen(recipe, subset)
         work.compute(Workers(), recipe.resources, recipe.beam.workers)
-        vectors = work.vectors("train")
-        solver = job.solver_for(
-            chosen["train"].reset_index(drop=True), vectors.__getitem__, work.groups
-        )
+        train = chosen["train"].reset_index(drop=True)
+        solver = job.solver_for(train, work.reader("train"), work.groups)
         scored = [_with_targets(job, solver.sample, solver.out_of_fold_logits())]
         if "val" in chosen:
-            val = work.vectors("val")
+            val = work.reader("val")(np.arange(len(chosen["val"])))
             logits = {name: val @ head.kernel + head.bias for name, head in solver.solved().items()}
             scored.append(_with_targets(job, chosen["val"], logits))
         rate = work.seconds / len(work.missing) if len(work.missing) else None

@@ -25,6 +25,7 @@ class TuningData(NamedTuple):
     examples: dict[str, int]
     classes: int
     source_side: float = 0.0  # Of a square with the area of a usual image, or box, in the source.
+    passes_parts: bool = False  # Whether the model has a good class.
 
 
 class Outcome(NamedTuple):

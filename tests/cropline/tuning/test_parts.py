@@ -102,12 +102,15 @@ def test_with_skewed_classes_each_class_counts_equally():
 class Trainings:
     """Answers as `TrialRunner` does. A trial costs no time, but moves the deadline nearer."""
 
-    def __init__(self, mistakes, seconds=600):
+    def __init__(self, mistakes, seconds=600, passes_parts=False):
+        self.passes_parts = passes_parts
         self.deadline, self.mistakes, self.scored = time.monotonic() + seconds, mistakes, []
 
     def call(self, method, recipe=None, subset=None):
         if method == "data":
-            return TuningData("images", "digest", {"train": 800, "val": 200}, 5, 300)
+            return TuningData(
+                "images", "digest", {"train": 800, "val": 200}, 5, 300, self.passes_parts
+            )
         speed = 0.2 if recipe.model.backbone == RESNET else 1
         speed *= (1 + recipe.model.mirror) * (1 + 3 * recipe.model.turns)
         seconds = speed * (recipe.image.size[0] / 224) ** 2 / 20
@@ -158,6 +161,11 @@ def by_gains(recipe):
         return 250
     gains = 40 * (recipe.image.size[0] > 224), 30 * recipe.model.turns, 20 * recipe.model.mirror
     return 200 - sum(gains) + 20 * (recipe.model.depths is not None)
+
+
+def test_a_model_that_passes_parts_is_not_fine_tuned(tmp_path):
+    searched(tmp_path, trainings := Trainings(by_size, passes_parts=True))
+    assert all(recipe.model.frozen for recipe, _ in trainings.scored)
 
 
 def test_the_changes_that_helped_are_combined_as_far_as_the_time_allows(tmp_path):
