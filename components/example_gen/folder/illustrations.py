@@ -51,6 +51,11 @@ def find(images: list[str], documents: list[str], wrappers: list[str], prose: st
         for folder, slash, name in parts
         if folder in docs or (folder in tops and _COVER.fullmatch(name.rpartition(".")[0]))
     }
+    # Among the photos of one folder of several, `soil_sample.jpg` is a photo too.
+    found = Counter(map(posixpath.dirname, pictures))
+    outermost = "", posixpath.commonpath([folder for folder in sizes if folder] or [""])
+    mixed = {f for f in found if found[f] < sizes[f] and f not in outermost}
+    pictures = {path for path in pictures if posixpath.dirname(path) not in mixed}
     pictures = pictures if len(pictures) <= 2 * few else set()
     # A README may show examples of a class too, but not all that a folder holds.
     most, prose = min(_MOST_SHOWN, len(images) // 5), unquote(prose)

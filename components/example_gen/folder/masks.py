@@ -26,7 +26,7 @@ _KINDS = 40
 
 class Masks(NamedTuple):
     sure: set[str]
-    # Flat images with the size or the names of photos, which nothing else ties to them.
+    # Flat images with some signs of masks, which nothing ties to a photo for sure.
     possible: set[str]
     # Images that are named or placed as masks are, and look more like photos.
     unlikely: set[str]
@@ -65,7 +65,7 @@ def find(sizes: Mapping[str, int], look: Callable[[str], Look]) -> Masks:
             masks.sure.update(p for p in kind if by_name.keys() & _names(p) or look(p).is_flat)
         elif is_paired:
             (masks.possible if is_on_black else masks.unlikely).update(kind)
-        elif is_drawn and (has_name or (has_size and len(kind) > 3)):
+        elif is_drawn and (has_name or sum([has_size, is_on_black, len(kind) >= 3]) >= 2):
             # Blank frames are flat too, and are for the audit.
             masks.possible.update(kind if any(look(p).values > 1 for p in sample) else ())
         elif is_on_black and look(sample[0]).is_lossy and has_name and has_size:

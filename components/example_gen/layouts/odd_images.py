@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from components.core.errors import count, some
 from components.core.recipe.data import Data
-from components.example_gen.folder.tree import Tree, stem_of, suffix_of
+from components.example_gen.folder.tree import Tree, key, stem_of, suffix_of
 from components.example_gen.layouts import class_folders
 from components.example_gen.listing import IGNORE, KEEP, Listing, Settings
 
@@ -36,6 +36,16 @@ _COMPANY = {
 _RENDITION = re.compile(
     r"depth|thumb(nail)?|preview|overlay|annotated|marked|heatmap|pred|result|vis"
 )
+# A class with such a name shows an empty fixture, which is as flat as a mask.
+_NO_PART = re.compile(r"missing|empty|absent|blank|no[ _-]?part", re.IGNORECASE)
+_THUMBNAIL = re.compile(r"/_?(thumbs|thumbnails?|previews?)(?=/[^/]+$)", re.IGNORECASE)
+_ALTERED = re.compile(r"rotated|rotations?|rot\d+|flipped|mirrored|augmented", re.IGNORECASE)
+_UNALTERED = re.compile(r"orig(inals?)?", re.IGNORECASE)
+_COLOURS = {"red", "green", "blue"}
+_BAND = re.compile(
+    r"[ _.-](red|gre|green|blue?|nir|swir\d?|reg|red_?edge|(?:band|ch|channel)_?\d\d?)\.\w+$",
+    re.IGNORECASE,
+)
 # Of files with one stem, the one whose suffix is earlier here is more likely the original.
 _ORIGINALS = ("", ".dcm", ".dicom", ".tif", ".tiff", ".heic", ".bmp", ".jpg", ".jpeg")
 _RECURRING = 3
@@ -49,15 +59,21 @@ class _Suspects(NamedTuple):
 
 def ask(tree: Tree, data: Data, listing: Listing) -> None:
     """Asks before the classes are renamed, so that an answer has the names of the folders."""
-    if listing.format not in ("folders", "filenames"):
-        return
+    is_by_names = listing.format in ("folders", "filenames")
+    if is_by_names:
+        _leave_out_stray_thumbnails(tree, listing)
     dropped = {old for old, new in data.rename.items() if new is None}
-    labels = {i.path: i.label for i in listing.used if i.label and i.label not in dropped}
+    used = (item for item in listing.used if item.has_labels and item.label not in dropped)
+    labels = {item.path: item.label or "" for item in used}
     sizes, settled = Counter(labels.values()), set(tree.kept)
-    for suspects in _suspects(tree, listing.format, labels):
+    # Whatever gives the labels, copies mustn't be dealt apart. A recipe's groups see to that.
+    altered = [] if data.group else _altered_copies(labels)
+    found = [_Suspects(altered, "may be altered copies, which could land in another split.")]
+    found += _suspects(tree, listing.format, labels) if is_by_names else ()
+    for suspects in found:
         paths = sorted(path for path in suspects.paths if path in labels and path not in settled)
         own = Counter(labels[path] for path in paths)
-        whole = {label for label, size in own.items() if size == sizes[label]}
+        whole = {label for label, size in own.items() if label and size == sizes[label]}
         settled.update(paths)
         paths = [p for p in paths if labels[p] not in whole or labels[p] not in data.rename]
         names = {name: name for name in sorted(whole - data.rename.keys())}
@@ -67,13 +83,60 @@ def ask(tree: Tree, data: Data, listing: Listing) -> None:
         listing.ask(f"{count(len(paths), 'image')} in {folders} {suspects.what}", paths, *answers)
 
 
+def _leave_out_stray_thumbnails(tree: Tree, listing: Listing) -> None:
+    """Leaves out a few such as `ok/thumbs/1.jpg` beside `ok/1.jpg`. More are asked about."""
+    small = [i for i in listing.used if _THUMBNAIL.search(i.path) and i.path not in tree.kept]
+    if 0 < len(small) <= _RECURRING:
+        photos = {(key(item.path), item.label) for item in listing.used}
+        for item in small:
+            if (key(_THUMBNAIL.sub("", item.path)), item.label) in photos:
+                item.set_aside("left_out", "is the thumbnail of another image")
+
+
+def _altered_copies(labels: dict[str, str]) -> list[str]:
+    """Returns the images of folders such as `rotated/`, unless that is only a kind of defect."""
+    folders = {path.rpartition("/")[0] for path in labels}
+    altered = {folder for folder in folders if _ALTERED.fullmatch(posixpath.basename(folder))}
+    if not altered:
+        return []
+    paths = [path for path in labels if posixpath.dirname(path) in altered]
+    others = labels.keys() - paths
+    names = Counter(_ALTERED.sub("", stem_of(path)).strip(" _-") for path in others)
+    own = {_ALTERED.sub("", stem_of(path)).strip(" _-") for path in paths}
+    # Where each class counts its photos from 1, a shared name says nothing.
+    are_namesakes = own <= names.keys() and len(names) == len(others)
+    if all(_ALTERED.fullmatch(posixpath.basename(labels[path])) for path in paths):
+        return paths if are_namesakes and len({labels[path] for path in others}) > 1 else []
+    above = set(map(posixpath.dirname, altered))
+    beside = (folder for folder in folders if posixpath.dirname(folder) in above)
+    has_originals = any(_UNALTERED.fullmatch(posixpath.basename(folder)) for folder in beside)
+    return paths if are_namesakes or has_originals or len(above & folders) > 1 else []
+
+
 def _suspects(tree: Tree, layout: str, labels: dict[str, str]) -> Iterator[_Suspects]:
-    yield _Suspects(tree.masks.possible, "may be masks, with a few flat values unlike the photos.")
+    flat, what = tree.masks.possible, "may be masks, with a few flat values unlike the photos."
+    pictured = {label for path, label in labels.items() if path not in flat}
+    bare = set(filter(_NO_PART.search, set(labels.values()) - pictured))
+    yield _Suspects([path for path in flat if labels.get(path) in bare], what, True)
+    yield _Suspects(flat, what)
     yield _Suspects(tree.masks.unlikely, "may be masks, by their names and their place.", True)
     if layout == "folders":
         yield _Suspects(tree.illustrations.possible, "may be only figures of a README.", True)
         yield from _in_odd_folders(tree, labels)
     yield from _twins(tree, labels)
+    what = "may be further bands of other images. To use bands together, save them as one TIFF."
+    yield _Suspects(_further_bands(labels), what)
+
+
+def _further_bands(paths: Collection[str]) -> list[str]:
+    """Returns all but one file of each shot, where they end as `1_red.tif` and `1_nir.tif` do."""
+    by_shot: dict[str, dict[str, str]] = defaultdict(dict)
+    for match in filter(None, map(_BAND.search, paths)):
+        by_shot[match.string[: match.start()]][match[1].lower()] = match.string
+    # A shirt may come in red and in blue.
+    shots = [own for own in by_shot.values() if len(own) > 1 and not own.keys() < _COLOURS]
+    further = [own[band] for own in shots for band in sorted(own)[1:]]
+    return further if len(shots) >= _RECURRING else []
 
 
 def _in_odd_folders(tree: Tree, labels: dict[str, str]) -> Iterator[_Suspects]:

@@ -23,6 +23,9 @@ _UNDECODED = (
 _UNDECODED += ".svs .ndpi .czi .nd2 .mha .nrrd".split()
 # So many stray images, or one in a hundred, are only counted.
 _FEW = 3
+# Nobody draws a box on a good part. So it is doubtful if more than one image has no box for every
+# so many that have.
+_BOXED_FOR_ONE_BARE = 4
 _VOC_OBJECT = re.compile(r"<(\w+:)?object[\s>]", re.IGNORECASE)
 _MOST_READ_IN_VAIN = 20
 
@@ -77,9 +80,11 @@ def _ask_about_unlabelled(tree: Tree, data: Data, listing: Listing) -> None:
         )
     mixed = {posixpath.dirname(item.path) for item in omitted}
     beside = sum(posixpath.dirname(path) in mixed for path in labelled)
-    if len(omitted) > max(_FEW, beside) and not data.partly_labelled:
+    may_be_good = listing.cuts_boxes and all(item.status == "used" for item in omitted)
+    most = beside // _BOXED_FOR_ONE_BARE if may_be_good else beside
+    if len(omitted) > max(_FEW, most) and not data.partly_labelled:
         listing.ask(
-            f"{count(len(omitted), 'image')} have no label, and only {beside:,} beside them have.",
+            f"{count(len(omitted), 'image')} have no label, and {beside:,} beside them have.",
             [item.path for item in omitted],
             {"data.partly_labelled": True},
             *_other_readings(listing, omitted, folders),
@@ -87,7 +92,7 @@ def _ask_about_unlabelled(tree: Tree, data: Data, listing: Listing) -> None:
 
 
 def _ask_about_boxless(tree: Tree, data: Data, listing: Listing) -> None:
-    """Asks where most images of some folders are annotated, and yet have no box to cut."""
+    """Asks where many images of some folders are annotated, and yet have no box to cut."""
     annotated = [i for i in listing.used if i.label is None and i.has_labels]
     annotated = [item for item in annotated if item.source_split != "test"]
     listed = [item for item in annotated if item.listed_annotation]
@@ -99,7 +104,8 @@ def _ask_about_boxless(tree: Tree, data: Data, listing: Listing) -> None:
         return
     folders = set(map(posixpath.dirname, paths))
     beside = sum(posixpath.dirname(item.path) in folders for item in annotated) - len(paths)
-    if len(paths) <= max(beside, len(annotated) // 100) or len(paths) == len(annotated):
+    most = max(beside // _BOXED_FOR_ONE_BARE, len(annotated) // 100)
+    if len(paths) <= most or len(paths) == len(annotated):
         return
     for items, reason in ((flagged, "has no usable box"), (empty, "has no object")):
         for item in items:
@@ -107,7 +113,7 @@ def _ask_about_boxless(tree: Tree, data: Data, listing: Listing) -> None:
     answers: list[Settings] = [{"crop.mode": "whole"}] if flagged else []
     answers += [{"data.background": "background"}] if len(empty) > len(flagged) else []
     if not data.partly_labelled:
-        message = f"{count(len(paths), 'image')} have no box, and only {beside:,} beside them have."
+        message = f"{count(len(paths), 'image')} have no box, and {beside:,} beside them have."
         listing.ask(message, sorted(paths), *answers, {"data.partly_labelled": True})
 
 

@@ -1,5 +1,6 @@
 """Accounts for the files that look like labels or splits, and that a reading doesn't use."""
 
+import json
 import posixpath
 import re
 from collections import defaultdict
@@ -153,7 +154,23 @@ def _series(tree: Tree, used: Collection[str]) -> tuple[list[str], list[str]]:
     for paths in numbered.values():
         series += paths if len(paths) > max(10, len(tree.images) // 10) else []
     is_few = len(series) <= 3 and 10 * len(series) < len(tree.images)
-    return ([], remains + series) if is_few else (sorted(series), remains)
+    if is_few or all(_has_only_camera_settings(tree, path) for path in series):
+        return [], remains + series
+    return sorted(series), remains
+
+
+def _has_only_camera_settings(tree: Tree, path: str) -> bool:
+    """Says whether a file is JSON with nothing but numbers such as the exposure and the time."""
+    try:
+        about = json.loads(tree.head(path)) if suffix_of(path) == ".json" else None
+    except (ValueError, RecursionError):
+        return False
+    if not about or not isinstance(about, dict):
+        return False
+    return all(
+        _ABOUT_THE_FILE.match(name.lower()) and re.match(r"-?\d", str(value))
+        for name, value in about.items()
+    )
 
 
 def _may_be_for_one_image(tree: Tree, path: str) -> bool:

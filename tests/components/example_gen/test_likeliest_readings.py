@@ -37,6 +37,12 @@ def jpeg_mask(seed):
     return encoded(Image.fromarray(canvas))
 
 
+def outline(seed, size=(64, 48)):
+    canvas = Image.new("L", size)
+    canvas.paste(255, (8, 8, 20 + seed % 9, 24))
+    return encoded(canvas, "PNG")
+
+
 def labelme(shapes=0, flag=None):
     shape = {"label": "dent", "points": [[5, 5], [30, 30]], "shape_type": "rectangle"}
     return json.dumps({"flags": {flag: True} if flag else {}, "shapes": [shape] * shapes})
@@ -65,6 +71,23 @@ ASKED = {
     "lines": (classes("lineA/ok", "lineB/ok", "lineB/ng"), {"ok": 12, "ng": 6}),
     "sides": (classes("ok/top", "ok/end", "ng/top", "ng/end"), {"ok": 12, "ng": 12}),
     "JPEG masks": (PHOTOS | six("binary/p{}.jpg", jpeg_mask), TWO),
+    "masks of another size": (PHOTOS | six("ng/m{}.png", lambda n: outline(n, (50, 50)), 50), TWO),
+    "three masks": (PHOTOS | six("ng/outline_{}.png", outline, 50, 3), TWO),
+    "one mask": (PHOTOS | {"ng/outline.png": outline(0)}, TWO),
+    "empty fixtures": (COUNTED | six("missing/{}.png", outline), TWO | {"missing": 6}),
+    "masks in a class of missing parts": (
+        classes("ok", "missing", content=None) | six("missing/m{}.png", outline, 50),
+        {"ok": 6, "missing": 6},
+    ),
+    "bands": (
+        classes("ok", "ng", pattern="p{}_RED.tif") | classes("ok", "ng", pattern="p{}_NIR.tif"),
+        TWO,
+    ),
+    "turned copies": (PARTS | six("rotated/p{}.jpg"), TWO),
+    "turned copies in each class": (
+        PARTS | six("ok/flipped/q{}.jpg", number=2) | six("ng/flipped/r{}.jpg", number=2),
+        TWO,
+    ),
     "an ending": (PARTS | six("ok/p{}_superpixels.png"), TWO),
     "another view": (PARTS | six("ok/p{}_side.jpg"), {"ok": 12, "ng": 6}),
     "exports": (PARTS | classes("ok", "ng", pattern="p{}.dcm"), TWO),
@@ -103,6 +126,8 @@ def test_the_first_choice_is_the_likeliest_and_each_settles_the_doubt(tmp_path, 
         "sorted unsorted",
         "ok runs sags",
         "ok depth width",
+        "ok rotated flipped missing",
+        "original rotated",
         "young old",
         "glass paper trash",
         "Grade_(1) Grade_(2)",
@@ -126,8 +151,14 @@ def test_ordinary_classes_are_kept_without_a_question(tmp_path, names):
         (six("ok/p{}_2.jpg") | six("ok/p{} (2).jpg"), {"ok": 18}),
         ({"burn/b.jpg": b"x", "README.md": "Only b.jpg shows a burn."}, {"burn": 1}),
         (six("with_mask/{}.jpg") | {"0.jpg": None}, {"with_mask": 6}),
+        (six("ok/p{}.json", '{"exposure": 12, "gain": 1.5, "time": "10:00"}'), {}),
+        ({"ok/thumbs/p0.jpg": b"small"}, {}),
+        (dict.fromkeys(["ok/sample.jpg", "ok/soil_sample.jpg", "ok/more/a.jpg"]), {"ok": 9}),
+        (six("ok/shirt{}_red.jpg") | six("ok/shirt{}_blue.jpg"), {"ok": 18}),
+        (six("ok/eye{}_left.jpg") | six("ok/eye{}_right.jpg"), {"ok": 18}),
+        (six("ng/rotated/q{}.jpg", number=2), {"ng": 8}),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_harmless_files_stop_nothing(tmp_path, files, added):
     source = source_of(write(tmp_path, PARTS | files))
@@ -146,6 +177,33 @@ def test_harmless_files_stop_nothing(tmp_path, files, added):
 def test_a_spreadsheet_or_a_log_that_may_hold_labels_stops(tmp_path, files):
     [doubt] = stops(source_of(write(tmp_path, PARTS | files)))
     assert doubt.paths == list(files)
+
+
+@pytest.mark.parametrize("last", ['{"gain": 1, "grade": 2}', '{"size": "large"}', "[1]", "{"])
+def test_one_file_that_may_hold_a_label_among_camera_settings_stops(tmp_path, last):
+    write(tmp_path, PARTS | six("ok/p{}.json", '{"gain": 1}') | {"ok/p5.json": last})
+    [doubt] = stops(source_of(tmp_path))
+    assert "ok/p5.json" in doubt.paths
+
+
+def test_turned_copies_with_boxes_stop_unless_they_are_grouped(tmp_path):
+    for kind in ("orig", "rotated"):
+        stem = f"blast/{kind}/blast_{kind}_{{}}"
+        write(tmp_path, six(f"{stem}.jpg", b"x") | six(f"{stem}.xml", BOX))
+    [doubt] = source_of(tmp_path).doubts
+    without, kept = (source_of(tmp_path, *choice.settings) for choice in doubt.choices)
+    assert {item.path for item in without.listing.used} == {*six("blast/orig/blast_orig_{}.jpg")}
+    assert (len(kept.listing.used), kept.doubts, without.doubts) == (12, [], [])
+    assert not source_of(tmp_path, r"data.group=_(\d+)").doubts
+
+
+@pytest.mark.parametrize("empty", [{}, six("p{}.json", labelme(), 12, 10)], ids=["none", "empty"])
+def test_many_images_with_no_box_may_be_the_good_parts(tmp_path, empty):
+    write(tmp_path, six("p{}.jpg", b"x", number=22) | six("p{}.json", labelme(1), number=12))
+    [doubt] = source_of(write(tmp_path, empty)).doubts
+    offered = {choice.settings[0] for choice in doubt.choices}
+    assert offered == {"data.background=background", "data.partly_labelled=true"}
+    assert not source_of(tmp_path, "data.ignore=['p1[5-9].*', 'p2?.*']").doubts
 
 
 @pytest.mark.parametrize(("name", "content"), [("missing_label", mask), ("unlabeled", None)])
