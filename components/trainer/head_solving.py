@@ -25,6 +25,8 @@ from components.core.storage import files
 # The most examples from which the penalty is found.
 SAMPLE = 10_000
 _ROWS_AT_ONCE = 4096
+# Of the correction for skewed classes. Its last part would cost many mistakes on the common class.
+_AUTO_SHARE = 0.75
 _FEWEST_TO_WEIGH = 20  # Examples.
 
 
@@ -116,11 +118,19 @@ class HeadSolver:
             targets = self._matrix(rows, head.width, partial(self._targets, head))
             if head.name in self._target_scalings:
                 self._target_scalings[head.name].applied(targets)
-            weights = np.ones(len(rows), np.float32)
-            if (by_class := self.class_weights[head.name]) is not None:
-                weights = targets @ np.array(by_class, np.float32)
-            weights *= bool(head.weight)
-            yield head, solver.Problem(head.task, inputs, targets, weights, head.is_ordered)
+            weights = np.full(len(rows), bool(head.weight), np.float32)
+            given = head.task, inputs, targets, weights, head.is_ordered, self._offset(head)
+            yield head, solver.Problem(*given)
+
+    def _offset(self, head: Head) -> Vectors | float:
+        """Returns what the classes' weights add to the logits (Menon et al., 2021).
+
+        In the loss, a rare class's few examples would decide the penalty, and mostly by luck.
+        """
+        if (weights := self.class_weights[head.name]) is None:
+            return 0.0
+        share = _AUTO_SHARE if self.settings.train.class_weights == "auto" else 1.0
+        return np.asarray(share * np.log(np.clip(weights, 1e-9, None)), np.float32)
 
     @cached_property
     def _target_scalings(self) -> dict[str, Scaling]:
@@ -151,7 +161,9 @@ class HeadSolver:
 
     def _unscaled(self, head: Head, parameters: Vectors) -> LinearHead:
         """Folds the projection into a head, so that it is one ordinary dense layer."""
-        kernel, bias = self._best.projection.folded(parameters[:-1], parameters[-1])
+        kernel, bias = self._best.projection.folded(
+            parameters[:-1], parameters[-1] + self._offset(head)
+        )
         shift, spread = self._target_scalings.get(head.name, (0.0, 1.0))
         weights = kernel * spread, bias * spread + shift
         return LinearHead(*(np.asarray(part, np.float32) for part in weights))

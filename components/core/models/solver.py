@@ -52,6 +52,7 @@ class Problem(NamedTuple):
     targets: Vectors  # Class shares, tags, or standardised numbers.
     weights: Vectors  # Of the examples.
     is_ordered: bool = False  # Whether the classes are grades, in their order.
+    offset: Vectors | float = 0.0  # Added to the logits of an answer, and not to those of the loss.
 
     def rows(self, chosen: NDArray[Any] | slice) -> "Problem":
         return self._replace(
@@ -60,11 +61,11 @@ class Problem(NamedTuple):
 
     def logits(self, parameters: Vectors) -> Vectors:
         """Applies a kernel whose last row is the bias."""
-        return np.asarray(self.inputs @ parameters[:-1] + parameters[-1])
+        return np.asarray(self.inputs @ parameters[:-1] + parameters[-1] + self.offset)
 
     def loss(self, parameters: Vectors) -> tuple[float, Vectors]:
         """Returns the summed loss, and its gradient by the logits."""
-        logits = self.logits(parameters)
+        logits = self.logits(parameters) - self.offset
         if self.task == "classification":
             logs = special.log_softmax(logits, axis=1)
             losses, outputs = -self.targets * logs, np.exp(logs)

@@ -47,6 +47,22 @@ def test_a_wide_head_is_as_good_as_one_that_was_told_the_group(telling):
     assert accuracy(vectors, labels, GROUPS) > told - 0.015 > unweighed
 
 
+def test_a_classs_weight_multiplies_its_odds_also_out_of_fold():
+    vectors, labels = examples(0, 60)
+    training, own = head("train.class_weights={a: 4}")
+    stored = [records.serialize({"label": ["abc"[n]]}) for n in labels]
+    rows = pd.DataFrame({"labels": stored, "group": range(60)})
+    plain, weighed = (
+        HeadSolver(training, [own], {"label": weights}, rows, vectors.__getitem__, ".", GROUPS)
+        for weights in (None, [4, 1, 1])
+    )
+    wanted = pytest.approx([np.log(4), 0, 0], abs=0.01)
+    assert weighed.solved()["label"].bias - plain.solved()["label"].bias == wanted
+    assert (weighed.out_of_fold_logits()["label"] - plain.out_of_fold_logits()["label"])[
+        0
+    ] == wanted
+
+
 def test_examples_that_are_copies_come_last_in_the_sample():
     related = np.array([0] * 50 + [1, 2, 3])
     assert sorted(related[projection.sample_of(related)[:4]]) == [0, 1, 2, 3]
