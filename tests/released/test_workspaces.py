@@ -169,7 +169,11 @@ def check_reviewed(old, results):
     assert (labels["green/misfiled.jpg"], "blue/1.jpg" in labels) == ("red", False)
     added = sorted(label for path, label in labels.items() if path.startswith("workspace:added/"))
     assert added == ["blue", "blue", "green", "green", "red", "red"]
-    assert results["run"]["embedded"] <= 8  # The gate's check of the exported model, at most.
+    # The default reads more depths, and its model is judged against the one in service.
+    [in_service] = (c for c in results["run"]["evaluation"]["comparisons"] if c["in_service"])
+    assert (results["run"]["embedded"], in_service["version"]) == (len(labels), 2)
+    earlier = old.command("run recipe.yaml --set model.depths=1 --until embedder").json
+    assert earlier["embedded"] == 0
     # `tune` wrote this recipe, and `init` the other.
     assert "trainer" not in ran(old.run("tuned.yaml"))
     assert old.command("rollback 1").json["restores"] == 1

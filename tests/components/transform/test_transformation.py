@@ -126,8 +126,8 @@ def as_another_decoder_shows(path):
 
 
 def test_every_readable_format_comes_out_as_a_viewer_shows_it(real_data, tmp_path):
-    root = real_data / "formats"
-    found = {path: pixels for path, _, pixels in stored(prepare(root, tmp_path))}
+    root, settled = real_data / "formats", ["data.class_folders=first", "data.keep=['**']"]
+    found = {path: pixels for path, _, pixels in stored(prepare(root, tmp_path, *settled))}
     assert Counter(path.split("/")[0] for path in found) == {"exif": 9, "png": 161, "jpeg": 79}
     assert all(
         "12-bit samples or a DNL marker" in row["reason"] for row in inspected(root)["quarantined"]
