@@ -168,7 +168,7 @@ def test_the_gate_refuses_a_bad_slice_and_a_lower_score_and_no_push_only_judges(
 
     refused = run(*sets("gate.min_slice={accuracy: 0.9}"), status=3)
     assert "gate.min_slice.accuracy (0.9) for camera old" in refused
-    weaker = sets("train.class_weights={blue: 2.6}")
+    weaker = sets("train.class_weights={blue: 1.8}")
     assert "gate.must_improve refuses" in run(*weaker, status=3)
     weaker += sets("gate.must_improve=false")
     judged = run(*weaker, "--no-push")
