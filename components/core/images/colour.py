@@ -20,17 +20,28 @@ _SAMPLE_SIDE = 128
 
 
 class Profile(NamedTuple):
-    to_srgb: ImageCms.ImageCmsTransform
+    icc: bytes
+    mode: str
     is_strong: bool
     digest: str
+
+    @property
+    def to_srgb(self) -> ImageCms.ImageCmsTransform:
+        return _to_srgb(self.icc, self.mode, ImageCms.Flags.NONE)
+
+
+@lru_cache(maxsize=128)
+def _to_srgb(icc: bytes, mode: str, flags: ImageCms.Flags) -> ImageCms.ImageCmsTransform:
+    source = ImageCms.getOpenProfile(io.BytesIO(icc))
+    return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
 
 
 @lru_cache(maxsize=128)
 def profile_of(icc: bytes, mode: str) -> Profile | None:
     """Returns None for a profile that is sRGB in effect, is damaged, or doesn't fit the mode."""
     try:
-        source = ImageCms.getOpenProfile(io.BytesIO(icc))
-        to_srgb = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+        # Most profiles are only looked at, and their tables would take longer than that.
+        to_srgb = _to_srgb(icc, mode, ImageCms.Flags.NOOPTIMIZE)
     except ImageCms.PyCMSError:
         return None
 
@@ -41,7 +52,7 @@ def profile_of(icc: bytes, mode: str) -> Profile | None:
 
     is_strong = shift([(level,) * 3 for level in _LEVELS]) > _NEAR_GREYS
     is_srgb = mode != "CMYK" and shift(list(product(_LEVELS, repeat=3))) <= _SAME_COLOURS
-    return None if is_srgb else Profile(to_srgb, is_strong, digests.of_bytes(icc)[:16])
+    return None if is_srgb else Profile(icc, mode, is_strong, digests.of_bytes(icc)[:16])
 
 
 def base_mode(image: Image.Image) -> str:
