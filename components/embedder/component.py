@@ -15,7 +15,7 @@ from components.embedder.executor import embed, needs_patches
 
 
 class Driver(StageDriver):
-    CODE_VERSION = store.CODE_VERSION
+    CODE_VERSION = store.CODE_VERSION + 1  # The artifact has changed once more than the store.
 
     def state(
         self,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,16 +24,15 @@ from components.core.recipe.schema import EmbedderSettings
 from components.core.recipe.training import Resources
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, parquet, records
+from components.embedder import engines, litert
+from components.embedder.engines import Runtime
 from components.embedder.store import Store
-
-if TYPE_CHECKING:
-    from components.embedder.engines import Runtime
 
 _SHARD_EXAMPLES = 512  # The most that a kill can cost each worker.
 _SHARD_WITH_PATCHES = 128  # A worker holds them all, at about 1 MB each.
 _CHECK_SAMPLE = 8
 # From the best to the worst. An example that is stored in several precisions takes the first.
-_PRECISIONS: tuple[Precision, ...] = ("served", "float32", "int8")
+_PRECISIONS: tuple[Precision, ...] = ("served", "float32", "served_int8", "int8")
 _DESCRIPTION = ["key", "split", "group", "path", "digest", "box"]
 Source = tuple[bytes, Box]
 
@@ -106,15 +105,14 @@ class EmbeddingPass:
 
     def _with_stored_places(self) -> pd.DataFrame:
         """Returns the examples, each with the `shard` and `row` of a usable embedding, or none."""
-        stored = self._store.contents()
+        stored, as_served = self._store.contents(), litert.as_served(self._store)
         if self._store.settings.model.embeddings == "float32":
-            stored = stored[stored.precision != "int8"]
-        best = stored.sort_values(
-            "precision", key=lambda p: p.map(_PRECISIONS.index), kind="stable"
-        )
+            stored = stored[~stored.precision.str.endswith("int8")]
+        order = [as_served, *_PRECISIONS]
+        best = stored.sort_values("precision", key=lambda p: p.map(order.index), kind="stable")
         table = self._examples.merge(best.drop_duplicates("key"), "left", "key")
         return table.assign(
-            shard=table.shard.where(~table.as_served | (table.precision == "served"))
+            shard=table.shard.where(~table.as_served | (table.precision == as_served))
         )
 
     @cached_property
@@ -126,21 +124,21 @@ class EmbeddingPass:
 
     def compute(self, workers: Workers, resources: Resources, threads: int | None = None) -> None:
         """Adds the missing embeddings to the store."""
-        reused = len(self._examples) - self._examples.key.isin(self.missing.key).sum()
-        if reused:
-            log.info(
-                "Reusing the embeddings of %s.", count(reused, self._store.preprocessing.unit[:-1])
-            )
-        if self.missing.empty:
-            return
-        from components.embedder import engines
-
         with engines.in_use(resources):
-            runtime = engines.choose(
-                self._store, resources, threads, sum(self._data.examples.values()), self._sample
-            )
-            for as_served, rows in self.missing.groupby("as_served"):
-                self._embed(rows, "served" if as_served else runtime.precision, runtime, workers)
+            runtime = None
+            if not (self.missing.empty and litert.is_chosen(self._store)):
+                before = litert.as_served(self._store)
+                runtime = engines.choose(self._store, resources, threads, self._sample)
+                if litert.as_served(self._store) != before:
+                    del self.missing  # The gate's examples are embedded by the engine that serves.
+            reused = len(self._examples) - self._examples.key.isin(self.missing.key).sum()
+            if reused:
+                unit = self._store.preprocessing.unit[:-1]
+                log.info("Reusing the embeddings of %s.", count(reused, unit))
+            if runtime:
+                for as_served, rows in self.missing.groupby("as_served"):
+                    precision = litert.as_served(self._store) if as_served else runtime.precision
+                    self._embed(rows, precision, runtime, workers)
 
     def _sample(self) -> list[Source]:
         """Returns a few training examples, from several shards where there are several."""
@@ -150,9 +148,10 @@ class EmbeddingPass:
         return [source for path in paths for source in islice(_stored_images(path), each)]
 
     def _embed(
-        self, rows: pd.DataFrame, precision: Precision, runtime: "Runtime", workers: Workers
+        self, rows: pd.DataFrame, precision: Precision, runtime: Runtime, workers: Workers
     ) -> None:
-        folder = self._originals if precision == "served" else self._transformed
+        is_served = precision.startswith("served")
+        folder = self._originals if is_served else self._transformed
         size = _SHARD_WITH_PATCHES if self._store.keeps_patches else _SHARD_EXAMPLES
         tasks = [
             _Task(files.join(folder, source), precision, dict(chunk))
@@ -160,7 +159,7 @@ class EmbeddingPass:
             for chunk in in_chunks(list(zip(own.number, own.key, strict=True)), size)
         ]
         started, unit = time.perf_counter(), self._store.preprocessing.unit
-        is_for_gate = precision == "served" and not self._store.keeps_patches
+        is_for_gate = is_served and not self._store.keeps_patches
         title = "Embedding for the gate" if is_for_gate else "Embedding"
         workers.map(title, partial(_embed_task, runtime), tasks, [len(task.keys) for task in tasks])
         self.seconds += (seconds := time.perf_counter() - started)
@@ -168,7 +167,7 @@ class EmbeddingPass:
             "Embedded %s%s in %s on %s, at %.1f a second.",
             count(len(rows), unit[:-1]),
             " for the gate," * is_for_gate,
-            "int8" if precision == "int8" else "float32",
+            runtime.precision,
             runtime.device,
             len(rows) / seconds,
         )
@@ -189,6 +188,7 @@ class EmbeddingPass:
         shards, shapes = list(table.shard.unique()), self._store.patch_shapes()
         for shard in [*shards, *(embeddings.PATCHES + shard for shard in shards if shapes)]:
             files.link(files.join(self._store.folder, shard), files.join(folder, shard))
+        litert.link(self._store, folder)
         index = table[[*_DESCRIPTION, "shard", "source", "number"]].assign(
             row=table.row.astype(int), is_new=is_new
         )
@@ -209,9 +209,9 @@ def _stored_images(shard: str) -> Iterator[Source]:
         yield records.parse(record)[transformed.IMAGE][0], whole("")
 
 
-def _embed_task(runtime: "Runtime", task: _Task) -> None:
+def _embed_task(runtime: Runtime, task: _Task) -> None:
     sources = _stored_images(task.shard)
-    if task.precision == "served":
+    if task.precision.startswith("served"):
         originals = KINDS["images"].examples(task.shard, runtime.store.preprocessing)
         sources = ((example.content, example.box or whole("")) for example in originals)
     numbered = enumerate(islice(sources, max(task.keys) + 1))

@@ -10,7 +10,7 @@ from components.core.artifacts.embeddings import Vectors, own_width
 from components.core.images.geometry import whole
 from components.core.recipe.training import Resources
 from components.core.stage.workers import Workers, in_chunks
-from components.embedder import engines
+from components.embedder import engines, litert
 from components.embedder.store import Store
 
 _SHARD_IMAGES = 128
@@ -27,22 +27,27 @@ def embed(
     keys = {digest: embeddings.example_key(digest, whole("")) for digest in digests}
 
     def stored() -> pd.DataFrame:
+        rows = store.contents()
         return (
-            store.contents().query("precision == 'served'").drop_duplicates("key").set_index("key")
+            rows[rows.precision == litert.as_served(store)].drop_duplicates("key").set_index("key")
         )
 
     def sources(chunk: Sequence[str]) -> engines.Sources:
         return ((read(digest), whole("")) for digest in chunk)
 
     def embed_shard(runtime: engines.Runtime, chunk: list[str]) -> None:
-        runtime.add([keys[digest] for digest in chunk], sources(chunk), "served")
+        runtime.add([keys[digest] for digest in chunk], sources(chunk), litert.as_served(store))
 
-    known = set(stored().index)
-    if missing := [digest for digest in digests if keys[digest] not in known]:
+    def unknown() -> list[str]:
+        known = set(stored().index)
+        return [digest for digest in digests if keys[digest] not in known]
+
+    if unknown():
         with engines.in_use(resources):
             runtime = engines.choose(
-                store, resources, None, len(missing), lambda: sources(missing[:_CHECK_SAMPLE])
+                store, resources, None, lambda: sources(digests[:_CHECK_SAMPLE])
             )
+            missing = unknown()  # The engine may now be another.
             chunks = in_chunks(missing, _SHARD_IMAGES)
             Workers().map(
                 "Embedding", partial(embed_shard, runtime), chunks, list(map(len, chunks))

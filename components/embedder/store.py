@@ -24,6 +24,8 @@ from components.core.storage import files
 if TYPE_CHECKING:
     import keras
 
+    from components.core.models.classifier import Extractor
+
 # Raise it when the same image and settings give another embedding than before.
 CODE_VERSION = 1
 _GROUPS, _GROUPS_JSON = "groups.json", TypeAdapter(list[FeatureGroup])
@@ -137,7 +139,7 @@ class Store:
     def groups(self) -> list[FeatureGroup]:
         """Returns what an embedding consists of. Only the first call builds the backbone."""
         if not self.has(_GROUPS):
-            self.network()
+            self.extractor()
         return _GROUPS_JSON.validate_json(self.read(_GROUPS))
 
     def patch_shapes(self) -> list[Shape]:
@@ -145,13 +147,11 @@ class Store:
         if not self.keeps_patches:
             return []
         if not self.has(_SHAPES):
-            self.network()
+            self.extractor()
         return _SHAPES_JSON.validate_json(self.read(_SHAPES))
 
-    def network(self) -> "keras.Model":
-        """Builds the model from pixels to embeddings, each followed by any patches."""
-        import keras
-
+    def extractor(self) -> "Extractor":
+        """Builds the backbone, and notes what it gives."""
         from components.core.models import classifier, internals, patches
 
         settings, statistics = self.settings.training, self.statistics or NO_STATISTICS
@@ -159,11 +159,21 @@ class Store:
             built = classifier.feature_extractor(settings, statistics, self.code_folder)
         if not self.has(_GROUPS):
             self.keep(_GROUPS, _GROUPS_JSON.dump_json(built.groups))
+        if self.keeps_patches and not self.has(_SHAPES):
+            shapes = [patches.in_rows(depth).shape[1:] for depth in patches.of(built.grids)]
+            self.keep(_SHAPES, _SHAPES_JSON.dump_json(shapes))
+        return built
+
+    def network(self) -> "keras.Model":
+        """Builds the model from pixels to embeddings, each followed by any patches."""
+        import keras
+
+        from components.core.models import patches
+
+        built = self.extractor()
         if not self.keeps_patches:
             return built.features
-        depths = list(map(patches.in_rows, patches.of(built.grids)))
-        if not self.has(_SHAPES):
-            self.keep(_SHAPES, _SHAPES_JSON.dump_json([depth.shape[1:] for depth in depths]))
+        depths = patches.of(built.grids)
         parts = [built.features.output, *(keras.layers.Flatten()(depth) for depth in depths)]
         return keras.Model(built.features.input, keras.ops.concatenate(parts, axis=1))
 

@@ -12,7 +12,7 @@ from components.core.inference import scoring
 from components.core.inference.scoring import Scored
 from components.core.recipe.gate import Gate
 from components.core.registry import serving
-from components.evaluator import compatibility, gate
+from components.evaluator import compatibility, engine_check, gate
 from components.evaluator.comparison import Baseline
 from components.evaluator.scorer import Scorer
 
@@ -26,8 +26,9 @@ def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Score
     if split is None:
         evaluation = gate.untested(card, limits)
     else:
-        candidate, earlier = scorer.score(scorer.examples.model), []
         is_in_service = bool(versions) and versions[0].card.id == card.id
+        checked = engine_check.score(scorer, versions[0].folder if is_in_service else None)
+        candidate, earlier = checked.scored, []
         for version in [] if is_in_service else versions:
             if version.card.id == card.id or not scoring.shared_outputs(card, version.card):
                 continue
@@ -40,7 +41,8 @@ def assess(scorer: Scorer, folder: str, limits: Gate) -> tuple[Evaluation, Score
         skewed = [head.name for head in card.heads if _is_skewed(head, manifest, card)]
         slices = manifest.overview.slices
         evaluation = gate.judge(candidate, split, limits, earlier, skewed, slices)
-        evaluation.checks += _damage_checks(card, folder, versions)
+        evaluation.checks += checked.checks + _damage_checks(card, folder, versions)
+        evaluation.engine = checked.engine
     evaluation.checks[:0] = refusals
     return evaluation, candidate
 

@@ -69,6 +69,7 @@ def evaluate(
         "blessing": {
             "blessed": result.blessed,
             "best": " ".join(result.best),
+            "engine": result.engine,
             "data_accepted_in": findings.accepted_in if findings else "",
             JUDGED_IN_SERVICE: in_service is not None and in_service.card.id == result.model,
             "summary": to_json(result.summary()),  # For `cropline runs`.

@@ -10,9 +10,12 @@ from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import Embeddings
 from components.core.artifacts.explanations import Explanation
+from components.core.artifacts.fast_engine import FastEngine
 from components.core.artifacts.gallery import Gallery
 from components.core.inference import explaining, loading, pass_or_fail, predictions, scoring
 from components.core.inference.example_set import ExampleSet
+from components.core.inference.held_out import Example
+from components.core.inference.numpy_head import NumpyHead
 from components.core.inference.predictions import ByExample
 from components.core.inference.scoring import Scored
 from components.core.inference.tasks import TASKS
@@ -39,28 +42,40 @@ class Scorer:
 
     def score(self, model: str) -> Scored:
         card, given = ModelCard.load(model), (self.examples, model, self.workers)
-        known, scored = self._kept(card), None
-        if self.embedded and card.embeddings == (stored := Embeddings.load(self.embedded)).backbone:
-            patches = embeddings.read_patches(self.embedded, self._index, stored.patches)
-            keys = self._index.key.tolist()
-            from_head = predictions.from_embeddings(model, keys, self._vectors, patches)
+        is_int8 = loading.engine_of(model).endswith("int8")
+        known, scored = self._kept(card, is_int8), None
+        if stored := self._embeddings_of(card, is_int8):
+            patches = embeddings.read_patches(str(self.embedded), self._index, stored.patches)
+            batch = NumpyHead(model).predict(self._vectors, patches)
+            from_head = predictions.by_example(self._index.key.tolist(), batch)
             scored = scoring.score(*given, known=from_head | known)
             # Kept predictions are those of the served model, so they can stand in for the sample.
-            if _are_close(known, from_head, card) or self._sample_agrees(model, scored, from_head):
+            if are_close(known, from_head, card) or self._sample_agrees(model, scored, from_head):
                 known = from_head | known
             else:
                 scored = None
         scored = scored or scoring.score(*given, known=known)
         if card.embeddings and model == self.examples.model:
             self.through_backbone |= scored.raw.keys() - known.keys()
-        if self.folder:
-            predictions.save(self.folder, card, scored.raw)
+        self.keep(scored, is_int8)
         return scored
 
-    def _kept(self, card: ModelCard) -> ByExample:
+    def keep(self, scored: Scored, is_int8: bool) -> None:
+        if self.folder:
+            predictions.save(self.folder, scored.card, is_int8, scored.raw)
+
+    def _kept(self, card: ModelCard, is_int8: bool) -> ByExample:
         earlier = SealedArtifact.beside(self.folder) if self.folder else ()
-        holding = (artifact for artifact in earlier if artifact.has(predictions.file_of(card)))
-        return next((predictions.load(artifact.folder, card) for artifact in holding), {})
+        holding = (own.folder for own in earlier if own.has(predictions.file_of(card, is_int8)))
+        return next((predictions.load(folder, card, is_int8) for folder in holding), {})
+
+    def _embeddings_of(self, card: ModelCard, is_int8: bool) -> Embeddings | None:
+        """Returns the stored embeddings, if they are those that this model computes."""
+        if not self.embedded:
+            return None
+        stored, engine = Embeddings.load(self.embedded), FastEngine.within(self.embedded)
+        is_same = card.embeddings == stored.backbone and is_int8 == bool(engine and engine.is_int8)
+        return stored if is_same else None
 
     @cached_property
     def _index(self) -> pd.DataFrame:
@@ -80,17 +95,22 @@ class Scorer:
         explained = explaining.explain(loading.shared(model), Gallery.load(model), examples)
         return dict(zip(numbers, explained, strict=True))
 
-    def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
-        """Checks a sample through the SavedModel: the worst mistakes and the least sure answers."""
+    def sample(self, scored: Scored, size: int = PARITY_SAMPLE) -> list[Example]:
+        """Returns examples to check an engine with: the worst mistakes and the least sure."""
         rows = next(iter(scored.tables.values()))
         # Where a probability is near 1, a wrong embedding would hardly change it.
-        unsure = rows.nsmallest(PARITY_SAMPLE, "score") if "score" in rows else rows
+        unsure = rows.nsmallest(size, "score") if "score" in rows else rows
         numbers = dict.fromkeys([*_worst_mistakes(scored), *unsure.example.unique().tolist()])
-        sample = self.examples.at(list(numbers)[:PARITY_SAMPLE])
+        sample = self.examples.at(list(numbers)[:size])
+        self.through_backbone.update(example.key for example in sample if scored.card.embeddings)
+        return sample
+
+    def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
+        """Checks a sample through the model as it is served."""
+        sample = self.sample(scored)
         keys = [example.key for example in sample]
-        self.through_backbone.update(keys)
         actual = predictions.by_example(keys, loading.shared(model).predict(sample))
-        if _are_close(actual, from_head, scored.card):
+        if are_close(actual, from_head, scored.card):
             return True
         log.warning(
             "The exported model doesn't give the answers that its head gives on the stored "
@@ -115,7 +135,7 @@ def _worst_mistakes(scored: Scored) -> list[int]:
     )
 
 
-def _are_close(first: ByExample, second: ByExample, card: ModelCard) -> bool:
+def are_close(first: ByExample, second: ByExample, card: ModelCard) -> bool:
     """Says whether they share any example, and agree on all that they share."""
     if not (keys := first.keys() & second.keys()):
         return False

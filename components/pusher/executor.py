@@ -30,6 +30,7 @@ def push(
     else:
         release = Release(run=run_id, accepted=accept)
         pushed["accepted"] = to_json(accept)
+    release.engine = blessing.get("engine", "")
     version, is_new = publish(model, serving, release)
     # The Evaluator's artifacts lie in `evaluation/<execution>` and `blessing/<execution>`.
     status.refresh(files.join(model_blessing.rsplit("/", 2)[0], "evaluation"), serving)

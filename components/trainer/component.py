@@ -14,7 +14,7 @@ from components.trainer.executor import train
 
 
 class Driver(StageDriver):
-    CODE_VERSION = identity.CODE_VERSION
+    CODE_VERSION = identity.CODE_VERSION + 1  # The artifact has changed once more than checkpoints.
 
     def state(self, examples: str, settings: Training, running: Running, workspace: str) -> str:
         """Names the good classes too, since the model in service may hand them on."""

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from components.core import digests
-from components.core.artifacts import gallery, linear_heads
+from components.core.artifacts import fast_engine, gallery, linear_heads
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import (
     Embeddings,
@@ -179,6 +179,7 @@ class EmbeddingJob(ImageJob):
                 self.built, self.with_layout(card), Outputs(card, references), folder
             )
         linear_heads.save(folder, heads)
+        fast_engine.link(self.embeddings, folder)
         files.write(files.join(model, _GRAPH), graph.encode())
         return card
 

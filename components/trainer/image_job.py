@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import keras
@@ -19,7 +20,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, count
 from components.core.images.geometry import Box, whole
 from components.core.inference import embedding
-from components.core.inference.tensorflow_model import Preprocessing
+from components.core.inference.preprocessing import Preprocessing
 from components.core.models import (
     blocks,
     classifier,
@@ -37,7 +38,7 @@ from components.core.recipe.schema import Training
 from components.core.recipe.training import Named, Train
 from components.core.stage.memory import free_memory
 from components.core.storage import files
-from components.trainer import copies, feeds
+from components.trainer import copies, fast_engine, feeds
 from components.trainer.decisions import images
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
@@ -58,6 +59,7 @@ _WIDE_HEAD_RATE = 0.01
 _FEW = (1, 2, 3)  # Of a transformer's blocks.
 _STATISTICS_SAMPLE = 64  # Images, from which each batch normalisation's statistics are taken.
 _FAR_LARGER = 4  # Times the input's side.
+_CHECK_SAMPLE = 8  # Images on which int8 is compared with float32.
 _GALLERY = 2048  # So many training examples go through the trained network once more.
 
 
@@ -281,7 +283,16 @@ class ImageJob(Job[Classifier]):
         if card.patch_score:  # `cropline export` needs the patches too.
             network = keras.Model(network.input, [network.output, patches.of(built.grids)])
         saved_model.save_layers(network, folder)
+        if not card.embeddings:  # Such a model shares the Embedder's.
+            # What a GPU has trained stays float32, so that it gives the same answers on a CPU.
+            is_exact = self.devices.has_gpus or self.settings.model.embeddings == "float32"
+            fast_engine.add(folder, built, not (is_exact or card.passing), self._some_views)
         return card
+
+    def _some_views(self) -> Vectors:
+        stored = islice(self.data.read_records(self.examples, "train"), _CHECK_SAMPLE)
+        images = [record[transformed.IMAGE][0] for record in stored]
+        return self._preprocess(images, [whole("")] * len(images))
 
 
 def _layer_table(model: keras.Model) -> list[str]:

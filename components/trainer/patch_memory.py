@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from components.core import progress
 from components.core.artifacts.embeddings import Vectors
 from components.core.inference.statistics import fence
-from components.core.models.patches import distances_in_numpy, strangeness_in_numpy
+from components.core.models.patch_distances import distances_in_numpy, strangeness_in_numpy
 
 _MOST_PATCHES = 8192
 _MOST_NUMBERS = 6 << 20  # 25 MB of the model.

@@ -75,10 +75,8 @@ def predict(
     screen.redirect_library_output(None)
     from components.core.inference import loading
 
-    loading.choose_devices(folder, settings.resources if settings else None)
-    answers = prediction.predict(
-        loading.load(folder), reader.inputs(), top, explainer.add if explainer else None
-    )
+    loaded = loading.load(folder, settings.resources if settings else None)
+    answers = prediction.predict(loaded, reader.inputs(), top, explainer.add if explainer else None)
     failed = []
 
     def results() -> Iterator[dict[str, Any]]:

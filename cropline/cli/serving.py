@@ -65,28 +65,28 @@ def serve(
         keeper = Keeper(keep, keep_megabytes) if keep else None
         screen.say(f"Loading the model{', and converting it to int8' * quantize}.")
         screen.redirect_library_output(None)
-        from components.core.models import gpu_setup
         from cropline.serving import app
         from cropline.serving.following import Follower
         from cropline.serving.service import Service
 
-        gpu_setup.configure(settings.resources if settings else None)
         follower = Follower(source, settings, quantize)
         service = Service(follower, Limits(max_megabytes, max_megapixels, max_queue), keeper)
         listener.listen(2048)
         number, kind = follower.current.version.number, follower.current.model.card.kind
-        app.run(service, address.token, listener, lambda: _announce(address, number, kind, as_json))
+        about = number, kind, follower.current.model.engine
+        app.run(service, address.token, listener, lambda: _announce(address, *about, as_json))
 
 
-def _announce(address: Address, version: int, kind: str, as_json: bool) -> None:
+def _announce(address: Address, version: int, kind: str, engine: str, as_json: bool) -> None:
     if as_json:
         made = {"token": address.token, "page": address.page} if address.is_token_new else {}
-        screen.write_json({"url": address.url, "version": version, **made})
+        screen.write_json({"url": address.url, "version": version, "engine": engine, **made})
         return
     example = "photo.jpg" if kind == "images" else "records.json"
     token = address.token if address.is_token_new else "TOKEN"
     header = f" -H 'Authorization: Bearer {token}'" if address.token else ""
     screen.write(f"Serving version {version} at {address.page.removesuffix('/')}")
+    screen.say(f"Its engine is {engine}.")
     screen.say(
         f"Open that page, or try: curl{header} --data-binary @{example} {address.url}/predict"
     )

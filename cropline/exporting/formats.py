@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from components.core.artifacts import gallery
+from components.core.artifacts import fast_engine, gallery
 from components.core.artifacts.card import CODE_FOLDER, extra
 from components.core.inference.served import ServedModel
 from components.core.inference.tensorflow_model import TensorFlowModel
@@ -19,6 +19,7 @@ def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
         files.remove(files.join(extra(path), private))
     for local in (sealing.FILE, CODE_FOLDER):
         files.remove(files.join(path, local))
+    fast_engine.remove(path)
     return TensorFlowModel(path)
 
 

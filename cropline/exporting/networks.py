@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from components.core.artifacts.card import ModelCard
+from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.served import (
     DEFAULT,
     EXAMPLES,
@@ -19,7 +20,6 @@ from components.core.inference.served import (
     crops_of,
     features_of,
 )
-from components.core.inference.tensorflow_model import Preprocessing
 from components.core.models import internals
 
 

@@ -56,8 +56,7 @@ class Model:
     def served(self) -> "ServedModel":
         from components.core.inference import loading
 
-        loading.choose_devices(self.path, self._recipe.resources if self._recipe else None)
-        return loading.shared(self.path)
+        return loading.shared(self.path, self._recipe.resources if self._recipe else None)
 
     def predict(self, inputs: Any, *, top: int = 1, boxes: Any = None) -> list[Result]:
         """Returns what `cropline predict --json` prints: a result for each image, box or record.

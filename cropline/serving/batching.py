@@ -55,6 +55,9 @@ class Batcher:
         return _joined([self._wait_for(_Call(model, signature, part)) for part in parts])
 
     def _wait_for(self, call: _Call) -> Tensors:
+        if call.model.takes_calls_at_once:
+            self._run([call])
+            return call.outputs.result()
         with self._changed:
             self._waiting.append(call)
             self._changed.notify()

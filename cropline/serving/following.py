@@ -90,7 +90,10 @@ class Follower:
         try:
             card = cards.ModelCard.load(path)
             preprocessor = mapping.preprocessor_for(card, path, self._recipe)
-            model = _in_int8(path, card) if self._quantize else loading.load(path)
+            if self._quantize and not loading.engine_of(path).endswith("int8"):
+                model = _in_int8(path, card)
+            else:
+                model = loading.load(path, self._recipe.resources if self._recipe else None)
             model.warm_up()
         except CroplineError:
             raise

@@ -12,7 +12,7 @@ from PIL import Image
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
 from components.core.images.rendering import Rendering
-from components.core.inference.tensorflow_model import Preprocessing
+from components.core.inference.preprocessing import Preprocessing
 from components.core.recipe.data import Image as ImageSettings
 from cropline.exporting import onnx_resizing, tflite_file
 from cropline.exporting.networks import FrozenNetwork

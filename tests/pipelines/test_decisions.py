@@ -18,7 +18,7 @@ from PIL import Image
 
 import cropline as api
 from components.core.images.geometry import whole
-from components.core.inference.tensorflow_model import Preprocessing
+from components.core.inference.preprocessing import Preprocessing
 from components.core.recipe import load_recipe
 from components.core.recipe.loading import as_yaml
 from cropline import evaluating, exporting

@@ -15,6 +15,7 @@ from components.core.artifacts.summary import TrainingSummary
 from components.core.errors import InputError
 from components.core.inference.served import ServedModel
 from components.core.models import classifier, solver
+from components.core.models.litert import LiteRtNetwork
 from components.core.recipe import load_recipe
 from components.core.stages import STAGES
 from components.evaluator.scorer import PARITY_SAMPLE
@@ -96,14 +97,15 @@ def test_new_photos_and_new_labels_cost_only_themselves_and_the_parity_sample(
     assert 9 <= more.embedded <= 9 + PARITY_SAMPLE
     assert (sum(asked), more.evaluation.comparisons[0].version) == (PARITY_SAMPLE, 1)
     monkeypatch.setattr(classifier, "feature_extractor", None)  # No network is even built.
+    monkeypatch.setattr(tf.saved_model, "load", None)
     for n in range(3):
         (root / f"photos/red/{n}.jpg").rename(root / f"photos/blue/moved{n}.jpg")
     relabelled = run(root)
     assert (relabelled.embedded, relabelled.version.number) == (PARITY_SAMPLE, 3)
     stronger = run(root, "model.regularization=50")
     assert (ran(stronger), stronger.embedded) == (("trainer", "evaluator", "pusher"), PARITY_SAMPLE)
-    assert_tensorflow_alone_agrees(root, stronger)
     monkeypatch.undo()
+    assert_tensorflow_alone_agrees(root, stronger)
     # A whole export gives the very model that taking over the graph gave.
     assert (
         run(root, "model.regularization=50", fresh=True).evaluation.model
@@ -115,7 +117,7 @@ def test_an_earlier_model_of_another_kind_is_asked_only_about_new_examples(root,
     whole = [*QUICK, "model.freeze=false"]
     before = run(root, *whole)
     assert "embedder" not in before.stages
-    assert sum(asked) == before.evaluation.examples
+    assert sum(asked) == before.evaluation.examples + PARITY_SAMPLE  # Its SavedModel's sample.
     asked.clear()
     shapes(root / "photos", per_class=8, first=100)
     after = run(root)
@@ -133,6 +135,21 @@ def test_embeddings_that_the_model_does_not_reproduce_are_not_trusted(
     result = run(root, "model.regularization=50", accept="it is a test")
     assert "every example is scored through the exported model" in caplog.text
     assert result.embedded == result.evaluation.examples
+    assert_tensorflow_alone_agrees(root, result)
+
+
+def test_a_fast_engine_that_loses_accuracy_is_not_published(root, monkeypatch):
+    run_one = LiteRtNetwork._run_one
+
+    def ruined(*given):
+        return (features := run_one(*given))._replace(embedding=features.embedding[::-1])
+
+    monkeypatch.setattr(LiteRtNetwork, "_run_one", ruined)
+    shutil.rmtree(root / "workspace/pipeline/evaluator")  # With its note of the earlier check.
+    result = run(root, "model.regularization=50", accept="it is a test")
+    assert (result.version.number, result.metrics["accuracy"]) == (2, 1)
+    assert "So TensorFlow serves it" in " ".join(result.evaluation.warnings)
+    assert cropline.load(root / "workspace").served.engine == "tensorflow"
     assert_tensorflow_alone_agrees(root, result)
 
 

@@ -15,6 +15,7 @@ from cropline.review.decisions import Answer
 from pipelines.result import Observer
 from pipelines.workspace import Workspace
 from tests.data_sets import encoded, washer, write
+from tests.fast_engine import assert_engines_agree
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +51,11 @@ def test_good_parts_alone_give_a_model_that_catches_defects(result):
     assert result.metrics["auroc"] > 0.95
     assert (result.metrics["caught"] >= 0.8, result.metrics["false_alarms"] <= 0.1) == (True, True)
     assert result.version.card.patch_score.log_odds == 0
+
+
+def test_the_fast_engine_scores_patches_as_the_saved_model_does(result):
+    photos = [encoded(washer(200, defect), "PNG") for defect in ("", "rust")]
+    assert_engines_agree(result.model, photos, tolerance=0.01)
 
 
 def test_the_heat_lies_on_the_side_of_the_defect(result):

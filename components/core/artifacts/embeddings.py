@@ -31,9 +31,9 @@ INDEX = "index.parquet"
 # An artifact's property: how many more examples its stage sent through the backbone in that run.
 EMBEDDED = "embedded"
 
-# `served` is float32 from the original image, as the exported model computes it. The others are
-# from Transform's smaller copy.
-Precision = Literal["served", "float32", "int8"]
+# `served` is float32 from the original image, as the served model computes it, and `served_int8` is
+# the same for a model that is served in int8. The others are from Transform's smaller copy.
+Precision = Literal["served", "served_int8", "float32", "int8"]
 Vectors = NDArray[np.float32]
 PATCHES = "patches-"  # Before a shard's name, it names the shard of its patches.
 Shape = tuple[int, int]  # Of one example's patches at one depth: their number, and their channels.

@@ -158,6 +158,7 @@ class Evaluation(_AllowsNaN, JsonFile):
     FILE = "evaluation.json"
 
     model: str = ""  # The candidate's id.
+    engine: str = ""  # The one whose answers were scored, and that a CPU is to serve it with.
     split: str | None  # None where nothing is held out.
     counts: str  # What each metric counts: images, crops or records.
     examples: int = 0

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from components.core.artifacts.embeddings import Vectors
 from components.core.images.geometry import Box
-from components.core.inference.tensorflow_model import Preprocessing
+from components.core.inference.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    import keras
 
 BATCH = 16
 Network = Callable[[Vectors], Vectors]  # From a batch of pixels to their embeddings.
@@ -28,8 +29,10 @@ def embed(
     return np.concatenate(parts)
 
 
-def in_tensorflow(features: keras.Model, device: str | None = None) -> Network:
+def in_tensorflow(features: "keras.Model", device: str | None = None) -> Network:
     """Returns a function that runs a Keras model of features as in inference."""
+    import tensorflow as tf
+
     pixels = [tf.TensorSpec(features.input.shape)]
     function = tf.function(lambda x: features(x, training=False), input_signature=pixels)
 

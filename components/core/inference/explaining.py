@@ -15,6 +15,7 @@ from components.core.artifacts.explanations import Explanation, Neighbour
 from components.core.artifacts.gallery import Gallery
 from components.core.inference.held_out import Example
 from components.core.inference.predictions import DEFECT_SCORE
+from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.served import (
     BOXES,
     IMAGES,
@@ -57,8 +58,6 @@ def reasons_of(model: ServedModel, examples: Sequence[Example]) -> Tensors:
     """Returns each image's `view` and, where the model has them, its `embedding` and `heat`."""
     images, boxes = [e.content for e in examples], [e.box for e in examples if e.box]
     if "explain" not in model.signatures:  # An ONNX file, or a model of the first release.
-        from components.core.inference.tensorflow_model import Preprocessing
-
         return {"view": Preprocessing(model.card)(images, boxes).astype(np.uint8)}
     return model.call("explain", {IMAGES: as_strings(images), BOXES: corners_of(boxes)})
 

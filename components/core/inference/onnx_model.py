@@ -35,7 +35,7 @@ def _specs(arguments: list[onnxruntime.NodeArg]) -> dict[str, TensorSpec]:
 
 
 class OnnxModel(ServedModel):
-    platform = "onnx_onnxv1"
+    platform, engine = "onnx_onnxv1", "onnx"
 
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()

@@ -1,26 +1,17 @@
 """A model's raw predictions, and the file that keeps them so that none is computed twice."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
-from components.core.artifacts import linear_heads
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.decisions import Rule
-from components.core.artifacts.embeddings import Vectors, unit_length
 from components.core.features.heads import Head
 from components.core.models import deciding
 from components.core.storage import files
-
-_ACTIVATIONS = {
-    "classification": lambda logits: special.softmax(logits, axis=1),
-    "multi_label": special.expit,
-    "regression": lambda values: values,
-}
 
 
 class Prediction(NamedTuple):
@@ -46,36 +37,6 @@ def by_example(keys: Sequence[str], batch: Predictions) -> ByExample:
 def as_batch(examples: Sequence[Mapping[str, NDArray[np.float32]]]) -> Predictions:
     columns = {name: [example[name] for example in examples] for name in examples[0]}
     return {n: Prediction(np.concatenate(c), np.array([*map(len, c)])) for n, c in columns.items()}
-
-
-def from_embeddings(
-    model: str, keys: Sequence[str], vectors: Vectors, stored_patches: Iterable[list[Vectors]] = ()
-) -> ByExample:
-    """Applies the head, and any memory, of a model that was trained on these embeddings."""
-    from components.core.models import patches, saved_model
-
-    card, ones, batch = ModelCard.load(model), np.ones(len(keys), np.int64), {}
-    references, memory = saved_model.load_references(model)
-    strangeness = [
-        patches.strangeness_in_numpy(np.stack([*map(patches.distances_in_numpy, own, memory)]))
-        for own in (stored_patches if memory else ())
-    ]
-    for head, linear in zip(card.heads, linear_heads.load(model), strict=True):
-        temperature = card.decisions.rules[head.name].temperature if card.decisions else 1
-        logits = (vectors @ linear.kernel + linear.bias) / np.float32(temperature)
-        batch[head.name] = Prediction(_ACTIVATIONS[head.task](logits), ones)
-        if passing := card.passing_of(head):
-            score = deciding.defect_score(
-                np, head, passing, batch[head.name].rows, [*np.transpose(strangeness)]
-            )
-            batch[DEFECT_SCORE] = Prediction(score[:, np.newaxis], ones)
-    if references is not None:
-        blocks = np.array_split(
-            unit_length(vectors[:, : len(references)]), len(vectors) // 1024 + 1
-        )
-        familiarity = np.concatenate([deciding.familiarity_of(b @ references) for b in blocks])
-        batch[FAMILIARITY] = Prediction(familiarity[:, np.newaxis], ones)
-    return by_example(keys, batch)
 
 
 class Answers(NamedTuple):
@@ -116,20 +77,20 @@ def _names(card: ModelCard) -> list[str]:
     return [head.name for head in card.heads] + others
 
 
-def file_of(card: ModelCard) -> str:
+def file_of(card: ModelCard, is_int8: bool) -> str:
     """Returns the name of a model's kept predictions, within an evaluation's artifact."""
-    return f"answers/{card.id}.npz"
+    return f"answers/{card.id}{'-int8' * is_int8}.npz"
 
 
-def save(folder: str, card: ModelCard, known: ByExample) -> None:
+def save(folder: str, card: ModelCard, is_int8: bool, known: ByExample) -> None:
     batch = as_batch(list(known.values()))
     arrays = (array for name in _names(card) for array in batch[name])
-    with files.writing(files.join(folder, file_of(card))) as file:
+    with files.writing(files.join(folder, file_of(card, is_int8))) as file:
         np.savez(file, np.array(list(known), "S"), *arrays)
 
 
-def load(folder: str, card: ModelCard) -> ByExample:
-    with np.load(io.BytesIO(files.read(files.join(folder, file_of(card))))) as stored:
+def load(folder: str, card: ModelCard, is_int8: bool) -> ByExample:
+    with np.load(io.BytesIO(files.read(files.join(folder, file_of(card, is_int8))))) as stored:
         keys, *arrays = stored.values()
     batch = {name: Prediction(*arrays[2 * n : 2 * n + 2]) for n, name in enumerate(_names(card))}
     return by_example([key.decode() for key in keys], batch)

@@ -22,6 +22,7 @@ from components.core.storage import records
 Tensors = dict[str, NDArray[Any]]  # A signature's inputs or outputs, by name.
 DEFAULT = "serving_default"
 IMAGES = "image_bytes"
+EXPLAIN, VIEW, EMBEDDING = "explain", "view", "embedding"  # A signature, and two of its outputs.
 # Each is a signature, and also one of its inputs.
 BOXES, EXAMPLES, PIXELS = "boxes", "examples", "pixels"
 
@@ -44,6 +45,8 @@ class ServedModel:
     """A model that is run as a client would run it. Each format has a subclass with `call`."""
 
     platform: str  # Its format, as the Open Inference Protocol names it.
+    engine: str  # What runs it, as `serve` names that.
+    takes_calls_at_once = False  # Whether it gains nothing when they are joined into a batch.
     card: ModelCard
     signatures: dict[str, Signature]
 

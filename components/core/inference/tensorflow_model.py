@@ -1,15 +1,13 @@
-"""Runs a SavedModel, or only its preparation of images, in TensorFlow."""
+"""Runs a SavedModel in TensorFlow."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.fast_engine import TENSORFLOW
 from components.core.errors import CroplineError
-from components.core.images.geometry import Box
 from components.core.images.picture import Picture
 from components.core.inference.served import (
     IMAGES,
@@ -18,16 +16,14 @@ from components.core.inference.served import (
     Signature,
     Tensors,
     TensorSpec,
-    corners_of,
 )
-from components.core.models import image_signatures
 from components.core.storage import files
 
 Result = TypeVar("Result")
 
 
 class TensorFlowModel(ServedModel):
-    platform = "tensorflow_savedmodel"
+    platform, engine = "tensorflow_savedmodel", TENSORFLOW
 
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.load(folder)
@@ -57,21 +53,6 @@ class TensorFlowModel(ServedModel):
             reason = next(line for line in reversed(lines) if not line.startswith("[["))
             raise InvalidInputError(reason) from error
         return {name: value.numpy() for name, value in outputs.items()}
-
-
-class Preprocessing:
-    """The exported model's decoding, cropping and resizing, without its network."""
-
-    def __init__(self, card: ModelCard) -> None:
-        views = tf.function(lambda images, boxes: image_signatures.views(images, boxes, card))
-        self._views = views.get_concrete_function(
-            tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])
-        )
-
-    def __call__(self, images: Collection[bytes], boxes: Sequence[Box]) -> NDArray[np.float32]:
-        with tf.device("CPU"):
-            views = _with_decodable(lambda data: self._views(data, corners_of(boxes)), images)
-        return np.asarray(views, np.float32)
 
 
 def _specs(tensors: Mapping[str, tf.TensorSpec]) -> dict[str, TensorSpec]:

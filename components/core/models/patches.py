@@ -1,20 +1,16 @@
 """Scores an image by its strangest patches: those that lie furthest from any good part's.
 
 PatchCore (Roth et al., 2022) and AnomalyDINO (Damm et al., 2025) have the idea. `distances` and
-`strangeness` are for Keras and TensorFlow, and `distances_in_numpy` is the same for stored patches.
+`strangeness` are for Keras and TensorFlow, and `patch_distances.py` has them for NumPy.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
-from numpy.typing import NDArray
 
-from components.core.artifacts.embeddings import Vectors
-
-_STRANGEST = 0.01  # The share of an image's patches that gives its score, as in AnomalyDINO.
+from components.core.models.patch_distances import strangest
 
 
 def of(grids: Mapping[int, keras.KerasTensor]) -> list[keras.KerasTensor]:
@@ -52,22 +48,4 @@ def distances(cosines: Any) -> Any:
 
 def strangeness(distances: Any) -> Any:
     """Returns the mean distance of each image's strangest patches."""
-    return ops.mean(ops.top_k(distances, _strangest(distances.shape[1]))[0], axis=1)
-
-
-def distances_in_numpy(
-    patches: Vectors, memory: Vectors, unused: NDArray[np.intp] | None = None
-) -> Vectors:
-    """Takes one image's patches as rows, and the memory as columns, some of which may be unused."""
-    cosines = patches @ memory
-    if unused is not None:
-        cosines[:, unused] = 0
-    return np.asarray(np.sqrt((2 - 2 * cosines.max(axis=1)).clip(0)))
-
-
-def strangeness_in_numpy(distances: Vectors) -> Vectors:
-    return np.asarray(np.sort(distances)[..., -_strangest(distances.shape[-1]) :].mean(axis=-1))
-
-
-def _strangest(patches: int) -> int:
-    return max(round(_STRANGEST * patches), 1)
+    return ops.mean(ops.top_k(distances, strangest(distances.shape[1]))[0], axis=1)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
+from components.core.artifacts import fast_engine
 from components.core.artifacts.card import EXTRA, ModelCard
 from components.core.artifacts.card import FILE as CARD
 from components.core.errors import InputError, some
@@ -29,6 +30,7 @@ class Release(BaseModel):
     run: str = ""
     accepted: str | None = None  # Why it was pushed although the gate refused it.
     best: list[str] = []  # The ids of the models that later candidates are also compared with.
+    engine: str = ""  # The one that the gate scored. With TensorFlow, the version has no other.
     restores: int | None = None  # For a rollback, the version that first served this model.
     withdrawn: list[str] = []  # The ids of all the models that were rolled back.
 
@@ -196,6 +198,8 @@ def _add_version(model: str, folder: str, release: Release) -> int:
     files.remove(staging)
     files.remove(files.join(folder, _RELEASED, str(number)))  # Of one that was deleted by hand.
     files.copy_folder(model, staging)
+    if release.engine == fast_engine.TENSORFLOW:
+        fast_engine.remove(staging)
     files.write(files.join(staging, _RELEASE), release.model_dump_json(indent=1).encode())
     sealing.seal(staging)
     files.move(staging, target, last=_GRAPH)

@@ -3,11 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
-from components.core.artifacts import embeddings
+from components.core.artifacts import embeddings, fast_engine
+from components.core.models import conversion
 from components.core.recipe import load_recipe
 from components.core.stage.workers import Workers
 from components.core.storage import files
-from components.embedder import embedding, engines, litert
+from components.embedder import embedding
 from components.embedder.embedding import EmbeddingPass
 from tests.data_sets import FROZEN, prepare, shapes, voc_xml, write
 
@@ -145,22 +146,30 @@ def test_a_killed_pass_and_a_damaged_shard_cost_only_what_is_missing(
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    """Lets the small data set count as large enough for LiteRT."""
-    monkeypatch.setattr(engines, "_LEAST_FOR_LITERT", 10)
+    """Lets a small network count as large enough for int8."""
+    monkeypatch.setattr(conversion, "_LEAST_WEIGHTS_FOR_INT8", 10)
     write(tmp_path, {"net.py": NETWORKS})
     return lambda name: f"model={{backbone: 'net.py:{name}', freeze: true}}"
 
 
 def test_int8_is_near_float_which_a_key_forces(embed, shape_photos, large, monkeypatch):
+    convert = conversion.convert
     _, index, quantized = embed(shape_photos, large("wide"))
-    assert precisions(index) == {"train": {"int8"}, "val": {"served"}}
-    monkeypatch.setattr(
-        litert.tf.compat.v1.lite, "TFLiteConverter", None
-    )  # The machine has the result.
+    assert precisions(index) == {"train": {"int8"}, "val": {"served_int8"}}
+    monkeypatch.setattr(conversion, "convert", None)  # The machine has the result.
     assert (embed(shape_photos, large("wide"), workspace="other")[2] == quantized).all()
+    monkeypatch.setattr(conversion, "convert", convert)
     new, index, exact = embed(shape_photos, large("wide"), "model.embeddings=float32")
-    assert (new, precisions(index)["train"]) == ((index.split == "train").sum(), {"float32"})
+    assert (new, precisions(index)["train"]) == (len(index), {"float32"})
     assert 0 < np.abs(quantized - exact).max() < 0.05 * np.abs(exact).max()
+
+
+def test_a_damaged_network_is_converted_again_and_not_handed_on(embed, shape_photos, tmp_path):
+    embed(shape_photos)
+    whole = (linked := tmp_path / "work/embedded" / fast_engine.NETWORK).read_bytes()
+    linked.write_bytes(bytes(len(whole)))  # So the store's and the machine's links too.
+    assert embed(shape_photos)[0] == 0
+    assert any(linked.read_bytes())
 
 
 @pytest.mark.parametrize(

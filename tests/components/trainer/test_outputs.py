@@ -14,6 +14,7 @@ from components.core.recipe import load_recipe
 from components.trainer.jobs import open_job
 from cropline import recipes
 from tests.data_sets import COLOURS, encoded, texture, write
+from tests.fast_engine import assert_engines_agree
 from tests.record_sets import houses, trained, write_records
 
 pytestmark = pytest.mark.slow
@@ -173,6 +174,7 @@ def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tm
     assert evaluation.metrics["colour_accuracy"] > 0.95
     assert min(tag.auc for tag in evaluation.outputs["marks"].per_class.values()) > 0.95
     assert evaluation.metrics["radius_r2"] > 0.8 if weight else evaluation.metrics["radius_r2"] < 0
+    assert_engines_agree(tmp_path / "model", [(table_of_discs / "0.png").read_bytes()])
     [found] = cropline.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
     assert {name: sorted(fields) for name, fields in found["outputs"].items()} == {
         "colour": ["abstained", "decision", "label", "score"],

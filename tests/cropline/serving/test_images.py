@@ -93,7 +93,7 @@ def test_curl_gets_the_answers_of_predict(client, expected):
         command = "curl", "--silent", "--noproxy", "*", *arguments, f"{client.ready['url']}/predict"
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
-    assert client.ready == {"url": client.ready["url"], "version": 1}
+    assert client.ready == {"url": client.ready["url"], "version": 1, "engine": "litert-float32"}
     assert client.ready["url"].startswith("http://127.0.0.1:")
     assert_same([curl("--data-binary", f"@{path}")[0] for path in expected], expected)
     rows = curl(*(word for path in expected for word in ("-F", f"any=@{path}")))
@@ -107,7 +107,7 @@ def test_tritons_client_gets_the_answers_of_predict(client, expected, binary):
         assert own.is_server_live() & own.is_server_ready() & own.is_model_ready("cropline", "1")
         assert not own.is_model_ready("other")
         about = own.get_model_metadata("cropline")
-        assert about["platform"] == "tensorflow_savedmodel"
+        assert about["platform"] == "tensorflow_lite"
         assert about["inputs"] == [{"name": "image_bytes", "datatype": "BYTES", "shape": [-1]}]
         contents = [path.read_bytes() for path in expected]
         values = np.array(contents if binary else list(map(base64.b64encode, contents)), object)

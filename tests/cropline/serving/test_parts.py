@@ -13,8 +13,8 @@ from typer.main import get_command
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.images.geometry import whole
+from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.served import Signature
-from components.core.inference.tensorflow_model import Preprocessing
 from components.core.recipe.data import Image
 from cropline.cli.main import app
 from cropline.exporting import ExportRequest, onnx_resizing
@@ -38,7 +38,10 @@ def test_waiting_calls_share_a_batch_and_a_bad_one_fails_alone():
         return {"y": 2 * inputs["x"]}
 
     model = SimpleNamespace(
-        card=ModelCard(), signatures={"s": Signature({"x": 0}, {"y": 0})}, call=doubled
+        card=ModelCard(),
+        signatures={"s": Signature({"x": 0}, {"y": 0})},
+        call=doubled,
+        takes_calls_at_once=False,
     )
     batcher, calls = Batcher(), []
     with ThreadPoolExecutor(20) as pool:
