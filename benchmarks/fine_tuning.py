@@ -48,7 +48,7 @@ _ALIKE = ["image.fit_shape=false", "train.class_weights=none"]
 def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns its figures, and what timm needs for the same training."""
     import cropline
-    from components.core.features import tensors
+    from components.core.features.heads import target_array
     from components.trainer.jobs import open_job
     from components.trainer.loop import precision
     from cropline import startup
@@ -66,7 +66,7 @@ def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[dict[str, An
     [head], listed = job.heads, []
     for split in job.data.shards:
         rows = job.describe(job.data, split)
-        labels = tensors.target_array(rows.labels.tolist(), head).argmax(axis=1).tolist()
+        labels = target_array(rows.labels.tolist(), head).argmax(axis=1).tolist()
         listed += [
             {"path": str(data / path), "split": split, "label": label}
             for path, label in zip(rows.path, labels, strict=True)

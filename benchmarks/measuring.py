@@ -40,6 +40,7 @@ def apart(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def data_stages(folder: Path, work: Path, size: int = 128) -> Cost:
     """ExampleGen, the Validator and Transform, as `cropline run` does them."""
+    import pipelines.launcher  # noqa: F401  (A run would import it, in the time that is taken.)
     from components.core.recipe import load_recipe
     from cropline import startup
     from pipelines import local

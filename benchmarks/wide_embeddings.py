@@ -21,7 +21,7 @@ def _save_backbone(folder: Path) -> None:
 
 def _run(folder: Path, backbone: Path, workspace: Path) -> Cost:
     import cropline
-    import pipelines.local  # noqa: F401  (Its imports aren't the run's memory.)
+    import pipelines.launcher  # noqa: F401  (Its imports aren't the run's memory.)
 
     recipe = cropline.load_recipe(folder, [f"model.backbone={backbone}", "image.size=16"])
     return cost_of(lambda: cropline.run(recipe, workspace))

@@ -1,6 +1,7 @@
 """Reads the past runs from ML Metadata."""
 
 import sqlite3
+import uuid
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from components.core.artifacts import manifest
 from components.core.errors import CroplineError, InputError
 from components.core.progress import log
 from components.core.recipe.cluster import PASSWORDS
-from components.core.stage.metadata import from_json, properties_of
+from components.core.stage.metadata import from_json, properties_of, to_json
 from components.core.stages import STAGES
 from components.core.storage import files, text
 from pipelines.workspace import METADATA, PIPELINE_ROOT, Workspace
@@ -27,6 +28,8 @@ _STATES = {
 }
 # The ids of the runs that prepare examples for `tune` begin with this. They aren't listed.
 TRIAL = "trial-"
+_PARAMETERS = ("settings", "runtime")  # Of every stage.
+_NOTE = "cropline_note"  # A property of a run's context. `unchanged.py` writes and reads it.
 # ML Metadata's own message for this is empty.
 _MYSQL_8 = " On MySQL 8, the user must be identified with mysql_native_password."
 
@@ -87,6 +90,11 @@ class Step:
         return self.state in ("ran", "cached")
 
     @property
+    def is_live(self) -> bool:
+        """Whether no output has been marked as deleted."""
+        return all(artifact.state == artifact.LIVE for artifact in self.artifacts.values())
+
+    @property
     def seconds(self) -> float:
         times = self.execution
         return float(times.last_update_time_since_epoch - times.create_time_since_epoch) / 1000
@@ -140,10 +148,7 @@ class History:
 
     def runs(self) -> list[str]:
         """Returns the runs' ids, newest first."""
-        pipeline = self._context("pipeline", self._workspace.mark.pipeline)
-        runs = self._store.get_children_contexts_by_context(pipeline.id) if pipeline else []
-        names = (context.name for context in sorted(runs, key=lambda context: -context.id))
-        return [name for name in names if not name.startswith(TRIAL)]
+        return [run.name for run in self._run_contexts() if not run.name.startswith(TRIAL)]
 
     def run(self, name: str) -> Run:
         """Returns a run. One that the store doesn't know has no steps."""
@@ -181,6 +186,46 @@ class History:
         for artifact in retired:
             artifact.state = artifact.DELETED
         self._store.put_artifacts(retired)
+
+    def newest_note(self) -> tuple[str, str] | None:
+        """Returns the id and the note of the very newest run, if it has left one."""
+        newest = next(iter(self._run_contexts()), None)
+        note = from_json(properties_of(newest).get(_NOTE)) if newest else None
+        return (newest.name, note) if newest and note else None
+
+    def leave_note(self, run: str, note: str) -> None:
+        context = self._context("pipeline_run", run)
+        context.custom_properties[_NOTE].string_value = to_json(note)
+        self._store.put_contexts([context])
+
+    def repeat(self, run: Run, name: str) -> Run:
+        """Records a new run that takes each of this one's stages from the cache, as TFX would."""
+        store, earlier = self._store, self._context("pipeline_run", run.id)
+        context = metadata_store_pb2.Context(type_id=earlier.type_id, name=name)
+        [context.id] = store.put_contexts([context])
+        pipeline = self._context("pipeline", self._workspace.mark.pipeline)
+        store.put_parent_contexts(
+            [metadata_store_pb2.ParentContext(child_id=context.id, parent_id=pipeline.id)]
+        )
+        for done in (step.execution for step in run.steps.values()):
+            cached = metadata_store_pb2.Execution(
+                type_id=done.type_id,
+                name=str(uuid.uuid4()),
+                last_known_state=done.CACHED,
+                custom_properties={key: done.custom_properties[key] for key in _PARAMETERS},
+            )
+            events = store.get_events_by_execution_ids([done.id])
+            for event in events:
+                event.ClearField("execution_id")
+                event.ClearField("milliseconds_since_epoch")
+            others = [c for c in store.get_contexts_by_execution(done.id) if c.id != earlier.id]
+            store.put_execution(cached, [(None, event) for event in events], [context, *others])
+        return self.run(name)
+
+    def _run_contexts(self) -> list[Any]:
+        pipeline = self._context("pipeline", self._workspace.mark.pipeline)
+        runs = self._store.get_children_contexts_by_context(pipeline.id) if pipeline else []
+        return sorted(runs, key=lambda context: -context.id)
 
     def _context(self, kind: str, name: str) -> Any:
         return self._store.get_context_by_type_and_name(kind, name)

@@ -41,11 +41,16 @@ class Launcher:
             if step.is_done:
                 result.add(stage, step)
 
+    @property
+    def stages(self) -> list[str]:
+        """All that this run has a use for."""
+        return list(self._nodes)
+
     def launch(self, stage: str, before: Callable[[], None] = lambda: None) -> None:
         """Runs a stage, unless the run has no use for it or waits. It calls `before` first."""
         if not self._is_due(stage):
             return
-        self._observer.started(stage, list(self._nodes))
+        self._observer.started(stage, self.stages)
         started = time.perf_counter()
         before()
         gpus = 0 if stage in DATA_STAGES else None  # Beam's processes need none to prepare data.

@@ -1,16 +1,18 @@
 """Runs the pipeline on this machine, under TFX's BeamDagRunner."""
 
 from datetime import datetime
+from typing import Any
 
 from components.core import stages
 from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.credentials import refuse_secrets
-from pipelines import tfx_internals
+from components.example_gen.source import listed_already
+from pipelines import light_import
 from pipelines.history import History
-from pipelines.launcher import Launcher
 from pipelines.lock import locked
 from pipelines.result import Observer, RunResult
+from pipelines.unchanged import Shortcut
 from pipelines.workspace import Workspace
 
 
@@ -24,10 +26,51 @@ def run(
     accept: str = "",
     observer: Observer | None = None,
     ignores_limits: bool = False,
+    owns_process: bool = False,
 ) -> RunResult:
-    wanted = stages.up_to(until)
+    """`owns_process` says that no other program will use TFX here, so less of it is imported."""
+    wanted, observer = stages.up_to(until), observer or Observer()
     result = RunResult(workspace, f"{datetime.now():%Y%m%d-%H%M%S.%f}")
-    failures: list[BaseException] = []
+    refuse_secrets(recipe.model_dump(mode="json"))  # A program may have made it without a file.
+    workspace.prepare(recipe)
+    with locked(workspace, "run"):
+        options: dict[str, Any] = {"ignores_limits": ignores_limits}
+        is_ordinary = not (fresh or resume or accept)
+        shortcut = Shortcut(recipe, result, until=until, **options) if is_ordinary else None
+        try:
+            if not (shortcut and shortcut.take(observer)):
+                if owns_process:
+                    light_import.import_tfx(recipe.beam)
+                options |= {"fresh": fresh, "accept": accept}
+                options["fingerprint"] = _interrupted_data(workspace) if resume else ""
+                in_pipeline = _launch(wanted, recipe, result, observer, options)
+                if shortcut:
+                    shortcut.leave_note(in_pipeline)
+        finally:
+            listed_already.set(None)
+    return result
+
+
+def _interrupted_data(workspace: Workspace) -> str:
+    """Returns the fingerprint of the data of the training that `--resume` finishes."""
+    if interrupted := History(workspace).interrupted():
+        return str(interrupted.fact("example_gen", "examples", "fingerprint"))
+    log.info("No training was interrupted, so this is an ordinary run.")
+    return ""
+
+
+def _launch(
+    wanted: tuple[str, ...],
+    recipe: Recipe,
+    result: RunResult,
+    observer: Observer,
+    options: dict[str, Any],
+) -> list[str]:
+    """Runs the wanted stages, and returns all that the pipeline has."""
+    from pipelines import tfx_internals
+    from pipelines.launcher import Launcher
+
+    launcher, failures = Launcher(recipe, result, observer, **options), list[BaseException]()
 
     def launch(stage: str) -> None:
         try:
@@ -36,18 +79,7 @@ def run(
         except BaseException as error:  # Kept from Beam, which would rewrite its type and message.
             failures.append(error)
 
-    refuse_secrets(recipe.model_dump(mode="json"))  # A program may have made it without a file.
-    workspace.prepare(recipe)
-    with locked(workspace, "run"):
-        interrupted = History(workspace).interrupted() if resume else None
-        if resume and not interrupted:
-            log.info("No training was interrupted, so this is an ordinary run.")
-        data = interrupted.fact("example_gen", "examples", "fingerprint") if interrupted else ""
-        options = {"fresh": fresh, "accept": accept, "fingerprint": data}
-        launcher = Launcher(
-            recipe, result, observer or Observer(), **options, ignores_limits=ignores_limits
-        )
-        tfx_internals.run_on_beam(launcher.pipeline, launch)
+    tfx_internals.run_on_beam(launcher.pipeline, launch)
     if failures:
         raise failures[0]
-    return result
+    return launcher.stages

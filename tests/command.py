@@ -10,9 +10,10 @@ from pathlib import Path
 
 CROPLINE = str(Path(sys.executable).with_name("cropline"))
 
-# TFX takes ten seconds to import, so most commands are forks of one process that has done it.
+# TFX and TensorFlow take ten seconds to import, so most commands fork a process that has both.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["pipelines.local", "cropline.cli.main", "tests.command"])
+_SLOW_IMPORTS = ["pipelines.local", "pipelines.launcher", "components.trainer.image_job"]
+FORKS.set_forkserver_preload([*_SLOW_IMPORTS, "cropline.cli.main", "tests.command"])
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 

@@ -160,7 +160,7 @@ def test_short_rows_count_as_full_ones(name, tmp_path, monkeypatch):
 
 def test_a_record_is_not_read_at_whatever_length_it_claims(tmp_path):
     length = struct.pack("<Q", 1 << 60)
-    write(tmp_path, {"a.tfrecord": length + struct.pack("<I", records._checksum(length))})
+    write(tmp_path, {"a.tfrecord": length + struct.pack("<I", records.checksum(length))})
     message = refusal(list, records.read_source(str(tmp_path / "a.tfrecord")))
     assert "a.tfrecord is corrupt" in message
 

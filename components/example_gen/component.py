@@ -15,7 +15,7 @@ from components.core.storage import files
 from components.example_gen import assignments, reuse
 from components.example_gen.executor import SPLIT_VERSION, ingest, listing_file
 from components.example_gen.ingestion import ImageSource
-from components.example_gen.source import Source, open_source
+from components.example_gen.source import Source, listed_already, open_source
 
 
 class Driver(StageDriver):
@@ -28,7 +28,8 @@ class Driver(StageDriver):
         self._source: Source | None = None
         if fingerprint:
             return fingerprint
-        self._source = open_source(data, code_folder, workspace)
+        self._source = listed_already.get() or open_source(data, code_folder, workspace)
+        listed_already.set(None)
         if data.split_version in self._stored_split_versions():
             assignments.warn_if_gone(workspace, data.split_version)
         fingerprint = self._source.fingerprint()

@@ -1,6 +1,7 @@
 """Finds what `data.path` points at, and opens it as images or as feature records."""
 
 import posixpath
+from contextvars import ContextVar
 
 from components.core import user_code
 from components.core.artifacts.findings import layout_findings
@@ -19,6 +20,9 @@ from components.example_gen.tables import image_tables, table_files
 
 # Both have `fingerprint`, `doubts` and `ingest`.
 Source = ImageSource | RecordSource
+
+# A run that has listed its source, to see whether it has changed, leaves it here for ExampleGen.
+listed_already: ContextVar[Source | None] = ContextVar("listed_already", default=None)
 
 _ADDRESSES = {"tfds": tfds.folder_of, "wandb": wandb_artifact.folder_of}
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from components.core import digests
-from components.core.artifacts import fast_engine, gallery, linear_heads
+from components.core.artifacts import fast_engine, gallery, linear_heads, transformed
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import (
     Embeddings,
@@ -21,21 +22,22 @@ from components.core.artifacts.embeddings import (
     read_vectors,
 )
 from components.core.artifacts.linear_heads import LinearHead
-from components.core.artifacts.summary import TrainingSummary
+from components.core.artifacts.summary import Sample, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
-from components.core.features import tensors
-from components.core.models import classifier, internals, saved_model
+from components.core.features.heads import target_array
+from components.core.images.geometry import whole
+from components.core.inference.preprocessing import Preprocessing
+from components.core.models import gpu_setup, weights
 from components.core.models.deciding import References
-from components.core.models.outputs import Outputs, fitted_arrays
 from components.core.progress import log
 from components.core.stage import sealing
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import copies, identity, learning_curves
+from components.trainer.base_job import BaseImageJob
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
-from components.trainer.image_job import ImageJob
 from components.trainer.patch_memory import PatchMemory
 
 # In a Model artifact: the digest of all that its graph depends on.
@@ -44,7 +46,9 @@ _GRAPH_VERSION = 3  # Raise it when the signatures change.
 
 
 @dataclass
-class EmbeddingJob(ImageJob):
+class EmbeddingJob(BaseImageJob):
+    """Solves a linear head. That has one best solution, so there is no warm start and no epoch."""
+
     embeddings: str  # The Embedder's artifact.
 
     @cached_property
@@ -61,14 +65,6 @@ class EmbeddingJob(ImageJob):
         return self._stored.groups or [FeatureGroup(width=self._stored.width)]
 
     @cached_property
-    def _parent_id(self) -> str | None:
-        return None  # A linear head has one best solution, so a warm start can't improve it.
-
-    @cached_property
-    def loop_data(self) -> Transformed:
-        return self.data  # There are no epochs to choose between, so nothing is set aside.
-
-    @cached_property
     def _index(self) -> pd.DataFrame:
         return read_index(self.embeddings)
 
@@ -83,9 +79,10 @@ class EmbeddingJob(ImageJob):
 
     def run(self, model: str, model_run: str) -> ModelCard:
         self.settings.check_solvable()
-        self.devices  # noqa: B018  (It sets TensorFlow up, which has to come first.)
+        gpu_setup.require(self.running.resources)
         self.say_what_it_sees()
-        train = self.describe(self.data, "train")
+        # Sorted by content, so that the head doesn't depend on when each example was added.
+        train = self.describe(self.data, "train").sort_values("digest", kind="stable")
         memory = self._memory_of(train)
         solver = self.solver_for(train, partial(self._vectors, "train"), self.groups)
         heads = solver.solved()
@@ -95,7 +92,7 @@ class EmbeddingJob(ImageJob):
             log.info("Solved the head, with an L2 penalty of %s%s.", penalties, chosen)
         TrainingSummary(
             regularization=solver.penalties,
-            samples=self.samples(),
+            samples=self._samples(),
             learning_curves={} if self.has_one_class else learning_curves.by_output(solver),
         ).save(model_run)
         card, evidence = self.with_decisions(
@@ -105,6 +102,17 @@ class EmbeddingJob(ImageJob):
         self.record_origin(saved_model_in(model), evidence)
         return card
 
+    def _samples(self) -> list[Sample]:
+        """Returns a few training images as the model sees them, for the report."""
+        stored = list(islice(self.data.read_records(self.examples, "train"), Sample.SHOWN))
+        preprocess = Preprocessing(self.data.model_card(self.settings.image))
+        views = preprocess([own[transformed.IMAGE][0] for own in stored], [whole("")] * len(stored))
+        names = (own.get(transformed.LABEL, [b""])[0].decode() for own in stored)
+        return [
+            Sample.of(view.astype(np.uint8), {name if name in self.data.classes else "": 1.0})
+            for view, name in zip(views, names, strict=True)
+        ]
+
     def _patches(self, split: str, rows: pd.DataFrame) -> Iterator[list[Vectors]]:
         places = self._index[self._index.split == split].iloc[rows.index]
         return read_patches(self.embeddings, places, self._stored.patches)
@@ -113,7 +121,7 @@ class EmbeddingJob(ImageJob):
         if self.good is None:
             return np.zeros(len(rows), bool)
         [head] = (head for head in self.heads if head.name == self.good.output)
-        targets = tensors.target_array(rows.labels.tolist(), head)
+        targets = target_array(rows.labels.tolist(), head)
         return np.asarray(targets[:, np.isin(head.classes, self.good.good)].sum(axis=1) > 0.5)
 
     def _memory_of(self, train: pd.DataFrame) -> PatchMemory | None:
@@ -138,7 +146,7 @@ class EmbeddingJob(ImageJob):
     ) -> Evidence:
         # With more examples than the sample, val has enough of its own, unless the gate needs it.
         is_worth_it = len(solver.rows) <= SAMPLE or "test" not in self.data.shards or memory
-        source = self.evidence_from(self._vectors, gallery.MOST_EXAMPLES)
+        source = self.evidence_from(self.data, self._vectors, gallery.MOST_EXAMPLES, self.groups)
         if memory:
             source.strangeness = lambda split, rows: memory.strangeness(
                 rows, partial(self._patches, split)
@@ -164,32 +172,38 @@ class EmbeddingJob(ImageJob):
         card = card.model_copy(update={"embeddings": self._stored.backbone})
         facts = card.model_dump(mode="json", exclude={"data", "examples", "settings", "decisions"})
         facts |= {"good": [self.good.output, self.good.good]} if self.good else {}
-        shapes = [array.shape for array in fitted_arrays(card, references)]
+        shapes = [array.shape for array in weights.fitted_arrays(card, references)]
         graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
         earlier = () if self.running.fresh else sealing.SealedArtifact.beside(model)
         if template := _with_graph(earlier, graph):
             layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
-            card = saved_model.save_with_new_heads(
+            card = weights.save_with_new_heads(
                 template, heads, card.model_copy(update=layout), references, folder
             )
         else:
-            for name, head in heads.items():
-                self.built.dense[name].set_weights(head)
-            card = self.export(
-                self.built, self.with_layout(card), Outputs(card, references), folder
-            )
+            card = self._export_with_backbone(heads, card, references, folder)
         linear_heads.save(folder, heads)
         fast_engine.link(self.embeddings, folder)
         files.write(files.join(model, _GRAPH), graph.encode())
         return card
 
-    @cached_property
-    def built(self) -> classifier.Classifier:
-        """The model to export: the backbone, and a dense layer for each output and nothing else."""
+    def _export_with_backbone(
+        self, heads: Mapping[str, LinearHead], card: ModelCard, references: References, folder: str
+    ) -> ModelCard:
+        """Builds and traces the backbone, with a dense layer for each output and nothing else."""
+        from components.core.models import internals
+        from components.core.models.outputs import Outputs
+        from components.trainer.image_job import ImageJob
+
         settings = self.settings
+        job = ImageJob(self.examples, settings, self.running, self.workspace)
+        job.data = self.data
         outputs = {n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()}
         with internals.own_seeds(settings.seed):  # As in the Embedder.
-            return self.build(settings.model_copy(update={"outputs": outputs}))
+            job.built = job.build(settings.model_copy(update={"outputs": outputs}))
+        for name, head in heads.items():
+            job.built.dense[name].set_weights(head)
+        return job.export(job.built, job.with_layout(card), Outputs(card, references), folder)
 
 
 def _with_graph(artifacts: Iterable[sealing.SealedArtifact], graph: str) -> str | None:

@@ -3,8 +3,8 @@
 from components.core.errors import InputError
 from components.core.recipe.schema import Running, Training
 from components.core.stage.metadata import SECONDS, Properties
+from components.trainer.cluster import workers_in_cluster
 from components.trainer.jobs import open_job
-from components.trainer.loop.devices import workers_in_cluster
 
 
 def train(

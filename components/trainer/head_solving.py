@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from components.core.artifacts.embeddings import FeatureGroup, Vectors
 from components.core.artifacts.linear_heads import LinearHead
-from components.core.features import tensors
-from components.core.features.heads import Head
+from components.core.features.heads import Head, target_array
 from components.core.models import projection, solver
 from components.core.models.projection import Projection
 from components.core.models.solver import Scaling
@@ -141,7 +140,7 @@ class HeadSolver:
         return self.embed(rows.index.to_numpy())
 
     def _targets(self, head: Head, rows: pd.DataFrame) -> Vectors:
-        return tensors.target_array(rows.labels.tolist(), head, self.settings.train.label_smoothing)
+        return target_array(rows.labels.tolist(), head, self.settings.train.label_smoothing)
 
     def _matrix(
         self, rows: pd.DataFrame, width: int, read: Callable[[pd.DataFrame], Vectors]

@@ -1,15 +1,12 @@
 """The Trainer's work on images."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 
 from components.core import progress
 from components.core.artifacts import transformed
@@ -17,7 +14,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import FeatureGroup, Vectors, own_width
 from components.core.artifacts.summary import Sample
 from components.core.artifacts.transformed import Transformed
-from components.core.errors import InputError, count
+from components.core.errors import count
 from components.core.images.geometry import Box, whole
 from components.core.inference import embedding
 from components.core.inference.preprocessing import Preprocessing
@@ -39,6 +36,7 @@ from components.core.recipe.training import Named, Train
 from components.core.stage.memory import free_memory
 from components.core.storage import files
 from components.trainer import copies, fast_engine, feeds
+from components.trainer.base_job import BaseImageJob
 from components.trainer.decisions import images
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.head_solving import SAMPLE, HeadSolver
@@ -58,49 +56,22 @@ _STEADY = Named(name="brier", args={"temperatures": [2 ** (n / 3) for n in range
 _WIDE_HEAD_RATE = 0.01
 _FEW = (1, 2, 3)  # Of a transformer's blocks.
 _STATISTICS_SAMPLE = 64  # Images, from which each batch normalisation's statistics are taken.
-_FAR_LARGER = 4  # Times the input's side.
 _CHECK_SAMPLE = 8  # Images on which int8 is compared with float32.
 _GALLERY = 2048  # So many training examples go through the trained network once more.
 
 
 @dataclass
-class ImageJob(Job[Classifier]):
-    # The digests of each pair that is known.
-    cropped_copies: Sequence[tuple[str, str]] = field(default=(), init=False)
-
-    def __post_init__(self) -> None:
-        self.settings = self.data.fitted(self.settings)
+class ImageJob(BaseImageJob, Job[Classifier]):
+    """A training of a network on images, with the Keras loop."""
 
     @cached_property
     def groups(self) -> list[FeatureGroup]:
         """What an embedding consists of."""
         return self.built.groups
 
-    @property
-    def has_one_class(self) -> bool:
-        return not self.settings.outputs and len(self.data.class_counts["train"]) == 1
-
-    def one_class_error(self, need: str) -> InputError:
-        [name] = self.data.class_counts["train"]
-        return InputError(
-            f"train has only one class, {name}. For a model of good parts alone, {need}.",
-            "For a classifier, add a folder for each other class.",
-        )
-
     @cached_property
     def source(self) -> ImageInput:
         return ImageInput(self.examples, self.loop_data, self.settings, self.running.resources)
-
-    def describe(self, data: Transformed, split: str) -> pd.DataFrame:
-        rows = images.described(self.examples, data, split, self.cropped_copies)
-        has_one_class = [head.task for head in self.heads] == ["classification"]
-        return rows.assign(label=rows.labels) if has_one_class else rows
-
-    def solver_for(
-        self, rows: pd.DataFrame, embed: Callable[[Any], Vectors], groups: list[FeatureGroup]
-    ) -> HeadSolver:
-        given = self.settings, self.heads, self.class_weights
-        return HeadSolver(*given, rows, embed, self.workspace, groups)
 
     def embedder(
         self,
@@ -230,49 +201,19 @@ class ImageJob(Job[Classifier]):
         self.say_what_it_sees()
         return super().run(model, model_run)
 
-    def say_what_it_sees(self) -> None:
-        (height, width), usual = self.settings.image.size, self.data.usual_size
-        if not usual:  # An earlier release cut the examples.
-            return
-        sizes = f"The examples are about {usual[1]} x {usual[0]} pixels"
-        if self.data.aspect != 1:
-            log.info("%s, so the model takes them whole at %d x %d.", sizes, width, height)
-        if (shrunk := math.sqrt(math.prod(usual) / (height * width))) >= _FAR_LARGER:
-            log.info(
-                "%s, and are shrunk %.0f times, which may hide a small defect. `cropline tune` "
-                "tries more pixels, and image.size sets them.",
-                sizes,
-                shrunk,
-            )
-
     def samples(self) -> list[Sample]:
         return preview.samples(self.source)
-
-    def card(self) -> ModelCard:
-        reading = self.data.model_card(self.settings.image)
-        facts = {key: getattr(reading, key) for key in reading.model_fields_set}
-        return super().card().model_copy(update=facts)
 
     def evidence(self, built: Classifier) -> Evidence:
         def logits_of(vectors: Vectors) -> dict[str, Vectors]:
             return {name: np.asarray(layer(vectors)) for name, layer in built.dense.items()}
 
         embed = self.embedder(built, "Fitting the decisions")
-        return self.evidence_from(embed, _GALLERY).gather(logits_of)
-
-    def evidence_from(self, embed: images.Embed, most_in_gallery: int) -> images.ImageEvidence:
-        splits = self.loop_data.shards.keys() - {"test"}
-        rows = {split: self.describe(self.loop_data, split) for split in splits}
-        size = most_in_gallery if self.settings.decision.unknown else 0
-        return images.ImageEvidence(rows, self.heads, embed, size, own_width(self.groups))
+        return self.evidence_from(self.loop_data, embed, _GALLERY, self.groups).gather(logits_of)
 
     def find_copies(self, built: Classifier) -> None:
         embed = self.embedder(built, "Looking for copies", self.data, own_width(self.groups))
         self.cropped_copies = copies.find(self.examples, self.data, embed)
-
-    def record_origin(self, saved_model: str, evidence: Evidence) -> None:
-        super().record_origin(saved_model, evidence)
-        copies.save(self.examples, self.cropped_copies, saved_model)
 
     def export(
         self, built: Classifier, card: ModelCard, outputs: Outputs, folder: str

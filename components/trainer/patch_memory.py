@@ -34,7 +34,7 @@ class PatchMemory:
     @classmethod
     def of(cls, good: pd.DataFrame, read: Read) -> "PatchMemory":
         """`good` has each example's `digest` and `group`. The time grows at most linearly."""
-        good = good.sort_values("digest", kind="stable")[:_MOST_PARTS].sort_index()
+        good = good.sort_values("digest", kind="stable")[:_MOST_PARTS]
         [example] = read(good[:1])
         size = min(_MOST_PATCHES, _MOST_NUMBERS // sum(depth.shape[1] for depth in example))
         evenly = np.ones((len(good), len(example[0])))

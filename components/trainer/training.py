@@ -1,8 +1,7 @@
 """The Trainer's work: from transformed examples to a trained and exported model."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,8 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from components.core import digests
-from components.core.artifacts.card import ModelCard, extra
-from components.core.artifacts.decisions import Passing
+from components.core.artifacts.card import ModelCard
 from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
@@ -24,14 +22,13 @@ from components.core.models import record_model
 from components.core.models.classifier import Classifier
 from components.core.models.outputs import Outputs
 from components.core.progress import log
-from components.core.recipe.schema import Running, Training
+from components.core.recipe.schema import Training
 from components.core.recipe.training import Named, Train
-from components.core.registry import seen, serving
-from components.core.registry.good_classes import good_classes
+from components.core.registry import serving
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
-from components.trainer.decisions import fitting
+from components.trainer.base_job import BaseJob
 from components.trainer.decisions.evidence import Evidence
 from components.trainer.loop import precision, tracking
 from components.trainer.loop.devices import Devices, find_devices
@@ -52,13 +49,8 @@ class Answers(NamedTuple):
 
 
 @dataclass
-class Job(ABC, Generic[Built]):
-    """A training on any kind of examples. `jobs.open_job` chooses the subclass."""
-
-    examples: str  # Transform's artifact.
-    settings: Training
-    running: Running
-    workspace: str
+class Job(BaseJob, Generic[Built]):
+    """A training with the Keras loop, on any kind of examples."""
 
     @abstractmethod
     def build(self, settings: Training) -> Built: ...
@@ -96,25 +88,11 @@ class Job(ABC, Generic[Built]):
         return None
 
     @cached_property
-    def data(self) -> Transformed:
-        return Transformed.load(self.examples)
-
-    @cached_property
     def loop_data(self) -> Transformed:
         """The examples that the loop reads. Its val is never the split that the gate judges."""
         if not own_val.is_needed(self.data):
             return self.data
         return own_val.divided(self.data, self.describe(self.data, "train"))
-
-    @cached_property
-    def heads(self) -> list[Head]:
-        heads = self.data.heads(self.settings)
-        fitting.targets_of(self.settings.decision, heads)  # A wrong name is told before training.
-        return heads
-
-    @cached_property
-    def good(self) -> Passing | None:
-        return good_classes(self.settings, self.data, self.workspace)
 
     @cached_property
     def devices(self) -> Devices:
@@ -145,10 +123,6 @@ class Job(ABC, Generic[Built]):
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property
-    def _settings_digest(self) -> str:
-        return identity.of_settings(self.settings, self.data, self.running.code_folder)
-
-    @cached_property
     def _parent_id(self) -> str | None:
         version = serving.baseline(self._serving) if self.running.warm_start else None
         if version is None:
@@ -173,6 +147,10 @@ class Job(ABC, Generic[Built]):
         """The version that a warm start begins from."""
         versions = serving.not_withdrawn(self._serving) if self._parent_id else ()
         return next((v for v in versions if v.card.id == self._parent_id and v.is_intact), None)
+
+    @property
+    def ancestors(self) -> list[str]:
+        return [self.parent.folder] if self.parent else []
 
     @property
     def checkpoints(self) -> str:
@@ -212,10 +190,6 @@ class Job(ABC, Generic[Built]):
             metrics = (Named(name="accuracy"), Named(name="balanced_accuracy"), *metrics)
         weights = self.class_weights[head.name]
         return Output(given.loss_function, given.weight, metrics, weights, head.width)
-
-    @cached_property
-    def class_weights(self) -> dict[str, list[float] | None]:
-        return class_weights.by_output(self.settings.train, self.heads, self.data)
 
     def train(self) -> Loop:
         """Trains, on every worker. The best weights end in `built.model`."""
@@ -265,7 +239,6 @@ class Job(ABC, Generic[Built]):
         }
 
     def run(self, model: str, model_run: str) -> ModelCard:
-        """Trains, and fills the folders of the Trainer's two artifacts."""
         return self.publish(self.train(), saved_model_in(model), model_run)
 
     def publish(self, loop: Loop, saved_model: str, model_run: str) -> ModelCard:
@@ -293,36 +266,11 @@ class Job(ABC, Generic[Built]):
         return card
 
     def card(self) -> ModelCard:
-        """Returns all of the model's card that is known without building the model."""
-        return ModelCard(
-            kind=self.data.kind,
-            heads=self.heads,
-            data=self.data.source,
-            examples=self.data.examples,
-            settings=self._settings_digest,
-            warm_start=self._parent_id,
-        )
-
-    def with_decisions(
-        self, card: ModelCard, gather: Callable[[], Evidence]
-    ) -> tuple[ModelCard, Evidence]:
-        if not (self.good or any(dict(self.settings.decision).values())):
-            return card, Evidence()
-        decisions = fitting.fit(self.settings.decision, self.heads, evidence := gather(), self.good)
-        return card.model_copy(update={"decisions": decisions}), evidence
+        return super().card().model_copy(update={"warm_start": self._parent_id})
 
     def with_layout(self, card: ModelCard) -> ModelCard:
         places = warm_start.places(self.built.model, self.built.dense)
         return card.model_copy(update={"architecture": self.architecture, "head_weights": places})
-
-    def record_origin(self, saved_model: str, evidence: Evidence) -> None:
-        """Lists in the exported model the files that it saw, and what it was trained on."""
-        if evidence.gallery:
-            evidence.gallery.save(saved_model)
-        ancestors = [extra(self.parent.folder)] if self.parent else []
-        seen.save_trained_on(extra(saved_model), seen.load_trained_on(self.examples, *ancestors))
-        if files.info(listed := files.join(self.examples, seen.FILES)):
-            files.link(listed, files.join(extra(saved_model), seen.FILES))
 
     def in_float32(self) -> Built:
         """Returns the trained model in float32 on one device, which any CPU can serve."""

@@ -22,7 +22,6 @@ def enter(recipe: "Recipe", folder: str, command: str) -> "Workspace":
     workspace = Workspace(folder)
     workspace.prepare(recipe)
     screen.redirect_library_output(workspace.new_log(command))
-    screen.say("Loading TensorFlow...", "dim")
     return workspace
 
 
@@ -31,7 +30,7 @@ def run_pipeline(
 ) -> "RunResult":
     from components.example_gen.source import check_exists
 
-    # What can be told at once is told before TensorFlow's long import.
+    # What can be told at once is told before a workspace is made.
     stages.up_to(until)
     if not resume:
         check_exists(recipe.data)
@@ -39,9 +38,8 @@ def run_pipeline(
     from cropline.cli.wording import StagePrinter
     from pipelines import local
 
-    return local.run(
-        recipe, workspace, until=until, resume=resume, observer=StagePrinter(), **options
-    )
+    options |= {"until": until, "resume": resume, "observer": StagePrinter()}
+    return local.run(recipe, workspace, owns_process=True, **options)
 
 
 def _conclude(result: "RunResult", as_json: bool) -> None:

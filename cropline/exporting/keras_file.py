@@ -7,6 +7,7 @@ from components.core.errors import InputError
 from components.core.inference.served import ServedModel
 from components.core.models import internals, saved_model
 from components.core.models.outputs import as_keras_tensors
+from components.core.models.weights import load_references
 from components.core.storage import files
 from cropline.exporting.networks import NetworkModel
 
@@ -29,7 +30,7 @@ def write(model: str, path: str, _quantize: bool) -> ServedModel:
     network.set_weights(saved_model.load_weights(model))
     embedding = network.get_layer(card.heads[0].named("logits")).input
     logits, grids = network.output if card.patch_score else (network.output, [])
-    references = saved_model.load_references(model)
+    references = load_references(model)
     every = keras.Model(
         network.input, as_keras_tensors(card, logits, embedding, grids, references), name=DECISIONS
     )

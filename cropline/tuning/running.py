@@ -19,7 +19,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.summary import EXPORTED
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
-from components.core.features import tensors
+from components.core.features.heads import target_array
 from components.core.recipe import Recipe
 from components.core.recipe.training import Tracking
 from components.core.stage.workers import Workers
@@ -192,6 +192,6 @@ def _named(rows: pd.DataFrame) -> pd.DataFrame:
 def _with_targets(job: ImageJob, rows: pd.DataFrame, logits: dict[str, Vectors]) -> _Answered:
     labels, owners = rows.labels.tolist(), np.arange(len(rows))
     return _named(rows), {
-        head.name: Answers(logits[head.name], tensors.target_array(labels, head), owners)
+        head.name: Answers(logits[head.name], target_array(labels, head), owners)
         for head in job.heads
     }

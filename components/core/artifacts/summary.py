@@ -1,16 +1,35 @@
 """The summary of a training, in the Trainer's ModelRun artifact."""
 
+import base64
+import io
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 from pydantic import BaseModel
 
 from components.core.storage.json_file import JsonFile
 
 CHECKPOINTS = "checkpoints"  # In a workspace.
 EXPORTED = "exported"  # In a training's checkpoints, once no run is left to resume from them.
+_SAMPLE_SIDE = 160
 
 
 class Sample(BaseModel):
+    """A training image as the model sees it, for the report."""
+
+    SHOWN: ClassVar[int] = 16
+
     jpeg: str  # Base64.
     labels: dict[str, float]
+
+    @classmethod
+    def of(cls, pixels: NDArray[np.uint8], labels: dict[str, float]) -> "Sample":
+        picture = Image.fromarray(pixels)
+        picture.thumbnail((_SAMPLE_SIDE, _SAMPLE_SIDE))
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+        return cls(jpeg=base64.b64encode(buffer.getvalue()).decode(), labels=labels)
 
 
 class LearningCurve(BaseModel):

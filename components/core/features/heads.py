@@ -1,17 +1,19 @@
 """The model's outputs, with the classes and shapes that their labels have in the data."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from components.core.errors import InputError, some
 from components.core.features.profiles import Profile, name_of
 from components.core.features.values import Feature, items_of
 from components.core.recipe.outputs import Output, TaskName, key_of
-from components.core.storage import text
+from components.core.storage import records, text
 
 
 class Head(BaseModel):
@@ -96,6 +98,27 @@ def _in_order(output: str, classes: list[str], order: Sequence[str]) -> list[str
             f"{some(classes, 20)}."
         )
     return grades
+
+
+def target_array(
+    labels: Sequence[bytes], head: Head, smoothing: float = 0.0
+) -> NDArray[np.float32]:
+    """Returns what `tensors.targets` does for the stored labels of some images, in NumPy."""
+    columns = {name: number for number, name in enumerate(head.classes)}
+
+    @functools.cache
+    def target(stored: bytes) -> NDArray[np.float32]:
+        items = items_of(records.parse(stored), head.label, head.feature)
+        if not head.by_name:
+            return np.asarray(items, np.float32).reshape(head.width)
+        row = np.zeros(head.width, np.float32)
+        row[[columns[name] for name in map(name_of, items.flat) if name in columns]] = 1
+        return row
+
+    targets = np.array([target(stored) for stored in labels], np.float32).reshape(-1, head.width)
+    if head.task == "classification":
+        return np.asarray(targets * (1 - smoothing) + smoothing / head.width, np.float32)
+    return targets
 
 
 def inputs_of(

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from components.core.features.heads import Head
 from components.core.features.values import Feature, lengths_key
@@ -57,14 +55,6 @@ def targets(serialized: tf.Tensor, heads: Sequence[Head], smoothing: float = 0.0
         )
         for head in heads
     }
-
-
-def target_array(
-    labels: Sequence[bytes], head: Head, smoothing: float = 0.0
-) -> NDArray[np.float32]:
-    """Returns one head's targets for the stored labels of some images."""
-    with tf.device("CPU"):
-        return np.array(targets(tf.constant(labels), [head], smoothing)[head.key])
 
 
 def _target(label: Any, head: Head, smoothing: float) -> Any:

@@ -1,18 +1,31 @@
-"""Chooses TensorFlow's GPUs and threads, which it fixes at its first operation."""
+"""Chooses TensorFlow's GPUs and threads, which it fixes at its first operation.
+
+Where there is nothing to choose it doesn't import TensorFlow, which many runs never need.
+"""
 
 import functools
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import tensorflow as tf
-
 from components.core.errors import CroplineError, count
-from components.core.models import cuda, gpu_diagnosis, internals
+from components.core.models import cuda, gpu_diagnosis
 from components.core.progress import log
 from components.core.recipe.training import Resources
 
 _machine = functools.cache(gpu_diagnosis.survey)
+
+
+def is_plain_cpu(resources: Resources | None = None) -> bool:
+    """Says whether TensorFlow isn't loaded, and would find no GPU and no setting to apply."""
+    wanted = resources or Resources()
+    if "tensorflow" in sys.modules or sys.platform != "linux":
+        return False
+    if wanted.gpus or wanted.inter_op_threads or wanted.intra_op_threads:
+        return False
+    # A GPU without its driver gets a warning.
+    return bool(cuda.unloadable(cuda.DRIVER[:1])) and not _machine().gpus
 
 
 def configure(resources: Resources | None) -> list[Any]:
@@ -20,6 +33,10 @@ def configure(resources: Resources | None) -> list[Any]:
 
     Each entry point calls it before TensorFlow runs anything. A later call can't bring a GPU back.
     """
+    if is_plain_cpu(resources):
+        return []
+    import tensorflow as tf
+
     resources, visible = resources or Resources(), tf.config.get_visible_devices("GPU")
     gpus = list(visible[: resources.gpus])
     try:
@@ -41,6 +58,10 @@ def configure(resources: Resources | None) -> list[Any]:
 
 def require(resources: Resources) -> list[Any]:
     """Does the same, and fails if there are fewer GPUs than `resources.gpus`."""
+    if is_plain_cpu(resources):
+        return []
+    import tensorflow as tf
+
     visible = len(tf.config.get_visible_devices("GPU"))
     if resources.gpus and visible < resources.gpus:
         cause = _why_fewer(visible) or f"Check `nvidia-smi` and {cuda.VISIBLE_DEVICES}."
@@ -53,6 +74,8 @@ def require(resources: Resources) -> list[Any]:
 
 def _why_fewer(visible: int) -> str | None:
     """Says why TensorFlow has only so many GPUs, unless those are all that CUDA shows it."""
+    import tensorflow as tf
+
     known = len(tf.config.list_physical_devices("GPU"))
     if visible < known:
         return (
@@ -64,6 +87,8 @@ def _why_fewer(visible: int) -> str | None:
 
 def warnings(gpus: list[Any], wanted: int | None) -> list[str]:
     """Returns a sentence for each GPU that is unsupported, and one if any is wanted but unused."""
+    import tensorflow as tf
+
     details = map(tf.config.experimental.get_device_details, gpus)
     sentences = [
         gpu_diagnosis.why_unsupported(gpu["device_name"], gpu["compute_capability"])
@@ -81,22 +106,32 @@ def _warn_once(message: str) -> None:
 
 
 def name_of(gpu: Any) -> str:
+    import tensorflow as tf
+
     return str(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"))
 
 
 def logical_gpus(most: int | None) -> list[str]:
     """Starts TensorFlow, and returns its first GPUs. A physical one may give several, or none."""
+    if is_plain_cpu():
+        return []
+    import tensorflow as tf
+
     return [device.name for device in tf.config.list_logical_devices("GPU")[:most]]
 
 
 def logical_devices(gpus: int | None) -> list[str]:
     """Returns the devices to compute on: the first GPUs, or else the CPU."""
+    import tensorflow as tf
+
     return logical_gpus(gpus) or [device.name for device in tf.config.list_logical_devices("CPU")]
 
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """Turns off TensorFloat-32, with which a GPU rounds each product and differs from a CPU."""
+    import tensorflow as tf
+
     before = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
@@ -109,13 +144,18 @@ def exact_float32() -> Iterator[None]:
 def exact_inference(resources: Resources) -> Iterator[None]:
     """Keeps to `resources.gpus`, also in Beam's processes, and to exact float32."""
     configure(resources)
-    with cuda.limited_to(resources.gpus), exact_float32():
+    exactly = nullcontext() if is_plain_cpu(resources) else exact_float32()
+    with cuda.limited_to(resources.gpus), exactly:
         yield
 
 
 @contextmanager
 def op_determinism(wanted: bool) -> Iterator[None]:
     """Has each operation give the same bits every time, which on a GPU some otherwise don't."""
+    import tensorflow as tf
+
+    from components.core.models import internals
+
     if not wanted or internals.is_op_determinism_enabled():
         yield
         return

@@ -6,10 +6,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras import ops
-from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.decisions import Passing
@@ -17,6 +15,7 @@ from components.core.artifacts.embeddings import Vectors
 from components.core.features.heads import Head
 from components.core.models import deciding, patches
 from components.core.models.deciding import FAMILIARITY, UNKNOWN, UNSURE, References, Thresholds
+from components.core.models.weights import fitted_arrays
 
 Prediction = dict[str, tf.Tensor]
 REFERENCES = "references"  # Each step that compares an image with the training examples.
@@ -24,18 +23,6 @@ REFERENCES = "references"  # Each step that compares an image with the training 
 _TENSORFLOW = SimpleNamespace(
     **vars(ops) | {"argmax": partial(tf.argmax, output_type=tf.int32), "take": tf.gather}
 )
-
-
-def fitted_arrays(card: ModelCard, references: References) -> list[NDArray[Any]]:
-    """Returns each output's thresholds, then those of the defect score, and last the references."""
-    if card.decisions is None:
-        return []
-    rules = (Thresholds.of(card.decisions.rules[head.name]) for head in card.heads)
-    arrays = [array for rule in rules for array in rule]
-    arrays += [np.array(card.passing.threshold, np.float32)] if card.passing else []
-    arrays += [np.array(card.patch_score.weights, np.float32)] if card.patch_score else []
-    arrays += [] if references.images is None else [references.images]
-    return [*arrays, *references.patches]
 
 
 class Outputs:

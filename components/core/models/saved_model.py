@@ -1,8 +1,7 @@
 """Writes the SavedModel, and reads its weights back."""
 
-import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -10,31 +9,13 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.core.protobuf import saved_model_pb2
 
-from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
-from components.core.artifacts.linear_heads import LinearHead
 from components.core.models import warm_up
-from components.core.models.deciding import References
-from components.core.models.outputs import Outputs, fitted_arrays
+from components.core.models.outputs import Outputs
+from components.core.models.weights import WEIGHT, identified
 from components.core.storage import files
 
 _XLA_MARK = "_XlaMustCompile"
-_WEIGHT = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"  # Its key in the checkpoint.
-_FITTED = "fitted/{}/.ATTRIBUTES/VARIABLE_VALUE"  # That of a threshold, or of the references.
-
-
-def _identified(card: ModelCard, weights: Sequence[NDArray[Any]]) -> ModelCard:
-    digest = hashlib.sha256()
-    for value in weights:
-        digest.update(value.tobytes())
-    origin = {"data", "examples", "settings", "warm_start", "embeddings"}
-    facts = card.model_copy(update={"id": ""}).model_dump(mode="json", exclude=origin)
-    if card.decisions:
-        # Only the settings in use count. A rollback knows a model by its id, so the same model
-        # must keep that id when a release adds a key.
-        settings = facts["decisions"]["settings"]
-        facts["decisions"]["settings"] = {key: value for key, value in settings.items() if value}
-    return card.model_copy(update={"id": digests.of_values(digest.hexdigest(), facts)})
 
 
 def save(
@@ -46,7 +27,7 @@ def save(
     functions: Mapping[str, Any] | None = None,
 ) -> ModelCard:
     """Writes the model and its card. `functions` become attributes of the loaded model."""
-    card = _identified(card, model.get_weights())
+    card = identified(card, (weight.tobytes() for weight in model.get_weights()))
     module = tf.Module()
     module.weights = [variable.value for variable in model.weights]
     known = set(map(id, model.weights))
@@ -94,40 +75,6 @@ def _remove_xla_marks(folder: str) -> None:
     files.remove(files.join(folder, "fingerprint.pb"))  # It is that of the graph as it was.
 
 
-def save_with_new_heads(
-    template: str,
-    heads: Mapping[str, LinearHead],
-    card: ModelCard,
-    references: References,
-    folder: str,
-) -> ModelCard:
-    """Writes the SavedModel in `template` again with other last layers and thresholds.
-
-    It gives the same model as `save`, without building or tracing the network.
-    """
-    with files.on_disk(files.join(template, "variables")) as local:
-        reader = tf.train.load_checkpoint(files.join(local, "variables"))
-        values = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
-    for name, place in card.head_weights.items():
-        values[_WEIGHT.format(place)], values[_WEIGHT.format(place + 1)] = heads[name]
-    values |= {_FITTED.format(n): array for n, array in enumerate(fitted_arrays(card, references))}
-    with files.made_on_disk(files.join(folder, "variables")) as local, tf.device("CPU"):
-        tensors, prefix = list(map(tf.constant, values.values())), files.join(local, "variables")
-        tf.raw_ops.SaveV2(
-            prefix=prefix,
-            tensor_names=list(values),
-            shape_and_slices=[""] * len(values),
-            tensors=tensors,
-        )
-    for name in ("saved_model.pb", KERAS_CONFIG, warm_up.FILE):
-        if files.info(files.join(template, name)):
-            files.copy(files.join(template, name), files.join(folder, name))
-    number = sum(key.startswith("weights/") for key in values)
-    card = _identified(card, [values[_WEIGHT.format(n)] for n in range(number)])
-    card.save(folder)
-    return card
-
-
 def save_layers(network: keras.Model, folder: str) -> None:
     """Saves the Keras config for `cropline export`, unless a user's layer has none."""
     try:
@@ -142,16 +89,4 @@ def load_weights(folder: str) -> list[NDArray[Any]]:
     with files.on_disk(files.join(folder, "variables")) as local:
         reader = tf.train.load_checkpoint(files.join(local, "variables"))
         number = sum(key.startswith("weights/") for key in reader.get_variable_to_shape_map())
-        return [reader.get_tensor(_WEIGHT.format(n)) for n in range(number)]
-
-
-def load_references(folder: str) -> References:
-    card = ModelCard.load(folder)
-    depths = len(card.patch_score.depths) if card.patch_score else 0
-    if not (number := card.knows_unknown + depths):
-        return References()
-    first = len(fitted_arrays(card, References()))
-    with files.on_disk(files.join(folder, "variables")) as local:
-        reader = tf.train.load_checkpoint(files.join(local, "variables"))
-        arrays = [reader.get_tensor(_FITTED.format(first + n)) for n in range(number)]
-    return References(arrays[0] if card.knows_unknown else None, arrays[card.knows_unknown :])
+        return [reader.get_tensor(WEIGHT.format(n)) for n in range(number)]

@@ -4,8 +4,10 @@ It has every file's size, and the digest of each but the shards and the largest.
 checksums of their own, and reading them all would cost an unchanged run too much.
 """
 
+import functools
 import os
 import posixpath
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,10 +16,25 @@ from components.core.storage import files, records
 
 FILE = "contents.json"
 _DIGESTED_BYTES = 256 << 20
+_LARGE_BYTES = 1 << 20
+_REMEMBERED_SECONDS = 60  # A failing disk changes a file unseen, and a server runs for months.
+_TICK_NS = 20_000_000
 
 
 def _digest(folder: str, name: str) -> str:
-    return digests.of_bytes(files.read(files.join(folder, name)))
+    """A run checks a model's weights many times, so a large file is read once until it changes."""
+    path = files.join(folder, name)
+    status = None if files.is_url(path) else os.stat(path)
+    # No program can set the time of a change. But one tick of the clock may hold two changes.
+    if status and status.st_size > _LARGE_BYTES and time.time_ns() - status.st_ctime_ns > _TICK_NS:
+        state = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+        return _remembered_digest(path, state, time.monotonic() // _REMEMBERED_SECONDS)
+    return digests.of_bytes(files.read(path))
+
+
+@functools.lru_cache(maxsize=64)
+def _remembered_digest(path: str, _state: object, _period: float) -> str:
+    return digests.of_bytes(files.read(path))
 
 
 def seal(folder: str) -> None:

@@ -23,6 +23,19 @@ _HEADER = struct.Struct("<QI")
 FRAME_BYTES = _HEADER.size + 4  # What a file holds for each record, beside its bytes.
 
 
+def message_class(wanted: str, messages: Mapping[str, Sequence[tuple[str, Any, Any]]]) -> Any:
+    """Builds a protocol buffer's class. Each message lists its fields' names, labels and types."""
+    file = descriptor_pb2.FileDescriptorProto(name="messages.proto", syntax="proto3")
+    for name, members in messages.items():
+        message = file.message_type.add(name=name)
+        for number, (member, label, kind) in enumerate(members, 1):
+            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=member, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(wanted))
+
+
 def _example_class() -> Any:
     """Builds a message class with the wire format of `tf.Example`."""
     field = descriptor_pb2.FieldDescriptorProto
@@ -37,15 +50,7 @@ def _example_class() -> Any:
         # The second field is that of `tf.SequenceExample`, whose first is the same.
         "Example": [("features", one, "Features"), ("feature_lists", one, field.TYPE_BYTES)],
     }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, members in messages.items():
-        message = file.message_type.add(name=name)
-        for number, (member, label, kind) in enumerate(members, 1):
-            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
-            message.field.add(name=member, number=number, label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_class("Example", messages)
 
 
 _Example = _example_class()
@@ -83,7 +88,7 @@ def parse(record: bytes) -> dict[str, list[Any]]:
     }
 
 
-def _checksum(data: bytes) -> int:
+def checksum(data: bytes) -> int:
     crc = int(google_crc32c.value(data))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -91,9 +96,9 @@ def _checksum(data: bytes) -> int:
 def write(path: str, records: Iterable[bytes]) -> None:
     with files.writing(path) as file:
         for record in records:
-            file.write(_HEADER.pack(len(record), _checksum(struct.pack("<Q", len(record)))))
+            file.write(_HEADER.pack(len(record), checksum(struct.pack("<Q", len(record)))))
             file.write(record)
-            file.write(struct.pack("<I", _checksum(record)))
+            file.write(struct.pack("<I", checksum(record)))
 
 
 class DamagedRecordError(CroplineError):
@@ -109,7 +114,7 @@ def _next_length(file: IO[bytes], path: str) -> int | None:
     header = file.read(_HEADER.size)
     if not header:
         return None
-    if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _checksum(header[:8]):
+    if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != checksum(header[:8]):
         raise DamagedRecordError(path)
     if (length := int(_HEADER.unpack(header)[0])) > limits.RECORD_BYTES:
         raise DamagedRecordError(path)
@@ -125,7 +130,7 @@ def read(path: str, offset: int = 0) -> Generator[bytes, None, None]:
 def _records(file: IO[bytes], path: str) -> Iterator[bytes]:
     while (length := _next_length(file, path)) is not None:
         record = file.read(length)
-        if file.read(4) != struct.pack("<I", _checksum(record)):
+        if file.read(4) != struct.pack("<I", checksum(record)):
             raise DamagedRecordError(path)
         yield record
 
@@ -135,7 +140,7 @@ def compression(path: str) -> str | None:
     with files.reading(path) as file:
         head = file.read(_HEADER.size)
     # A plain file's first length may start with the same bytes, but then its checksum holds.
-    if len(head) < 2 or head[8:] == struct.pack("<I", _checksum(head[:8])):
+    if len(head) < 2 or head[8:] == struct.pack("<I", checksum(head[:8])):
         return None
     is_zlib = head[0] & 0x0F == zlib.DEFLATED and int.from_bytes(head[:2]) % 31 == 0
     return "GZIP" if head[:2] == b"\x1f\x8b" else "ZLIB" if is_zlib else None

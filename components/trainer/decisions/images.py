@@ -14,8 +14,7 @@ from components.core.artifacts.embeddings import Vectors, unit_length
 from components.core.artifacts.gallery import Gallery
 from components.core.artifacts.label_audit import TAG_SEPARATOR
 from components.core.artifacts.transformed import Transformed
-from components.core.features import tensors
-from components.core.features.heads import Head
+from components.core.features.heads import Head, target_array
 from components.core.registry import seen
 from components.core.related import groups
 from components.core.storage import records
@@ -79,7 +78,7 @@ class ImageEvidence:
         strangeness = self.strangeness(split, rows) if self.strangeness else None
         others = related, familiar, strangeness, rows.path.to_numpy()
         return {
-            head.name: Outcomes(logits[head.name], tensors.target_array(labels, head), *others)
+            head.name: Outcomes(logits[head.name], target_array(labels, head), *others)
             for head in self.heads
             if head.classes
         }, familiar

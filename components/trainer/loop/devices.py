@@ -1,8 +1,6 @@
 """Finds the devices to train on: one, a node's GPUs, or the workers of TF_CONFIG."""
 
 import functools
-import json
-import os
 import resource
 import sys
 from collections.abc import Callable
@@ -14,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from components.core.errors import InputError
 from components.core.models import gpu_setup
 from components.core.progress import log
 from components.core.recipe.training import Resources
+from components.trainer.cluster import workers_in_cluster
 from components.trainer.loop.feed import WorkerShard, part
 
 # How long a worker waits for the others in one step, if it isn't told sooner that one is gone.
@@ -75,14 +73,6 @@ class Devices:
 
         summed: Callable[[tf.Tensor], tf.Tensor] = tf.function(total)
         return summed
-
-
-def workers_in_cluster() -> int:
-    try:
-        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        return max(1, len(cluster.get("chief", ())) + len(cluster.get("worker", ())))
-    except (ValueError, AttributeError, TypeError) as error:
-        raise InputError(f"TF_CONFIG is not a JSON description of a cluster: {error}") from error
 
 
 @functools.cache

@@ -29,7 +29,7 @@ _DRIFTING = 0.15  # The share of new ones from which that is reported.
 def audit_labels(
     examples: EmbeddedExamples, manifest: Manifest, in_service: serving.Version | None = None
 ) -> LabelAudit:
-    pairs = list(cropped.pairs(examples.neighbours, examples.folder, range(len(examples.index))))
+    pairs = list(cropped.pairs(examples.neighbours, examples.folder, examples.index.place.tolist()))
     copies = cropped.of_images(pairs, examples.index.digest)
     # A copy in another fold would vouch for an example's label.
     related = groups.of_examples(examples.folder, examples.index.digest, copies)

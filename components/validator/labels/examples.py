@@ -35,7 +35,13 @@ class EmbeddedExamples:
 
     @cached_property
     def index(self) -> pd.DataFrame:
-        return embeddings.read_index(self.embedded)
+        """A row for each example, with its `place` in Transform's shards.
+
+        They are sorted by content, so that the findings don't depend on when each was added.
+        """
+        stored = embeddings.read_index(self.embedded)
+        placed = stored.assign(place=np.arange(len(stored)))
+        return placed.sort_values("digest", kind="stable", ignore_index=True)
 
     @cached_property
     def heads(self) -> list[Head]:
@@ -90,7 +96,7 @@ class EmbeddedExamples:
         for labels in map(records.parse, stored):
             for head in self.heads:
                 truths[head.name] += head.truths(labels)
-        return truths
+        return {name: [own[place] for place in self.index.place] for name, own in truths.items()}
 
     def targets(self, head: Head) -> Vectors:
         """Returns a row for each example, with a 1 for its class or for each of its tags."""
