@@ -12,6 +12,7 @@ SAVED |= {"head": np.ones((2, 3), "f"), "scalar": np.float32(1), "text": b"graph
 
 @pytest.fixture
 def model(tmp_path):
+    (tmp_path / "0/variables").mkdir(parents=True)
     tf.raw_ops.SaveV2(
         prefix=f"{tmp_path}/0/variables/variables",
         tensor_names=list(SAVED),
