@@ -13,7 +13,7 @@ from components.core.artifacts.embeddings import FeatureGroup, Pool, Vectors, un
 from components.core.features.heads import Head
 from components.core.inference.predictions import DEFECT_SCORE, FAMILIARITY, Prediction, Predictions
 from components.core.inference.served import Tensors, as_strings
-from components.core.models import deciding, saved_model
+from components.core.models import deciding, weights
 from components.core.models.patch_distances import distances_in_numpy, strangeness_in_numpy
 
 _ACTIVATIONS = {
@@ -30,7 +30,7 @@ class NumpyHead:
 
     def __init__(self, model: str) -> None:
         self.card, self._linear = ModelCard.load(model), linear_heads.load(model)
-        self._images, self._memory = saved_model.load_references(model)
+        self._images, self._memory = weights.load_references(model)
 
     def distances(self, patches: Sequence[Vectors]) -> Vectors:
         """Returns, for each depth of one image, each patch's distance from good."""
