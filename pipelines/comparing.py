@@ -11,7 +11,7 @@ from pipelines.history import History, Run
 from pipelines.workspace import Workspace
 
 Row = dict[str, Any]
-_NOT_OF_THE_MODEL = {"kubeflow", "metadata", "tune"}
+_NOT_OF_THE_MODEL = {"kubeflow", "metadata", "notify", "tune"}
 
 
 def compare(workspace: Workspace, names: Sequence[str]) -> Row:
@@ -24,13 +24,13 @@ def compare(workspace: Workspace, names: Sequence[str]) -> Row:
     rows = [runs.row_of(workspace, run) for run in compared]
     return {
         "runs": rows,
-        "settings": _differing([_settings(row["recipe"]) for row in rows]),
+        "settings": _differing([settings_of(row["recipe"]) for row in rows]),
         "metrics": _side_by_side([row["metrics"] for row in rows]),
         "recall": _moved([_recalls(run) for run in compared]),
     }
 
 
-def _settings(recipe: str | None) -> Row | None:
+def settings_of(recipe: str | None) -> Row | None:
     """Returns every key's value in a run, also where that was a default."""
     if not recipe:
         return None

@@ -1,5 +1,6 @@
 """Runs the pipeline on this machine, under TFX's BeamDagRunner."""
 
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +9,7 @@ from components.core.progress import log
 from components.core.recipe import Recipe
 from components.core.recipe.credentials import refuse_secrets
 from components.example_gen.source import listed_already
-from pipelines import light_import
+from pipelines import announcing, light_import
 from pipelines.history import History
 from pipelines.lock import locked
 from pipelines.result import Observer, RunResult
@@ -33,7 +34,9 @@ def run(
     result = RunResult(workspace, f"{datetime.now():%Y%m%d-%H%M%S.%f}")
     refuse_secrets(recipe.model_dump(mode="json"))  # A program may have made it without a file.
     workspace.prepare(recipe)
-    with locked(workspace, "run"):
+    # A run that ends before the gate only prepares examples, as for `review`.
+    announced = announcing.announced(recipe, result) if "evaluator" in wanted else nullcontext()
+    with announced, locked(workspace, "run"):
         options: dict[str, Any] = {"ignores_limits": ignores_limits}
         is_ordinary = not (fresh or resume or accept)
         shortcut = Shortcut(recipe, result, until=until, **options) if is_ordinary else None

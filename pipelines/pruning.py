@@ -31,7 +31,7 @@ _RUN = rf"{_TIME}\.\d{{6}}|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{4}}[0-9a-f]{{8}}"  # O
 _NOTES = {
     LOGS: rf"{_TIME}-[a-z]+-\d+\.log",
     REPORTS: rf"({_RUN}|evaluation-{_TIME}\.\d{{6}})\.html|tune-{_TIME}\.png",
-    OUTCOMES: rf"({_RUN})\.json",
+    OUTCOMES: rf"({_RUN})\.(json|[a-z]+\.announced)",
 }
 _IN_CHECKPOINTS = (
     rf"{summary.EXPORTED}|(embeddings/|head/)?\d+-epochs/"

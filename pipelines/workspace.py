@@ -25,11 +25,12 @@ METADATA = "metadata.sqlite"
 PIPELINE_ROOT = "pipeline"
 LOGS = "logs"
 OUTCOMES = "outcomes"
+MLFLOW = "mlflow.json"
 LEASE = "lease"
 FILE_LOCK = "lock"
 # What cropline replaces or removes in. A new workspace may have corrections and downloads already.
 _OWN_NAMES = (
-    *(METADATA, PIPELINE_ROOT, LOGS, OUTCOMES, LEASE, FILE_LOCK, serving.FOLDER),
+    *(METADATA, PIPELINE_ROOT, LOGS, OUTCOMES, MLFLOW, LEASE, FILE_LOCK, serving.FOLDER),
     *("checkpoints", "demo", "embeddings", "reports", "splits", "tuning"),
 )
 

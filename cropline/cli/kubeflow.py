@@ -183,10 +183,14 @@ def _described(row: dict[str, Any]) -> list[str]:
 def task(name: str, plan: str, given: str) -> None:
     """One task of a Kubeflow run."""
     from cropline.cli import wording
-    from pipelines.kubeflow.plan import Plan
+    from pipelines.kubeflow import ending
+    from pipelines.kubeflow.plan import ANNOUNCE, Plan
     from pipelines.kubeflow.tasks import Task
 
     compiled, inputs = Plan.of_argument(plan), json.loads(given)
+    if name == ANNOUNCE:
+        ending.announce(compiled, inputs["inputs"]["parameterValues"]["run"])
+        return
     Task(name, compiled, inputs, wording.StagePrinter(), wording.verdict, _tune_in_a_pod).perform()
 
 

@@ -1,11 +1,12 @@
 """The commands that run the pipeline."""
 
+import signal
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from components.core import stages
-from components.core.errors import InputError
+from components.core.errors import InputError, stop_on_sigterm
 from cropline import recipes
 from cropline.cli.options import WORKSPACE, Accept, Fresh, Json, Overrides, Target, WorkspaceFolder
 from cropline.cli.terminal import screen
@@ -31,10 +32,17 @@ def run_pipeline(
     from components.example_gen.source import check_exists
 
     # What can be told at once is told before a workspace is made.
-    stages.up_to(until)
-    if not resume:
-        check_exists(recipe.data)
-    workspace = enter(recipe, folder, "run")
+    webhook_env = recipe.notify.webhook_env if "evaluator" in stages.up_to(until) else None
+    try:
+        if not resume:
+            check_exists(recipe.data)
+        workspace = enter(recipe, folder, "run")
+    except Exception as error:  # From here on, the run announces its own end.
+        if webhook_env:
+            from pipelines.announcing import news, webhook
+
+            webhook.send(webhook_env, news.of_error(error))
+        raise
     from cropline.cli.wording import StagePrinter
     from pipelines import local
 
@@ -80,6 +88,8 @@ def run(
         raise InputError("Give --fresh or --resume, not both.")
     until = "evaluator" if no_push and until == "pusher" else until
     recipe = recipes.load(target, overrides)
+    if recipe.notify.webhook_env:  # SIGTERM would end the run without its message.
+        signal.signal(signal.SIGTERM, stop_on_sigterm)
     result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)
     _conclude(result, as_json)
 

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -18,7 +19,7 @@ from components.core.errors import InputError, some
 from components.core.progress import log
 from components.core.recipe.cluster import VOLUME_MOUNT, Kubeflow, Pod, in_bytes
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES, TABLE
-from pipelines.kubeflow.plan import REFUSED, TUNE, Plan
+from pipelines.kubeflow.plan import ANNOUNCE, REFUSED, TUNE, Plan
 
 # The outputs that Kubeflow reads or shows. The other stages have none.
 _OUTPUTS: dict[str, dict[str, Any]] = {
@@ -78,21 +79,37 @@ def _pipeline(plan: Plan) -> Any:
             accept: A reason to take a refused model or a change of the data.
         """
         given = {"data_path": data_path, "overrides": overrides, "accept": accept}
-        last = tasks["check"](run=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **given)
-        given["run"] = last.outputs["id"]
-        conditions: dict[str, Any] = {}
-        for stage in STAGES:
-            if stage in GPU_STAGES:
-                task = optional[stage](has_work=conditions[GPU_STAGES[stage]], **given)
-                last = task.set_caching_options(False).after(last)
-            else:
-                last = tasks[stage](**given).after(last)
-                conditions |= last.outputs
-        # Kubeflow tells which task failed, but not its exit status.
-        with dsl.If(conditions[REFUSED] == True, name="not-blessed"):  # noqa: E712
-            tasks[REFUSED](**given)
+        with _announced(plan, given):
+            last = tasks["check"](run=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **given)
+            given["run"] = last.outputs["id"]
+            conditions: dict[str, Any] = {}
+            for stage in STAGES:
+                if stage in GPU_STAGES:
+                    task = optional[stage](has_work=conditions[GPU_STAGES[stage]], **given)
+                    last = task.set_caching_options(False).after(last)
+                else:
+                    last = tasks[stage](**given).after(last)
+                    conditions |= last.outputs
+            # Kubeflow tells which task failed, but not its exit status.
+            with dsl.If(conditions[REFUSED] == True, name="not-blessed"):  # noqa: E712
+                tasks[REFUSED](**given)
 
     return dsl.pipeline(pipeline, name=plan.name.replace(".", "-"))
+
+
+def _announced(plan: Plan, given: dict[str, Any]) -> AbstractContextManager[Any]:
+    """Adds a task that runs after the others however they end, also after a killed pod."""
+    if not plan.announces:
+        return nullcontext()
+    variable, settings = plan.recipe.notify.webhook_env, plan.settings
+    is_in_the_open = any(variable in settings.pod(stage).env for stage in STAGES)
+    if variable and (is_in_the_open or variable not in settings.pods.secrets):
+        raise InputError(
+            f"notify.webhook_env names {variable}, which the pods must get from a Kubernetes "
+            f"Secret, and not from `env`. Set kubeflow.pods.secrets: {{{variable}: SECRET/KEY}}."
+        )
+    task = _task_maker(plan, ANNOUNCE)(run=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **given)
+    return dsl.ExitHandler(task, name="run")  # type: ignore[no-any-return]
 
 
 def _tuning(plan: Plan) -> Any:
@@ -139,7 +156,7 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
     if is_launcher:
         access = pod.model_dump(include={"env", "secrets", "secret_files"})
         pod = settings.pods.model_copy(update={"gpus": 0, **access})
-    if name == REFUSED:
+    if name in (REFUSED, ANNOUNCE):
         pod = pod.model_copy(update={"gpus": 0, "retries": 0})
     _check_volume_names(settings, pod)
     component = _component(name, settings.image_of(pod), plan.argument)

@@ -15,7 +15,8 @@ from components.core.storage import files
 # The task that fails the run if the gate refused the model, and the Pusher's output that starts it.
 REFUSED = "refused"
 TUNE = "tune"  # The only task of the pipeline that `submit --tune` starts.
-_SHAPE_THE_PODS = ("kubeflow", "metadata")
+ANNOUNCE = "announce"  # The exit handler, if the recipe has a webhook or MLflow.
+_SHAPE_THE_PODS = ("kubeflow", "metadata", "notify")
 _FOR_THE_CLIENT = ("host", "token_file", "ca_file", "context", "experiment")
 _FORMAT = "recipe_format"  # In a pod's argument, unless an earlier release submitted it.
 
@@ -67,6 +68,10 @@ class Plan:
         return self.settings.name + f"-{TUNE}" * self.tunes
 
     @property
+    def announces(self) -> bool:
+        return bool(self.recipe.notify.webhook_env or self.recipe.tracking.mlflow)
+
+    @property
     def workspace(self) -> str:
         return files.join(VOLUME_MOUNT, self.settings.workspace)
 
@@ -79,12 +84,18 @@ class Plan:
     def with_parameters(self, data_path: str, overrides: Sequence[str]) -> "Plan":
         for key in map(loading.key_of, overrides):
             if key.partition(".")[0] in _SHAPE_THE_PODS:
-                raise InputError(
-                    f"{key} shapes the pods, so a run can't override it. Change the recipe, and "
-                    "submit it again."
-                )
+                raise _fixed_key(key)
         values = loading.overridden(self.values, overrides)
         if data_path:
             values["data"] = {**values["data"], "path": data_path}
         refuse_secrets({key: values[key] for key in values.keys() - _SHAPE_THE_PODS})
-        return Plan(values)
+        if (plan := Plan(values)).recipe.tracking.mlflow != self.recipe.tracking.mlflow:
+            raise _fixed_key("tracking.mlflow")
+        return plan
+
+
+def _fixed_key(key: str) -> InputError:
+    return InputError(
+        f"{key} shapes the pods, so a run can't override it. Change the recipe, and submit it "
+        "again."
+    )

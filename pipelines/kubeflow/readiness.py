@@ -7,11 +7,13 @@ from components.core.storage import files
 from components.example_gen import source
 from components.example_gen.ingestion import ImageSource
 from components.trainer import identity
+from pipelines import announcing
 from pipelines.kubeflow import volumes
 from pipelines.workspace import Workspace
 
 
 def check(recipe: Recipe, workspace: Workspace, run: str) -> None:
+    announcing.check(recipe)
     _data(recipe)
     identity.of_code(recipe.training, recipe.code_folder)
     _backbone(recipe, workspace)

@@ -4,30 +4,23 @@ import json
 import os
 import signal
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from components.core import printable
-from components.core.errors import CroplineError, InputError, stop_on_sigterm
+from components.core.errors import CroplineError, stop_on_sigterm
 from components.core.progress import log
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
 from components.core.storage import files
+from pipelines.announcing import news
 from pipelines.history import History
 from pipelines.kubeflow import outcomes, volumes
-from pipelines.kubeflow.outcomes import Outcome
+from pipelines.kubeflow.outcomes import Outcome, RepeatedError
 from pipelines.kubeflow.plan import REFUSED, TUNE, Plan, literal
 from pipelines.lock import Lease
 from pipelines.result import Observer, RunResult
 from pipelines.workspace import Workspace
-
-
-class RepeatedError(CroplineError):
-    """A failure that an earlier attempt of this run, or one of its workers, recorded."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        super().__init__(*outcome.lines)
-        self.exit_status = outcome.status
 
 
 @dataclass
@@ -59,6 +52,8 @@ class Task:
         self._repeat_a_failure()
         if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
             return None
+        if self.name != "worker":  # An earlier attempt's failure isn't how this run will end.
+            outcomes.forget(workspace, self._run)
         lease = Lease(workspace.folder, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
         try:
             if self.name == "worker":  # It only watches the lease, which its launcher holds.
@@ -72,28 +67,20 @@ class Task:
                 if self.name not in (STAGES[-1], TUNE):
                     lease.renew()
                     unless_handed_on.pop_all()
-        except BaseException as error:
+        except Exception as error:
             self._record(error)
             raise
 
-    def _record(self, error: BaseException) -> None:
-        if isinstance(error, CroplineError) and not isinstance(error, RepeatedError):
-            outcome = Outcome(status=error.exit_status, message=printable.joined(error.lines))
-            # A worker that stops because another has failed must not hide that failure.
-            if outcome.is_final or self.name != "worker":
+    def _record(self, error: Exception) -> None:
+        status = error.exit_status if isinstance(error, CroplineError) else 1
+        outcome = Outcome(status=status, message=printable.joined(news.reason(error)))
+        # A worker that stops because another has failed must not hide that failure.
+        if not isinstance(error, RepeatedError) and (outcome.is_final or self.name != "worker"):
+            with suppress(CroplineError, OSError):  # The workspace may be what failed.
                 outcomes.save(self._workspace, self._run, outcome)
 
     def _prepare(self) -> None:
-        try:
-            self._workspace.prepare(self.compiled.recipe)
-        except InputError as error:
-            if not isinstance(cause := error.__cause__, OSError):
-                raise
-            advice = volumes.advice_on_writing(self.compiled.settings, cause)
-            raise InputError(
-                f"The workspace {self._workspace.folder} can't be written: "
-                f"{cause.strerror or cause}. {advice}"
-            ) from error
+        volumes.prepare(self._workspace, self.compiled.recipe)
         # The check downloads the backbone once, for every pod and run.
         if not files.is_url(self._workspace.folder):
             os.environ.setdefault("HF_HOME", self._workspace.path("downloads", "huggingface"))

@@ -8,6 +8,7 @@ import psutil
 
 from components.core.errors import InputError
 from components.core.progress import log
+from components.core.recipe import Recipe
 from components.core.recipe.cluster import Kubeflow
 from components.core.storage import files
 from pipelines.workspace import PIPELINE_ROOT, Workspace
@@ -17,6 +18,19 @@ _WITHOUT_SHARED_LOCKS = {
     *("nolock", "local_lock=all", "local_lock=posix", "nobrl"),
     *("fuse", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone", "fuse.sshfs"),
 }
+
+
+def prepare(workspace: Workspace, recipe: Recipe) -> None:
+    """Prepares the workspace. If that can't be written, the advice is about its volume."""
+    try:
+        workspace.prepare(recipe)
+    except InputError as error:
+        if not isinstance(cause := error.__cause__, OSError):
+            raise
+        raise InputError(
+            f"The workspace {workspace.folder} can't be written: "
+            f"{cause.strerror or cause}. {advice_on_writing(recipe.kubeflow, cause)}"
+        ) from error
 
 
 def advice_on_writing(settings: Kubeflow, error: OSError) -> str:

@@ -6,6 +6,7 @@ import sys
 import time
 import urllib.request
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 
@@ -43,5 +44,21 @@ def answers(server, last_version):
     return counts
 
 
+def webhook(port):
+    """Serves for ever, and prints each message on a line."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            print(self.rfile.read(int(self.headers["content-length"])).decode(), flush=True)
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    HTTPServer(("", int(port)), Handler).serve_forever()
+
+
 if __name__ == "__main__":
-    print(json.dumps({"artifacts": artifacts, "answers": answers}[sys.argv[1]](*sys.argv[2:])))
+    functions = {"artifacts": artifacts, "answers": answers, "webhook": webhook}
+    print(json.dumps(functions[sys.argv[1]](*sys.argv[2:])))

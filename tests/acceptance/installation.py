@@ -19,6 +19,7 @@ import yaml
 from tests.cluster.servers import output_of
 
 K8S = Path(__file__).parents[2] / "k8s"
+IN_THE_CLUSTER = "python3", "-c", Path(__file__).with_name("in_the_cluster.py").read_text()
 PATIENCE_SECONDS = 1800
 _OUR_NAMES = r"cropline-(work|metadata|serve|make-writable)\b"
 
@@ -29,6 +30,7 @@ class Installation:
         self.name = f"cropline-test-{secrets.token_hex(3)}"
         self.keys = {"host": host, "context": context, "image": image, "namespace": namespace}
         self.kubectl_words = ["kubectl", "--context", context, "--namespace", namespace]
+        self.hook_secret = secrets.token_hex(12)
         self.undo, self.is_ending = ExitStack(), threading.Event()
 
     def awaited(self, look):
@@ -63,9 +65,12 @@ class Installation:
         self.kubectl("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
 
     def set_up(self):
-        for name, key in ((f"{self.name}-metadata", "password"), (f"{self.name}-serve", "token")):
-            value = f"--from-literal={key}={secrets.token_hex(24)}"
-            self.kubectl("create", "secret", "generic", name, value)
+        for name, value in {
+            f"{self.name}-metadata": f"password={secrets.token_hex(24)}",
+            f"{self.name}-serve": f"token={secrets.token_hex(24)}",
+            f"{self.name}-hook": f"address=http://{self.name}-hook:8080/{self.hook_secret}",
+        }.items():
+            self.kubectl("create", "secret", "generic", name, f"--from-literal={value}")
             self.undo.callback(self.kubectl, "delete", "secret", name)
         claim = f"data-{self.name}-metadata-0"  # A StatefulSet leaves its claim behind.
         self.undo.callback(self.kubectl, "delete", "--ignore-not-found", "pvc", claim)
@@ -75,7 +80,7 @@ class Installation:
         for claim in ("work", "data"):
             names = {"work": claim, "make-writable": f"chown-{claim}"}
             self.apply(self.objects("make-writable.yaml", **names))
-        self.apply([self._shell()])
+        self.apply([self._shell(), self._hook()])
         jobs = (f"job/{self.name}-chown-{claim}" for claim in ("work", "data"))
         self.kubectl("wait", "--for=condition=Complete", *jobs, f"--timeout={PATIENCE_SECONDS}s")
         self.wait_for(f"deployment/{self.name}-shell")
@@ -92,7 +97,7 @@ class Installation:
         self.wait_for(f"deployment/{self.name}-serve")
 
     def _shell(self):
-        """Returns a Deployment like the server's that only waits, and can write to both claims."""
+        """Returns a Deployment like the server's that is the webhook, and can write both claims."""
         _, shell = self._server()
         shell["metadata"]["name"] = name = f"{self.name}-shell"
         template = shell["spec"]["template"]
@@ -105,11 +110,28 @@ class Installation:
             for name, claim in claims.items()
         ]
         template["spec"]["containers"][0] |= {
-            "command": ["sleep", "infinity"],
+            "command": [*IN_THE_CLUSTER, "webhook", "8080"],
+            "args": [],
             "readinessProbe": None,
             "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in claims],
         }
         return shell
+
+    def _hook(self):
+        selector = {"app.kubernetes.io/name": f"{self.name}-shell"}
+        return {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": f"{self.name}-hook"},
+            "spec": {"selector": selector, "ports": [{"port": 8080}]},
+        }
+
+    def messages(self, run):
+        """Returns what the webhook got for a run that has ended. No task logged its address."""
+        pods = self.task_pods(run)
+        assert not any(self.hook_secret in self.log(pod) for pod in pods.values())
+        lines = self.kubectl("logs", f"deployment/{self.name}-shell").splitlines()
+        return [json.loads(line) for line in lines if line.startswith("{") and run in line]
 
     def in_shell(self, *command):
         """Returns the words that run a command in the cluster."""

@@ -28,16 +28,24 @@ class Project:
             "volume": f"{site.name}-work",
             "data_volume": f"{site.name}-data",
             "gpus": 0,
-            "pods": {"cpu": "100m", "memory": "2Gi"},
+            "pods": {
+                "cpu": "100m",
+                "memory": "2Gi",
+                "secrets": {"HOOK": f"{site.name}-hook/address"},
+            },
         }
-        recipe = {"data": {"path": workspace}, "kubeflow": kubeflow}
+        recipe = {
+            "data": {"path": workspace},
+            "notify": {"webhook_env": "HOOK"},
+            "kubeflow": kubeflow,
+        }
         site.put(site.folder / "photos", self.data)
         if trained:
             site.put(trained, self.workspace)
         else:
             server = {"host": database, "user": "cropline", "dbname": "cropline"}
             recipe["metadata"] = {"postgresql": server}
-            kubeflow["pods"]["secrets"] = {"PGPASSWORD": f"{database}/password"}
+            kubeflow["pods"]["secrets"]["PGPASSWORD"] = f"{database}/password"
         (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
         self.service = Service(Plan.of(str(folder / "recipe.yaml")).settings)
         self.client = self.service.client

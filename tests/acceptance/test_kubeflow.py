@@ -1,4 +1,4 @@
-"""`make test-kubeflow`: five runs on a real Kubeflow.
+"""`make test-kubeflow`: six runs on a real Kubeflow.
 
 A run spends most of its time waiting for pods, so the stories below go on at once, each in a thread
 and a workspace of its own.
@@ -9,18 +9,16 @@ import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from components.core.stages import STAGES
-from tests.acceptance.installation import Installation
+from tests.acceptance.installation import IN_THE_CLUSTER, Installation
 from tests.acceptance.project import Project, ended
 from tests.cluster.servers import output_of
 from tests.command import installed, sets
 from tests.data_sets import FROZEN, QUICK, shapes, write
 
-IN_THE_CLUSTER = "python3", "-c", Path(__file__).with_name("in_the_cluster.py").read_text()
 RUNNING = "--field-selector=status.phase=Running"
 
 
@@ -29,7 +27,9 @@ def a_run_publishes_the_model_of_a_local_run_and_the_next_trains_nothing(site, l
     first, messages = ended(project.start_run(*FROZEN))
     second = project.start_run(*FROZEN)
 
-    assert list(site.task_pods(first["run"])) == ["check", *STAGES]
+    assert list(site.task_pods(first["run"])) == ["check", *STAGES, "announce"]
+    [sent] = site.messages(first["run"])
+    assert (sent["outcome"], sent["result"]["metrics"]) == ("pushed", first["metrics"])
     assert all(f"{stage}: succeeded" in messages for stage in STAGES), messages
     assert (first["state"], first["blessed"], project.versions()) == ("SUCCEEDED", True, [1])
     assert first["examples"] == local.result()["examples"]
@@ -45,7 +45,8 @@ def a_run_publishes_the_model_of_a_local_run_and_the_next_trains_nothing(site, l
 
     again, messages = ended(second)
     others = [stage for stage in STAGES if stage not in ("embedder", "trainer")]
-    assert list(site.task_pods(again["run"])) == ["check", *others]
+    assert list(site.task_pods(again["run"])) == ["check", *others, "announce"]
+    assert not site.messages(again["run"])
     assert "trainer: succeeded" not in messages
     assert (again["metrics"], project.versions()) == (first["metrics"], [1])
 
@@ -60,9 +61,10 @@ def bad_data_fails_the_run_in_the_validator_with_its_reason(site, local):
     empty_files = {f"red/bad{n}.jpg": b"" for n in range(9)}
     site.put(write(project.folder / "more", empty_files), project.data)
     result, messages = ended(project.start_run(*FROZEN), 2)
-    *_, (task, pod) = site.task_pods(result["run"]).items()
-    assert task == "validator"
-    for text in (messages, site.log(pod)):
+    *_, (task, pod), _ = site.task_pods(result["run"]).items()
+    [sent] = site.messages(result["run"])
+    assert (task, sent["outcome"]) == ("validator", "stopped")
+    for text in (messages, site.log(pod), sent["text"]):
         assert "audit.max_quarantined" in text
     project.cropline("report", "--cluster", "recipe.yaml", "-o", "stopped.html")
     assert "bad0.jpg" in (project.folder / "stopped.html").read_text()
@@ -85,9 +87,19 @@ def a_deleted_trainer_resumes_and_its_refused_model_fails_the_run(site, local):
     pods = site.task_pods(run)
     assert pods["trainer"] != deleted
     assert int(re.search(r"Resuming in epoch (\d+)", site.log(pods["trainer"]))[1]) >= 3
-    for text in (messages, site.log(pods["refused"])):
+    [sent] = site.messages(run)
+    for text in (messages, site.log(pods["refused"]), sent["text"]):
         assert "is below gate.min.accuracy" in text
     assert (result["blessed"], project.versions()) == (False, [1])
+
+
+def a_pod_that_is_killed_for_its_memory_is_announced(site, local):
+    project = with_a_model(site, local, "killed")
+    too_little = "kubeflow.stages.example_gen={memory: 64Mi, limits: {memory: 64Mi}, retries: 0}"
+    result, _ = ended(project.start_run(*FROZEN, too_little), 1)
+    [sent] = site.messages(result["run"])
+    assert (result["state"], sent["outcome"]) == ("FAILED", "failed")
+    assert "A pod was killed" in sent["text"]
 
 
 def a_schedule_trains_on_new_photos_with_two_workers_and_the_server_follows(site, local):
@@ -123,6 +135,7 @@ def a_schedule_trains_on_new_photos_with_two_workers_and_the_server_follows(site
 
 
 STORIES = (
+    a_pod_that_is_killed_for_its_memory_is_announced,
     bad_data_fails_the_run_in_the_validator_with_its_reason,
     a_deleted_trainer_resumes_and_its_refused_model_fails_the_run,
     a_schedule_trains_on_new_photos_with_two_workers_and_the_server_follows,

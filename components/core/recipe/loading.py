@@ -246,7 +246,7 @@ def changed_values(recipe: Recipe) -> dict[str, Any]:
 def as_yaml(recipe: Recipe) -> str:
     """Returns the keys that differ from the defaults, without those that no model depends on."""
     values = changed_values(recipe)
-    for key in ("kubeflow", "metadata", "tune"):
+    for key in ("kubeflow", "metadata", "notify", "tune"):
         values.pop(key, None)
     if not recipe.names_own_code:
         values.pop("code_folder", None)

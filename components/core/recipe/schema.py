@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from components.core.errors import InputError, nearest, some
+from components.core.recipe.announcing import Notify
 from components.core.recipe.augment import NO_AUGMENT, Augment
 from components.core.recipe.cluster import Kubeflow, Metadata
 from components.core.recipe.data import Audit, Crop, Data, Image, Target
@@ -179,6 +180,7 @@ class Recipe(Section):
     """Governs the initial weights, the order of examples and every augmentation."""
     checkpoints: Checkpoints = Checkpoints()
     tracking: Tracking = Tracking()
+    notify: Notify = Notify()
     resources: Resources = Resources()
     beam: Beam = Beam()
     metadata: Metadata = Metadata()

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from components.core.recipe.announcing import Mlflow
 from components.core.recipe.section import Section
 
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
@@ -274,6 +275,7 @@ class Tracking(Section):
     """Adds a profiler trace of a few steps."""
     wandb: Wandb | None = None
     """Logs to Weights & Biases: `true`, or these keys."""
+    mlflow: Mlflow | None = None
 
 
 class Resources(Section):

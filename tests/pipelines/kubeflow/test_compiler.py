@@ -14,6 +14,7 @@ from pipelines.kubeflow.plan import Plan
 from tests.command import cropline, sets
 from tests.data_sets import write
 from tests.kubeflow_run import compiled
+from tests.webhook import NOTIFY, ON_KUBEFLOW
 
 RECIPE = """
 data: {path: 'photos/$(HOME) {{workflow.uid}}'}
@@ -85,6 +86,24 @@ def test_each_stage_is_a_container_in_order_with_kubeflows_cache_off(recipe, tmp
             "outputParameterKey": output,
             "producerTask": "transform",
         }
+
+
+@pytest.mark.parametrize("settings", [ON_KUBEFLOW, ["tracking.mlflow.uri=http://mlflow"]])
+def test_an_exit_handler_follows_all_the_tasks_however_they_end(recipe, tmp_path, settings):
+    plain = compiled(tmp_path / "p.yaml", recipe)[0]["root"]["dag"]["tasks"]
+    spec, pods = compiled(tmp_path / "p.yaml", recipe, *settings)
+    handler, [group] = tasks(spec)["announce"], spec["root"]["dag"]["tasks"].keys() - {"announce"}
+    assert handler["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
+    assert handler["dependentTasks"] == [group]
+    assert not handler.get("cachingOptions")
+    run = handler["inputs"]["parameters"]["run"]
+    assert run == tasks(spec)["check"]["inputs"]["parameters"]["run"]
+    assert len(spec["components"][f"comp-{group}"]["dag"]["tasks"]) == len(plain)
+    assert "accelerator" not in containers(spec)["exec-announce"]["resources"]
+    for key in ("secretAsEnv", "securityContext", "imagePullSecret", "pvcMount"):
+        assert pods["exec-announce"][key] == pods["exec-pusher"][key]
+    secrets = [secret["secretName"] for secret in pods["exec-announce"]["secretAsEnv"]]
+    assert ("sorter" in secrets) == (settings == ON_KUBEFLOW)
 
 
 def test_only_the_embedder_and_the_trainer_get_gpus_and_only_readers_get_the_data(recipe, tmp_path):
@@ -200,6 +219,7 @@ def test_a_pod_without_limits_sizes_itself_by_its_requests(recipe, tmp_path):
         (f"kubeflow.data_volume={'a' * 64}", "kubeflow.data_volume .* 63 characters"),
         ("kubeflow.stages.pusher.secret_files={gcp.key: /key}", "secret_files can't name gcp.key"),
         ("kubeflow.pods.secret_files={photos: /key}", "another of that name"),
+        (NOTIFY, "Set kubeflow.pods.secrets: {SORTER_HOOK: SECRET/KEY}"),
         ("kubeflow.volume=s3-scratch", "another of that name"),
         ("kubeflow.pods.limits.memory=8Gi", "stages.trainer.limits.memory is 8Gi.* of 32Gi"),
         ("kubeflow.pods.limits.cpu=1500m", "kubeflow.pods.limits.cpu is 1500m.* of 2"),
@@ -235,7 +255,8 @@ def test_run_parameters_override_any_key_but_those_of_the_pods(recipe):
     plan = Plan.of(str(recipe))
     found = plan.with_parameters("more", ["train.epochs=2", "augment.flip=false"]).recipe
     assert (found.data.path, found.train.epochs, found.augment.flip) == ("/data/more", 2, False)
-    for override in ("kubeflow.gpus=8", "kubeflow={}", "metadata.mysql={host: x}"):
+    announcing = NOTIFY, "tracking={mlflow: {uri: 'http://mlflow'}}"
+    for override in ("kubeflow.gpus=8", "kubeflow={}", "metadata.mysql={host: x}", *announcing):
         with pytest.raises(InputError, match="shapes the pods"):
             plan.with_parameters("", [override])
 

@@ -10,16 +10,32 @@ import pytest
 from tests.command import cropline, sets
 from tests.data_sets import QUICK, inspected, shapes, write
 from tests.kubeflow_run import Run, local_settings
+from tests.waiting import eventually
+from tests.webhook import ON_KUBEFLOW, SECRET, listening
 
 pytestmark = pytest.mark.slow
 
 
 def run_in(root, *settings, **parameters):
-    return Run(root, root / "photos", *local_settings(root), *settings, **parameters)
+    return Run(root, root / "photos", *local_settings(root), *ON_KUBEFLOW, *settings, **parameters)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hook():
+    """Each task has its address, as it would from the Secret."""
+    with listening() as hook, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SORTER_HOOK", hook.address)
+        yield hook
+
+
+def announced(run, hook):
+    """Runs the exit handler, and returns its messages."""
+    assert SECRET not in run.task("announce").stderr
+    return hook.taken()
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory):
+def first(hook, tmp_path_factory):
     root = tmp_path_factory.mktemp("tasks")
     shapes(root / "photos")
     run = run_in(root)
@@ -64,13 +80,47 @@ def test_the_pushed_model_is_a_model_artifact_that_says_where_it_is(first):
     assert outputs["parameterValues"] == {"refused": False}
 
 
+def test_the_exit_handler_announces_a_push_once_and_nothing_holds_the_address(first, hook):
+    run, done = first
+    [message] = announced(run, hook)
+    assert (message["outcome"], message["result"]["run"]) == ("pushed", run.id)
+    assert message["result"]["metrics"]["accuracy"] == 1
+    assert not announced(run, hook)
+    assert not any(SECRET in task.stderr for task in done.values())
+    for path in filter(Path.is_file, run.root.rglob("*")):
+        assert SECRET.encode() not in path.read_bytes(), path
+
+
+def test_the_exit_handler_announces_a_killed_pod_and_frees_the_workspace(root, hook):
+    run = run_in(root, "audit.max_quarantined=0.5")
+    run.until("example_gen")
+    works = (
+        "import time, components.validator.executor as e\n"
+        "e.audit_manifest = lambda *_: (open('works', 'w'), time.sleep(600))"
+    )
+    write(root / "workspace/outcomes", {f"{run.id}.json": '{"status": 143, "message": "Earlier"}'})
+    pod = run.start("validator", prelude=works)
+    eventually((root / "workspace/works").exists)
+    pod.process.kill()
+    pod.wait()
+    [message] = announced(run, hook)
+    assert (message["outcome"], list(message["result"]["stages"])) == ("failed", ["example_gen"])
+    assert "was killed or couldn't start, in validator" in message["text"]
+    cropline("prune", cwd=root)
+
+
+def test_the_exit_handler_needs_no_workspace(root, hook):
+    [message] = announced(run_in(root, "kubeflow.workspace=/proc/w"), hook)
+    assert "Let user 1000 or group 1000 write" in message["text"]
+
+
 def test_a_local_run_shares_the_cache_and_the_lineage(first, root):
     found = cropline("run", "photos", *sets(*QUICK), "--json", cwd=root).json
     assert {stage["state"] for stage in found["stages"].values()} == {"cached"}
     assert cropline("runs", "--json", cwd=root).json[1]["run"] == first[0].id
 
 
-def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time(root):
+def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time(root, hook):
     run = run_in(root, overrides=["gate.min.accuracy=1.1"])
     assert "trainer" not in run.until("evaluator")
     assert "<h1>Not blessed</h1>" in (run.folder("evaluator") / "report").read_text()
@@ -78,6 +128,9 @@ def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time
     assert "is below gate.min.accuracy" in run.task("refused", 3).stderr
     outcome = cropline("outcome", run.id, "--workspace", "workspace", "--json", cwd=root).json
     assert (outcome["status"], outcome["result"]["blessed"]) == (3, False)
+    [message] = announced(run, hook)
+    assert message["outcome"] == "refused"
+    assert "is below gate.min.accuracy" in message["text"]
 
 
 def test_a_pipeline_without_the_task_for_refusals_fails_in_its_pusher(root):
@@ -95,7 +148,7 @@ def test_a_doubtful_reading_stops_example_gen_with_its_choices(tmp_path):
     assert "--set 'data.rename={Red: red}'" in run.task("example_gen", 2).stderr
 
 
-def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
+def test_a_retry_repeats_a_fault_of_the_data_without_working(root, hook):
     write(root / "photos", {f"red/bad{n}.jpg": b"" for n in range(9)})
     run = run_in(root)
     run.until("example_gen")
@@ -104,10 +157,13 @@ def test_a_retry_repeats_a_fault_of_the_data_without_working(root):
     assert "past audit.max_quarantined" in again
     assert "[2/6]" not in again
     assert message.endswith(again)
+    [sent] = announced(run, hook)
+    assert sent["outcome"] == "stopped"
+    assert "past audit.max_quarantined" in sent["text"]
     cropline("prune", cwd=root)
 
 
-def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothing(root):
+def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothing(root, hook):
     shapes(root / "photos", per_class=2, first=50)
     run = run_in(root, "retrain.min_new_examples=20")
     assert "trainer" not in run.until("evaluator")
@@ -116,6 +172,7 @@ def test_the_lease_lasts_from_task_to_task_and_too_little_new_data_trains_nothin
     assert "Not training yet" in run.task("pusher").stderr
     [shown] = run.outputs("pusher")["artifacts"]["model"]["artifacts"]
     assert shown["metadata"] == {"display_name": "no model pushed", "in_service": 0}
+    assert not announced(run, hook)
     cropline("prune", cwd=root)
 
 
