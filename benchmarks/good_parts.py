@@ -149,14 +149,60 @@ def tenfold(options: argparse.Namespace, work: Path) -> None:
         )
 
 
+def over_splits(options: argparse.Namespace, work: Path) -> None:
+    """Fits the memory and the threshold on many splits of the good parts, and tests the rest."""
+    import cropline
+    from components.core.artifacts import embeddings
+    from components.core.artifacts.decisions import Passing
+    from components.core.artifacts.transformed import Transformed
+    from components.trainer.decisions import images, passing, patch_score
+    from components.trainer.patch_memory import PatchMemory
+
+    for given in options.sets:
+        rows = _listed(given, options.seed)
+        good = rows[rows.kind == "good"][: options.train + options.test].assign(side="train")
+        settings = ["data.split={val: 0}", f"image.size={options.size}"]
+        recipe = cropline.load_recipe(_lay_out(work / "parts", good), settings)
+        outputs = cropline.run(recipe, tempfile.mkdtemp(dir=work), until="embedder").outputs
+        cut, stored = outputs["transformed_examples"], outputs["embeddings"]
+        index, depths = embeddings.read_index(stored), embeddings.Embeddings.load(stored).patches
+        patches = list(embeddings.read_patches(stored, index, depths))
+        parts, trials = images.described(cut, Transformed.load(cut), "train", ()), []
+
+        def read(some: pd.DataFrame, patches: list[Any] = patches) -> list[Any]:
+            return [patches[number] for number in some.index]
+
+        for seed in range(options.splits):
+            draws = np.random.default_rng(seed).random(len(parts))[pd.factorize(parts.group)[0]]
+            is_train = draws < options.train / (options.train + options.test)
+            strangeness = PatchMemory.of(parts[is_train], read).strangeness(parts, read)
+            score = patch_score.fit(strangeness[is_train], np.zeros(is_train.sum(), "f4"), 0)
+            scores = np.float32(strangeness @ score.depths + score.offset)
+            known = passing.Parts(
+                scores[is_train], is_train[is_train], parts.group[is_train].values
+            )
+            rule = Passing(output="label", good=["good"], patches=score)
+            rule, _ = passing.fit(recipe.training.decision, rule, known)
+            trials.append(((scores[~is_train] > rule.threshold).mean(), bool(rule.odd_parts)))
+        rates, are_refused = np.transpose(trials)
+        print(
+            f"{given}: {_LIMIT} holds in {(rates <= _LIMIT).sum()} of {len(rates)} splits, with a "
+            f"mean of {rates.mean():.3f}. Odd parts set the threshold in {are_refused.sum():.0f}.",
+            flush=True,
+        )
+
+
 def main() -> None:
     measures = {"anomalib": against_anomalib, "labels": with_labels, "tenfold": tenfold}
+    measures["splits"] = over_splits
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("sets", nargs="+", metavar="FOLDER:CLASS")
     parser.add_argument("--train", type=int, default=200, help="the most good parts, and defects")
     parser.add_argument("--test", type=int, default=150, help="the same, for test")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--splits", type=int, default=100)
+    parser.add_argument("--size", type=int, default=224, help="in pixels, for `splits`")
     parser.add_argument("--kinds", nargs="+", help="those to leave out; by default each")
     parser.add_argument("--python", help="that of an environment with anomalib")
     parser.add_argument("--backbone", default="wide_resnet50_2", help="anomalib's")

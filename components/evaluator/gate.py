@@ -47,6 +47,7 @@ def judge(
         rows, score = candidate.unseen(head), evaluation.outputs[head.name]
         if score.pass_or_fail:
             evaluation.checks += passing_checks.of_what_is_unmeasured(evaluation)
+            evaluation.checks += passing_checks.of_odd_parts(card, rows, split)
             evaluation.checks += passing_checks.of_verdicts(rows, split, gate)
         else:
             evaluation.checks.append(check := checks.beats_a_constant(head, rows, score, split))

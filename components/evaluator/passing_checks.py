@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import Check, Evaluation, warning
 from components.core.errors import count
 from components.core.inference import pass_or_fail, statistics
@@ -25,6 +26,19 @@ def of_what_is_unmeasured(evaluation: Evaluation) -> Iterator[Check]:
         )
     if not score.false_alarms.count:
         yield warning(f"The false alarms are unmeasured: {evaluation.split} holds no good part.")
+
+
+def of_odd_parts(card: ModelCard, rows: pd.DataFrame, split: str) -> Iterator[Check]:
+    """Refuses a threshold that odd parts have set, unless defects show what it still catches."""
+    odd = card.passing.odd_parts if card.passing else 0
+    if odd and rows.group[rows.is_defect].nunique() < _FEWEST_DEFECTS:
+        yield Check(
+            passed=False,
+            statement=f"{odd:,} parts that are labelled good lie far from all the others, and set "
+            f"the threshold so high that defects may pass. {split} holds too few defects to tell. "
+            "The Trainer's warning names the parts. Move the bad ones out, add more like the good "
+            "ones, or let them fail with a higher decision.max_false_alarms.",
+        )
 
 
 def of_verdicts(rows: pd.DataFrame, split: str, gate: Gate) -> Iterator[Check]:

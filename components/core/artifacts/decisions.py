@@ -59,6 +59,8 @@ class Passing(BaseModel):
     threshold: float = 0.5
     is_found: bool = False  # Whether a train of one class gave `good`, and not the recipe.
     patches: PatchScore | None = None  # Without it, the score is the chance of a defect.
+    # How many parts that are labelled good lie far from the others, where they set the threshold.
+    odd_parts: int = Field(default=0, exclude_if=lambda value: not value)
 
 
 class Target(BaseModel):

@@ -49,9 +49,12 @@ def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Pas
     # A few obvious defects say nothing of the milder ones, so they can't lift the usual limit.
     is_shown = catch and choices != [None] and bad.can_show(catch)
     guard = limit or (None if is_shown else _USUAL_LIMIT)
-    if guard and (highest := _for_false_alarms(good, guard, spent)) is not None:
-        choices.append(_below_far_out(parts, guard, highest, passing.patches is None))
+    if guard:
+        choices.append(_for_false_alarms(good, guard, spent))
     threshold = min((own for own in choices if own is not None), default=passing.threshold)
+    odd_parts = 0
+    if guard and choices[-1] is not None:
+        threshold, odd_parts = _below_far_out(parts, guard, threshold, passing.patches is None)
     threshold = float(np.float32(threshold))
 
     def target(metric: Any, wanted: float, shown: float, sample: _Sample) -> Target:
@@ -71,7 +74,7 @@ def fit(settings: DecisionSettings, passing: Passing, parts: Parts) -> tuple[Pas
         targets.append(
             target("caught", catch, bad.least_share((bad.scores > threshold).sum()), bad)
         )
-    return passing.model_copy(update={"threshold": threshold}), targets
+    return passing.model_copy(update={"threshold": threshold, "odd_parts": odd_parts}), targets
 
 
 def false_alarm_limit(settings: DecisionSettings, is_good: Flags) -> float | None:
@@ -124,24 +127,31 @@ def _for_false_alarms(good: _Sample, limit: float, spent: int) -> float | None:
     return float(kept[-1]) + _margin(kept[-1])
 
 
-def _below_far_out(parts: Parts, limit: float, threshold: float, is_chance: bool) -> float:
+def _below_far_out(
+    parts: Parts, limit: float, threshold: float, is_chance: bool
+) -> tuple[float, int]:
     """Lowers a threshold that a few bad parts among the good have set.
 
-    At most the share `limit` may lie above it. More than that are taken for a kind of good part.
+    At most the share `limit` may lie above it. More than that may be a kind of good part, so they
+    keep the threshold, and their number is returned with it, for the gate.
     `is_chance` says that the scores are probabilities, which are far out by their log odds.
     """
     good = np.sort(parts.scores[parts.is_good]).astype(float)
     good = special.logit(good.clip(1e-30, 1 - 1e-7)) if is_chance else good
     highest_kept = float(good[: max(len(good) - math.ceil(limit * len(good)), 1)][-1])
+    outer_fence = fence(good, _FAR_OUT)
     # Good parts may have a long tail of their own, so a bad one must also lie twice as far out.
-    edges = np.array([fence(good, _FAR_OUT), 2 * highest_kept - float(np.median(good))])
+    edges = np.array([outer_fence, 2 * highest_kept - float(np.median(good))])
     far_out, ceiling = np.maximum.accumulate(special.expit(edges) if is_chance else edges).tolist()
     ceiling += _margin(ceiling)
-    if ceiling < threshold:
+    if far_out + _margin(far_out) >= threshold:
+        return threshold, 0
+    are_many = highest_kept > outer_fence
+    if ceiling < threshold and not are_many:
         _name_the_far(parts, ceiling, "The model fails such parts")
-    elif far_out + _margin(far_out) < threshold:
+    else:
         _name_the_far(parts, far_out, "They set the threshold, so milder defects pass")
-    return min(threshold, ceiling)
+    return min(threshold, ceiling), int((good > outer_fence).sum()) if are_many else 0
 
 
 def _name_the_far(parts: Parts, edge: float, consequence: str) -> None:

@@ -90,6 +90,15 @@ def test_with_no_defect_held_out_the_false_alarms_are_checked_and_the_rest_is_un
     assert refusal.startswith("caught is unmeasured")
 
 
+@pytest.mark.parametrize(("defects", "is_blessed"), [(0, False), (4, False), (20, True)])
+def test_a_threshold_that_odd_parts_have_set_needs_defects_to_show_it(defects, is_blessed):
+    scored = model(defects=[2.0] * defects)
+    scored.card.passing.odd_parts = 12
+    evaluation = judged(scored)
+    assert evaluation.blessed == is_blessed
+    assert is_blessed or evaluation.refusals[0].startswith("12 parts that are labelled good")
+
+
 def test_scores_that_say_nothing_are_refused_unless_the_defects_are_too_few_to_tell():
     assert "failing parts at random" in judged(model(defects=GOOD[::10])).refusals[0]
     assert "could be chance" in judged(model(defects=[*GOOD[::20], 2])).refusals[0]

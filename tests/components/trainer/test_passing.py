@@ -55,11 +55,15 @@ def test_min_caught_wins_over_the_limit_and_with_no_defect_the_limit_stands_in()
     assert (threshold, alarms.wanted, caught.supported) == (fitted(0, 500)[0], 0.05, 0)
 
 
-def threshold_of(good, bad=(), is_unknown=None, **settings):
+def rule_of(good, bad=(), is_unknown=None, **settings):
     scores = special.expit(np.float32([*good, *bad]))
     numbers = np.arange(len(scores))
     parts = passing.Parts(scores, numbers < len(good), numbers, is_unknown, numbers.astype(str))
-    return special.logit(passing.fit(DecisionSettings(**settings), GOOD, parts)[0].threshold)
+    return passing.fit(DecisionSettings(**settings), GOOD, parts)[0]
+
+
+def threshold_of(*given, **settings):
+    return special.logit(rule_of(*given, **settings).threshold)
 
 
 @pytest.mark.parametrize("is_unknown", [None, np.arange(202) >= 200])
@@ -73,8 +77,11 @@ def test_a_bad_part_among_the_good_does_not_set_a_classifiers_threshold(caplog):
     assert "1 part (60). The model fails such parts" in caplog.text
 
 
-def test_odd_good_parts_that_set_the_threshold_are_named(caplog):
-    assert threshold_of([*np.random.default_rng(0).normal(-6, size=50), *[5] * 8]) > 5
+def test_odd_good_parts_that_set_the_threshold_are_named_and_counted(caplog):
+    usual = np.random.default_rng(0).normal(-6, size=50)
+    assert (rule_of(usual).odd_parts, rule_of([*usual, 5]).odd_parts) == (0, 0)
+    rule = rule_of([*usual, *[5] * 8])
+    assert (special.logit(rule.threshold) > 5, rule.odd_parts) == (True, 8)
     assert "They set the threshold, so milder defects pass" in caplog.text
 
 
