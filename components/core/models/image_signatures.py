@@ -1,5 +1,6 @@
 """The signatures of a model of images."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -58,6 +59,11 @@ def _heat(
     return depths.heat(grids, built.groups, tf.gather(kernel, tf.argmax(own, axis=1)))
 
 
+def _traced(function: Callable[..., Any], *inputs: tf.TensorSpec) -> Any:
+    """No Python here branches on a tensor, and AutoGraph would take seconds to find that out."""
+    return tf.function(function, input_signature=inputs, autograph=False)
+
+
 def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str, object]:
     strings = tf.TensorSpec([None], tf.string, "image_bytes")
     corners = tf.TensorSpec([None, 4], tf.float32, "boxes")
@@ -77,10 +83,9 @@ def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str
         return outputs(values["logits"], reasons["embedding"], distances), reasons
 
     # One graph of the network and one of the decoding, which all signatures call.
-    network = tf.function(run, input_signature=[images])
-    prepare = tf.function(
-        lambda data, boxes: tf.cast(views(data, boxes, card), tf.float32),
-        input_signature=[strings, corners],
+    network = _traced(run, images)
+    prepare = _traced(
+        lambda data, boxes: tf.cast(views(data, boxes, card), tf.float32), strings, corners
     )
 
     def with_boxes(image_bytes: tf.Tensor, boxes: tf.Tensor) -> Prediction:
@@ -107,11 +112,9 @@ def signatures(built: Classifier, card: ModelCard, outputs: Outputs) -> dict[str
         return dict(with_boxes(parsed[source_record.IMAGE], tf.concat(first_box, axis=1)))
 
     return {
-        "serving_default": tf.function(whole_images, input_signature=[strings]),
-        "boxes": tf.function(with_boxes, input_signature=[strings, corners]),
-        "explain": tf.function(explain, input_signature=[strings, corners]),
-        "pixels": tf.function(lambda pixels: network(pixels)[0], input_signature=[images]),
-        "examples": tf.function(
-            from_examples, input_signature=[tf.TensorSpec([None], tf.string, "examples")]
-        ),
+        "serving_default": _traced(whole_images, strings),
+        "boxes": _traced(with_boxes, strings, corners),
+        "explain": _traced(explain, strings, corners),
+        "pixels": _traced(lambda pixels: network(pixels)[0], images),
+        "examples": _traced(from_examples, tf.TensorSpec([None], tf.string, "examples")),
     }
