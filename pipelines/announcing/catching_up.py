@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from pydantic import BaseModel
 
+from components.core.errors import CroplineError
 from components.core.progress import log
 from components.core.recipe.announcing import Mlflow
 from components.core.registry import serving
@@ -31,9 +32,8 @@ def after_run(workspace: Workspace, settings: Mlflow) -> None:
         with locked(workspace, "run"):
             _catch_up(workspace, settings)
     except Exception as error:
-        cause = " ".join(str(error).split())[:300] or type(error).__name__
-        message = "MLflow at %s isn't up to date, and the next run will catch up. %s"
-        log.warning(message, settings.uri, cause)
+        message = "MLflow at %s isn't up to date, and the next run will catch up: %s"
+        log.warning(message, settings.uri, _cause(error))
 
 
 def after_rollback(workspace: Workspace) -> None:
@@ -70,6 +70,13 @@ def _catch_up(workspace: Workspace, settings: Mlflow) -> None:
                 _save(workspace, sent)
     if names:
         _save(workspace, sent.model_copy(update={"run": names[0]}))
+
+
+def _cause(error: BaseException) -> str:
+    """The client wraps a socket's error in several of its own, and each repeats the last."""
+    while not isinstance(error, CroplineError) and error.__context__:
+        error = error.__context__
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def _is_unchanged(run: Run) -> bool:

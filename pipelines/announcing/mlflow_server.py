@@ -23,7 +23,7 @@ _STATUSES = {"failed": "FAILED", "unfinished": "KILLED"}  # By the state of a ru
 # The client takes these only from the environment, where the user's own values stay.
 _VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # By default it tries a dead server for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # By default it tries a dead server for minutes.
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_UV_AUTO_DETECT": "false",  # It would upload the working directory's project files.

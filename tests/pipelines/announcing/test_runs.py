@@ -1,6 +1,7 @@
 """Real runs, with a webhook and MLflow's own server on loopback."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -171,7 +172,8 @@ def test_mlflow_follows_a_push_an_outage_and_a_rollback(root, hook, tmp_path, mo
         # With nothing to send, the client isn't even imported.
         assert "MLflow" not in run(root, tracked, prelude=NO_MLFLOW).stderr
 
-    assert "isn't up to date" in run(root, *changed, options=["--accept", "a test"]).stderr
+    told = run(root, *changed, options=["--accept", "a test"]).stderr
+    assert re.search("isn't up to date, .* Connection refused", told)
     run(root, *changed, "audit={max_tiny_images: 0, tiny_side: 1000}", status=2)
     assert [message["outcome"] for message in hook.taken()] == ["pushed", "stopped"]
 
