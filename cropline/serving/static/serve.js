@@ -1,7 +1,13 @@
 // Sends each dropped file to /predict, and shows the answer. All names are set as text.
 const byId = (id) => document.getElementById(id);
-const WHY = { unsure: "Not sure", unknown: "Unknown: unlike the training images" };
+const WHY = {
+  unsure: "No decision: the model is not sure",
+  unknown: "No decision: this is unlike the training images",
+};
 const SHOWN = 5;
+const SECONDS_BETWEEN_LOOKS = 2;
+const SECONDS_FOR_AN_ANSWER = 90;
+const AWAY = "The server doesn't answer. Start it again with cropline serve.";
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -21,8 +27,10 @@ function output(answer, name) {
   if ("passed" in answer && answer.top?.length === 1) return why ? [element("h2", { className: "doubt" }, why)] : [];
   const title = why ?? ([answer.decision].flat().join(", ") || "No tags");
   const ranked = answer.scores ? Object.entries(answer.scores) : (answer.top ?? []).map((own) => [own.label, own.score]);
-  const bars = ranked.filter(([, score]) => typeof score === "number").slice(0, SHOWN).map(bar);
-  return [element("h2", { className: why ? "doubt" : "" }, name ? `${name}: ${title}` : title), ...bars];
+  // The scores of an unknown image mean nothing, and a long bar would look like a decision.
+  const scored = answer.abstained === "unknown" ? [] : ranked.filter(([, score]) => typeof score === "number");
+  const heading = element("h2", { className: why ? "doubt" : "" }, name ? `${name}: ${title}` : title);
+  return [heading, ...scored.slice(0, SHOWN).map(bar)];
 }
 
 function passOrFail({ passed, defect_score: score }) {
@@ -36,34 +44,74 @@ function outputs(result) {
   return [...passOrFail(result), ...named.flatMap(([name, answer]) => output(answer, name))];
 }
 
+// Says which version is in service, and marks the answers that another one gave.
+function showVersion(version) {
+  byId("status").textContent = version ? `Version ${version} is in service.` : AWAY;
+  byId("status").classList.toggle("bad", !version);
+  for (const note of version ? document.querySelectorAll("[data-version]") : []) {
+    note.hidden = note.dataset.version === version;
+  }
+}
+
+async function watchVersion() {
+  const signal = AbortSignal.timeout(5000 * SECONDS_BETWEEN_LOOKS);
+  const health = await fetch("health", { signal }).then((response) => response.json()).catch(() => ({}));
+  showVersion(health.version?.toString());
+  setTimeout(watchVersion, 1000 * SECONDS_BETWEEN_LOOKS);
+}
+
 async function ask(file) {
   const body = new FormData();
   body.append("file", file);
-  const response = await fetch(`predict?top=${SHOWN}`, { method: "POST", body });
+  const signal = AbortSignal.timeout(1000 * SECONDS_FOR_AN_ANSWER);
+  const response = await fetch(`predict?top=${SHOWN}`, { method: "POST", body, signal }).catch(() => null);
+  if (!response) throw new Error(AWAY);
   if (response.status === 401) {
     byId("sign-in").hidden = false;
     throw new Error("Sign in above, and drop the file again.");
   }
-  const reply = await response.json();
-  if (!response.ok) throw new Error(reply.error);
-  const about = `${file.name}, by version ${response.headers.get("Cropline-Version")}`;
-  return [...reply.slice(0, 50).flatMap(outputs), element("p", { className: "note" }, about)];
+  // A proxy's errors aren't JSON.
+  const reply = await response.json().catch(() => ({ error: `The reply has the status ${response.status}.` }));
+  if (response.status === 413) throw new Error(`The file is too large for this server. ${reply.error}`);
+  if (reply.error) throw new Error(reply.error);
+  const version = response.headers.get("Cropline-Version");
+  const about = element("p", { className: "note" }, `${file.name}, answered by version ${version}.`);
+  const outdated = element("p", { className: "outdated", hidden: true }, "That version is no longer in service. Drop the file again for a new answer.");
+  outdated.dataset.version = version;
+  showVersion(version);
+  return [...reply.slice(0, 50).flatMap(outputs), about, outdated];
 }
 
+// Each choice of files replaces the last, so no old answer can be taken for a new photo's.
 async function show(files) {
-  for (const file of files) {
+  if (!files.length) return;
+  for (const picture of document.images) URL.revokeObjectURL(picture.src);
+  const answers = files.map((file) => element("div", {}, element("p", { className: "note" }, `Asking about ${file.name}…`)));
+  byId("answers").replaceChildren(...answers.map((answer) => element("article", {}, answer)));
+  for (const [number, file] of files.entries()) {
+    const answer = answers[number];
+    if (!answer.isConnected) return;
     const picture = element("img", { src: URL.createObjectURL(file), alt: "" });
     picture.onerror = () => picture.remove();
-    const answer = element("div", {}, element("p", { className: "note" }, "Asking the model…"));
-    byId("answers").prepend(element("article", {}, picture, answer));
-    const failed = (error) => [element("h2", { className: "bad" }, error instanceof TypeError ? "The server doesn't answer." : error.message)];
+    answer.before(picture);
+    const failed = ({ message }) => [element("h2", { className: "bad" }, `No answer for ${file.name}`), element("p", {}, message)];
     answer.replaceChildren(...(await ask(file).catch(failed)));
   }
 }
 
-fetch("v2").then((response) => (byId("sign-in").hidden = response.status !== 401));
+// The server takes a right token out of the address, so one that is still there is wrong.
+const hadToken = new URLSearchParams(location.search).has("token");
+history.replaceState(null, "", location.pathname);
+fetch("v2").then((response) => {
+  byId("sign-in").hidden = response.status !== 401;
+  byId("wrong-token").hidden = !hadToken;
+});
+watchVersion();
 byId("curl").textContent = `curl --data-binary @photo.jpg ${new URL("predict", location.href)}`;
-byId("files").onchange = ({ target }) => show([...target.files]).then(() => (target.value = ""));
+byId("files").onchange = ({ target }) => {
+  show([...target.files]);
+  target.value = "";
+};
 for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     event.preventDefault();
