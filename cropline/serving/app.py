@@ -13,6 +13,7 @@ from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from threadpoolctl import threadpool_limits
 
 from components.core.errors import InputError
 from components.core.progress import log
@@ -87,7 +88,8 @@ def run(
     )
     try:
         follower.start()
-        with contextlib.suppress(KeyboardInterrupt):
+        # The heads' small products gain nothing from BLAS's threads, which spin after each.
+        with contextlib.suppress(KeyboardInterrupt), threadpool_limits(1, "blas"):
             announce()  # Only here, so that a Ctrl-C right after it is an ordinary end.
             uvicorn.Server(settings).run([listener])
     finally:
