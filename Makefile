@@ -6,7 +6,7 @@ EXPORT := $(UV) export --quiet --no-hashes --no-emit-project --no-header --no-an
 ENGINE ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,podman)
 IMAGE ?= cropline:latest
 GPU_IMAGE ?= $(IMAGE)-gpu
-TARGETS ?= cpu gpu
+TARGETS ?= cpu gpu serve
 tag = $(if $(filter gpu,$(1)),$(GPU_IMAGE),$(if $(filter cpu,$(1)),$(IMAGE),$(IMAGE)-$(1)))
 comma := ,
 BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) \
@@ -104,7 +104,9 @@ docs: install
 	$(BIN)/python scripts/recipe_reference.py > docs/recipe.md
 
 # The lock is these files, which name no package index. uv.lock does, and is not kept.
+# The small install isn't tied to the processors that TFX has wheels for.
 lock:
 	$(EXPORT) --no-default-groups > requirements.txt
 	$(EXPORT) | grep -vxFf requirements.txt > requirements-dev.txt
 	$(EXPORT) --no-default-groups --extra gpu | grep -vxFf requirements.txt > requirements-gpu.txt
+	$(EXPORT) --only-group serve | sed -E 's/( ;| and) [(]+platform_machine.*//' > requirements-serve.txt

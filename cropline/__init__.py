@@ -35,7 +35,9 @@ def __getattr__(name: str) -> Any:
     """Imports a name when it is first used, so that `cropline --help` stays quick."""
     if name not in __all__:
         raise AttributeError(f"module 'cropline' has no attribute {name!r}")
-    return getattr(importlib.import_module("cropline._functions"), name)
+    # The small install can load a model, and lacks what a run's result needs.
+    module = "pipelines.result" if name == "RunResult" else "cropline._functions"
+    return getattr(importlib.import_module(module), name)
 
 
 def __dir__() -> list[str]:

@@ -10,11 +10,11 @@ from components.core.recipe import Recipe
 from components.core.storage import files
 from cropline import exporting, recipes
 from cropline.prediction.loaded import Model
-from pipelines.result import RunResult
 from pipelines.workspace import DEFAULT, Workspace
 
 if TYPE_CHECKING:
     from cropline.evaluating import EvaluationResult
+    from pipelines.result import RunResult
 
 Path = str | os.PathLike[str]
 
@@ -32,7 +32,7 @@ def run(
     fresh: bool = False,
     resume: bool = False,
     accept: str = "",
-) -> RunResult:
+) -> "RunResult":
     """Runs the pipeline. A refused model raises nothing: see the result's `blessed`."""
     from pipelines import local
 

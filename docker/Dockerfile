@@ -57,6 +57,17 @@ ENV PATH=$PATH:/opt/nvidia/cuda_nvcc/bin:/usr/local/nvidia/bin \
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --quiet --no-index --no-deps --no-cache-dir /wheel/*.whl
 USER 1000:1000
 
+# Only `cropline serve` and `predict`, for a model of images. It has no TensorFlow.
+FROM ${BASE} AS serve
+COPY requirements-serve.txt /opt/cropline/
+RUN --mount=from=tools,source=/tools,target=/tools --mount=type=secret,id=ca python3 -m venv /opt/cropline \
+    && /tools/with-ca /tools/uv pip install --quiet --no-cache --python /opt/cropline --compile-bytecode \
+        --no-deps -r /opt/cropline/requirements-serve.txt
+ENV PATH=/opt/cropline/bin:$PATH HOME=/tmp USER=cropline PYTHONUNBUFFERED=1
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --quiet --no-index --no-deps --no-cache-dir /wheel/*.whl
+USER 1000:1000
+CMD ["cropline", "serve", "--help"]
+
 # For runners that start the worker's container themselves, as Dataflow does. BEAM_SDK must have
 # the Python version of BASE, and the Beam version of requirements.txt.
 FROM ${BEAM_SDK} AS beam-sdk

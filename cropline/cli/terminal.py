@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import util
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -150,7 +151,7 @@ class Terminal(logging.Handler):
             return 130
         if isinstance(error, BrokenPipeError):
             return 1
-        if self._log or not isinstance(error, CroplineError | OSError):
+        if self._log or not isinstance(error, CroplineError | OSError | ModuleNotFoundError):
             with suppress(OSError):
                 traceback.print_exception(error)
         if self._log and full_disk.caused(error):
@@ -164,7 +165,13 @@ class Terminal(logging.Handler):
         if isinstance(error, CroplineError):
             self.say(error.lines, "red")
             return error.exit_status
-        if isinstance(error, OSError) and error.strerror:
+        if isinstance(error, ModuleNotFoundError) and not util.find_spec("tensorflow"):
+            self.say(
+                f"This needs {error.name}, which isn't installed. The small install only serves "
+                "and predicts from a disk, and requirements.txt has the full one.",
+                "red",
+            )
+        elif isinstance(error, OSError) and error.strerror:
             self.say(f"{error.filename or 'A file'}: {error.strerror}.", "red")
         else:
             failure = f"cropline failed: {type(error).__name__}: {str(error).strip()[-600:]}"

@@ -6,4 +6,5 @@ resources:
   - ../../base
   - serve.yaml
 images:
-  - {name: cropline, newName: example.com/cropline, newTag: "1.0"}
+  # The small image. A model of feature records, or of an earlier release, needs the full one.
+  - {name: cropline, newName: example.com/cropline, newTag: 1.0-serve}

@@ -41,7 +41,7 @@ spec:
             httpGet: {path: /health, port: 8501}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "2", memory: 4Gi}
+            requests: {cpu: "2", memory: 1Gi}  # With the full image, ask for 4Gi.
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -15,10 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
+import httpx
 import numpy as np
 import onnxruntime
 import pytest
-import tensorflow as tf
 import tritonclient.http as triton
 from packaging.requirements import Requirement
 from PIL import Image
@@ -26,10 +26,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from selenium.webdriver.common.by import By
 
 import cropline as library
+from components.core.artifacts import fast_engine
+from components.core.inference import loading
 from components.core.registry import serving as registry
 from tests.browser import chromium
 from tests.command import cropline
 from tests.data_sets import FROZEN, encoded, exif, shapes, write
+from tests.fast_engine import assert_engines_agree
 from tests.server import serving
 from tests.waiting import eventually
 
@@ -353,15 +356,49 @@ def test_ctrl_c_right_after_the_address_is_printed_is_an_ordinary_end(root):
     assert "Interrupted" not in done.stderr
 
 
-def test_the_page_shows_a_dropped_photos_answer_as_text(client, root):
-    write(root, {"broken.jpg": b"words"})
+def test_the_page_says_in_words_what_was_decided_and_by_which_version(root, tmp_path):
+    folder = str(shutil.copytree(root / "workspace", tmp_path / "workspace") / "serving")
+    registry.publish(str(root / "next"), folder)
+    write(tmp_path, {"notes.txt": b"words", "huge.jpg": bytes(40_000_000)})
+
+    def shown():
+        return browser.find_element(By.TAG_NAME, "body").text
+
+    def choose(*paths):
+        browser.find_element(By.ID, "files").send_keys("\n".join(map(str, paths)))
+        eventually(lambda: "Asking" not in shown())
+        return [article.text for article in browser.find_elements(By.TAG_NAME, "article")]
+
+    def sign_in(token):
+        eventually(browser.find_element(By.NAME, "token").is_displayed)
+        browser.find_element(By.NAME, "token").send_keys(token)
+        browser.find_element(By.TAG_NAME, "button").click()
+
     with chromium() as browser:
-        browser.get(client.ready["url"])
-        chosen = (root / "new/c.jpg", root / "new/white.jpg", root / "broken.jpg")
-        browser.find_element(By.ID, "files").send_keys("\n".join(map(str, chosen)))
-        eventually(lambda: len(browser.find_elements(By.TAG_NAME, "h2")) == 3)
-        bad, unknown, known = (own.text for own in browser.find_elements(By.TAG_NAME, "h2"))
-    assert (bad[:26], unknown[:7], known) == ("broken.jpg is not an image", "Unknown", MARKUP)
+        with serving(cwd=tmp_path, CROPLINE_TOKEN="s3cret") as client:
+            browser.get(client.ready["url"])
+            assert "Sign in above" in choose(root / "new/c.jpg")[0]
+            sign_in("wrong")
+            eventually(
+                lambda: "That token is wrong." in browser.page_source and "wrong." in shown()
+            )
+            sign_in("s3cret")
+            eventually(lambda: "token" not in shown() and "Version 2 is in service." in shown())
+            known, unknown = choose(root / "new/c.jpg", root / "new/white.jpg")
+            assert (known.split("\n")[0], known.split("\n")[-1]) == (
+                MARKUP,
+                "c.jpg, answered by version 2.",
+            )
+            assert unknown.split("\n")[:-1] == ["No decision: this is unlike the training images"]
+            registry.roll_back(folder)
+            eventually(lambda: shown().count("That version is no longer in service.") == 2)
+            text, huge = choose(tmp_path / "notes.txt", tmp_path / "huge.jpg")
+            assert text.startswith("No answer for notes.txt\nnotes.txt is not an image")
+            assert huge.startswith("No answer for huge.jpg\nThe file is too large")
+            assert choose(root / "new/c.jpg")[0].endswith("answered by version 3.")
+        [stopped] = choose(root / "new/white.jpg")
+        assert stopped.startswith("No answer for white.jpg\nThe server doesn't answer.")
+        eventually(lambda: "in service" not in shown())
 
 
 @pytest.fixture(scope="module")
@@ -387,16 +424,51 @@ def test_onnx_decides_as_the_saved_model_does_in_each_way_of_using_it(exports, e
     assert str(exports) not in about["cropline"]
 
 
+def link_package(folder, name):
+    distribution = metadata.distribution(name)
+    for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+        if not (folder / top).exists():
+            (folder / top).symlink_to(distribution.locate_file(top))
+    return distribution
+
+
 def only(folder, *names):
     """Links these packages, and what they require, into a folder."""
     for name in names:
-        distribution = metadata.distribution(name)
-        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-            if not (folder / top).exists():
-                (folder / top).symlink_to(distribution.locate_file(top))
+        distribution = link_package(folder, name)
         needs = map(Requirement, distribution.requires or ())
         only(folder, *(n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})))
     return folder
+
+
+def test_the_fast_engine_has_the_saved_models_signatures_and_answers(root):
+    assert_engines_agree(root / "next", [WHITE, (root / "new/turned.jpg").read_bytes()])
+
+
+def test_the_small_install_serves_and_predicts_and_says_what_it_lacks(root, expected, tmp_path):
+    """The path has only the packages of requirements-serve.txt, and nothing that they need."""
+    for name in re.findall(r"^[\w-]+", (ROOT / "requirements-serve.txt").read_text(), re.M):
+        link_package(tmp_path, name)
+    small = {"cwd": root, "env": {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, "text": True}
+    command = sys.executable, "-S", "-c", "from cropline.cli.main import main; main()"
+    serve = *command, "serve", "--port=0", "--json"
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, **small) as server:
+        try:
+            url, files = json.loads(server.stdout.readline())["url"], map(Path.read_bytes, expected)
+            reply = httpx.post(f"{url}/predict", files=[("f", f) for f in files], trust_env=False)
+        finally:
+            server.terminate()
+    assert_same(reply.json(), expected)
+
+    def run(*words):
+        return subprocess.run(words, capture_output=True, **small)
+
+    assert_same(json.loads(run(*command, "predict", "new", "--json").stdout), expected)
+    loaded = run(*command[:3], "import cropline; print(cropline.load().predict('new')[0]['label'])")
+    assert loaded.stdout == "red\n", loaded.stderr
+    assert "requirements.txt has the full one" in run(*command, "run", "photos").stderr
+    fast_engine.remove(str(older := shutil.copytree(root / "next", tmp_path / "older")))
+    assert "runs only in TensorFlow" in run(*serve, "--model", older).stderr
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "ai_edge_litert"])
@@ -418,7 +490,7 @@ def test_the_manuals_lines_run_with_only_the_runtime(exports, tmp_path, runtime)
 def test_a_loaded_model_takes_an_image_in_any_form(root, expected, monkeypatch):
     model, path = library.load(root / "workspace"), root / "new/turned.jpg"
     library.predict(path, root / "workspace")
-    monkeypatch.setattr(tf.saved_model, "load", None)
+    monkeypatch.setattr(loading, "load", None)
     upright = np.rot90(np.asarray(Image.open(path)), -1)
     forms = [path, str(path), path.read_bytes(), io.BytesIO(path.read_bytes()), Image.open(path)]
     forms += [upright, upright / 255, upright.astype("float32"), upright.astype("uint16") * 257]
