@@ -151,9 +151,8 @@ def rollback(
     else:
         from components.core.registry import serving
         from components.core.report import status
-        from pipelines.announcing import catching_up
         from pipelines.lock import locked
-        from pipelines.workspace import PIPELINE_ROOT
+        from pipelines.workspace import MLFLOW, PIPELINE_ROOT
 
         with locked(here := _here(workspace), "rollback"):
             now = (
@@ -162,7 +161,10 @@ def rollback(
                 else serving.roll_back(here.serving, version)
             )
             status.refresh(here.path(PIPELINE_ROOT, "evaluator", "evaluation"), here.serving)
-        catching_up.after_rollback(here)
+        if files.info(here.path(MLFLOW)):
+            from pipelines.announcing import catching_up
+
+            catching_up.after_rollback(here)
         _warn_of_damage(here)
         result = {
             "version": now and now.number,

@@ -20,7 +20,6 @@ from components.example_gen.ingestion import ImageSource
 from components.trainer import identity
 from cropline import recipes
 from cropline.doctor.finding import Finding, NotCheckedError
-from pipelines import announcing
 from pipelines.workspace import METADATA, Workspace
 
 _S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
@@ -72,7 +71,10 @@ class Checks:
         identity.of_code(recipe.training, recipe.code_folder)  # It finds the user's modules.
         if recipe.tracking.wandb and not util.find_spec("wandb"):
             raise CroplineError("tracking.wandb needs the wandb extra: pip install wandb.")
-        if not recipe.kubeflow.image:  # On the cluster, a run's first task checks these.
+        # On the cluster, a run's first task checks these.
+        if (recipe.notify.webhook_env or recipe.tracking.mlflow) and not recipe.kubeflow.image:
+            from pipelines import announcing
+
             announcing.check(recipe)
         return Finding("ok", "Its keys are valid.")
 
