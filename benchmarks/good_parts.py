@@ -168,19 +168,18 @@ def over_splits(options: argparse.Namespace, work: Path) -> None:
         index, depths = embeddings.read_index(stored), embeddings.Embeddings.load(stored).patches
         patches = list(embeddings.read_patches(stored, index, depths))
         parts, trials = images.described(cut, Transformed.load(cut), "train", ()), []
+        numbers = pd.factorize(parts.group)[0]
 
         def read(some: pd.DataFrame, patches: list[Any] = patches) -> list[Any]:
             return [patches[number] for number in some.index]
 
         for seed in range(options.splits):
-            draws = np.random.default_rng(seed).random(len(parts))[pd.factorize(parts.group)[0]]
+            draws = np.random.default_rng(seed).random(len(parts))[numbers]
             is_train = draws < options.train / (options.train + options.test)
             strangeness = PatchMemory.of(parts[is_train], read).strangeness(parts, read)
             score = patch_score.fit(strangeness[is_train], np.zeros(is_train.sum(), "f4"), 0)
-            scores = np.float32(strangeness @ score.depths + score.offset)
-            known = passing.Parts(
-                scores[is_train], is_train[is_train], parts.group[is_train].values
-            )
+            scores = (strangeness @ np.array(score.depths) + score.offset).astype(np.float32)
+            known = passing.Parts(scores[is_train], is_train[is_train], numbers[is_train])
             rule = Passing(output="label", good=["good"], patches=score)
             rule, _ = passing.fit(recipe.training.decision, rule, known)
             trials.append(((scores[~is_train] > rule.threshold).mean(), bool(rule.odd_parts)))
