@@ -194,7 +194,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path, help="a checkout whose start to compare with")
     parser.add_argument("--small", type=Path, help="a workspace whose rate to compare with")
     parser.add_argument("--requests", type=int, default=10_000)
-    parser.add_argument("--timed", type=int, default=128, help="photos in each timed turn")
+    parser.add_argument("--timed", type=int, default=64, help="photos in each timed turn")
     parser.add_argument("--set", action="append", default=[], help="a key of the recipe")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

@@ -2,10 +2,19 @@
 
 import hashlib
 import json
+from typing import IO
 
 
 def of_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def of_file(file: IO[bytes]) -> str:
+    """Returns what `of_bytes` gives for its content."""
+    digest = hashlib.sha256()
+    while piece := file.read(1 << 20):
+        digest.update(piece)
+    return digest.hexdigest()[:32]
 
 
 def of_values(*values: object) -> str:

@@ -65,10 +65,11 @@ def serve(
         keeper = Keeper(keep, keep_megabytes) if keep else None
         screen.say(f"Loading the model{', and converting it to int8' * quantize}.")
         screen.redirect_library_output(None)
-        from cropline.serving import app
+        from cropline.serving import allocator, app
         from cropline.serving.following import Follower
         from cropline.serving.service import Service
 
+        allocator.configure()
         follower = Follower(source, settings, quantize)
         service = Service(follower, Limits(max_megabytes, max_megapixels, max_queue), keeper)
         listener.listen(2048)

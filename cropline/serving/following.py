@@ -19,7 +19,7 @@ from components.core.storage import files
 from components.example_gen.feature_records.preprocessing import Preprocessor
 from cropline import exporting
 from cropline.prediction import mapping
-from cropline.serving import metrics
+from cropline.serving import allocator, metrics
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET = 5
@@ -131,6 +131,7 @@ class Follower:
         while not stop.wait(seconds):
             try:
                 self.refresh()
+                allocator.trim()
                 said = ""
             except Exception as error:  # The storage may be away for a while.
                 if said != (said := str(error)):

@@ -1,6 +1,7 @@
 """Runs a model of images in LiteRT and NumPy, behind the same signatures as its SavedModel."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -36,6 +37,8 @@ from components.core.storage import files, records
 
 _STRINGS = TensorSpec("string", (None,))
 _CLASSES, _CLASS_NAMES = "classes", "class_names"
+# Versions that differ only in their heads share a network, so a push doesn't double the memory.
+_networks: WeakValueDictionary[tuple[str, int | None], LiteRtNetwork] = WeakValueDictionary()
 
 
 class LiteRtModel(ServedModel):
@@ -46,8 +49,10 @@ class LiteRtModel(ServedModel):
         self._head, self._groups = NumpyHead(folder), engine.groups
         self.card, self.engine = self._head.card, engine.name
         self._preprocess = Preprocessing(self.card)
-        content = files.read(files.join(extra(folder), fast_engine.NETWORK))
-        self._network = LiteRtNetwork(engine, content, threads)
+        if (network := _networks.get((engine.digest, threads))) is None:
+            content = files.read(files.join(extra(folder), fast_engine.NETWORK))
+            network = LiteRtNetwork(engine, content, threads)
+        self._network = network
         black = np.zeros((1, *self.card.image.size, 3), np.uint8)
         try:
             features = self._network.run(black, with_grids=True)
@@ -55,6 +60,7 @@ class LiteRtModel(ServedModel):
             raise CroplineError(
                 f"{folder} can't be loaded, and may be damaged. LiteRT says: {str(error)[-300:]}"
             ) from error
+        _networks[engine.digest, threads] = network
         answers, reasons = self._answers(features), self._reasons(features) | {VIEW: black}
         boxes = {BOXES: TensorSpec("float32", (None, 4)), IMAGES: _STRINGS}
         inputs = {

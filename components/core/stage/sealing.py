@@ -29,12 +29,17 @@ def _digest(folder: str, name: str) -> str:
     if status and status.st_size > _LARGE_BYTES and time.time_ns() - status.st_ctime_ns > _TICK_NS:
         state = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
         return _remembered_digest(path, state, time.monotonic() // _REMEMBERED_SECONDS)
-    return digests.of_bytes(files.read(path))
+    return _read_digest(path)
 
 
 @functools.lru_cache(maxsize=64)
 def _remembered_digest(path: str, _state: object, _period: float) -> str:
-    return digests.of_bytes(files.read(path))
+    return _read_digest(path)
+
+
+def _read_digest(path: str) -> str:
+    with files.reading(path) as file:  # In pieces, so that a server never holds all the weights.
+        return digests.of_file(file)
 
 
 def seal(folder: str) -> None:

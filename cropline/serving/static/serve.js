@@ -65,7 +65,10 @@ async function ask(file) {
   body.append("file", file);
   const signal = AbortSignal.timeout(1000 * SECONDS_FOR_AN_ANSWER);
   const response = await fetch(`predict?top=${SHOWN}`, { method: "POST", body, signal }).catch(() => null);
-  if (!response) throw new Error(AWAY);
+  if (!response) {
+    showVersion(null);
+    throw new Error(AWAY);
+  }
   if (response.status === 401) {
     byId("sign-in").hidden = false;
     throw new Error("Sign in above, and drop the file again.");
