@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -41,16 +42,27 @@ def review(
         raise InputError(f"--new {new} is no folder.")
     place = enter(recipe, workspace, "review")
     from cropline.cli.wording import StagePrinter, short
-    from cropline.review import preparing
+    from cropline.review import last_run, preparing
 
+    overrides = overrides or []
+    if kept := last_run.settings(recipe, recipes.file_of(target), overrides, place):
+        screen.say(f"As in the last training: {shlex.join(_set_options(kept))}")
+        overrides = [*kept, *overrides]
+    if recipe.retrain.min_new_examples:  # It is for schedules, and here a person asks for a model.
+        overrides = [*overrides, "retrain.min_new_examples=0"]
+    recipe = recipes.load(target, overrides)
     session = preparing.prepare(recipe, place, new, StagePrinter())
+    screen.indent = ""  # A stage that found no labels hasn't ended its own lines.
     if as_json:
         screen.write_json(session.as_json())
         return
     from cropline.review import server
+    from cropline.review.training import Training
+    from pipelines.result import Observer
 
-    words = ["cropline", "run", target, *(f"--set={each}" for each in overrides or ())]
-    next_command = shlex.join(words + ["--workspace", workspace] * (workspace != WORKSPACE))
+    elsewhere = ["--workspace", workspace] * (workspace != WORKSPACE)
+    training = Training(["run", target, *_set_options(overrides), *elsewhere], place)
+    prepare_again = partial(preparing.prepare, recipe, place, new, Observer())
     listener = bind(host, _USUAL_PORT if port is None else port, or_any=port is None)
     with listener, suppress(KeyboardInterrupt):
         address = Address.of(listener, token)
@@ -62,5 +74,9 @@ def review(
         screen.say("Open this page, and press Ctrl-C here when you are done:")
         screen.write(address.page)
         open_in_browser(address.page)
-        server.serve(server.app_of(session, next_command, address.token), listener)
-    screen.say(f"Next: {next_command}")
+        server.serve(server.Review(session, training, prepare_again), listener, address.token)
+    screen.say(f"Next: {training.command}")
+
+
+def _set_options(overrides: list[str]) -> list[str]:
+    return [f"--set={each}" for each in overrides]

@@ -75,10 +75,14 @@ class _Rows:
     def has(self, subject: Subject, review_id: str) -> bool:
         return bool(review_id) and review_id in self._places[subject]
 
+    def latest(self, subject: Subject) -> Correction | None:
+        places = self._places[subject]
+        return self._rows[max(places.values())] if places else None
+
     def add(self, row: Correction, review_id: str) -> None:
         """Appends a row, with what people have noted in their own columns about its subject."""
         review_id, places = review_id or f"r{uuid.uuid4().hex[:16]}", self._places[row.subject]
-        earlier = self._rows[max(places.values())] if places else None
+        earlier = self.latest(row.subject)
         notes = dict(earlier.notes if earlier else ()) | {REVIEW_ID: review_id}
         places[review_id] = len(self._rows)
         self._rows.append(row._replace(notes=tuple(notes.items())))
@@ -118,7 +122,9 @@ class Decisions:
                     if answer.decision is None:
                         rows.remove(asked.subject, answer.review_id)
                     elif not rows.has(asked.subject, answer.review_id):
-                        rows.add(self._row(asked, answer.decision, answer.label), answer.review_id)
+                        earlier = rows.latest(asked.subject)
+                        row = self._row(asked, answer.decision, answer.label, earlier)
+                        rows.add(row, answer.review_id)
                 except InputError as error:
                     refused.append(Refusal(id=answer.id, reason=str(error)))
             if (after := rows.all()) != before:
@@ -145,7 +151,9 @@ class Decisions:
             )
         return asked
 
-    def _row(self, asked: _Asked, decision: Decision, typed: str) -> Correction:
+    def _row(
+        self, asked: _Asked, decision: Decision, typed: str, earlier: Correction | None
+    ) -> Correction:
         path, was = asked.path, asked.label or ""
         label = text.name(" ".join(typed.splitlines())) if decision == "relabel" else was
         if decision == "relabel" and not label and not asked.are_tags:
@@ -159,6 +167,10 @@ class Decisions:
         elif asked.kind == "conflict":
             # Identical files have different labels, and all of them are to get this one.
             decision, was = "relabel" if decision == "keep" else decision, ""
+        elif asked.kind == "corrected":
+            # The label that the page shows isn't the source's, which only the earlier row knows.
+            decision = "relabel" if decision == "keep" else decision
+            was = earlier.was if earlier else ""
         return Correction(path, label, decision, was, asked.box, asked.column, asked.digest)
 
     def _original(self, asked: _Asked) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,6 +31,8 @@ from cropline.review.pictures import Pictures
 from pipelines.workspace import Workspace
 
 UNSURE = "Not sure"
+_MIXED = "Probably as suggested"
+_FEWEST_FOR_A_GROUP = 4  # Or a hundred classes would give a hundred groups of one.
 _SURE = 0.9
 _STRANGE = 0.98  # A photo that is stranger than this share of the known ones is never sure.
 _FAILED = "failed-"  # How `serve --keep` names a part that didn't pass.
@@ -50,7 +53,8 @@ def questions(
         row.digest for row in corrections.load(corrections.location(recipe.data, workspace.folder))
     }
     new = {digest: path for digest, path in _readable(folder, pictures) if digest not in pictures}
-    pictures.files |= new
+    # Whole paths, since the pipeline changes the working directory while the page is open.
+    pictures.files |= {digest: files.absolute(path) for digest, path in new.items()}
     if not (paths := {digest: path for digest, path in new.items() if digest not in decided}):
         return []
     data = (
@@ -77,7 +81,7 @@ def _readable(folder: str, pictures: Pictures) -> Iterator[tuple[str, str]]:
     """Yields the digest and the path of each photo, and warns of those that can't be read."""
     if not (paths := [files.join(folder, name) for name in Tree(folder).images]):
         raise InputError(f"--new {folder} has no images.")
-    faults = []
+    faults = pictures.unreadable
 
     def check(chunk: list[str]) -> list[tuple[str, str]]:
         sound = []
@@ -126,12 +130,15 @@ def _by_suggestion(
     doubt = np.where(is_strange, np.maximum(1 - confidence, 0.5), 1 - confidence)
     unsure, sure = (np.flatnonzero((doubt > 1 - _SURE) == side) for side in (True, False))
     first = unsure[_varied_first(vectors[unsure], doubt[unsure])]
-    for row in [*first, *sorted(sure, key=lambda row: (suggested[row], -doubt[row]))]:
+    sizes = Counter(suggested[row] for row in sure)
+    is_rare = [sizes[name] < _FEWEST_FOR_A_GROUP for name in suggested]
+    for row in [*first, *sorted(sure, key=lambda row: (is_rare[row], suggested[row], -doubt[row]))]:
         shown = [
             examples.picture(other)
             for other in near.rows[row, : min(_SHOWN_NEIGHBOURS, len(examples.index))]
         ]
-        section = UNSURE if doubt[row] > 1 - _SURE else f"Probably {suggested[row] or 'no tag'}"
+        group = _MIXED if is_rare[row] else f"Probably {suggested[row] or 'no tag'}"
+        section = UNSURE if doubt[row] > 1 - _SURE else group
         details = {"suggested": suggested[row], "score": doubt[row], "section": section}
         yield Question(**dict(photos[row]), kind="new", neighbours=shown, **details)
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pyarrow.compute as pc
 
 from components.core import digests
-from components.core.artifacts.manifest import LABEL_CONFLICT, Manifest
+from components.core.artifacts.manifest import CORRECTED, LABEL_CONFLICT, Manifest
 from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import UnusableFileError
 from components.core.images.geometry import Box
@@ -28,6 +28,7 @@ class Pictures:
         self.bit_depth: int | None = None
         self.rendering = Rendering(canvas="auto", profiles="strong")  # Until a data set says.
         self.files: dict[str, str] = {}  # By digest, the path of each that has no stored record.
+        self.unreadable: list[str] = []  # A sentence on each file that the review has to pass over.
         self._records: dict[str, tuple[str, int]] = {}
         self._offsets: Callable[[str], list[int]] = functools.cache(
             lambda path: list(records.offsets(path))
@@ -40,8 +41,10 @@ class Pictures:
         for digest, shard, position in zip(*stored.to_pydict().values(), strict=True):
             self._records[digest] = files.join(folder, shard), position
         base = root if files.is_folder(root) else root.rpartition("/")[0]
-        for row in table.filter(pc.field("cause") == LABEL_CONFLICT).to_pylist():
-            self.files[row["digest"]] = files.join(base, row["path"])
+        aside = table.filter(pc.field("shard").is_null())
+        for row in aside.select(["path", "digest", "cause", "repairs"]).to_pylist():
+            if row["cause"] == LABEL_CONFLICT or CORRECTED in row["repairs"]:
+                self.files[row["digest"]] = files.join(base, row["path"])
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._records or digest in self.files

@@ -1,7 +1,8 @@
 """Runs the pipeline as far as the label audit, and makes the queue of a review."""
 
-from components.core.artifacts.label_audit import Question
-from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.findings import AuditResult
+from components.core.artifacts.label_audit import LabelAudit, Question
+from components.core.artifacts.manifest import LABEL_CONFLICT, Manifest
 from components.core.errors import InputError, TooFewLabelsError
 from components.core.progress import log
 from components.core.recipe import Recipe
@@ -11,28 +12,39 @@ from components.example_gen import corrections
 from components.validator.labels.examples import EmbeddedExamples
 from cropline.review import new_photos
 from cropline.review.decisions import Decisions
+from cropline.review.finding import Catalogue
 from cropline.review.pictures import Pictures
 from cropline.review.session import Choices, Session
+from cropline.review.training import Outputs
 from pipelines import local
-from pipelines.result import Observer, RunResult
+from pipelines.result import Observer
 from pipelines.workspace import Workspace
 
 
 def prepare(
-    recipe: Recipe, workspace: Workspace, new_folder: str | None, observer: Observer
+    recipe: Recipe,
+    workspace: Workspace,
+    new_folder: str | None,
+    observer: Observer,
+    outputs: Outputs | None = None,
 ) -> Session:
-    """`new_folder` has photos to label. Without it, the queue is that of the label audit."""
+    """`new_folder` has photos to label. Without it, the queue is that of the label audit.
+
+    `outputs` are those of a run that has just ended. If it audited its labels, none is started.
+    """
     recipe, pictures = _with_embeddings(recipe), Pictures(recipe.data.limits)
     examples: EmbeddedExamples | None = None
+    manifest: Manifest | None = None
     questions: list[Question] = []
     table = corrections.location(recipe.data, workspace.folder)
     decisions = Decisions(table, workspace.folder, pictures)
     decisions.create_table()
     try:
-        result = local.run(
-            recipe, workspace, until="label_audit", observer=observer, ignores_limits=True
-        )
-        if new_folder and _is_unsorted(result, recipe, new_folder):
+        if not outputs or "label_audit" not in outputs:
+            outputs = local.run(
+                recipe, workspace, until="label_audit", observer=observer, ignores_limits=True
+            ).outputs
+        if new_folder and _is_unsorted(outputs, recipe, new_folder):
             raise TooFewLabelsError(f"{new_folder} has one class.")
     except TooFewLabelsError:
         if new_folder is None:
@@ -41,16 +53,14 @@ def prepare(
         if recipe.model.uses_statistics:
             recipe = recipe.model_copy(update={"model": Model()})
     else:
-        if (audit := result.label_audit) is None:
+        if "label_audit" not in outputs:
             raise InputError("review is for images, and these examples are feature records.")
-        outputs = result.outputs
         examples = EmbeddedExamples(
             outputs["transformed_examples"], outputs["embeddings"], recipe.training
         )
-        pictures.add_examples(
-            outputs["examples"], Manifest.load(outputs["examples"]), recipe.data.path
-        )
-        questions = audit.queue
+        manifest = Manifest.load(outputs["examples"])
+        pictures.add_examples(outputs["examples"], manifest, recipe.data.path)
+        questions = LabelAudit.load(outputs["label_audit"]).queue
     heads = examples.heads if examples else []
     if new_folder:
         if len(recipe.outputs) > 1 or (recipe.outputs and not heads):
@@ -59,17 +69,26 @@ def prepare(
             new_folder, workspace.pinned(recipe), workspace, examples, pictures
         )
         decisions.copy_missing_photos()
+    elif manifest:
+        pictures.unreadable += _quarantined(manifest)
     choices = {
         h.label * bool(h.key): Choices(names=h.classes, are_tags=h.task == "multi_label")
         for h in heads
     }
-    return Session(questions, choices, pictures, decisions, is_new=bool(new_folder))
+    catalogue = Catalogue(pictures, workspace.folder, examples, manifest)
+    return Session(questions, choices, pictures, decisions, catalogue, is_new=bool(new_folder))
 
 
-def _is_unsorted(result: RunResult, recipe: Recipe, new_folder: str) -> bool:
+def _quarantined(manifest: Manifest) -> list[str]:
+    """Says why each file is set aside, but for the conflicts, which are in the queue."""
+    rows = manifest.rows("quarantined", ["path", "reason", "cause"])
+    return [f"{row['path']} {row['reason']}" for row in rows if row["cause"] != LABEL_CONFLICT]
+
+
+def _is_unsorted(outputs: Outputs, recipe: Recipe, new_folder: str) -> bool:
     """Says whether the photos to label are the data itself, whose one class is then no label."""
     is_same = files.absolute(new_folder) == files.absolute(recipe.data.path)
-    return is_same and result.audit is not None and len(result.audit.class_counts) == 1
+    return is_same and len(AuditResult.load(outputs["audit"]).class_counts) == 1
 
 
 def _with_embeddings(recipe: Recipe) -> Recipe:

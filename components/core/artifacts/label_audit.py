@@ -22,7 +22,8 @@ class Picture(BaseModel):
 class Question(Picture):
     """An example that a person should look at."""
 
-    kind: Literal["suspect_label", "outlier", "conflict", "new"]
+    # The last two are in no queue: a person has looked for the image, and nothing doubts it.
+    kind: Literal["suspect_label", "outlier", "conflict", "new", "example", "corrected"]
     column: str = ""  # Of the label in its table, where the model has several outputs.
     suggested: str | None = None
     score: float  # How doubtful it is, from 0 to 1.

@@ -69,7 +69,8 @@ def thumbnail_jpeg(
     picture = picture.resize(size, Image.Resampling.BILINEAR, window)
     for box in marked:
         for colour, width in (("black", 3), (_MARK, 2)):  # One of them shows on any ground.
-            ImageDraw.Draw(picture).rectangle(box.pixels(*size), outline=colour, width=width)
+            line = width * max(side // 300, 1)  # A page shows a large picture smaller than it is.
+            ImageDraw.Draw(picture).rectangle(box.pixels(*size), outline=colour, width=line)
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=78, comment=b"")
     return buffer.getvalue()

@@ -1,375 +1,271 @@
-// The review page. People's names for files and classes only ever become text nodes.
+// The review page: what it lists, what its keys and buttons do, and its status.
 
-import { Outbox, newId } from "./saving.js";
+import * as cards from "./cards.js";
+import * as decisions from "./decisions.js";
+import { drawDetail } from "./detail.js";
+import * as labels from "./labels.js";
+import { $, ask, bold, count, element, named, number } from "./page.js";
+import * as training from "./training.js";
 
-const PAGE = 60; // Cards that a group shows at first, and adds each time.
-const GROUPS = 12;
-const KINDS = { suspect_label: "Likely wrong", outlier: "Outlier", conflict: "Conflict", new: "New" };
+const TYPING_MS = 200;
+const MOST_UNREADABLE = 100;
+const SEARCHES = { decided: "All decisions", all: "All images" }; // The server lists these.
 
-const $ = (id) => document.getElementById(id);
-const number = (n) => n.toLocaleString("en");
+let review; // The server's state, with the queue as `items`.
+let silence = null; // Why the server can't be reached.
+let searches = 0;
+let typing; // The timer of the next search.
+let placeInQueue = null; // The item to go back to after a search.
+let isQueueShown = true;
 
-let review, outbox, history;
-let decisions = new Map(); // By id: {decision, label}.
-let groups = new Map(); // By heading: the items that pass the filters.
-let shown = []; // The items that have a card, in order.
-let refreshes = 0; // Moves on with each decision too, so that a late reply can't hide it.
-let focused = null;
-let groupLimit = GROUPS;
-const limits = new Map();
-const refusals = new Map(); // By id: why the server refused it. It shows until that is decided again.
-const selected = new Set();
-const cards = new Map();
+const areTags = (item) => review.choices[item?.column]?.are_tags ?? false;
+const namesIn = (item, label) => (areTags(item) ? labels.tagsOf(label) : [label]);
+const alphabet = new Intl.Collator(undefined, { numeric: true });
+const sorted = (names) => [...new Set(names)].filter(Boolean).sort(alphabet.compare);
 
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+function knownNames(column) {
+  const given = decisions.givenLabels(column).flatMap((label) => namesIn({ column }, label));
+  return sorted([...(review.choices[column]?.names ?? []), ...given]);
 }
 
-function pictureUrl(item, large = false) {
-  return `pictures/${item.digest}?${new URLSearchParams({ box: item.box, large })}`;
-}
-
-const named = (label) => (label === "" ? "no tag" : label);
-
-function outcome(item) {
-  const made = decisions.get(item.id);
-  if (!made) return "";
-  return { keep: `✓ Kept as ${named(item.label)}`, relabel: `✓ ${named(made.label)}`, leave_out: "Left out" }[made.decision];
-}
-
-// Drawing
-
-function drawCard(item) {
-  const card = cards.get(item.id);
-  if (!card) return;
-  const made = decisions.get(item.id);
-  const states = [item === focused && "focused", selected.has(item) && "selected", made && `decided ${made.decision}`];
-  card.className = ["card", ...states.filter(Boolean)].join(" ");
-  card.querySelector("input").checked = selected.has(item);
-  card.querySelector(".outcome").textContent = outcome(item);
-  card.querySelector(".question").hidden = Boolean(made);
-}
-
-function makeCard(item) {
-  const question = element("div", { className: "question" });
-  if (item.label !== null) question.append(named(item.label));
-  if (item.suggested !== null) question.append(item.label === null ? "" : " → ", element("b", {}, named(item.suggested)), "?");
-  const box = element("input", { type: "checkbox", tabIndex: -1, ariaLabel: "Select" });
-  const card = element("div", { title: item.path },
-    element("img", { src: pictureUrl(item), alt: "", loading: "lazy", draggable: false }),
-    box,
-    review.is_new ? "" : element("span", { className: "kind" }, KINDS[item.kind]),
-    question,
-    element("div", { className: "outcome" }));
-  card.onclick = (event) => pick(item, event.shiftKey, event.ctrlKey || event.metaKey || event.target === box);
-  cards.set(item.id, card);
-  drawCard(item);
-  return card;
-}
-
-function makeGroup([heading, items]) {
-  const section = element("section");
-  const button = (text, onclick, className = "") => element("button", { onclick, className }, text);
-  if (heading) {
-    const row = element("div", { className: "heading" }, element("h2", {}, heading), element("span", { className: "note" }, number(items.length)));
-    if (heading.startsWith("Probably")) row.append(button("Confirm all", () => accept(undecided(items)), "primary confirm"));
-    row.append(button("Select all", () => selectGroup(items), "select"));
-    section.append(row);
-  }
-  const limit = limits.get(heading) ?? PAGE;
-  const visible = items.slice(0, limit);
-  shown = shown.concat(visible);
-  section.append(element("div", { className: "grid" }, ...visible.map(makeCard)));
-  if (items.length > limit) {
-    const more = () => { limits.set(heading, limit + PAGE); drawQueue(); };
-    section.append(button(`Show more of ${number(items.length - limit)}`, more, "more"));
-  }
-  return section;
-}
-
-function drawQueue() {
-  shown = [];
-  cards.clear();
-  const sections = [...groups].slice(0, groupLimit).map(makeGroup);
-  if (groups.size > groupLimit) {
-    const onclick = () => { groupLimit += GROUPS; drawQueue(); };
-    sections.push(element("button", { className: "more", onclick }, `Show more of ${number(groups.size - groupLimit)} groups`));
-  }
-  if (!groups.size) sections.push(element("p", { className: "note" }, "No image fits these filters."));
-  $("queue").replaceChildren(...sections);
-  focus(cards.has(focused?.id) ? focused : undecided(shown)[0] ?? shown[0] ?? null, false);
-}
-
-function filter() {
-  const [kind, name] = [$("kind").value, $("class").value];
-  groups = new Map();
-  for (const item of review.items) {
-    const labels = [item.label, item.suggested].flatMap((label) => (areTags(item) ? label?.split(";") : label));
-    if ((kind && item.kind !== kind) || (name && !labels.includes(name)) || ($("open").checked && decisions.has(item.id))) continue;
-    if (!groups.has(item.section)) groups.set(item.section, []);
-    groups.get(item.section).push(item);
-  }
-  selected.clear();
-  drawQueue();
-}
-
-const areTags = (item) => review.choices[item.column]?.are_tags ?? false;
-
-function about(item) {
-  const parts = item.label === null ? [] : ["Labelled ", element("b", {}, named(item.label)), ". "];
-  if (item.kind === "outlier") parts.push("It is unlike the other images, and may belong to no class.");
-  else if (item.kind === "conflict") parts.push("A copy of it is labelled ", element("b", {}, named(item.suggested)), ".");
-  else if (item.suggested !== null) parts.push("It looks like ", element("b", {}, named(item.suggested)), ".");
-  else parts.push("Select the photos of one class, and type its name.");
-  return parts;
-}
-
-async function drawNeighbours(item) {
-  const reply = await fetch(`api/neighbours?${new URLSearchParams({ id: item.id })}`).catch(() => null);
-  const near = reply?.ok ? await reply.json() : [];
-  if (item !== focused) return;
-  $("near-title").hidden = !near.length;
-  $("near").replaceChildren(...near.map((other) => element("figure", { title: other.path },
-    element("img", { src: pictureUrl(other), alt: "" }), element("figcaption", {}, named(other.label) ?? ""))));
-}
-
-function drawActions() {
-  const items = chosen();
-  $("selection").hidden = !selected.size;
-  $("selected").textContent = `${number(selected.size)} selected`;
-  $("accept").hidden = !items.some((item) => item.suggested !== null);
-  $("keep").hidden = review.is_new;
-}
+// The status
 
 function drawStatus() {
-  const total = review.items.length;
-  const done = review.items.length - undecided(review.items).length;
-  document.body.dataset.state = !total ? "empty" : done === total ? "done" : "working";
-  Object.assign($("bar"), { max: total || 1, value: done });
-  $("count").textContent = `${number(done)} of ${number(total)} decided`;
-  $("undo").disabled = !history.length;
-  $("next").hidden = Boolean(total) && !done;
-  const nothing = review.is_new ? "There is no new photo to label." : "No label looks doubtful.";
-  $("next-title").textContent = !total ? nothing : done === total ? "All decided." : "";
-  $("next-text").textContent = decisions.size ? "To train with your decisions, run" : "To train, run";
-  $("next-command").textContent = review.next_command;
-}
+  const [total, left] = [review.items.length, decisions.undecided(review.items).length];
+  document.body.dataset.state = !total ? "empty" : left ? "working" : "done";
+  Object.assign($("bar"), { max: total || 1, value: total ? total - left : 1 });
+  $("count").textContent = total ? `${number(total - left)} of ${number(total)} decided, ${number(left)} left` : "Nothing left";
+  $("next").hidden = Boolean(left);
+  $("next-title").textContent = total ? "All decided." : review.is_new ? "There is no new photo to label." : "No label looks doubtful.";
 
-function drawSaving(problem, refused = []) {
-  const waiting = outbox.waiting.length;
-  for (const { id, reason } of refused) refusals.set(id, reason);
-  $("saved").textContent = waiting ? "Saving…" : refusals.size ? "Not all saved" : "Saved";
-  if (problem) showProblem(`${number(waiting)} not saved yet. ${problem}`);
+  const { total: made, waiting, problem, refusals, canUndo } = decisions.status();
+  const unsaved = (problem ? waiting : 0) + refusals.size;
+  $("saved").dataset.state = waiting && !problem ? "saving" : unsaved ? "unsaved" : "saved";
+  const words = { saving: "Saving…", unsaved: `${number(unsaved)} not saved`, saved: made ? `${count(made, "decision")} saved` : "No decisions yet" };
+  $("saved").textContent = words[$("saved").dataset.state];
+  $("undo").disabled = !canUndo;
+  if (problem && waiting) showProblem(`${number(waiting)} not saved yet. ${problem}`);
   else if (refusals.size) showProblem(`${number(refusals.size)} not saved, and undecided again. ${[...refusals.values()][0]}`);
-  else if (!waiting) $("problem").hidden = true;
-  if (!waiting) refreshDecisions();
-}
-
-function byId(saved) {
-  const ids = new Map(review.items.map((item) => [[item.digest, item.box, item.column].join("|"), item.id]));
-  return new Map(Object.entries(saved).map(([subject, made]) => [ids.get(subject) ?? subject, made]));
-}
-
-// Shows what the table really holds, which another page may have changed too.
-async function refreshDecisions() {
-  const asked = ++refreshes;
-  const saved = await fetch("api/decisions").then((reply) => reply.ok && reply.json()).catch(() => null);
-  if (!saved || asked !== refreshes) return;
-  decisions = byId(saved);
-  shown.forEach(drawCard);
-  drawStatus();
+  else showProblem(silence);
+  cards.keepFocus();
 }
 
 function showProblem(text) {
-  Object.assign($("problem"), { textContent: text, hidden: false });
+  $("problem").hidden = !text;
+  if (text && $("problem").textContent !== text) $("problem").textContent = text;
 }
 
-// Choosing
-
-const undecided = (items) => items.filter((item) => !decisions.has(item.id));
-const chosen = () => (selected.size ? [...selected] : focused ? [focused] : []);
-
-function focus(item, scroll = true) {
-  const before = focused;
-  focused = item;
-  [before, item].filter(Boolean).forEach(drawCard);
-  $("detail").hidden = !item;
-  if (!item) return;
-  drawActions();
-  if (scroll) cards.get(item.id)?.scrollIntoView({ block: "nearest" });
-  if (item === before) return;
-  $("large").src = pictureUrl(item, true);
-  $("path").textContent = item.path + (item.column ? ` (${item.column})` : "");
-  $("about").replaceChildren(...about(item));
-  $("label").placeholder = areTags(item) ? "Tags, with ; between them" : "Another class, or a new one";
-  drawNeighbours(item);
+function onDecisions() {
+  cards.drawCards();
+  drawDetail(cards.focused);
+  drawStatus();
+  listClasses();
 }
 
-function pick(item, isRange, toggles) {
-  if (isRange && focused) {
-    const [from, to] = [shown.indexOf(focused), shown.indexOf(item)].sort((a, b) => a - b);
-    shown.slice(from, to + 1).forEach((each) => selected.add(each));
-  } else if (toggles && !selected.delete(item)) selected.add(item);
-  shown.forEach(drawCard);
-  focus(item, false);
+// What is listed
+
+function fill(select, options) {
+  const isSame = options.length === select.length && options.every(([value], n) => value === select.options[n].value);
+  if (isSame) return;
+  const before = select.value;
+  select.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+  if (options.some(([value]) => value === before)) select.value = before;
 }
 
-function selectGroup(items) {
-  selected.clear();
-  undecided(items).forEach((item) => selected.add(item));
-  shown.forEach(drawCard);
-  focus(undecided(items).find((item) => cards.has(item.id)) ?? focused, false);
+function listClasses() {
+  const names = sorted([...Object.keys(review.choices), ""].flatMap(knownNames));
+  fill($("class"), [["", "Any class"], ...names.map((name) => [name, name])]);
 }
 
-function clearSelection() {
-  selected.clear();
-  shown.forEach(drawCard);
-  drawActions();
+function listQueue(wanted = cards.focused) {
+  const [show, name] = [$("show").value, $("class").value];
+  const isShown = (item) => show === "queue" || show === item.kind || (show === "open" && !decisions.decisionOn(item));
+  const hasName = (item) => [item.label, item.suggested, decisions.labelNow(item)].some((label) => namesIn(item, label).includes(name));
+  const items = review.items.filter((item) => isShown(item) && (!name || hasName(item)));
+  const emptyText = review.items.length ? "No image of the queue fits. “All images” has the others." : "The queue is empty. You can still find any image, and change its label.";
+  $("found").textContent = "";
+  const place = isQueueShown ? wanted : placeInQueue;
+  isQueueShown = true;
+  cards.list(items, { isQueue: true, emptyText }, place);
 }
 
-function move(steps) {
-  const place = shown.indexOf(focused) + steps;
-  if (place >= shown.length) [...document.querySelectorAll("#queue .more")].at(-1)?.click();
-  focus(shown[Math.max(0, Math.min(place, shown.length - 1))] ?? null);
+async function list() {
+  clearTimeout(typing);
+  const asked = ++searches;
+  if (!($("show").value in SEARCHES)) return listQueue();
+  const query = new URLSearchParams({ text: $("find").value, name: $("class").value, decided: $("show").value === "decided" });
+  await decisions.allSaved().catch(() => {});
+  const { items, total, message } = await ask(`api/images?${query}`).catch((error) => ({ items: [], total: 0, message: error.message }));
+  if (asked !== searches) return;
+  if (isQueueShown) placeInQueue = cards.focused;
+  isQueueShown = false;
+  $("found").textContent = total > items.length ? `The first ${number(items.length)} of ${number(total)}` : `${number(total)} found`;
+  cards.list(items, { isQueue: false, emptyText: message ?? "No image fits." });
 }
 
-function columns() {
-  const grid = cards.get(focused?.id)?.parentElement;
-  return grid ? getComputedStyle(grid).gridTemplateColumns.split(" ").length : 1;
+function onTyping() {
+  if ($("show").value !== "decided") $("show").value = $("find").value ? "all" : "queue";
+  clearTimeout(typing);
+  typing = setTimeout(list, TYPING_MS);
+}
+
+function backToQueue() {
+  [$("find").value, $("class").value, $("show").value] = ["", "", "queue"];
+  list();
+  cards.takeKeys();
+}
+
+function showReview(state) {
+  // The images that the user is at stay as they are, so that no key lands on another by surprise.
+  const inHand = isQueueShown ? new Map(decisions.undecided(cards.chosen()).map((item) => [decisions.subjectOf(item), item])) : new Map();
+  const asked = new Set(state.items.map(decisions.subjectOf));
+  const items = [...[...inHand].filter(([subject]) => !asked.has(subject)).map(([, item]) => item),
+    ...state.items.map((item) => inHand.get(decisions.subjectOf(item)) ?? item)];
+  review = { ...state, items: [...new Set(items)] };
+
+  $("title").textContent = review.is_new ? "Label new photos" : "Check doubtful labels";
+  $("next-command").textContent = review.next_command;
+  $("train").title = review.next_command;
+  $("saved").title = review.table;
+  const kinds = Object.entries(cards.KINDS).filter(([kind]) => items.some((item) => item.kind === kind));
+  fill($("show"), [["queue", "Queue"], ["open", "Undecided"], ...(kinds.length > 1 ? kinds : []), ...Object.entries(SEARCHES)]);
+  listClasses();
+  $("unreadable").hidden = !review.unreadable.length;
+  $("unreadable").querySelector("summary").textContent = `Passed over ${count(review.unreadable.length, "file")} that can't be used`;
+  $("unreadable").querySelector("ul").replaceChildren(...review.unreadable.slice(0, MOST_UNREADABLE).map((line) => element("li", {}, `${line}.`)));
+  drawStatus();
+  if (isQueueShown) listQueue();
+}
+
+async function onTraining({ new_queue }) {
+  if (!new_queue || new_queue === review.id) return;
+  const state = await ask("api/state").catch(() => null);
+  if (!state || state.id === review.id) return;
+  showReview(state);
+  decisions.refresh();
+  $("notice").textContent = "The queue is refreshed. Your earlier decisions are under “All decisions”.";
 }
 
 // Deciding
 
-// An undo has no decision, and `before` is what the page showed until then.
-function show(answers) {
-  refreshes++;
-  for (const { id, decision, label, before } of answers) {
-    refusals.delete(id);
-    const made = decision ? { decision, label } : before;
-    if (made) decisions.set(id, made);
-    else decisions.delete(id);
-  }
-}
-
-function record(answers) {
-  show(answers);
-  outbox.add(answers);
-  try {
-    sessionStorage.setItem(`cropline-history ${review.table}`, JSON.stringify(history.slice(-50)));
-  } catch {
-    // Too long for the storage, so it lasts only until a reload.
-  }
-  selected.clear();
-  if ($("open").checked) filter();
-  shown.forEach(drawCard);
-  drawStatus();
-}
+const subjectWords = (items) => (items.length === 1 ? named(items[0].path.split("/").at(-1)) : count(items.length, "image"));
 
 function decide(items, decision, labelOf = () => "") {
   if (!items.length) return;
-  const review_id = newId();
-  history.push(items.map(({ id }) => ({ id, review_id, decision: null, before: decisions.get(id) })));
-  const after = shown.slice(shown.indexOf(focused));
-  record(items.map((item) => ({ id: item.id, review_id, decision, label: labelOf(item) })));
-  if (!undecided(shown).length) document.querySelector("#queue .more")?.click();
-  focus(undecided(after).find((item) => cards.has(item.id)) ?? undecided(shown)[0] ?? focused);
+  const place = cards.listed.indexOf(cards.focused);
+  cards.selected.clear();
+  decisions.decide(items, decision, labelOf);
+  const given = new Set(items.map(labelOf));
+  const labelled = given.size === 1 ? ["Labelled ", bold([...given][0])] : ["Labelled as suggested"];
+  $("notice").replaceChildren(...{ relabel: labelled, keep: ["Kept"], leave_out: ["Left out"] }[decision], ": ", subjectWords(items));
+  if (!isQueueShown) return cards.focus((items.length === 1 && cards.listed[place + 1]) || cards.focused);
+  const next = decisions.undecided([...cards.listed.slice(place), ...cards.listed.slice(0, place)])[0] ?? cards.focused;
+  if ($("show").value === "open") listQueue(next);
+  else cards.focus(next);
 }
 
 const accept = (items) => decide(items.filter((item) => item.suggested !== null), "relabel", (item) => item.suggested);
 
 function undo() {
-  const answers = history.pop();
-  if (!answers) return;
-  record(answers);
-  focus(shown.find((item) => item.id === answers[0].id) ?? focused);
+  const undone = decisions.undo();
+  if (!undone.length) return;
+  cards.clearSelection();
+  $("notice").replaceChildren("Undid the last decision: ", subjectWords(undone));
+  if ($("show").value === "open") listQueue();
+  cards.focus(cards.listed.find((item) => decisions.subjectOf(item) === decisions.subjectOf(undone[0])) ?? cards.focused);
 }
 
-function knownNames() {
-  const typed = [...decisions.values()].filter((made) => made.decision === "relabel").map((made) => made.label);
-  return [...new Set([...Object.values(review.choices).flatMap((own) => own.names), ...typed])].filter(Boolean).sort();
-}
+// Keys and buttons
 
-function listNames() {
-  $("names").replaceChildren(...knownNames().map((value) => element("option", { value })));
-}
-
-function label(event) {
-  event.preventDefault();
-  const typed = $("label").value.trim();
-  if (!typed) return;
-  // "Roses" means the class roses, where there is one.
-  const names = knownNames();
-  const name = names.includes(typed) ? typed : names.find((known) => known.toLowerCase() === typed.toLowerCase()) ?? typed;
-  decide(chosen(), "relabel", () => name);
-  $("label").value = "";
-  $("label").blur();
-  listNames();
-}
-
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const KEYS = {
-  ArrowLeft: () => move(-1),
-  ArrowRight: () => move(1),
-  ArrowUp: () => move(-columns()),
-  ArrowDown: () => move(columns()),
-  " ": () => focused && pick(focused, false, true),
-  Escape: clearSelection,
-  a: () => accept(chosen()),
-  k: () => review.is_new || decide(chosen(), "keep"),
-  x: () => decide(chosen(), "leave_out"),
+  a: () => accept(cards.chosen()),
+  k: () => decide(cards.chosen().filter((item) => item.label !== null), "keep"),
+  x: () => decide(cards.chosen(), "leave_out"),
   l: () => $("label").focus(),
-  s: () => focused && selectGroup(groups.get(focused.section)),
+  s: () => cards.focused && cards.selectGroup(cards.focused),
   u: undo,
+  " ": () => cards.focused && cards.toggle(cards.focused),
+  "/": () => $("find").select(),
+  Escape: () => (cards.selected.size ? cards.clearSelection() : backToQueue()),
 };
 
-function onKey(event) {
-  if (event.target === $("label")) {
-    if (event.key === "Escape") $("label").blur();
-    return;
-  }
+// Returns the key's name. On a keyboard of another script, a letter goes by its place.
+function keyOf({ key, code }) {
+  if (/^[^\x00-\x7f]$/.test(key) && code.startsWith("Key")) return code.slice(3).toLowerCase();
+  return key.length === 1 ? key.toLowerCase() : key;
+}
+
+function actionOf(event) {
+  const key = keyOf(event);
   const isCommand = event.ctrlKey || event.metaKey || event.altKey;
-  const action = isCommand ? event.key === "z" && undo : KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  if (!action || event.target.tagName === "SELECT") return;
+  if (event.isComposing || event.target === $("label")) return null;
+  if (isCommand && key === "Enter") return training.train;
+  if (event.target === $("find")) {
+    const toResults = () => list().then(cards.takeKeys);
+    return { Enter: toResults, ArrowDown: toResults, Escape: backToQueue }[key];
+  }
+  if (event.target.matches("select")) return { Enter: cards.takeKeys, Escape: cards.takeKeys }[key];
+  if (isCommand) return key === "z" && undo;
+  if (key === " " && event.target.matches("button, summary")) return null;
+  const action = key in ARROWS ? () => cards.move(...ARROWS[key], event.shiftKey) : KEYS[key];
+  // A key that is held down would decide on images that nobody has seen.
+  if (event.repeat && !(key in ARROWS)) return action && (() => {});
+  return action && (() => { cards.takeKeys(); action(); });
+}
+
+function onKey(event) {
+  const action = !event.defaultPrevented && actionOf(event);
+  if (!action) return;
   event.preventDefault();
   action();
 }
 
-function fill(select, values, words) {
-  select.replaceChildren(new Option("All", ""), ...values.map((value) => new Option(words?.[value] ?? value, value)));
-  select.parentElement.hidden = values.length < 2;
-  select.onchange = () => { select.blur(); filter(); };
+function connect() {
+  const clicks = { accept: KEYS.a, keep: KEYS.k, leave: KEYS.x, undo, clear: cards.clearSelection };
+  for (const [id, action] of Object.entries(clicks)) $(id).onclick = action;
+  document.onkeydown = onKey;
+  // After a click, the keys act on the cards again.
+  document.onclick = () => { if (!document.activeElement.matches("input, select, summary")) cards.takeKeys(); };
+  $("find").oninput = onTyping;
+  for (const select of [$("show"), $("class")]) {
+    let isClicked = false; // The arrow keys change a list at each step, and must stay in it.
+    select.onpointerdown = select.onkeydown = (event) => { isClicked = event.type === "pointerdown"; };
+    select.onchange = () => {
+      if (!($("show").value in SEARCHES)) $("find").value = "";
+      list();
+      if (isClicked) cards.takeKeys();
+    };
+  }
+  // A banner that comes or goes, or a window of another size, must not hide the focused card.
+  new ResizeObserver(cards.scrollToFocus).observe($("queue"));
+  window.onfocus = decisions.refresh;
+  cards.events.confirm = accept;
+  cards.events.focus = (item, isOther) => {
+    drawDetail(item);
+    if (isOther && document.activeElement === $("label")) cards.takeKeys();
+    if (isOther) labels.reset();
+  };
+  labels.start({
+    names: () => knownNames(cards.focused.column),
+    areTags: () => areTags(cards.focused),
+    tags: () => labels.tagsOf(decisions.labelNow(cards.focused) ?? cards.focused.suggested),
+    submit: (label) => decide(cards.chosen(), "relabel", () => label),
+    leave: cards.takeKeys,
+  });
 }
 
 async function start() {
-  const reply = await fetch("api/state");
-  review = await reply.json();
-  if (reply.status === 401) {
-    $("sign-in").hidden = false;
-    throw new Error("Open the whole address that `cropline review` printed, or sign in below.");
-  }
-  if (!reply.ok) throw new Error(review.error);
-  decisions = byId(review.decisions);
-  history = JSON.parse(sessionStorage.getItem(`cropline-history ${review.table}`) ?? "[]");
-  outbox = new Outbox(review.table, drawSaving);
-  show(outbox.waiting);
-  if (outbox.waiting.length) outbox.send();
-
-  $("title").textContent = review.is_new ? "Label new photos" : "Check doubtful labels";
-  fill($("kind"), [...new Set(review.items.map((item) => item.kind))], KINDS);
-  fill($("class"), [...new Set(Object.values(review.choices).flatMap((own) => own.names))]);
-  $("open").onchange = filter;
-  const clicks = { accept: KEYS.a, keep: KEYS.k, leave: KEYS.x, undo, clear: clearSelection };
-  for (const [id, action] of Object.entries(clicks)) $(id).onclick = action;
-  $("other").onsubmit = label;
-  document.onkeydown = onKey;
-  window.onbeforeunload = (event) => { if (outbox.waiting.length) event.preventDefault(); };
-  listNames();
-  drawStatus();
-  filter();
+  review = await ask("api/state");
+  decisions.open(review, onDecisions);
+  connect();
+  showReview(review);
+  training.start({ table: review.table, onStatus: onTraining, onSilence: (message) => { silence = message; drawStatus(); } });
 }
 
 start().catch((error) => {
   document.body.dataset.state = "failed";
-  showProblem(`The queue can't be loaded. ${error instanceof TypeError ? "Is `cropline review` still running?" : error.message}`);
+  $("sign-in").hidden = error.status !== 401;
+  const signIn = "Open the whole address that `cropline review` printed, or sign in below.";
+  showProblem(`The queue can't be loaded. ${error.status === 401 ? signIn : error.message}`);
 });

@@ -1,6 +1,8 @@
 // Sends decisions to the server. Each waits in the browser's storage until the server has saved it,
 // so neither a reload nor a stopped server loses one.
 
+import { ask } from "./page.js";
+
 const RETRY_MS = 1000;
 
 // It starts with a letter, so that a spreadsheet leaves it as it is.
@@ -43,7 +45,8 @@ export class Outbox {
       // The tab that made a batch may have sent it since, and then taken it back.
       this.batches = this.batches.filter(({ key, isFound }) => !isFound || key in localStorage);
       const sent = this.batches.length;
-      const { problem, refused } = await this.post(this.waiting);
+      const { problem, refused } = await ask("api/decisions", this.waiting).then(
+        (refused) => ({ refused }), (error) => ({ problem: error.message }));
       if (problem) {
         this.onChange(problem);
         await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
@@ -53,17 +56,5 @@ export class Outbox {
       }
     }
     this.isSending = false;
-  }
-
-  async post(answers) {
-    try {
-      const headers = { "Content-Type": "application/json" };
-      const reply = await fetch("api/decisions", { method: "POST", headers, body: JSON.stringify(answers) });
-      const body = await reply.json();
-      if (reply.status === 401) return { problem: "The server has a new token. Keep this page open, and open the new address in another tab." };
-      return reply.ok ? { refused: body } : { problem: body.error ?? `The server answered ${reply.status}.` };
-    } catch {
-      return { problem: `The server isn't answering. Keep this page open, and start cropline review again${location.port === "8484" ? "" : ` with --port ${location.port}`}.` };
-    }
   }
 }

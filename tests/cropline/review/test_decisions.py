@@ -16,10 +16,13 @@ from components.core.recipe.data import Limits
 from components.example_gen import corrections
 from cropline.review import server
 from cropline.review.decisions import Answer, Decisions
+from cropline.review.finding import Catalogue
 from cropline.review.pictures import Pictures
 from cropline.review.session import Session
+from cropline.review.training import Training
 from cropline.web.address import bind
 from pipelines.lock import editing
+from pipelines.workspace import Workspace
 from tests.command import FORKS
 from tests.data_sets import photos, write
 
@@ -151,8 +154,9 @@ def test_in_a_bucket_one_process_edits_the_table_at_a_time(bucket):
 
 
 def _serve(root, queue, listener):
-    session = Session(queue, {}, Pictures(Limits()), decisions_in(root), is_new=False)
-    server.serve(server.app_of(session, "", None), listener)
+    catalogue = Catalogue(pictures := Pictures(Limits()), str(root))
+    session = Session(queue, {}, pictures, decisions_in(root), catalogue, is_new=False)
+    server.serve(server.Review(session, Training([], Workspace(root)), None), listener, None)
 
 
 @pytest.mark.slow

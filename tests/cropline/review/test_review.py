@@ -1,26 +1,28 @@
 """Both jobs of `cropline review`, in a real browser, and what the label audit gives them."""
 
-import contextlib
-import csv
 import itertools
+import os
+import re
 import shutil
-import time
+import signal
 from pathlib import Path
-from urllib.parse import urlsplit
 
+import psutil
 import pytest
 import requests
 from PIL import Image, ImageDraw, ImageOps
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.wait import WebDriverWait
+from selenium.webdriver import Keys
 
 from components.core.recipe import load_recipe
 from components.evaluator.scorer import PARITY_SAMPLE
+from cropline.inspection import inspect
+from cropline.review import last_run
 from pipelines import local
+from pipelines.lock import locked
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
-from tests.browser import chromium
-from tests.command import Started, cropline, sets
+from tests.command import cropline, sets
+from tests.cropline.review.page import Page
 from tests.data_sets import FROZEN, encoded, shapes, texture, write
 from tests.kubeflow_run import Run
 
@@ -49,53 +51,10 @@ def root(first, tmp_path):
     return shutil.copytree(first[0], tmp_path / "copy")
 
 
-class Page:
-    def __init__(self, browser, root):
-        self.browser, self.root, self.server, self.port = browser, root, None, 0
-
-    def start(self, *arguments):
-        words = ["review", "photos", *sets(*SETTINGS), "--port", self.port, *arguments]
-        self.server = Started(*words, cwd=self.root, BROWSER="true")
-        while not self.server.stdout:
-            assert self.server.returncode is None, self.server.stderr
-            time.sleep(0.1)
-        self.url = self.server.stdout.strip()
-        self.port = urlsplit(self.url).port
-
-    def kill(self):
-        self.server.process.kill()
-        self.server.wait()
-
-    def load(self):
-        self.browser.get(self.url)
-        self.until("document.body.dataset.state != 'loading'")
-
-    def value(self, script):
-        return self.browser.execute_script(f"return {script}")
-
-    def until(self, script):
-        WebDriverWait(self.browser, 60, 0.05).until(lambda _: self.value(script))
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def texts(self, selector):
-        return [found.text for found in self.browser.find_elements("css selector", selector)]
-
-    def click(self, selector):
-        self.browser.find_element("css selector", selector).click()
-
-    def saved(self):
-        self.until("document.getElementById('saved').textContent == 'Saved'")
-        with open(self.root / "workspace/corrections.csv", encoding="utf-8-sig") as file:
-            return {row["path"]: (row["decision"], row["label"]) for row in csv.DictReader(file)}
-
-
 @pytest.fixture
-def page(root):
-    with chromium() as browser, contextlib.ExitStack() as stack:
-        stack.callback(lambda: opened.server and opened.kill())
-        yield (opened := Page(browser, root))
+def page(browser, root):
+    with Page(browser, root, SETTINGS) as opened:
+        yield opened
 
 
 def findings(result):
@@ -111,6 +70,18 @@ def test_a_run_names_the_wrong_labels_and_changes_none(first):
     assert [q["score"] for q in queue] == sorted((q["score"] for q in queue), reverse=True)
     assert "Likely wrong: the labels of 3 images" in Path(result.report).read_text()
     assert all((root / "photos" / path).exists() for path in MOVED)
+
+
+def test_the_last_trainings_settings_are_not_for_other_data_or_an_edited_recipe(first, root):
+    def kept(target):
+        return last_run.settings(
+            load_recipe(target), str(target), [], Workspace(root / "workspace")
+        )
+
+    recipe = write(root, {"recipe.yaml": f"data: {{path: {first[0]}/photos}}"}) / "recipe.yaml"
+    assert kept(recipe) == kept(root / "photos") == []
+    os.utime(recipe, (0, 0))
+    assert load_recipe(recipe, kept(recipe)).training == load_recipe(recipe, SETTINGS).training
 
 
 def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
@@ -149,10 +120,90 @@ def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
     assert "2 relabelled" in cropline("runs", cwd=root).stdout
 
 
+def test_labels_are_fixed_and_training_again_puts_a_new_version_in_service(browser, first, root):
+    # The copy's last run read the first folder. Its settings aren't given again.
+    with Page(browser, root, [], target=first[0] / "photos") as page:
+        page.start("--set", "retrain.min_new_examples=50")
+        assert re.search("As in the last training: .*backbone=small_cnn", page.server.stderr)
+        page.load()
+        page.press("aaa")
+        left_out = page.find("blue/7.jpg")
+        page.press("x", Keys.ESCAPE)
+        page.chord(Keys.CONTROL, Keys.ENTER)  # It waits until those are saved.
+        page.shows("#training-heading", "training…")
+        under_way = page.api("training")["id"]
+        assert page.api("training", table=page.table)["id"] == under_way
+        browser.get("about:blank")
+        page.load()
+        page.shows("#training-heading", "Step ")
+        page.find("green/9.jpg")
+        page.press("k", Keys.ESCAPE)
+        page.until("document.getElementById('training').dataset.state == 'idle'")
+        assert page.texts("#training-heading") == ["Version 2 is now in service."]
+        page.shows("#training-lines", "Accuracy: 1.000, against ")
+        page.shows("#notice", "The queue is refreshed")
+        assert not MOVED & set(page.titles())
+        assert page.saved()["green/9.jpg"] == ("keep", "green")
+        assert (
+            Workspace(root / "workspace").version(2).card.settings == first[1].version.card.settings
+        )
+
+        own = browser.current_window_handle
+        page.click("#report")
+        browser.switch_to.window(next(tab for tab in browser.window_handles if tab != own))
+        page.shows("header h1", "In service as version 2")
+        assert page.value("getComputedStyle(document.querySelector('h1')).marginTop") == "0px"
+        browser.switch_to.window(own)
+
+        # The model has learnt these two decisions, and both can still be changed.
+        page.find("was-red-0")
+        assert page.texts(".card .outcome") == ["✓ red"]
+        page.press("l", "blue", Keys.ENTER)
+        assert page.find("blue/7.jpg") == left_out
+        page.until("[...document.images].every(image => image.naturalWidth)")
+        page.press("k")
+        page.saved()
+    recipe = load_recipe(first[0] / "photos", SETTINGS)
+    images = inspect(recipe, Workspace(root / "workspace")).as_json()["images"]
+    labels = {row["path"]: row["label"] for row in images}
+    assert (labels["green/was-red-0.jpg"], labels["blue/7.jpg"]) == ("blue", "blue")
+
+
+def test_a_training_that_is_kept_out_fails_or_is_stopped_says_so_and_does_no_harm(page, root):
+    page.start()
+    page.load()
+    page.press("a")
+    with locked(Workspace(root / "workspace"), "run"):
+        page.click("#train")
+        page.shows("#training", "Another run is under way.", f"process {os.getpid()}")
+
+    (root / "photos").rename(root / "away")
+    page.click("#train")
+    page.shows("#training", "The training failed.", "photos doesn't exist", "Version 1 is in")
+    (root / "away").rename(root / "photos")
+
+    page.click("#train")
+    page.shows("#stop", "Stop")
+    page.click("#stop")
+    page.shows("#training", "The training was stopped.", "Version 1 is in service.")
+    assert page.focus() in MOVED
+
+    page.click("#train")
+    page.shows("#stop", "Stop")
+    [training] = psutil.Process(page.server.process.pid).children()
+    os.kill(page.server.process.pid, signal.SIGINT)
+    assert (page.server.wait().returncode, training.is_running()) == (0, False)
+    assert "Stopping the training. Your decisions are saved." in page.server.stderr
+    page.shows("#training", "The server stopped during the training.")
+    assert len(page.saved()) == 1
+    assert Workspace(root / "workspace").model_in_service.endswith("serving/1")
+
+
 def test_two_tabs_queues_outlast_a_server_whose_successor_asks_other_questions(page, root):
     shapes(root / "new", per_class=2, first=200)
     page.start("--new", "new", "--host", "0.0.0.0")
-    assert requests.get(f"http://127.0.0.1:{page.port}/api/state").status_code == 401
+    for path in ("api/state", "api/training", "api/images", "report"):
+        assert requests.get(f"http://127.0.0.1:{page.port}/{path}").status_code == 401
     page.load()
     tabs = [page.browser.current_window_handle]
     page.press("x")
@@ -194,14 +245,14 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     assert "broken.jpg" in page.server.stderr
     (focused := root / page.texts("#path")[0]).rename(root / "moved")
     page.press("l", "lost", Keys.ENTER, "x", "u")
-    page.until("document.getElementById('saved').textContent == 'Not all saved'")
-    assert f"1 not saved, and undecided again. new/{focused.name}" in page.texts("#problem")[0]
+    page.shows("#saved", "1 not saved")
+    page.shows("#problem", f"1 not saved, and undecided again. {focused}")
     (root / "moved").rename(focused)
     page.load()
-    assert page.texts("#count") == ["0 of 18 decided"]
+    assert page.texts("#count") == ["0 of 18 decided, 18 left"]
     assert page.texts("#queue h2")[0] == "Not sure"
     for n in range(6):
-        page.click(f"section:first-child .card[title$='other{n}.jpg'] input")
+        page.click(f"section:first-child .card[title$='other{n}.jpg'] .tick")
     page.press("l", ODD, Keys.ENTER)
     assert list(page.saved().values()) == [("relabel", ODD)] * 6
     page.kill()
@@ -210,7 +261,7 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     confirmed = len(page.saved()) - 6
     page.load()
     assert confirmed
-    assert page.texts("#count") == [f"{confirmed} of 12 decided"]
+    assert page.texts("#count") == [f"{confirmed} of 12 decided, {12 - confirmed} left"]
     while page.value("document.body.dataset.state") != "done":
         page.press("s", "a")
     assert len(page.saved()) == 18
@@ -224,25 +275,22 @@ def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
     assert f"+18 photos, new class {ODD}" in cropline("runs", cwd=root).stdout
 
 
-def test_with_no_labels_yet_the_photos_are_grouped_by_likeness(tmp_path):
+def test_with_no_labels_yet_the_photos_are_grouped_by_likeness(browser, tmp_path):
     shapes(tmp_path / "new", per_class=8)
     (tmp_path / "photos").mkdir()
-    with chromium() as browser:
-        page = Page(browser, tmp_path)
+    with Page(browser, tmp_path, SETTINGS) as page:
         page.start("--new", "new")
-        try:
-            page.load()
-            while page.value("document.body.dataset.state") != "done":
-                page.press("s", "l", page.texts("#path")[0].split("/")[-2], Keys.ENTER)
-            assert len(page.texts("#queue h2")) == 3
-            assert len(page.saved()) == 24
-        finally:
-            page.kill()
-    result = run(tmp_path)
-    assert (result.as_json()["classes"], result.metrics["accuracy"]) == (
-        ["blue", "green", "red"],
-        1,
-    )
+        page.load()
+        while page.value("document.body.dataset.state") != "done":
+            page.press("s", "l", page.focus().split("/")[-2], Keys.ENTER)
+        assert len(page.texts("#queue h2")) == 3
+        assert len(page.saved()) == 24
+        shapes(tmp_path / "new", per_class=1, first=50)
+        page.click("#train")
+        page.shows("#notice", "The queue is refreshed")
+        page.shows("#training", "Version 1 is now in service.", "Accuracy: 1.000")
+        assert page.texts("#class option")[1:] == ["blue", "green", "red"]
+        assert sorted(page.texts(".card .caption")) == ["blue?", "green?", "red?"]
 
 
 def test_only_its_own_page_gets_answers_and_only_the_data_sets_images(page, root):
@@ -255,6 +303,13 @@ def test_only_its_own_page_gets_answers_and_only_the_data_sets_images(page, root
         assert requests.get(page.url + picture, headers=headers).status_code == 403
         reply = requests.post(f"{page.url}api/decisions", json=answer, headers=headers)
         assert reply.status_code == 403
+        reply = requests.post(
+            f"{page.url}api/training", json={"table": page.table}, headers=headers
+        )
+        assert reply.status_code == 403
+        assert requests.get(f"{page.url}report", headers=headers).status_code == 403
+    assert "another workspace" in page.api("training", table="/other/corrections.csv")["error"]
+    assert page.api("training")["id"] == ""
     for path in ("pictures/0123", "pictures/..%2Fmetadata.sqlite", "..%2Fserver.py"):
         assert requests.get(page.url + path).status_code == 404
     write(root, {"workspace/corrections.csv": "path,label,decision\na.jpg,b,perhaps\n"})
