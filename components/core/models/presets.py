@@ -1,7 +1,11 @@
 """keras-hub presets, from the Hugging Face hub, from Kaggle, or in a folder of a disk or bucket."""
 
 import inspect
+import io
 import os
+from contextlib import redirect_stdout
+from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -44,8 +48,23 @@ def _build(preset: str, request: Request) -> Backbone:
         is_transformer = kind.__name__ in transformers.POOLING
         if not is_transformer and "image_shape" in inspect.signature(kind.__init__).parameters:
             arguments.setdefault("image_shape", request.shape)
-        network = keras_hub.models.Backbone.from_preset(preset, request.pretrained, **arguments)
+        with redirect_stdout(io.StringIO()):  # MobileNet's loader prints each layer's name.
+            network = keras_hub.models.Backbone.from_preset(preset, request.pretrained, **arguments)
+    for layer in filter(_is_depthwise, internals.all_layers(network)):
+        layer.convolution_op = partial(_depthwise, layer)
     return Backbone(network, scaling, is_transformer)
+
+
+def _is_depthwise(layer: keras.Layer) -> bool:
+    """Says whether a layer is a convolution with a group for each channel, as MobileNet's are."""
+    is_grouped = isinstance(layer, keras.layers.Conv2D) and layer.built and layer.groups > 1
+    return bool(is_grouped and layer.groups == layer.filters and layer.kernel.shape[2] == 1)
+
+
+def _depthwise(layer: keras.layers.Conv2D, inputs: Any, kernel: Any) -> Any:
+    """Gives a grouped convolution's result by the depthwise one, which every engine runs fast."""
+    options = layer.strides, layer.padding, layer.data_format, layer.dilation_rate
+    return keras.ops.depthwise_conv(inputs, keras.ops.transpose(kernel, (0, 1, 3, 2)), *options)
 
 
 def _normalization(preset: str) -> Normalization:
