@@ -17,6 +17,7 @@ from components.core.report import page, status
 from components.core.stage.metadata import SECONDS, Properties, to_json
 from components.core.stage.workers import Workers
 from components.core.storage import files
+from components.evaluator import teacher
 from components.evaluator.assessment import assess
 from components.evaluator.scorer import Scorer
 
@@ -53,10 +54,13 @@ def evaluate(
 ) -> Properties:
     started, serving = time.perf_counter(), files.absolute(serving)
     manifest, findings = Manifest.load(examples), AuditResult.load(audit) if audit else None
+    training = TrainingSummary.load(model_run) if model_run else None
     with gpu_setup.exact_inference(resources):
         held_out = ExampleSet(examples, manifest.held_out, model)
         scorer = Scorer(held_out, workers.threaded(), embeddings, evaluation)
         result, scored = assess(scorer, serving, gate)
+        if training and training.teaching and embeddings and scored and result.metrics:
+            result.beside_teacher = teacher.compare(scorer, scored, str(model_run))
         result.save(evaluation)
         if scored:
             scored.save(evaluation)
@@ -90,7 +94,7 @@ def evaluate(
         findings,
         result,
         scored,
-        training=TrainingSummary.load(model_run) if model_run else None,
+        training=training,
         seconds=seconds | {"evaluator": time.perf_counter() - started},
         recipe=recipe,
         labels=LabelAudit.load(label_audit) if label_audit else None,

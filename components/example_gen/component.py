@@ -86,6 +86,7 @@ class ExampleGen(StageComponent):
         fingerprint: str = "",
     ) -> None:
         values = data.model_dump(mode="json") | {"targets": data.targets, "inputs": data.inputs}
+        values |= {"keeps_unlabelled": True} if data.keeps_unlabelled else {}
         # The paths are not in the key: data that was moved is the same data.
         keyed = {key: value for key, value in values.items() if key not in ("path", "corrections")}
         runtime = {

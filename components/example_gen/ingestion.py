@@ -22,6 +22,7 @@ from components.example_gen import (
     pixels,
     sharding,
     splits,
+    unlabelled,
 )
 from components.example_gen.assignments import Assignments
 from components.example_gen.checking import Reader, check_all, measure_all
@@ -203,6 +204,8 @@ def store(
     )
     write = partial(_write_shard, reader, folder)
     workers.map("Writing examples", write, tasks, list(map(len, tasks)))
+    if data.keeps_unlabelled:
+        unlabelled.store(listing.items, reader, folder, workers)
     manifest = Manifest.of(overview, listing.items)
     manifest.save(folder)
     return manifest

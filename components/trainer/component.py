@@ -27,11 +27,16 @@ class Trainer(StageComponent):
     """Trains on Transform's examples. Checkpoints live in `workspace`, and so outlast a run.
 
     Given the Embedder's `embeddings`, it fits the head of a frozen backbone to those. The
-    `label_audit` then tells it which images are copies.
+    `label_audit` then tells it which images are copies. For `model.small`, ExampleGen's `originals`
+    have the unlabelled images.
     """
 
     INPUTS = {"examples": Examples}
-    OPTIONAL_INPUTS = {"embeddings": ExampleEmbeddings, "label_audit": LabelFindings}
+    OPTIONAL_INPUTS = {
+        "embeddings": ExampleEmbeddings,
+        "label_audit": LabelFindings,
+        "originals": Examples,
+    }
     OUTPUTS = {"model": Model, "model_run": ModelRun}
     DRIVER_CLASS = Driver
 
@@ -44,10 +49,16 @@ class Trainer(StageComponent):
         workspace: str = ".",
         embeddings: types.BaseChannel | None = None,
         label_audit: types.BaseChannel | None = None,
+        originals: types.BaseChannel | None = None,
     ) -> None:
         super().__init__(
             train,
-            inputs={"examples": examples, "embeddings": embeddings, "label_audit": label_audit},
+            inputs={
+                "examples": examples,
+                "embeddings": embeddings,
+                "label_audit": label_audit,
+                "originals": originals,
+            },
             settings={"settings": settings},
             runtime={"running": running or Running(), "workspace": workspace},
         )
@@ -62,4 +73,5 @@ def node(run: RunSettings, channels: Channels) -> Trainer:
         workspace=run.workspace,
         embeddings=channels.get("embeddings"),
         label_audit=channels.get("label_audit"),
+        originals=channels["examples"] if run.recipe.model.small else None,
     )

@@ -16,6 +16,7 @@ def train(
     workspace: str,
     embeddings: str | None = None,
     label_audit: str | None = None,
+    originals: str | None = None,
     input_properties: Properties | None = None,
 ) -> Properties:
     if workers_in_cluster() > 1:
@@ -23,7 +24,8 @@ def train(
             "TF_CONFIG names several workers, and a pipeline runs on one. Start "
             "`cropline train` on each of them, and then `cropline run` without TF_CONFIG."
         )
-    open_job(examples, settings, running, workspace, embeddings, label_audit).run(model, model_run)
+    job = open_job(examples, settings, running, workspace, embeddings, label_audit, originals)
+    job.run(model, model_run)
     # For the report, whose stage has no input from Transform.
     seconds = input_properties["examples"].get(SECONDS, 0.0) if input_properties else 0.0
     return {"model": {"transform_seconds": seconds}}

@@ -57,7 +57,7 @@ class HeadSolver:
         """Each output's L2 penalty."""
         return {name: choice.penalty for name, choice in self._best.choices.items()}
 
-    def _projections(self) -> list[Projection]:
+    def projections(self) -> list[Projection]:
         """The backbone's own embedding alone and, where there are more groups, all of them."""
         numbers = projection.sample_of(self.sample.group.to_numpy())
         rows = self.sample.iloc[np.sort(numbers)]
@@ -80,7 +80,7 @@ class HeadSolver:
         """The projection with the least cross-validated loss."""
         trials, related = [], self.sample.group.to_numpy()
         given = self.settings.model.regularization
-        for own in self._projections():
+        for own in self.projections():
             problems = list(self._problems(self.sample, own))
             choices = {h.name: solver.cross_validated(p, related, given) for h, p in problems}
             loss = sum(head.weight * choices[head.name].loss for head in self.heads)
@@ -92,6 +92,15 @@ class HeadSolver:
         return {
             head.name: self._unscaled(head, solver.solve(problem, penalties[head.name]))
             for head, problem in self.problems(self.rows)
+        }
+
+    def solved_on(self, places: NDArray[Any]) -> dict[str, LinearHead]:
+        """Returns the heads that these rows of the sample give."""
+        return {
+            head.name: self._unscaled(
+                head, solver.solve(problem.rows(places), self.penalties[head.name], tolerance=1e-3)
+            )
+            for head, problem in self.problems(self.sample)
         }
 
     def out_of_fold_logits(self) -> dict[str, Vectors]:

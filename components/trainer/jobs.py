@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from components.core.artifacts.label_audit import LabelAudit
 from components.core.artifacts.transformed import Transformed
+from components.core.errors import InputError
 from components.core.recipe.schema import Running, Training
 from components.trainer.base_job import BaseJob
 from components.trainer.embedding_job import EmbeddingJob
@@ -24,6 +25,7 @@ def open_job(
     workspace: str,
     embeddings: str | None,
     label_audit: str | None = None,
+    originals: str | None = None,
 ) -> BaseJob: ...
 
 
@@ -34,12 +36,24 @@ def open_job(
     workspace: str,
     embeddings: str | None = None,
     label_audit: str | None = None,
+    originals: str | None = None,
 ) -> BaseJob:
     if embeddings and settings.has_fixed_features:
-        job = EmbeddingJob(examples, settings, running, workspace, embeddings)
+        given = examples, settings, running, workspace, embeddings
+        if settings.model.small:
+            from components.trainer.teaching.job import TeachingJob
+
+            job: EmbeddingJob = TeachingJob(*given, originals)
+        else:
+            job = EmbeddingJob(*given)
         audit = LabelAudit.load(label_audit) if label_audit else LabelAudit()
         job.cropped_copies = job.copies_in_a_sample() if audit.is_skipped else audit.copies
         return job
+    if settings.model.small:
+        raise InputError(
+            "model.small is for images, and only `cropline run` teaches it. Remove it from the "
+            "recipe, or give --set model.small=false."
+        )
     # Only the Keras loop's jobs import TensorFlow.
     from components.trainer.image_job import ImageJob
     from components.trainer.record_job import RecordJob

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from components.core.artifacts.findings import REPORTS
-from components.core.errors import CroplineError
+from components.core.errors import CroplineError, InputError
 from components.core.recipe import Recipe, loading
 from components.core.storage import files
 from cropline.tuning import plot, pretrained, ranking, spaces
@@ -25,6 +25,10 @@ def tune(
     `values` are the recipe's keys, with absolute paths. `started` is from `time.monotonic`.
     """
     recipe = loading.checked(Recipe, values)
+    if recipe.model.small:
+        raise InputError(
+            "`tune` can't search with model.small. Tune the teacher without it, and then add it."
+        )
     spaces.check_keys(values, recipe.tune.space)
     deadline = started + 60 * recipe.tune.minutes - _SECONDS_TO_CONCLUDE
     with Worker(workspace, recipe, deadline) as worker:

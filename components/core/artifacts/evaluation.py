@@ -154,6 +154,13 @@ class Summary(_AllowsNaN):
     refusals: list[str]
 
 
+class BesideTeacher(_AllowsNaN):
+    """The metrics of a small model, and of the model that taught it."""
+
+    student: dict[str, float]
+    teacher: dict[str, float]
+
+
 class Evaluation(_AllowsNaN, JsonFile):
     FILE = "evaluation.json"
 
@@ -168,6 +175,7 @@ class Evaluation(_AllowsNaN, JsonFile):
     outputs: dict[str, OutputScore] = {}
     slices: list[SliceScore] = []  # The worst first.
     comparisons: list[Comparison] = []
+    beside_teacher: BesideTeacher | None = None
     checks: list[Check] = []
     best: list[str] = []  # The ids of the models that later candidates must measure up to.
 

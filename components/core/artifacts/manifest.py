@@ -23,6 +23,7 @@ NO_CLASS = ""
 # The values of the column `cause`. Any other file that is set aside has only its `reason`.
 LABEL_CONFLICT = "label_conflict"
 LEAK = "leak"
+UNLABELLED = "unlabelled"  # It is left out only for that, so it may teach a small model.
 TRANSIENT = "transient"  # The file was absent or growing, so the next run tries it again.
 CORRECTED = "labels changed by the corrections"  # Among an image's `repairs`.
 

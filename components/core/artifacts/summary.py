@@ -13,6 +13,8 @@ from components.core.storage.json_file import JsonFile
 
 CHECKPOINTS = "checkpoints"  # In a workspace.
 EXPORTED = "exported"  # In a training's checkpoints, once no run is left to resume from them.
+# In the artifact of a small model's training: its teacher's card, heads, and what it has seen.
+TEACHER = "teacher"
 _SAMPLE_SIDE = 160
 
 
@@ -43,6 +45,22 @@ class LearningCurve(BaseModel):
     rising_classes: dict[str, tuple[float, float]] = {}
 
 
+class NetworkCost(BaseModel):
+    backbone: str
+    images_a_second: float
+    bytes: int  # Of its LiteRT file.
+
+
+class Teaching(BaseModel):
+    """How a small model was taught."""
+
+    views: int
+    unlabelled: int  # The images without a label that taught it.
+    passed_over: int  # Those that couldn't.
+    teacher: NetworkCost
+    student: NetworkCost
+
+
 class TrainingSummary(JsonFile):
     FILE = "training.json"
 
@@ -56,3 +74,4 @@ class TrainingSummary(JsonFile):
     checkpoints: str = ""  # The name of their folder.
     warm_start: int | None = None  # The version that it started from.
     samples: list[Sample] = []
+    teaching: Teaching | None = None

@@ -249,6 +249,7 @@ class Data(Section):
     targets: tuple[Target, ...] = Field(default=(), exclude=True)  # Filled from `outputs`.
     inputs: tuple[str, ...] = Field(default=(), exclude=True)  # And from `inputs`.
     crop_mode: str = Field(default="auto", exclude=True)  # And from `crop.mode`.
+    keeps_unlabelled: bool = Field(default=False, exclude=True)  # And from `model.small`.
 
     def is_input(self, column: str) -> bool:
         """Says whether a model takes this column, which is no label, or `map` may."""

@@ -21,6 +21,7 @@ from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names,
 from components.core.recipe.section import KeyedError, Section
 from components.core.recipe.training import (
     FINE_TUNING,
+    SMALL,
     Checkpoints,
     Model,
     Resources,
@@ -124,6 +125,13 @@ class Training(Section):
         return model.depths or (4 if model.is_pretrained and is_solved else 1)
 
     @property
+    def student(self) -> "Training":
+        """The settings that build the network which `model.small` teaches."""
+        # The teacher's answers are in the labels' units already.
+        outputs = {n: o.model_copy(update={"scale": False}) for n, o in self.outputs.items()}
+        return self.model_copy(update={"model": Model(backbone=SMALL), "outputs": outputs})
+
+    @property
     def loop_only_keys(self) -> list[str]:
         """The keys that differ from their defaults, and that only the Keras loop understands."""
         changed = (key for key, default in Train() if getattr(self.train, key) != default)
@@ -205,8 +213,28 @@ class Recipe(Section):
             for name, output in self.outputs.items()
         }
         filled = {"targets": tuple(targets), "inputs": self.inputs, "crop_mode": self.crop.mode}
+        filled["keeps_unlabelled"] = self.model.small
         # The one way to finish a frozen model.
         object.__setattr__(self, "data", self.data.model_copy(update=filled))
+        return self
+
+    @model_validator(mode="after")
+    def _can_teach(self) -> Self:
+        model = self.model
+        obstacles = {
+            "model.freeze: false": model.freeze is False,
+            "model.train_blocks": model.train_blocks,
+            "model.head_epochs": model.head_epochs,
+            "model.embeddings: none": model.embeddings == "none",
+            "augment": self.augment not in (None, NO_AUGMENT),
+        }
+        if model.small and not self.training.uses_embeddings:
+            keys = [key for key, is_given in obstacles.items() if is_given]
+            mend = f"Remove {some(keys, 5)}" if keys else "Set model.freeze: true"
+            reason = "needs a teacher whose head is solved on a frozen backbone's embeddings"
+            raise KeyedError("model.small", f"{reason}. {mend}.")
+        if model.small and self.decision.good:
+            raise KeyedError("model.small", "can't pass or fail parts. Remove it or decision.good.")
         return self
 
     @property
@@ -244,7 +272,7 @@ class Recipe(Section):
     def embedding(self) -> EmbedderSettings:
         of_the_head = "dropout", "regularization", "train_blocks", "frozen_share", "solved_start"
         plain = {key: getattr(Model(), key) for key in of_the_head}
-        model = self.model.model_copy(update={"freeze": True, **plain})
+        model = self.model.model_copy(update={"freeze": True, "small": False, **plain})
         seed = self.seed if model.weights == "random" or not model.is_ready_made else 0
         return EmbedderSettings(image=self.image, model=model, seed=seed)
 

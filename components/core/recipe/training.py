@@ -19,6 +19,7 @@ Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
 
 DINOV2 = "hf://facebook/dinov2-small"
 RESNET = "hf://timm/resnet18.a1_in1k"
+SMALL = "hf://timm/mobilenetv3_small_100.lamb_in1k"  # The network that `model.small` teaches.
 # The defaults of `train` where a pretrained backbone is trained further.
 FINE_TUNING: dict[str, Any] = {
     "epochs": 10,
@@ -63,6 +64,8 @@ class Loss(Named):
 class Model(Section):
     backbone: str = DINOV2
     """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
+    small: bool = Field(default=False, exclude_if=lambda is_small: not is_small)
+    """Publishes a [small model](training.md#a-small-model), which this one has taught."""
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
     """The commit of an `hf://` backbone. By default the one that the workspace first used."""
     embeddings: Literal["none", "auto", "float32"] = "auto"

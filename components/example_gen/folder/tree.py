@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from components.core.artifacts.manifest import UNLABELLED
 from components.core.errors import InputError, UnusableFileError
 from components.core.images.picture import SUFFIXES, has_signature
 from components.core.recipe.data import Data, Limits
@@ -328,7 +329,7 @@ class Tree:
         """Returns an item for each photo that isn't among these."""
         taken = {item.path for item in items}
         rest = (self.item(path, None) for path in self.photos if path not in taken)
-        return [item.set_aside("left_out", reason) for item in rest]
+        return [item.set_aside("left_out", reason, UNLABELLED) for item in rest]
 
     def info(self, path: str) -> files.FileInfo:
         return self.listed.get(path) or files.info(self.full(path)) or MISSING

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from components.core.artifacts.manifest import NO_CLASS
+from components.core.artifacts.manifest import NO_CLASS, UNLABELLED
 from components.core.errors import InputError, count, some
 from components.core.recipe.data import Data
 from components.core.storage import text
@@ -169,4 +169,4 @@ def _label_whole(item: Item, data: Data, format_name: str) -> None:
         reason = f"has the labels {some(names)}; --set outputs.tags=multi_label learns them as tags"
         item.set_aside("quarantined", reason)
     else:
-        item.set_aside("left_out", "has no label")
+        item.set_aside("left_out", "has no label", UNLABELLED)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from components.core.artifacts.manifest import UNLABELLED
 from components.core.recipe.data import Data
 from components.example_gen.folder.split_names import split_of, take_from_folders
 from components.example_gen.folder.tree import Tree
@@ -48,7 +49,7 @@ def read(tree: Tree, data: Data) -> Listing:
         xml = f"annotations/xmls/{posixpath.basename(path)}"
         item = tree.item(path, _label(path, data.pattern), split, xml)
         if not item.label and split_of(path) == "test":
-            item.set_aside("left_out", "has no label")
+            item.set_aside("left_out", "has no label", UNLABELLED)
         elif not item.label:
             item.set_aside("quarantined", f"has no label: data.pattern {data.pattern} doesn't fit")
         return item

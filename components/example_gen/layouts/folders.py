@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 
+from components.core.artifacts.manifest import UNLABELLED
 from components.core.recipe.data import Data
 from components.example_gen import choices
 from components.example_gen.folder.split_names import (
@@ -144,7 +145,7 @@ def _leave_out_unlabelled(tree: Tree, items: list[Item], is_dummy: bool) -> None
     dummies = (names if is_dummy else class_folders.surely_unlabelled(names)) - tree.classes
     for item in items:
         if not item.label or item.label in dummies:
-            item.set_aside("left_out", "is in no class folder").label = None
+            item.set_aside("left_out", "is in no class folder", UNLABELLED).label = None
 
 
 def _take_inner_splits(items: list[Item], by_path: class_folders.Folders) -> None:

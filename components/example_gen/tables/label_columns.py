@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from components.core.artifacts.manifest import NO_CLASS
+from components.core.artifacts.manifest import NO_CLASS, UNLABELLED
 from components.core.errors import some
 from components.core.recipe.data import Data, Target
 from components.core.storage import text
@@ -120,6 +120,7 @@ def label_rows(
         if item.label is None:
             is_meant = item.source_split == "test" or data.partly_labelled
             item.set_aside("left_out" if is_meant else "quarantined", f"has no label in {name}")
+            item.cause = UNLABELLED if is_meant else None
             blank += [] if is_meant else [item.path]
     # A few blank cells are slips, which the quarantine lists.
     if len(blank) > max(3, len(rows) / 20):
