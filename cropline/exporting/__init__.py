@@ -86,12 +86,15 @@ def export(
     check_fits(version.card, wanted.kind)
     for warning in (warnings := notes.warnings(version.card)):
         log.warning("%s", warning)
+    from cropline.exporting.calibration import training_views
     from cropline.exporting.formats import FORMATS
 
     # Nothing appears where the user wants it until it has been written and has run.
     with tempfile.TemporaryDirectory() as temporary, files.on_disk(version.folder) as model:
         name = os.path.basename(wanted.path)
-        loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize)
+        run = history.newest("validator") if wanted.quantize else None
+        views = training_views(run.examples, version.card) if run and run.examples else None
+        loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize, views)
         scores = _scores(history, version.folder, version.card, loaded)
         for note, text in notes.beside(name, version.card, wanted.kind, number).items():
             files.write(files.join(temporary, note), text)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from components.core.artifacts import fast_engine, gallery
 from components.core.artifacts.card import CODE_FOLDER, extra
+from components.core.artifacts.embeddings import Vectors
 from components.core.inference.served import ServedModel
 from components.core.inference.tensorflow_model import TensorFlowModel
 from components.core.registry import seen
@@ -12,7 +13,7 @@ from components.core.storage import files
 from cropline.exporting import keras_file, onnx_file, tflite_file
 
 
-def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
+def _as_saved_model(model: str, path: str, _quantize: bool, _views: Vectors | None) -> ServedModel:
     files.copy_folder(model, path)
     # The names of the user's files are not for whoever gets the model.
     for private in (seen.FILES, seen.TRAINED_ON, gallery.FILE):
@@ -23,7 +24,8 @@ def _as_saved_model(model: str, path: str, _quantize: bool) -> ServedModel:
     return TensorFlowModel(path)
 
 
-FORMATS: dict[str, Callable[[str, str, bool], ServedModel]] = {
+# Each takes the model, the path, whether to quantise, and any training images to calibrate on.
+FORMATS: dict[str, Callable[[str, str, bool, Vectors | None], ServedModel]] = {
     "saved_model": _as_saved_model,
     "keras": keras_file.write,
     "tflite": tflite_file.write,

@@ -3,6 +3,7 @@
 import keras
 
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
+from components.core.artifacts.embeddings import Vectors
 from components.core.errors import InputError
 from components.core.inference.served import ServedModel
 from components.core.models import internals, saved_model
@@ -14,7 +15,7 @@ from cropline.exporting.networks import NetworkModel
 DECISIONS = "decisions"
 
 
-def write(model: str, path: str, _quantize: bool) -> ServedModel:
+def write(model: str, path: str, _quantize: bool, _views: Vectors | None = None) -> ServedModel:
     card = ModelCard.load(model)
     try:
         config = files.read_json(files.join(model, KERAS_CONFIG))

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import math
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,26 +15,31 @@ from tf2onnx import convert as tf2onnx
 
 from components.core import digests
 from components.core.artifacts.card import ONNX_KEY, ModelCard
+from components.core.artifacts.embeddings import Vectors
 from components.core.errors import CroplineError
-from components.core.inference.onnx_model import OnnxModel
+from components.core.inference.onnx_model import OnnxModel, session_of
+from components.core.inference.served import PIXELS
 from components.core.models.outputs import REFERENCES
 from components.core.storage import files
-from cropline.exporting import networks, onnx_resizing
+from cropline.exporting import calibration, networks, onnx_resizing
 
 _IR_VERSION = 8  # That of the opset, so that older runtimes open the file too.
 
 
-def write(model: str, path: str, quantize: bool) -> OnnxModel:
-    files.write(path, content := converted(model, quantize))
+def write(model: str, path: str, quantize: bool, views: Vectors | None = None) -> OnnxModel:
+    files.write(path, content := converted(model, quantize, views))
     return OnnxModel(content)
 
 
-def converted(model: str, quantize: bool) -> bytes:
+def converted(model: str, quantize: bool, views: Vectors | None = None) -> bytes:
     """Returns the ONNX file of the SavedModel in a local folder."""
     card = ModelCard.load(model)
     try:
-        result = _network(model)
-        result = _row_by_row(_quantized(result)) if quantize else result
+        result = _network(network := networks.frozen(model))
+        if quantize and views is not None and calibration.is_convolutional(network):
+            result = _calibrated(result, card, views)
+        elif quantize:
+            result = _row_by_row(_quantized(result))
         result = _with_resizing(result, card) if card.kind == "images" else result
         onnx.checker.check_model(result)
     except Exception as error:
@@ -56,9 +63,8 @@ def _erfc(graph: Any, node: Any, name: str, _arguments: Any) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def _network(model: str) -> onnx.ModelProto:
+def _network(network: networks.FrozenNetwork) -> onnx.ModelProto:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    network = networks.frozen(model)
     inputs, outputs = (
         [t.name for t in side] for side in (network.function.inputs, network.function.outputs)
     )
@@ -94,6 +100,47 @@ def _quantized(network: onnx.ModelProto) -> onnx.ModelProto:
             nodes_to_exclude=last,
         )
         return onnx.load(path)
+
+
+class _Views(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, views: Vectors) -> None:
+        self._inputs = ({PIXELS: view[np.newaxis]} for view in views)
+
+    def get_next(self) -> dict[str, Vectors] | None:
+        return next(self._inputs, None)
+
+
+def _calibrated(network: onnx.ModelProto, card: ModelCard, views: Vectors) -> onnx.ModelProto:
+    """Gives convolutions 8-bit weights, and inputs and outputs in the ranges of these images."""
+    shapes = {tensor.name: tensor.dims for tensor in network.graph.initializer}
+    kernels = {n.name: shapes.get(n.input[1]) for n in network.graph.node if n.op_type == "Conv"}
+    # A depthwise one has few weights, and the most uneven channels.
+    sizes = {name: math.prod(shape) for name, shape in kernels.items() if shape and shape[1] > 1}
+    content = network.SerializeToString()
+
+    def with_int8(names: Sequence[str]) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            quantization.quantize_static(
+                onnx.load_from_string(content),
+                path := files.join(folder, "int8.onnx"),
+                _Views(views),
+                op_types_to_quantize=["Conv"],
+                nodes_to_quantize=list(names),
+                per_channel=True,
+                reduce_range=True,  # As in `_quantized`.
+                activation_type=quantization.QuantType.QUInt8,
+            )
+            return files.read(path)
+
+    def run(names: Sequence[str]) -> calibration.Outputs:
+        session = session_of(with_int8(names) if names else content)
+        outputs = [output.name for output in session.get_outputs()]
+        return calibration.one_by_one(
+            lambda pixels: dict(zip(outputs, session.run(None, {PIXELS: pixels}), strict=True)),
+            views,
+        )
+
+    return onnx.load_from_string(with_int8(calibration.chosen_layers(sizes, run, card)))
 
 
 def _row_by_row(network: onnx.ModelProto) -> onnx.ModelProto:

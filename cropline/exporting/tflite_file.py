@@ -1,15 +1,23 @@
 """Writes a model for LiteRT, which was TensorFlow Lite."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.embeddings import Vectors
 from components.core.errors import CroplineError
 from components.core.inference.served import PIXELS, ServedModel
 from components.core.models.deciding import DEFECT_SCORE, FAMILIARITY, PASSED
 from components.core.storage import files
-from cropline.exporting import networks, tflite_preparation
+from cropline.exporting import calibration, networks, tflite_preparation
+
+_PER_CHANNEL = 5  # The version of a convolution that takes floats, and 8-bit weights by channel.
 
 
 def _decision_names(card: ModelCard) -> set[str]:
@@ -31,6 +39,47 @@ def _finished(content: bytes, card: ModelCard, names: list[str]) -> bytes:
     if card.kind == "images":  # It takes any size, and a program that asks is told the best.
         graph.tensors[graph.inputs[0]].shape = [1, *card.image.size, 3]
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _kernels(model: Any) -> dict[int, int]:
+    """Returns the number of weights in each convolution's kernel, by its tensor's index."""
+    graph, codes = model.subgraphs[0], model.operatorCodes
+    kind = schema.BuiltinOperator.CONV_2D
+    indices = (op.inputs[1] for op in graph.operators if codes[op.opcodeIndex].builtinCode == kind)
+    return {
+        int(index): int(np.prod(graph.tensors[index].shape))
+        for index in indices
+        if model.buffers[graph.tensors[index].buffer].data is not None
+    }
+
+
+def _with_int8(content: bytes, kernels: Sequence[int]) -> bytes:
+    """Rounds these kernels. LiteRT then scales their inputs to 8 bits anew for each image.
+
+    The converter can only do so for all of them.
+    """
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+    for tensor in (model.subgraphs[0].tensors[index] for index in kernels):
+        stored = model.buffers[tensor.buffer]
+        weights = np.frombuffer(stored.data, np.float32).reshape(tensor.shape[0], -1)
+        scales = np.abs(weights).max(axis=1).clip(1e-12) / 127
+        stored.data = np.rint(weights / scales[:, np.newaxis]).astype(np.int8).ravel().view("u1")
+        tensor.type, tensor.quantization = schema.TensorType.INT8, schema.QuantizationParametersT()
+        tensor.quantization.scale = scales
+        tensor.quantization.zeroPoint = np.zeros(len(scales), np.int64)
+    for code in model.operatorCodes:
+        if code.builtinCode == schema.BuiltinOperator.CONV_2D:
+            code.version = max(code.version, _PER_CHANNEL)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _calibrated(content: bytes, card: ModelCard, views: Vectors) -> bytes:
+    def run(kernels: Sequence[int]) -> calibration.Outputs:
+        runner = Interpreter(model_content=_with_int8(content, kernels)).get_signature_runner()
+        return calibration.one_by_one(lambda pixels: runner(**{PIXELS: pixels}), views)
+
+    sizes = _kernels(flatbuffer_utils.convert_bytearray_to_object(bytearray(content)))
+    return _with_int8(content, calibration.chosen_layers(sizes, run, card))
 
 
 def converted(network: networks.FrozenNetwork, card: ModelCard, quantize: bool) -> bytes:
@@ -57,9 +106,12 @@ def converted(network: networks.FrozenNetwork, card: ModelCard, quantize: bool) 
         ) from error
 
 
-def write(model: str, path: str, quantize: bool) -> ServedModel:
+def write(model: str, path: str, quantize: bool, views: Vectors | None = None) -> ServedModel:
     card = ModelCard.load(model)
     network = networks.frozen(model, _decision_names(card))  # Without the labels' text.
-    files.write(path, converted(network, card, quantize))
+    if quantize and views is not None and calibration.is_convolutional(network):
+        files.write(path, _calibrated(converted(network, card, quantize=False), card, views))
+    else:
+        files.write(path, converted(network, card, quantize))
     runner = Interpreter(model_path=path).get_signature_runner()
     return networks.NetworkModel(card, lambda inputs: runner(**inputs), takes_any_size=True)

@@ -34,17 +34,21 @@ def _specs(arguments: list[onnxruntime.NodeArg]) -> dict[str, TensorSpec]:
     }
 
 
+def session_of(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cpu_count()  # Its own default ignores a container's limit.
+    options.log_severity_level = 3
+    # An arena would keep the largest photo's memory, and idle threads would hold the cores.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
 class OnnxModel(ServedModel):
     platform, engine = "onnx_onnxv1", "onnx"
 
     def __init__(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = cpu_count()  # Its own default ignores a container's limit.
-        options.log_severity_level = 3
-        # An arena would keep the largest photo's memory, and idle threads would hold the cores.
-        options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        self._session = session_of(content)
         self.card = ModelCard.model_validate_json(
             self._session.get_modelmeta().custom_metadata_map[ONNX_KEY]
         )
