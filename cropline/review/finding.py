@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from components.core.artifacts.label_audit import TAG_SEPARATOR, Question
+from components.core.artifacts.label_audit import TAG_SEPARATOR, Picture, Question
 from components.core.artifacts.manifest import CORRECTED, Manifest
 from components.core.storage import files
 from components.example_gen.corrections import added_file
@@ -25,8 +25,8 @@ class Entry(NamedTuple):
 
     def question(self) -> Question:
         digest, box, column = self.subject
-        named = {"path": self.path, "digest": digest, "box": box, "column": column}
-        return Question(**named, label=self.label, kind=self.kind, score=0)
+        picture = Picture(path=self.path, digest=digest, box=box, label=self.label)
+        return Question(**dict(picture), column=column, kind=self.kind, score=0)
 
 
 class Search(NamedTuple):
@@ -86,7 +86,7 @@ class Catalogue:
 
     def _each_example(self, examples: EmbeddedExamples) -> Iterator[Entry]:
         index = examples.index
-        for head in examples.heads or [None]:
+        for head in [*examples.heads] or (None,):
             column = head.label if head and head.key else ""
             names = zip(index.path, index.digest, index.box, strict=True)
             for row, (path, digest, box) in enumerate(names):

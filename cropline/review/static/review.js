@@ -117,7 +117,8 @@ function backToQueue() {
 
 function showReview(state) {
   // The images that the user is at stay as they are, so that no key lands on another by surprise.
-  const inHand = isQueueShown ? new Map(decisions.undecided(cards.chosen()).map((item) => [decisions.subjectOf(item), item])) : new Map();
+  const kept = document.activeElement === $("label") ? cards.chosen() : decisions.undecided(cards.chosen());
+  const inHand = new Map((isQueueShown ? kept : []).map((item) => [decisions.subjectOf(item), item]));
   const asked = new Set(state.items.map(decisions.subjectOf));
   const items = [...[...inHand].filter(([subject]) => !asked.has(subject)).map(([, item]) => item),
     ...state.items.map((item) => inHand.get(decisions.subjectOf(item)) ?? item)];

@@ -131,18 +131,24 @@ def test_labels_are_fixed_and_training_again_puts_a_new_version_in_service(brows
         page.press("x", Keys.ESCAPE)
         page.chord(Keys.CONTROL, Keys.ENTER)  # It waits until those are saved.
         page.shows("#training-heading", "training…")
+        [training] = psutil.Process(page.server.process.pid).children()
+        training.suspend()  # So that all of the following happens while it is under way.
         under_way = page.api("training")["id"]
         assert page.api("training", table=page.table)["id"] == under_way
         browser.get("about:blank")
         page.load()
-        page.shows("#training-heading", "Step ")
         page.find("green/9.jpg")
-        page.press("k", Keys.ESCAPE)
+        page.press("k", Keys.ESCAPE, Keys.ARROW_LEFT)
+        in_hand = page.focus()
+        page.press("l", "gr")
+        training.resume()
+        page.shows("#training-heading", "Step ")
         page.until("document.getElementById('training').dataset.state == 'idle'")
         assert page.texts("#training-heading") == ["Version 2 is now in service."]
         page.shows("#training-lines", "Accuracy: 1.000, against ")
         page.shows("#notice", "The queue is refreshed")
-        assert not MOVED & set(page.titles())
+        assert MOVED & set(page.titles()) == {in_hand}
+        assert page.value("document.activeElement.value") == "gr"
         assert page.saved()["green/9.jpg"] == ("keep", "green")
         assert (
             Workspace(root / "workspace").version(2).card.settings == first[1].version.card.settings
