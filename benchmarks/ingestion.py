@@ -50,8 +50,8 @@ def _measure(side: str, title: str, folder: Path, repeat: int = 1) -> Cost:
     return cost
 
 
-def _compare(kind: str, source: Path, folder: Path, modes: list[str]) -> None:
-    number, write = _KINDS[kind]
+def _compare(kind: str, source: Path, folder: Path, modes: list[str], count: int | None) -> None:
+    number, write = count or _KINDS[kind][0], _KINDS[kind][1]
     size = write(source, folder, number)
     print(f"{kind}: {number:,} photos, {size / 1e6:.0f} MB, {cpu_count()} cores", flush=True)
     ours = _measure("cropline", "cropline, median of 3", folder, repeat=3)
@@ -69,10 +69,12 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder of class folders")
     parser.add_argument("--kinds", nargs="+", choices=list(_KINDS), default=list(_KINDS))
     parser.add_argument("--stock-modes", nargs="+", choices=STOCK_MODES, default=STOCK_MODES[:1])
+    parser.add_argument("--count", type=int, help="photos of each kind, in place of its own number")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for kind in arguments.kinds:
-            _compare(kind, arguments.photos, Path(scratch, "photos"), arguments.stock_modes)
+            folder = Path(scratch, "photos")
+            _compare(kind, arguments.photos, folder, arguments.stock_modes, arguments.count)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Takes each measurement in a process of its own, after its imports."""
 
+import importlib
 import multiprocessing
 import os
 import resource
@@ -40,12 +41,13 @@ def apart(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def data_stages(folder: Path, work: Path, size: int = 128) -> Cost:
     """ExampleGen, the Validator and Transform, as `cropline run` does them."""
-    import pipelines.launcher  # noqa: F401  (A run would import it, in the time that is taken.)
     from components.core.recipe import load_recipe
     from cropline import startup
-    from pipelines import local
+    from pipelines import light_import, local
     from pipelines.workspace import Workspace
 
     startup.collect_garbage_rarely()
     recipe = load_recipe(folder, [f"image.size={size}"])
+    light_import.import_tfx(recipe.beam)
+    importlib.import_module("pipelines.launcher")
     return cost_of(lambda: local.run(recipe, Workspace(work), until="transform"))

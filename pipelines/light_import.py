@@ -10,8 +10,8 @@ from components.core.recipe.schema import Beam
 
 # With TensorFlow, TFX would reach files, which `buckets.py` and its own local file system do.
 _OF_TFX = ("tensorflow", "tfx.components")
-# Connectors to clouds and databases, which only another runner may need.
-_OF_BEAM = ("apache_beam.io.gcp", "apache_beam.io.aws", "google.cloud.dataflow", "bson")
+# Connectors to clouds, which only another runner may need.
+_OF_BEAM = ("apache_beam.io.gcp", "apache_beam.io.aws", "google.cloud.dataflow")
 
 
 def import_tfx(beam: Beam) -> None:

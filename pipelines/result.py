@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from components.core.artifacts.embeddings import EMBEDDED
 from components.core.artifacts.evaluation import REPORT, Evaluation
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
@@ -12,7 +11,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import CroplineError
 from components.core.registry import damage, serving
-from components.core.stage.metadata import from_json
+from components.core.stage.metadata import EMBEDDED, from_json
 from components.core.storage import files
 from pipelines import notebooks
 from pipelines.history import Step

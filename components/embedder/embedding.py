@@ -135,6 +135,7 @@ class EmbeddingPass:
             if reused:
                 unit = self._store.preprocessing.unit[:-1]
                 log.info("Reusing the embeddings of %s.", count(reused, unit))
+                workers = workers.for_update()
             if runtime:
                 for as_served, rows in self.missing.groupby("as_served"):
                     precision = litert.as_served(self._store) if as_served else runtime.precision

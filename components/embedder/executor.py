@@ -1,11 +1,10 @@
 """The Embedder's work."""
 
-from components.core.artifacts.embeddings import EMBEDDED
 from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Beam, EmbedderSettings, Training
 from components.core.recipe.training import Resources
 from components.core.registry.good_classes import good_classes
-from components.core.stage.metadata import Properties
+from components.core.stage.metadata import EMBEDDED, Properties
 from components.core.stage.workers import Workers
 from components.embedder.embedding import EmbeddingPass
 

@@ -186,7 +186,7 @@ class Store:
     def contents(self) -> pd.DataFrame:
         """Returns a table with a row for each stored embedding."""
         columns = {"key": str, "precision": str, "shard": str, "row": int, "width": int}
-        tables = [pd.DataFrame(columns=list(columns)).astype(columns)]
+        rows: list[tuple[str, str, str, int, int]] = []
         for name in files.names(self.folder):
             if not name.endswith(".tfrecord") or name.startswith(embeddings.PATCHES):
                 continue
@@ -195,9 +195,9 @@ class Store:
                 log.warning("%s is damaged, so its embeddings are computed again.", path)
                 files.remove(path)
                 continue
-            table = pd.DataFrame({"key": header["keys"], "precision": name.partition("-")[0]})
-            tables.append(table.assign(shard=name, row=table.index, width=header["width"]))
-        return pd.concat(tables, ignore_index=True)
+            precision, width = name.partition("-")[0], header["width"]
+            rows += [(key, precision, name, row, width) for row, key in enumerate(header["keys"])]
+        return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
     def _lacks_patches(self, shard: str) -> bool:
         if not self.patch_shapes():

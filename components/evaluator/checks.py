@@ -7,7 +7,13 @@ import pandas as pd
 from scipy import stats
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.evaluation import Check, Evaluation, OutputScore, warning
+from components.core.artifacts.evaluation import (
+    Check,
+    Evaluation,
+    OutputScore,
+    stated_chance,
+    warning,
+)
 from components.core.errors import count, some
 from components.core.features.heads import Head
 from components.core.inference import statistics
@@ -42,7 +48,7 @@ def beats_chance(head: Head, rows: pd.DataFrame) -> Check:
     agreement = statistics.by_group(TASKS[head.task].agreement(head, rows), numbers)
     chance = statistics.chance_of_such_a_loss(-agreement)
     subject = f"Its predictions{f' of {head.name}' * bool(head.key)}"
-    test = statistics.outcome(chance, CHANCE)
+    test = stated_chance(chance, CHANCE)
     if chance <= CHANCE:
         return Check(passed=True, statement=f"{subject} beat chance ({test}).")
     trials = count(len(agreement), "independent example")
@@ -137,7 +143,7 @@ def of_decisions(card: ModelCard, evaluation: Evaluation, level: float | None) -
     # An image is unknown to all outputs alike, but for a class with a target for its recall.
     worst = min(scores, key=lambda score: score.unknown_p_value, default=None)
     if card.decisions and worst and worst.unknown_p_value < (level or CHANCE):
-        test = statistics.outcome(worst.unknown_p_value, level or CHANCE)
+        test = stated_chance(worst.unknown_p_value, level or CHANCE)
         many = f"{worst.unknown:.1%} of these {evaluation.counts}"
         statement = (
             f"It calls {'a share of the good parts' if card.passing else many} unknown, which is "
@@ -185,7 +191,7 @@ def _of_targets(evaluation: Evaluation, level: float | None) -> Iterator[Check]:
         if level is None:
             yield warning(f"{miss}.")
         elif chance >= level:
-            yield warning(f"{miss}, within chance ({statistics.outcome(chance, level)}).")
+            yield warning(f"{miss}, within chance ({stated_chance(chance, level)}).")
         else:
-            statement = f"{miss}, beyond chance ({statistics.outcome(chance, level)})."
+            statement = f"{miss}, beyond chance ({stated_chance(chance, level)})."
             yield Check(passed=False, statement=f"{statement} Add examples, or ease the target.")

@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.decisions import Target
-from components.core.artifacts.evaluation import Check, Comparison, OutputScore, warning
+from components.core.artifacts.evaluation import (
+    Check,
+    Comparison,
+    OutputScore,
+    stated_chance,
+    warning,
+)
 from components.core.errors import some
 from components.core.features.heads import Head
 from components.core.inference import pass_or_fail, statistics
@@ -151,7 +157,7 @@ def _test_passing(
         return auroc, []
     rate = test("caught" if target.is_ceiling else "false_alarms")
     chance, figures = result.p_values[rate], _figures(result, rate)
-    outcome = statistics.outcome(chance, result.level)
+    outcome = stated_chance(chance, result.level)
     if _drop(result, rate) <= 0:
         return auroc, [Check(passed=True, statement=f"{figures} is no worse ({outcome}).")]
     # Two thresholds differ by the luck of their samples, so a moderate loss must be beyond chance.
@@ -219,7 +225,7 @@ def _test(
 def verdict(metric: str, result: Comparison, gate: Gate, is_same_data: bool) -> Check:
     """Decides by one metric's figures and test, which the `result` holds."""
     drop, chance = _drop(result, metric), result.p_values[metric]
-    figures, test = _figures(result, metric), statistics.outcome(chance, result.level)
+    figures, test = _figures(result, metric), stated_chance(chance, result.level)
     bound = _MOST_DROP if direction_of(metric) == "max" else _MOST_GROWTH * result.earlier[metric]
     bound *= 1 if result.in_service else 2
     possible = result.possible_loss[metric]

@@ -2,7 +2,7 @@
 
 import time
 
-from components.core.artifacts.embeddings import EMBEDDED, Embeddings, read_index
+from components.core.artifacts.embeddings import Embeddings, read_index
 from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.label_audit import LabelAudit
@@ -14,7 +14,7 @@ from components.core.recipe.gate import Gate
 from components.core.recipe.training import Resources
 from components.core.registry.serving import baseline
 from components.core.report import page, status
-from components.core.stage.metadata import SECONDS, Properties, to_json
+from components.core.stage.metadata import EMBEDDED, SECONDS, Properties, to_json
 from components.core.stage.workers import Workers
 from components.core.storage import files
 from components.evaluator import teacher

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.evaluation import Check, Evaluation, warning
+from components.core.artifacts.evaluation import Check, Evaluation, stated_chance, warning
 from components.core.errors import count
-from components.core.inference import pass_or_fail, statistics
+from components.core.inference import pass_or_fail
 from components.core.recipe.gate import Gate
 from components.evaluator.checks import CHANCE
 
@@ -60,7 +60,7 @@ def of_verdicts(rows: pd.DataFrame, split: str, gate: Gate) -> Iterator[Check]:
     if is_better and gate.significance is not None:
         chance = pass_or_fail.chance_of_such_a_ranking(rows)
         verb = "beats" if chance <= CHANCE else "could be"
-        test = statistics.outcome(chance, CHANCE)
+        test = stated_chance(chance, CHANCE)
         statement = f"auroc {metrics['auroc']:.4f} {verb} chance ({test})."
         checks.append(Check(passed=chance <= CHANCE, statement=statement))
     if defects >= _FEWEST_DEFECTS:

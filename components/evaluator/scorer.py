@@ -48,7 +48,8 @@ class Scorer:
             patches = embeddings.read_patches(str(self.embedded), self._index, stored.patches)
             batch = NumpyHead(model).predict(self._vectors, patches)
             from_head = predictions.by_example(self._index.key.tolist(), batch)
-            scored = scoring.score(*given, known=from_head | known)
+            # Every answer is known, so there is no work for Beam.
+            scored = scoring.score(self.examples, model, Workers(), known=from_head | known)
             # Kept predictions are those of the served model, so they can stand in for the sample.
             if are_close(known, from_head, card) or self._sample_agrees(model, scored, from_head):
                 known = from_head | known

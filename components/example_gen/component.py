@@ -1,6 +1,5 @@
 """ExampleGen's interface."""
 
-import pickle
 from typing import Any
 
 from tfx.types.standard_artifacts import Examples
@@ -11,9 +10,8 @@ from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.recipe.schema import Beam
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
-from components.core.storage import files
 from components.example_gen import assignments, reuse
-from components.example_gen.executor import SPLIT_VERSION, ingest, listing_file
+from components.example_gen.executor import SPLIT_VERSION, from_driver, ingest
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import Source, listed_already, open_source
 
@@ -21,9 +19,7 @@ from components.example_gen.source import Source, listed_already, open_source
 class Driver(StageDriver):
     CODE_VERSION = reuse.CHECK_VERSION
 
-    def state(
-        self, examples: str, data: Data, workspace: str, code_folder: str, fingerprint: str
-    ) -> str:
+    def state(self, data: Data, workspace: str, code_folder: str, fingerprint: str) -> str:
         """Lists the source and returns its fingerprint, unless `--resume` has given one."""
         self._source: Source | None = None
         if fingerprint:
@@ -32,9 +28,7 @@ class Driver(StageDriver):
         listed_already.set(None)
         if data.split_version in self._stored_split_versions():
             assignments.warn_if_gone(workspace, data.split_version)
-        fingerprint = self._source.fingerprint()
-        self._listing_file = listing_file(examples, fingerprint)
-        return fingerprint
+        return self._source.fingerprint()
 
     def _stored_split_versions(self) -> set[int]:
         """Returns each `data.split_version` whose splits an earlier run has stored."""
@@ -53,8 +47,7 @@ class Driver(StageDriver):
         return bool(properties["provisional"])
 
     def before_execution(self) -> None:
-        if self._source:
-            files.write(self._listing_file, pickle.dumps(self._source))
+        from_driver.set(self._source)
 
 
 def _tell_new_doubts(source: Source, examples: str) -> None:

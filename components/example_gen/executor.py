@@ -1,6 +1,6 @@
 """ExampleGen's work: from a source to checked, split and stored examples."""
 
-import pickle
+from contextvars import ContextVar
 
 from components.core.artifacts.manifest import TRANSIENT
 from components.core.errors import InputError
@@ -14,6 +14,8 @@ from components.example_gen.ingestion import ChangedFileError
 from components.example_gen.source import Source, open_source
 
 SPLIT_VERSION = "split_version"  # An artifact's property: under which its splits were stored.
+# Where the driver leaves its listing. A second one could differ from that in the cache key.
+from_driver: ContextVar[Source | None] = ContextVar("from_driver", default=None)
 
 
 def ingest(
@@ -26,7 +28,8 @@ def ingest(
     state: str = "",
 ) -> Properties:
     """Stores the source's examples. `state` is the fingerprint that the source must have."""
-    source = _source_from_driver(examples, state)
+    source = from_driver.get() if state else None
+    from_driver.set(None)
     if source is None:
         source = open_source(data, code_folder, workspace)
         if state and source.fingerprint() != state:
@@ -57,16 +60,3 @@ def ingest(
         "sizes": to_json(manifest.split_sizes),
     }
     return {"examples": properties}
-
-
-def listing_file(examples: str, fingerprint: str) -> str:
-    """Returns where the driver leaves its listing. A second one could differ from the key's."""
-    return files.join(examples.rsplit("/", 2)[0], ".system", f"listing-{fingerprint}")
-
-
-def _source_from_driver(examples: str, fingerprint: str) -> Source | None:
-    if not fingerprint or not files.info(path := listing_file(examples, fingerprint)):
-        return None
-    source: Source = pickle.loads(files.read(path))
-    files.remove(path)
-    return source

@@ -26,14 +26,19 @@ _CHECKED = (
 class PreviousExamples:
     def __init__(self, previous: SealedArtifact | None) -> None:
         self._previous = previous
-        self._table: Any = manifest.SCHEMA.empty_table()
+        self._stored: Any = None
         # With which its images were measured.
         self.bit_depth: int | None = None
         self.rendering = PLAIN
         if previous and previous.has(manifest.FILE):
             stored = manifest.Manifest.load(previous.folder)
-            self._table = stored.table if stored.overview.kind == "images" else self._table
+            self._stored = stored.table if stored.overview.kind == "images" else None
             self.bit_depth, self.rendering = stored.overview.bit_depth, stored.overview.rendering
+
+    @cached_property
+    def _table(self) -> Any:
+        # Not made sooner: Arrow imports pandas for it, which an unchanged run has no use for.
+        return manifest.SCHEMA.empty_table() if self._stored is None else self._stored
 
     def fill_in(self, items: list[Item], reader: Reader) -> list[int]:
         """Copies earlier check results to unchanged items, and returns the others' indices."""

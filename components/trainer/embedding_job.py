@@ -32,6 +32,7 @@ from components.core.models import gpu_setup, weights
 from components.core.models.deciding import References
 from components.core.progress import log
 from components.core.stage import sealing
+from components.core.stage.memory import free_memory
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import copies, identity, learning_curves
@@ -70,7 +71,15 @@ class EmbeddingJob(BaseImageJob):
 
     def _vectors(self, split: str, numbers: NDArray[Any], width: int | None = None) -> Vectors:
         rows = self._index[self._index.split == split].iloc[numbers]
-        return read_vectors(self.embeddings, rows, width)
+        if self._all_vectors is None:
+            return read_vectors(self.embeddings, rows, width)
+        return self._all_vectors[rows.index.to_numpy(), :width]
+
+    @cached_property
+    def _all_vectors(self) -> Vectors | None:
+        """They are needed several times, so they are kept if they take little of the memory."""
+        fits = 4 * len(self._index) * self._stored.width < free_memory() / 16
+        return read_vectors(self.embeddings, self._index) if fits else None
 
     def copies_in_a_sample(self) -> list[tuple[str, str]]:
         """Searches for cropped copies where the label audit, which searches all, couldn't run."""

@@ -64,13 +64,18 @@ def _cross_validated(
     """Returns for each share a fold's number of examples, and which examples are then right."""
     codes, labels = pd.factorize(groups)[0], problem.targets.argmax(axis=1)
     places = np.random.default_rng(0).permutation(codes.max() + 1)[codes] / (codes.max() + 1)
-    sizes, right = np.zeros(len(_SHARES)), np.zeros((len(_SHARES), len(groups)))
-    for train, test in (pairs := folds(groups)):
-        parameters = None
+    right = np.zeros((len(_SHARES), len(groups)))
+
+    def fill(fold: tuple[NDArray[Any], NDArray[Any]]) -> list[int]:
+        """Scores one fold at each share, and returns the numbers that it trained on."""
+        (train, test), parameters, sizes = fold, None, []
         for step, share in enumerate(_SHARES):
             part = train[places[train] <= np.quantile(places[train], share)]
             parameters = solver.solve(problem.rows(part), penalty, parameters, tolerance=1e-3)
             logits = problem.rows(test).logits(parameters)
             right[step, test] = logits.argmax(axis=1) == labels[test]
-            sizes[step] += len(part) / len(pairs)
+            sizes.append(len(part))
+        return sizes
+
+    sizes = np.mean(solver.each_fold(problem, fill, folds(groups)), axis=0)
     return [(round(size), hits) for size, hits in zip(sizes, right, strict=True)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from components.core.artifacts.evaluation import DecisionScore, Evaluation, PassScore
+from components.core.artifacts.evaluation import DecisionScore, Evaluation, PassScore, stated_chance
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
 from components.core.progress import aligned, duration
@@ -109,8 +109,6 @@ def _outcome(result: RunResult) -> list[str]:
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:
-    from components.core.inference import statistics  # It would slow `inspect` down.
-
     for other in evaluation.comparisons[:1]:
         for name in (name for name in evaluation.summary().main_metrics if name in other.earlier):
             yield (
@@ -118,7 +116,7 @@ def _comparisons(evaluation: Evaluation) -> Iterator[str]:
                 f"for {other.name}, on {other.examples:,} {evaluation.counts}{other.without}"
             )
         for name, loss in other.possible_loss.items() if evaluation.blessed else ():
-            test = statistics.outcome(other.p_values[name], other.level)
+            test = stated_chance(other.p_values[name], other.level)
             if loss:
                 yield f"{'':9} The test ({test}) could have missed a loss of {loss:.2g} in {name}"
 

@@ -17,6 +17,7 @@ from components.core.images.geometry import whole
 from components.core.inference import loading
 from components.core.inference.held_out import Example
 from components.core.registry import serving
+from components.core.stages import STAGES
 from tests.command import Started, cropline, sets
 from tests.data_sets import FROZEN, QUICK, QUICK_STAGES, shapes
 
@@ -238,6 +239,54 @@ def test_a_full_disk_while_embedding(small_disk, root, embedded, stage):
     assert "is full" in cropline(*EMBED, cwd=root, status=1, prelude=prelude).stderr
     (root / "filler").unlink()
     assert_embeds_the_same(root, embedded)
+
+
+@pytest.fixture(scope="module")
+def before_a_new_head(tmp_path_factory):
+    """The same as `before` with a frozen backbone, of which an update exports only the head."""
+    shapes((root := tmp_path_factory.mktemp("faults") / "head") / "photos")
+    cropline(*EMBED, cwd=root)
+    shapes(root / "photos", per_class=4, first=100)
+    undisturbed = shutil.copytree(root, root.with_name("undisturbed head"))
+    return root, cropline(*EMBED, cwd=undisturbed).json
+
+
+def assert_ends_with_the_same_head(root, before_a_new_head):
+    assert_a_model_serves(root)
+    found = cropline(*EMBED, cwd=root).json
+    assert (found["model"], found["damaged"]) == (f"{root}/workspace/serving/2", None)
+    assert found["evaluation"]["model"] == before_a_new_head[1]["evaluation"]["model"]
+    again = cropline(*EMBED, cwd=root).json
+    assert {stage["state"] for stage in again["stages"].values()} == {"cached"}
+
+
+@pytest.mark.parametrize("seed", some(range(16), [5]))
+def test_a_kill_while_only_the_head_is_new(before_a_new_head, tmp_path, seed):
+    root, stage = shutil.copytree(before_a_new_head[0], tmp_path / "copy"), STAGES[seed % 8]
+    seconds = random.Random(seed).random() * before_a_new_head[1]["stages"][stage]["seconds"]
+    prelude = AT.format(fault=KILL, stage=stage, seconds=seconds)
+    cropline(*EMBED, cwd=root, status=-signal.SIGKILL, prelude=prelude)
+    assert_ends_with_the_same_head(root, before_a_new_head)
+
+
+# Kills the process when it has recorded so many stages in ML Metadata.
+KILL_AT_RECORD = """
+import itertools, os
+from ml_metadata import MetadataStore
+recorded, put = itertools.count(), MetadataStore.put_execution
+def put_unless_killed(*arguments):
+    assert len(arguments) == 4  # TFX's own calls have others.
+    return os.kill(os.getpid(), 9) if next(recorded) == {stages} else put(*arguments)
+MetadataStore.put_execution = put_unless_killed
+"""
+
+
+@pytest.mark.parametrize("stages", some(range(len(STAGES)), [3]))
+def test_a_kill_in_an_unchanged_run(before_a_new_head, tmp_path, stages):
+    root = shutil.copytree(before_a_new_head[0].with_name("undisturbed head"), tmp_path / "copy")
+    cropline(*EMBED, cwd=root)  # The data has moved, which only the long way can tell.
+    cropline(*EMBED, cwd=root, status=-signal.SIGKILL, prelude=KILL_AT_RECORD.format(stages=stages))
+    assert_ends_with_the_same_head(root, before_a_new_head)
 
 
 # Kills the process just before it renames or deletes a file or folder for the nth time.

@@ -193,7 +193,17 @@ def test_an_unchanged_refusal_says_the_same_and_exits_3_without_tfx(root):
     status, said, imported = cold(root, "gate.max.loss=0")
     assert (status, said) == (3, long.stderr.splitlines())
     assert "pipelines.unchanged" in imported
-    assert imported.isdisjoint({"tfx", "apache_beam", "tensorflow", "keras", "sklearn"})
+    assert imported.isdisjoint({"tfx", "apache_beam", "tensorflow", "keras", "scipy", "pandas"})
+
+
+def test_an_update_imports_no_tensorflow_and_shares_the_weights_of_the_model_before(root):
+    shapes(root / "photos", per_class=1, first=90)
+    status, said, imported = cold(root)
+    assert (status, "      Pushed as version 3." in said) == (0, True)
+    assert "tfx" in imported
+    assert imported.isdisjoint({"tensorflow.python", "keras"})
+    before, after = root.glob("workspace/pipeline/trainer/model/*/*/variables/*-00000-of-00002")
+    assert before.samefile(after)
 
 
 def change_at_random(photos, step, chance):

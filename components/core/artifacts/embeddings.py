@@ -28,8 +28,6 @@ STORE = "embeddings"  # In a workspace: a folder of shards for each backbone.
 # `digest` and `box` describe it. It is record `number` of Transform's shard `source`, and its
 # embedding is `row` of `shard`. `is_new` says that the run which made the artifact computed it.
 INDEX = "index.parquet"
-# An artifact's property: how many more examples its stage sent through the backbone in that run.
-EMBEDDED = "embedded"
 
 # `served` is float32 from the original image, as the served model computes it, and `served_int8` is
 # the same for a model that is served in int8. The others are from Transform's smaller copy.

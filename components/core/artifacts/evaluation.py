@@ -11,6 +11,12 @@ from components.core.storage.json_file import JsonFile
 REPORT = "report.html"
 
 
+def stated_chance(chance: float, level: float | None) -> str:
+    """States a test's p-value, and the level that it was held to."""
+    figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"
+    return f"{figure}, at a level of {level:.2g}" if level else figure
+
+
 class _AllowsNaN(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 

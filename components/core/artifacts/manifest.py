@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -189,7 +190,7 @@ class Manifest:
 
 
 def _column(items: Sequence[object], name: str) -> Any:
-    values = [getattr(item, name) for item in items]
+    values = list(map(attrgetter(name), items))
     if name in ("path", "annotation", "reason"):
         values = [value and text.storable(value) for value in values]
     return pa.array(values, SCHEMA.field(name).type)

@@ -4,8 +4,6 @@ from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 # How many neighbours in sorted order a hash is compared with, which bounds the work.
 _WINDOW = 64
@@ -31,6 +29,10 @@ def clusters(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:
     Cut into `distance + 3` blocks, two such hashes agree in at least three. So for each choice of
     three blocks the hashes are sorted by them, and only neighbours that agree there are compared.
     """
+    # Here, since an unchanged run imports this module and has no use for SciPy.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     distinct, place = np.unique(hashes, return_inverse=True)
     blocks = distance + _EQUAL_BLOCKS
     masks = [sum(1 << bit for bit in range(first, 64, blocks)) for first in range(blocks)]

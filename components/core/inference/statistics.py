@@ -94,12 +94,6 @@ def chance_of_so_few(hits: ArrayLike, groups: ArrayLike, wanted: float) -> float
     return float(special.betainc(trials * (1 - share), trials * share + 1, 1 - wanted))
 
 
-def outcome(chance: float, level: float | None) -> str:
-    """States a test's p-value, and the level that it was held to."""
-    figure = f"p = {chance:.2g}" if chance >= 1e-4 else "p < 0.0001"
-    return f"{figure}, at a level of {level:.2g}" if level else figure
-
-
 @functools.cache
 def _signs() -> NDArray[np.float64]:
     return np.random.default_rng(0).choice([-1.0, 1.0], (_MOST_TO_DRAW, _DRAWS))

@@ -4,9 +4,13 @@ Each task's loss is convex: softmax or sigmoid cross-entropy, or squared error. 
 all three, in float32, and solves all of an output's tags together, which scikit-learn's don't.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import NDArray
 from scipy import optimize, special
 from threadpoolctl import ThreadpoolController
@@ -19,11 +23,19 @@ from components.core.related.groups import folds
 PENALTIES = [float(f"{10 ** (exponent / 2):.1g}") for exponent in range(8, -5, -1)]
 _WITHOUT_FOLDS = 100.0  # For data with a single group, which can't be cross-validated.
 _SMALL = 200_000_000  # Multiplications in one pass over the data.
+_MOST_TO_COPY = 30_000_000  # Numbers of a problem whose folds are solved at the same time.
+# Up to so many multiplications, OpenBLAS doesn't first copy the matrices, which with a few classes
+# takes longer than the product.
+_UNCOPIED = 1_000_000
+_FEWEST_IN_A_BLOCK = 32
 _THREADS = ThreadpoolController()
 _MOST_ITERATIONS = 500
 _CURVATURE = 0.1  # Of the loss by a logit, roughly. It affects only the speed.
 _TREND = 9  # The variance of the grades' common step, where that of each one's own is 1.
 _LOGITS_AT_ONCE = 1 << 24  # The loss holds about six arrays of this size.
+
+Fold = TypeVar("Fold")
+Result = TypeVar("Result")
 
 
 class Scaling(NamedTuple):
@@ -61,7 +73,26 @@ class Problem(NamedTuple):
 
     def logits(self, parameters: Vectors) -> Vectors:
         """Applies a kernel whose last row is the bias."""
-        return np.asarray(self.inputs @ parameters[:-1] + parameters[-1] + self.offset)
+        blocks, rest = self._in_blocks(self.inputs)
+        products = np.vstack([*(blocks @ parameters[:-1]), rest @ parameters[:-1]])
+        return np.asarray(products + parameters[-1] + self.offset)
+
+    def gradient(self, errors: Vectors) -> Vectors:
+        """Turns a gradient by the logits into one by the kernel and the bias."""
+        (blocks, rest), (by_block, of_rest) = map(self._in_blocks, (self.inputs, errors))
+        by_kernel = (by_block.transpose(0, 2, 1) @ blocks).sum(axis=0) + of_rest.T @ rest
+        return np.vstack([by_kernel.T, errors.sum(axis=0)])
+
+    @property
+    def is_small(self) -> bool:
+        """Whether threads that shared its products would mostly wait on each other."""
+        return self.inputs.size * self.targets.shape[1] < _SMALL
+
+    def _in_blocks(self, rows: Vectors) -> tuple[Vectors, Vectors]:
+        """Returns a stack of equal blocks of the rows, and the rows that are left."""
+        size = max(_UNCOPIED // (self.inputs.shape[1] * self.targets.shape[1]), 1)
+        number = len(rows) // size if self.is_small and size >= _FEWEST_IN_A_BLOCK else 0
+        return rows[: number * size].reshape(number, size, rows.shape[1]), rows[number * size :]
 
     def loss(self, parameters: Vectors) -> tuple[float, Vectors]:
         """Returns the summed loss, and its gradient by the logits."""
@@ -100,18 +131,27 @@ def solve(
         for part in parts:
             loss, errors = part.loss(mixed(free, mixing).astype(np.float32))
             total += loss
-            gradient += mixed(np.vstack([(errors.T @ part.inputs).T, errors.sum(axis=0)]), mixing)
+            gradient += mixed(part.gradient(errors), mixing)
         return total / size, (gradient * steps).ravel() / size
 
     unmixing = None if mixing is None else np.linalg.inv(mixing)
     first = np.zeros(shape) if start is None else mixed(start, unmixing) / steps
     options = {"maxiter": _MOST_ITERATIONS, "gtol": tolerance}
-    # NumPy's and SciPy's threads would wait on each other for longer than a small problem takes.
-    with _THREADS.limit(limits=1 if size * first.size < _SMALL else None):
+    with _THREADS.limit(limits=1 if problem.is_small else None):
         result = optimize.minimize(
             objective, first.ravel(), jac=True, method="L-BFGS-B", options=options
         )
     return np.asarray(mixed(result.x.reshape(shape) * steps, mixing), np.float32)
+
+
+def each_fold(
+    problem: Problem, work: Callable[[Fold], Result], folds: Iterable[Fold]
+) -> list[Result]:
+    """Does the work for each fold. Those of a small problem get a core each."""
+    if not problem.is_small or problem.inputs.size > _MOST_TO_COPY:
+        return list(map(work, folds))
+    with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count()) as pool:
+        return list(pool.map(work, folds))
 
 
 def _ordered_prior(classes: int) -> NDArray[np.float64]:
@@ -156,11 +196,14 @@ def cross_validated(problem: Problem, groups: NDArray[Any], given: float | None 
         return Choice(given or _WITHOUT_FOLDS, 0.0)
     best, least = given or PENALTIES[0], np.inf
     solutions: list[Any] = [None] * len(pairs)
+
+    def held_out_loss(penalty: float, fold: int) -> float:
+        train, test = pairs[fold]
+        solutions[fold] = solve(train, penalty, solutions[fold], tolerance=1e-3)
+        return test.loss(solutions[fold])[0]
+
     for penalty in [given] if given else PENALTIES:
-        total = 0.0
-        for fold, (train, test) in enumerate(pairs):
-            solutions[fold] = solve(train, penalty, solutions[fold], tolerance=1e-3)
-            total += test.loss(solutions[fold])[0]
+        total = sum(each_fold(problem, partial(held_out_loss, penalty), range(len(pairs))))
         # The loss falls and then rises, so the first penalty that doesn't help ends the search.
         if total >= least:
             break
@@ -179,8 +222,11 @@ def out_of_fold_logits(
     given = problem.targets > 0.5
     if problem.task == "classification":
         given = problem.targets == problem.targets.max(axis=1, keepdims=True)
-    for train, test in folds(groups):
-        parameters = solve(problem.rows(train), penalty, tolerance=1e-3)
+    pairs = folds(groups)
+    solutions = each_fold(
+        problem, lambda pair: solve(problem.rows(pair[0]), penalty, tolerance=1e-3), pairs
+    )
+    for (train, test), parameters in zip(pairs, solutions, strict=True):
         logits[test] = problem.rows(test).logits(parameters)
         is_rare = given[train].sum(axis=0) < fewest
         if problem.task == "classification":

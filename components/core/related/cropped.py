@@ -4,11 +4,12 @@ The embeddings propose pairs that are much nearer to each other than to anything
 like things can be that near too, so the pixels then decide.
 """
 
-import functools
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import cache, cached_property, lru_cache, partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -34,18 +35,75 @@ _SHARE_OF_CONTROLS, _CONTROLS = 0.35, 3
 _ALL_ALIKE = 0.96
 # Each pair that is no copy costs the whole search, so only so many of those are tried.
 _MISSES_PER_EXAMPLE, _LEAST_MISSES = 0.03, 30
+_KEPT_PICTURES = 4096  # Of about 40 kB each.
+# Raise it when two pictures get other correlations than before.
+MATCHES_VERSION = 1
 
 
-def pairs(near: Neighbours, folder: str, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
+class Grey:
+    """A grey picture. It is read only if a comparison with it isn't known yet."""
+
+    def __init__(self, name: str, read: Callable[[], Image.Image]) -> None:
+        self.name, self._read = name, read
+        self._edges: dict[tuple[int, int], NDArray[np.float32]] = {}
+
+    @cached_property
+    def picture(self) -> Image.Image:
+        return self._read()
+
+    def edges(self, zoom: float) -> NDArray[np.float32]:
+        """Shrinks it and removes its slow changes, in which any two centred objects agree."""
+        width, height = (max(round(side * zoom), 1) for side in self.picture.size)
+        if (size := (width, height)) not in self._edges:
+            grey = np.asarray(self.picture.resize(size, Image.Resampling.BILINEAR), np.float32)
+            self._edges[size] = grey - ndimage.uniform_filter(grey, 7)
+        return self._edges[size]
+
+
+class Matches:
+    """Compares pictures, and remembers each result by the two pictures' names.
+
+    `earlier` is the `used` of an earlier search, in which the same names meant the same pictures.
+    """
+
+    def __init__(self, earlier: Mapping[tuple[str, str], list[float]] | None = None) -> None:
+        self._earlier = earlier or {}
+        self.used: dict[tuple[str, str], list[float]] = {}
+
+    def of(self, first: Grey, second: Grey, scales: int) -> Iterator[float]:
+        """Yields four correlations at each scale: of each in the other, upright and turned."""
+        names = first.name, second.name
+        known = self.used.setdefault(names, list(self._earlier.get(names, ())))
+        orders = (first, second), (second, first)
+        steps = product(_SCALES[:scales], orders, (False, True))
+        for step, (scale, pair, turn) in enumerate(steps):
+            if step == len(known):
+                known.append(_best_match(*pair, scale, turn))
+            yield known[step]
+
+
+def pairs(
+    near: Neighbours,
+    folder: str,
+    rows: Sequence[int],
+    names: Sequence[str] = (),
+    matches: Matches | None = None,
+) -> Iterator[tuple[int, int]]:
     """Yields each pair of copies, by their places in `near`.
 
-    `rows` are those examples' numbers in Transform's `folder`, counted over all splits.
+    `rows` are those examples' numbers in Transform's `folder`, counted over all splits. `names`
+    are what `matches` knows them by.
     """
-    picture_of = _reader(folder)
+    read, matches = _reader(folder), matches or Matches()
+
+    @lru_cache(maxsize=_KEPT_PICTURES)
+    def picture(place: int) -> Grey:
+        return Grey(names[place] if names else str(place), partial(read, rows[place]))
+
     misses = max(_LEAST_MISSES, _MISSES_PER_EXAMPLE * len(rows))
     for first, second in _candidates(near):
-        unlike = (picture_of(rows[other]) for other in near.rows[first, -_CONTROLS:])
-        if is_copy(picture_of(rows[first]), picture_of(rows[second]), unlike):
+        unlike = map(picture, near.rows[first, -_CONTROLS:].tolist())
+        if is_copy(picture(first), picture(second), unlike, matches):
             yield first, second
         elif (misses := misses - 1) < 0:
             return
@@ -73,7 +131,7 @@ def _candidates(near: Neighbours) -> list[tuple[int, int]]:
 
 
 def _reader(folder: str) -> Callable[[int], Image.Image]:
-    offsets = functools.cache(lambda path: list(records.offsets(path)))
+    offsets = cache(lambda path: list(records.offsets(path)))
     shards = [s for own in transformed.Transformed.load(folder).shards.values() for s in own]
     starts = np.cumsum([0, *(shard.examples for shard in shards)])
 
@@ -88,48 +146,33 @@ def _reader(folder: str) -> Callable[[int], Image.Image]:
     return read
 
 
-def is_copy(first: Image.Image, second: Image.Image, controls: Iterable[Image.Image] = ()) -> bool:
-    """Says whether either grey picture is a part of the other, in any of its eight orientations.
+def is_copy(
+    first: Grey, second: Grey, controls: Iterable[Grey] = (), matches: Matches | None = None
+) -> bool:
+    """Says whether either picture is a part of the other, in any of its eight orientations.
 
     `controls` are pictures that are like the first, and no copies of it.
     """
-    matches = (match for match in _matches(first, second, _SCALES) if match > _LEAST_CORRELATION)
-    if (best := next(matches, None)) is None:
+    matches = matches or Matches()
+    good = (own for own in matches.of(first, second, len(_SCALES)) if own > _LEAST_CORRELATION)
+    if (best := next(good, None)) is None:
         return False
-    usual = max((max(_matches(first, other, _SCALES[:1])) for other in controls), default=0.0)
+    usual = max((max(matches.of(first, other, 1)) for other in controls), default=0.0)
     least = 1 - _SHARE_OF_CONTROLS * (1 - usual)
-    return usual < _ALL_ALIKE and (best > least or any(match > least for match in matches))
+    return usual < _ALL_ALIKE and (best > least or any(match > least for match in good))
 
 
-def _matches(first: Image.Image, second: Image.Image, scales: Iterable[float]) -> Iterator[float]:
-    wholes = [_edges(picture, _SIDE / max(picture.size)) for picture in (first, second)]
-    return (
-        _best_match(whole, part, scale, is_turned)
-        for scale in scales
-        for whole, part in zip(wholes, (second, first), strict=True)
-        for is_turned in (False, True)
-    )
-
-
-def _edges(picture: Image.Image, zoom: float) -> NDArray[np.float32]:
-    """Shrinks a picture and removes its slow changes, in which any two centred objects agree."""
-    size = max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)
-    grey = np.asarray(picture.resize(size, Image.Resampling.BILINEAR), np.float32)
-    return np.asarray(grey - ndimage.uniform_filter(grey, 7))
-
-
-def _best_match(
-    whole: NDArray[np.float32], part: Image.Image, scale: float, is_turned: bool
-) -> float:
+def _best_match(outer: Grey, inner: Grey, scale: float, is_turned: bool) -> float:
     """Returns the highest normalised cross-correlation, over all places and mirror images."""
+    whole, (width, height) = outer.edges(_SIDE / max(outer.picture.size)), inner.picture.size
     room = whole.shape if is_turned else whole.shape[::-1]
-    template = _edges(part, scale * min(room[0] / part.width, room[1] / part.height))
+    template = inner.edges(scale * min(room[0] / width, room[1] / height))
     # Without its rim, whose filtered values depend on what was cut away.
     template = (template.T if is_turned else template)[1:-1, 1:-1]
     if template.size < 150:
         return 0.0
-    mirrors = np.stack([template[::y, ::x].ravel() for y in (1, -1) for x in (1, -1)], axis=1)
+    mirrors = np.array([template[::y, ::x] for y in (1, -1) for x in (1, -1)]).reshape(4, -1)
     windows = sliding_window_view(whole, template.shape).reshape(-1, template.size)
-    lengths = np.linalg.norm(windows, axis=1, keepdims=True) * np.linalg.norm(template)
+    lengths = np.sqrt(np.vecdot(windows, windows) * np.vecdot(mirrors[0], mirrors[0]))
     # A blank picture correlates with nothing.
-    return float((windows @ mirrors / lengths.clip(template.size)).max())
+    return float((mirrors @ windows.T / np.maximum(lengths, template.size)).max())

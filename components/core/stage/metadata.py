@@ -11,6 +11,7 @@ from typing import Any
 Properties = dict[str, dict[str, Any]]
 
 SECONDS = "seconds"  # How long the artifact took to make.
+EMBEDDED = "embedded"  # How many more examples its stage sent through the backbone in that run.
 KEY = "cropline_key"  # The cache key under which it was made.
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 _FEWEST_ROWS = 20
 _NAMED_SO = re.compile(r"(^|[\W_])(?i:id|no|nr|index|idx|row|serial|key)\.?$|[a-z](Id|ID)$|^#$")
@@ -14,6 +13,8 @@ _MOST_GAPS = 1.25
 
 def gives_away(name: str, numbers: Sequence[int], labels: Sequence[str | float]) -> bool:
     """Says whether neighbours by these distinct numbers differ far less than any two rows do."""
+    import pandas as pd  # Here, since an unchanged run imports this module and has no use for it.
+
     rows = pd.Series(labels, numbers).dropna().sort_index()
     if len(rows) < _FEWEST_ROWS:
         return False

@@ -27,9 +27,13 @@ _DRIFTING = 0.15  # The share of new ones from which that is reported.
 
 
 def audit_labels(
-    examples: EmbeddedExamples, manifest: Manifest, in_service: serving.Version | None = None
+    examples: EmbeddedExamples,
+    manifest: Manifest,
+    in_service: serving.Version | None = None,
+    matches: cropped.Matches | None = None,
 ) -> LabelAudit:
-    pairs = list(cropped.pairs(examples.neighbours, examples.folder, examples.index.place.tolist()))
+    rows, names = examples.index.place.tolist(), examples.index.key.tolist()
+    pairs = list(cropped.pairs(examples.neighbours, examples.folder, rows, names, matches))
     copies = cropped.of_images(pairs, examples.index.digest)
     # A copy in another fold would vouch for an example's label.
     related = groups.of_examples(examples.folder, examples.index.digest, copies)

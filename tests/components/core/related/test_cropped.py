@@ -3,8 +3,15 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from components.core.related.cropped import is_copy, of_images
+from components.core.related import cropped
+from components.core.related.cropped import Grey, Matches, of_images
 from tests.data_sets import washer
+
+
+def is_copy(first, second, controls=(), matches=None):
+    pictures = enumerate([first, second, *controls])
+    first, second, *controls = (Grey(str(n), picture.copy) for n, picture in pictures)
+    return cropped.is_copy(first, second, controls, matches)
 
 
 def scene(seed):
@@ -45,3 +52,10 @@ def test_one_like_crop_does_not_make_a_whole_scene_a_copy():
     digests = pd.Series(["single", "scene", "scene", "scene", "again", "again"])
     assert of_images([(0, 1)], digests) == []
     assert of_images([(1, 4), (2, 5)], digests) == [("again", "scene"), ("scene", "again")]
+
+
+def test_a_later_search_reads_only_the_pictures_of_new_comparisons():
+    first, second, *others = (Image.blend(scene(0), scene(seed), 0.2) for seed in range(1, 5))
+    assert is_copy(first, second, matches=(earlier := Matches()))
+    assert cropped.is_copy(Grey("0", None), Grey("1", None), matches=Matches(earlier.used))
+    assert not is_copy(first, second, others, Matches(earlier.used))
