@@ -10,10 +10,9 @@ import functools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
@@ -22,6 +21,9 @@ from components.core.artifacts.statistics import ChannelStatistics
 from components.core.images.geometry import Box
 from components.core.storage import files, parquet, records
 from components.core.storage.json_file import JsonFile
+
+if TYPE_CHECKING:  # An unchanged run imports this module, and has no use for pandas.
+    import pandas as pd
 
 STORE = "embeddings"  # In a workspace: a folder of shards for each backbone.
 # A row for each example, in the order of Transform's shards. `key`, `split`, `group`, `path`,
@@ -116,11 +118,11 @@ def _dtype(header: dict[str, Any]) -> np.dtype[Any]:
     return np.dtype(str(header.get("dtype", "<f4")))
 
 
-def read_index(folder: str) -> pd.DataFrame:
+def read_index(folder: str) -> "pd.DataFrame":
     return parquet.read(files.join(folder, INDEX)).to_pandas()
 
 
-def read_vectors(folder: str, rows: pd.DataFrame, width: int | None = None) -> Vectors:
+def read_vectors(folder: str, rows: "pd.DataFrame", width: int | None = None) -> Vectors:
     """Returns the embeddings of some rows of the index, or their first `width` numbers.
 
     It reads one shard at a time.
@@ -139,7 +141,7 @@ def read_vectors(folder: str, rows: pd.DataFrame, width: int | None = None) -> V
 
 
 def read_patches(
-    folder: str, rows: pd.DataFrame, shapes: Sequence[Shape]
+    folder: str, rows: "pd.DataFrame", shapes: Sequence[Shape]
 ) -> Iterator[list[Vectors]]:
     """Yields the patches of some rows of the index, in their order, as an array for each depth."""
     offsets = functools.cache(lambda path: list(records.offsets(path)))
