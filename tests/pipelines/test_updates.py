@@ -30,7 +30,12 @@ import keras
 def build(shape):
     return keras.Sequential([keras.Input(shape), keras.layers.Conv2D(8, 3, 2, activation="tanh")])
 """
-MAIN = "from cropline.cli.main import main; main()"
+MAIN = """
+import atexit, pathlib, sys
+from cropline.cli.main import main
+atexit.register(lambda: pathlib.Path("imported.txt").write_text(" ".join(sys.modules)))
+main()
+"""
 SETTINGS = ["image.size=32", "model.backbone=own.py:build", FROZEN[-1], "audit.max_vanished=0.5"]
 
 
@@ -176,14 +181,10 @@ def command(root, *settings):
 
 
 def cold(root, *settings):
-    """Runs the command in a new process, and returns it with the packages that it imported."""
-    arguments = [sys.executable, "-X", "importtime", "-c", MAIN, *command(root, *settings)]
+    """Runs the command in a new process. Returns its status, its messages and its modules."""
+    arguments = [sys.executable, "-c", MAIN, *command(root, *settings)]
     done = subprocess.run(arguments, cwd=root, capture_output=True, text=True)
-    # After its start, what Python prints goes to the run's log.
-    lines = (done.stderr + max(root.glob("workspace/logs/*")).read_text()).splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time")}
-    said = [line for line in done.stderr.splitlines() if not line.startswith("import time")]
-    return done.returncode, said, imported
+    return done.returncode, done.stderr.splitlines(), {*(root / "imported.txt").read_text().split()}
 
 
 def test_an_unchanged_refusal_says_the_same_and_exits_3_without_tfx(root):
@@ -201,7 +202,7 @@ def test_an_update_imports_no_tensorflow_and_shares_the_weights_of_the_model_bef
     status, said, imported = cold(root)
     assert (status, "      Pushed as version 3." in said) == (0, True)
     assert "tfx" in imported
-    assert imported.isdisjoint({"tensorflow.python", "keras"})
+    assert imported.isdisjoint({"tensorflow", "keras"})
     before, after = root.glob("workspace/pipeline/trainer/model/*/*/variables/*-00000-of-00002")
     assert before.samefile(after)
 
