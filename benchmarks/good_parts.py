@@ -182,11 +182,14 @@ def over_splits(options: argparse.Namespace, work: Path) -> None:
             known = passing.Parts(scores[is_train], is_train[is_train], numbers[is_train])
             rule = Passing(output="label", good=["good"], patches=score)
             rule, _ = passing.fit(recipe.training.decision, rule, known)
-            trials.append(((scores[~is_train] > rule.threshold).mean(), bool(rule.odd_parts)))
-        rates, are_refused = np.transpose(trials)
+            fails = pd.Series(scores > rule.threshold, numbers)[~is_train]
+            trials.append((fails.mean(), fails.groupby(level=0).mean().mean(), rule.odd_parts > 0))
+        rates, by_group, are_refused = np.transpose(trials)
         print(
             f"{given}: {_LIMIT} holds in {(rates <= _LIMIT).sum()} of {len(rates)} splits, with a "
-            f"mean of {rates.mean():.3f}. Odd parts set the threshold in {are_refused.sum():.0f}.",
+            f"mean of {rates.mean():.3f}. Counting each group once, it holds in "
+            f"{(by_group <= _LIMIT).sum()}. Odd parts set the threshold in "
+            f"{are_refused.sum():.0f}.",
             flush=True,
         )
 

@@ -1,6 +1,6 @@
 """Runs the pipeline on this machine, under TFX's BeamDagRunner."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -33,10 +33,11 @@ def run(
     wanted, observer = stages.up_to(until), observer or Observer()
     result = RunResult(workspace, f"{datetime.now():%Y%m%d-%H%M%S.%f}")
     refuse_secrets(recipe.model_dump(mode="json"))  # A program may have made it without a file.
-    workspace.prepare(recipe)
     # A run that ends before the gate only prepares examples, as for `review`.
     announced = announcing.announced(recipe, result) if "evaluator" in wanted else nullcontext()
-    with announced, locked(workspace, "run"):
+    with announced, ExitStack() as holding:
+        workspace.prepare(recipe)
+        holding.enter_context(locked(workspace, "run"))
         options: dict[str, Any] = {"ignores_limits": ignores_limits}
         is_ordinary = not (fresh or resume or accept)
         shortcut = Shortcut(recipe, result, until=until, **options) if is_ordinary else None

@@ -47,6 +47,10 @@ class Lease:
         self._folder, self._seconds = folder, seconds
         self._claim = _Claim(run=run, holder=holder, since=time.time(), until=0)
 
+    @property
+    def run(self) -> str:
+        return self._claim.run
+
     def _path(self, number: int) -> str:
         return files.join(self._folder, LEASE, f"{number}.json")
 
@@ -147,6 +151,15 @@ class Lease:
         claim = self._newest()[1]
         if claim is None or claim.run != self._claim.run or not self._is_live(claim):
             raise LockedError("The run that started this worker has ended.")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.take()
+        try:
+            with self.kept():
+                yield
+        finally:
+            self.release()
 
     @contextmanager
     def kept(self, renewing: bool = True) -> Iterator[None]:

@@ -1,7 +1,10 @@
 """The errors that the user sees as a message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from components.core import limits, printable
 
@@ -37,11 +40,32 @@ class UnusableFileError(InputError):
     """One source file can't be used. The message is printed after the file's path."""
 
 
-def stop_on_sigterm(number: int, _frame: object) -> None:
-    """Handles SIGTERM with an error, so that what has begun is cleaned up on the way out."""
-    error = CroplineError("Stopped by SIGTERM.")
-    error.exit_status = 128 + number
-    raise error
+class _Terminated(BaseException):
+    """It is no `Exception`, which a fallback on its way would take for a fault of its own."""
+
+
+def _terminate(_number: int, _frame: object) -> None:
+    raise _Terminated
+
+
+@contextmanager
+def sigterm_as_error() -> Iterator[None]:
+    """Ends the block with an error on SIGTERM, so that what has begun is cleaned up."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    except _Terminated:
+        # Inside another such block, the error could still be caught before it ends that one.
+        if before is _terminate:
+            raise
+        error = CroplineError("Stopped by SIGTERM.")
+        error.exit_status = 128 + signal.SIGTERM
+        raise error from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _brief(lines: tuple[object, ...]) -> list[str]:

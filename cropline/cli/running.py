@@ -1,12 +1,11 @@
 """The commands that run the pipeline."""
 
-import signal
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from components.core import stages
-from components.core.errors import InputError, stop_on_sigterm
+from components.core.errors import InputError
 from cropline import recipes
 from cropline.cli.options import WORKSPACE, Accept, Fresh, Json, Overrides, Target, WorkspaceFolder
 from cropline.cli.terminal import screen
@@ -88,8 +87,6 @@ def run(
         raise InputError("Give --fresh or --resume, not both.")
     until = "evaluator" if no_push and until == "pusher" else until
     recipe = recipes.load(target, overrides)
-    if recipe.notify.webhook_env:  # SIGTERM would end the run without its message.
-        signal.signal(signal.SIGTERM, stop_on_sigterm)
     result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)
     _conclude(result, as_json)
 

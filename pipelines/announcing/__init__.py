@@ -1,10 +1,10 @@
 """Tells a webhook and MLflow how a run ended. Neither can change the run's result."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import util
 
-from components.core.errors import InputError
+from components.core.errors import InputError, sigterm_as_error
 from components.core.recipe import Recipe
 from pipelines.announcing import catching_up, news, webhook
 from pipelines.result import RunResult
@@ -21,9 +21,13 @@ def check(recipe: Recipe) -> None:
 @contextmanager
 def announced(recipe: Recipe, result: RunResult) -> Iterator[None]:
     """Announces the run that fills `result`, once it has ended and freed its workspace."""
-    check(recipe)
+    if variable := recipe.notify.webhook_env:
+        webhook.address_in(variable)  # No message can tell of this fault.
     try:
-        yield
+        check(recipe)
+        # SIGTERM would end the run without its message.
+        with sigterm_as_error() if variable else nullcontext():
+            yield
     except Exception as error:
         _announce(recipe, result, error)
         raise
@@ -33,5 +37,5 @@ def announced(recipe: Recipe, result: RunResult) -> Iterator[None]:
 def _announce(recipe: Recipe, result: RunResult, error: Exception | None) -> None:
     if (variable := recipe.notify.webhook_env) and (told := news.of_run(result, error)):
         webhook.send(variable, told)
-    if recipe.tracking.mlflow:
+    if recipe.tracking.mlflow and result.workspace.exists:
         catching_up.after_run(result.workspace, recipe.tracking.mlflow)

@@ -14,7 +14,7 @@ from components.core.recipe.announcing import Mlflow
 from components.core.registry import serving
 from components.core.storage import files
 from pipelines.history import History, Run
-from pipelines.lock import locked
+from pipelines.lock import Lease, locked
 from pipelines.workspace import MLFLOW, Workspace
 
 
@@ -25,12 +25,15 @@ class _Sent(BaseModel):
     alias: str = ""  # The id of the one that has the alias.
 
 
-def after_run(workspace: Workspace, settings: Mlflow) -> None:
-    """Turns any failure into a warning."""
+def after_run(workspace: Workspace, settings: Mlflow, lease: Lease | None = None) -> None:
+    """Turns any failure into a warning.
+
+    A Kubeflow run gives its `lease`. It may be retried, which it can't after another holder.
+    """
     try:
-        # With the lock, an unfinished run is one that was killed, and no version goes meanwhile.
-        with locked(workspace, "run"):
-            _catch_up(workspace, settings)
+        # While it is held, an unfinished run is one that was killed, and no version goes meanwhile.
+        with lease.held() if lease else locked(workspace, "run"):
+            _catch_up(workspace, settings, lease.run if lease else None)
     except Exception as error:
         message = "MLflow at %s isn't up to date, and the next run will catch up: %s"
         log.warning(message, settings.uri, _cause(error))
@@ -41,12 +44,14 @@ def after_rollback(workspace: Workspace) -> None:
         after_run(workspace, sent.settings)
 
 
-def _catch_up(workspace: Workspace, settings: Mlflow) -> None:
+def _catch_up(workspace: Workspace, settings: Mlflow, retried: str | None) -> None:
     sent = _load(workspace)
     if sent is None or sent.settings != settings:
         _save(workspace, sent := _Sent(settings=settings))
     history = History(workspace)
     names = list(takewhile(lambda name: name != sent.run, history.runs()))
+    if retried == sent.run:  # It was sent as it failed.
+        names.append(retried)
     runs = [run for run in map(history.run, reversed(names)) if not _is_unchanged(run)]
     versions = list(serving.history(workspace.serving))
     new = [v for v in reversed(versions) if v.card.id not in sent.models and v.is_intact]
@@ -61,6 +66,8 @@ def _catch_up(workspace: Workspace, settings: Mlflow) -> None:
                 sent.models.add(version.card.id)
                 _save(workspace, sent)
             for version in in_service:
+                sent.alias = ""  # The server may move it, and its answer be lost.
+                _save(workspace, sent)
                 server.give_alias(server.register(version, history.run(version.release.run)))
                 sent.alias = version.card.id
                 _save(workspace, sent)

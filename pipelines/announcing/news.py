@@ -33,10 +33,11 @@ def of_run(result: RunResult, error: Exception | None = None) -> News | None:
     news = of_error(error) if error else _of_finished_run(result)
     if news is None or getattr(error, "exit_status", None) == 128 + signal.SIGINT:
         return None
-    news = news.with_line(f"Run {result.id}, in {result.workspace.folder}")
     with suppress(CroplineError, OSError, ValueError):  # The workspace may be what failed.
-        return news._replace(result=result.as_json())
-    return news
+        if error and (version := result.version) and version.release.run == result.id:
+            news = news.with_line(f"Before that, it put version {version.number} in service.")
+        news = news._replace(result=result.as_json())
+    return news.with_line(f"Run {result.id}, in {result.workspace.folder}")
 
 
 def of_error(error: Exception) -> News:
@@ -66,6 +67,8 @@ def _of_finished_run(result: RunResult) -> News | None:
         return News("pushed", [*facts, *accepted, advice, report])
     if not (evaluation.blessed or result.accepted):
         advice = "Read the report. To push this model all the same, run with --accept REASON."
+        if result.withheld:
+            advice = f"Even with --accept it isn't pushed, since {result.withheld}."
         return News("refused", [*facts, advice, report])
     if result.exit_status:
         return News("failed", damage)

@@ -29,9 +29,11 @@ def announce(plan: Plan, run: str) -> None:
     told = _news(workspace, run) if variable else None
     if variable and told and outcomes.is_first_announcement(workspace, run, told.outcome):
         webhook.send(variable, told.with_line(_ADVICE))
-    Lease(workspace.folder, run, "", None).release()  # A killed pod has left it behind.
+    seconds = 60 * plan.settings.lease_minutes
+    lease = Lease(workspace.folder, run, f"the Kubeflow run {run}", seconds)
+    lease.release()  # A killed pod has left it behind.
     if mlflow:
-        catching_up.after_run(workspace, mlflow)
+        catching_up.after_run(workspace, mlflow, lease)
 
 
 def _news(workspace: Workspace, run: str) -> News | None:

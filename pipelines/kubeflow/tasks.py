@@ -2,14 +2,13 @@
 
 import json
 import os
-import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from components.core import printable
-from components.core.errors import CroplineError, stop_on_sigterm
+from components.core.errors import CroplineError, sigterm_as_error
 from components.core.progress import log
 from components.core.stages import DATA_STAGES, GPU_STAGES, STAGES
 from components.core.storage import files
@@ -47,7 +46,6 @@ class Task:
 
     def perform(self) -> None:
         workspace, minutes = self._workspace, self.compiled.settings.lease_minutes
-        signal.signal(signal.SIGTERM, stop_on_sigterm)
         self._prepare()
         self._repeat_a_failure()
         if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
@@ -57,9 +55,9 @@ class Task:
         lease = Lease(workspace.folder, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
         try:
             if self.name == "worker":  # It only watches the lease, which its launcher holds.
-                with lease.kept(renewing=False):
+                with sigterm_as_error(), lease.kept(renewing=False):
                     return self._work()
-            with ExitStack() as unless_handed_on:
+            with sigterm_as_error(), ExitStack() as unless_handed_on:
                 unless_handed_on.callback(lease.release)
                 lease.take() if self.name in ("check", TUNE) else lease.renew()
                 with lease.kept():

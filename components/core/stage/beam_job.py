@@ -1,17 +1,14 @@
 """Runs one Beam job to its end, and cancels it if the stage is stopped first."""
 
 import shutil
-import signal
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from components.core.errors import CroplineError, InputError, stop_on_sigterm
+from components.core.errors import CroplineError, InputError, sigterm_as_error
 from components.core.progress import log
 from components.core.stage import beam_internals
 
@@ -62,7 +59,7 @@ def _start(transform: Any, flags: Sequence[str]) -> Any:
 
 def _wait(job: Any) -> None:
     try:
-        with _sigterm_as_error():
+        with sigterm_as_error():  # Or this process would end at once, and leave the job running.
             job.wait_until_finish()
     except BaseException:
         try:
@@ -70,19 +67,6 @@ def _wait(job: Any) -> None:
         except Exception as error:  # Each runner has its own kinds.
             log.warning("The Beam job couldn't be cancelled, and may still run: %s", error)
         raise
-
-
-@contextmanager
-def _sigterm_as_error() -> Iterator[None]:
-    """SIGTERM would end this process at once, and leave the job running."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, stop_on_sigterm)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _run_on_dask(transform: Any, flags: Sequence[str]) -> None:

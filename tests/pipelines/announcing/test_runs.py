@@ -89,10 +89,13 @@ def test_a_run_that_cant_begin_says_why(root, hook):
     with locked(Workspace(root / "workspace"), "prune"):
         run(root, status=1)
     assert "SORTER_HOOK, which is empty" in run(root, status=2, SORTER_HOOK="").stderr
+    tracked = "tracking.mlflow={uri: 'http://127.0.0.1:9', model: sorter}"
+    run(root, tracked, status=2, prelude="import sys; sys.modules['mlflow'] = None")
     shutil.rmtree(root / "photos")
     run(root, status=2)
     run(root, options=["--until", "transform"], status=2)
-    in_use, gone = hook.taken()
+    in_use, no_client, gone = hook.taken()
+    assert "needs the mlflow extra" in no_client["text"]
     assert (in_use["outcome"], gone["outcome"]) == ("failed", "stopped")
     assert "is in use by 'cropline prune'" in in_use["text"]
     assert "photos doesn't exist" in gone["text"]
@@ -103,7 +106,11 @@ def test_a_crash_and_a_sigterm_are_sent(root, hook):
         return f"import time, pipelines.history as h; h.History.__init__ = lambda *_: {code}"
 
     run(root, status=1, prelude=breaking("1 / 0"))
-    waits = breaking("(open('waits', 'w'), time.sleep(600))")
+    # The search for an unchanged run passes over any error, and must not take SIGTERM for one.
+    waits = (
+        "import time, pipelines.history as h\n"
+        "h.History.newest_note = lambda *_: (open('waits', 'w'), time.sleep(600))"
+    )
     started = Started("run", "photos", *sets(*FROZEN, NOTIFY), cwd=root, prelude=waits)
     eventually((root / "waits").exists)
     os.kill(started.process.pid, signal.SIGTERM)

@@ -109,6 +109,15 @@ def test_the_exit_handler_announces_a_killed_pod_and_frees_the_workspace(root, h
     cropline("prune", cwd=root)
 
 
+def test_a_run_can_be_retried_after_its_exit_handler_has_turned_to_mlflow(root, hook):
+    run = run_in(root, "tracking.mlflow={uri: 'http://127.0.0.1:9', model: sorter}")
+    run.task("check")
+    without_server = "import sys; sys.modules['pipelines.announcing.mlflow_server'] = None"
+    run.task("announce", prelude=without_server)
+    hook.taken()
+    run.task("example_gen")
+
+
 def test_the_exit_handler_needs_no_workspace(root, hook):
     [message] = announced(run_in(root, "kubeflow.workspace=/proc/w"), hook)
     assert "Let user 1000 or group 1000 write" in message["text"]
