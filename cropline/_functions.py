@@ -14,6 +14,7 @@ from pipelines.workspace import DEFAULT, Workspace
 
 if TYPE_CHECKING:
     from cropline.evaluating import EvaluationResult
+    from cropline.unlabelled import DriftResult
     from pipelines.result import RunResult
 
 Path = str | os.PathLike[str]
@@ -82,8 +83,10 @@ def evaluate(
     model: Path | Model | None = None,
     version: int | None = None,
     report: Path | None = None,
-) -> "EvaluationResult":
-    """Scores a model on labelled data, as `cropline evaluate` does."""
+    no_labels: bool = False,
+    boxes: Path | None = None,
+) -> "EvaluationResult | DriftResult":
+    """Scores a model, or looks for drift in photos without labels, as `cropline evaluate` does."""
     from cropline import evaluating
 
     place, path = Workspace(workspace), model.path if isinstance(model, Model) else model
@@ -92,6 +95,8 @@ def evaluate(
         place,
         place.model(version, os.fspath(path) if path else None),
         os.fspath(report) if report else None,
+        no_labels,
+        os.fspath(boxes) if boxes else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Scores a published or exported model on labelled data, outside the pipeline."""
+"""Scores a published or exported model outside the pipeline, or looks for drift without labels."""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -25,7 +25,8 @@ from components.evaluator.scorer import Scorer
 from components.example_gen import corrections, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
-from cropline import output_files
+from cropline import output_files, unlabelled
+from cropline.unlabelled import DriftResult
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 
@@ -67,12 +68,16 @@ class EvaluationResult:
 
 
 def evaluate(
-    recipe: Recipe, workspace: Workspace, model: str, report: str | None = None
-) -> EvaluationResult:
+    recipe: Recipe,
+    workspace: Workspace,
+    model: str,
+    report: str | None = None,
+    no_labels: bool = False,
+    boxes: str | None = None,
+) -> EvaluationResult | DriftResult:
     from components.core.models import gpu_setup
 
     damage.check(model)
-    trained_on = runs.training_pictures(workspace, model)
     card, has_list = (
         ModelCard.load(model),
         files.is_folder(files.join(extra(model), seen.TRAINED_ON)),
@@ -80,6 +85,10 @@ def evaluate(
     name = f"evaluation-{datetime.now():%Y%m%d-%H%M%S.%f}.html"
     report = files.absolute(report or (workspace.path(REPORTS, name) if workspace.exists else name))
     output_files.check(report, "report")
+    if no_labels or boxes or unlabelled.has_no_labels(recipe, card):
+        with gpu_setup.exact_inference(recipe.resources):
+            return unlabelled.evaluate(recipe, workspace, model, report, boxes)
+    trained_on = runs.training_pictures(workspace, model)
     with tempfile.TemporaryDirectory() as examples, gpu_setup.exact_inference(recipe.resources):
         manifest, skipped = _ingest(recipe, workspace, model, examples)
         if not manifest.shards(None):
@@ -173,7 +182,8 @@ def _nothing_to_score(
     causes = [f"It was trained on {count(skipped, 'example')} there."] * bool(skipped)
     causes += [f"It doesn't know the classes {_listed(unknown)}."] if unknown else []
     cause = " ".join(causes) or "Each example is unusable, was trained on, or is a copy of one."
-    return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}")
+    hint = " If those are no classes, look for drift with --no-labels." * bool(unknown)
+    return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}{hint}")
 
 
 def _remarks(

@@ -111,13 +111,17 @@ def report_of(workspace: Workspace, run: str | None = None, version: int | None 
     raise InputError(f"No run in {workspace.folder} has come as far as a report.")
 
 
-def training_pictures(workspace: Workspace, model: str) -> "Pictures | None":
+def training_examples(workspace: Workspace, model: str) -> str | None:
     """Returns the examples of the run that pushed this model, if the workspace still has them."""
-    from components.core.report.pictures import Pictures
-
     wanted, versions = ModelCard.load(model).id, serving.history(workspace.serving)
     version = next((v for v in versions if v.card.id == wanted), None)
-    examples = History(workspace).run(version.release.run).examples if version else None
+    return History(workspace).run(version.release.run).examples if version else None
+
+
+def training_pictures(workspace: Workspace, model: str) -> "Pictures | None":
+    from components.core.report.pictures import Pictures
+
+    examples = training_examples(workspace, model)
     return Pictures(examples, Manifest.load(examples)) if examples else None
 
 

@@ -2,6 +2,7 @@
 
 import time
 
+from components.core.artifacts import held_out_photos
 from components.core.artifacts.embeddings import Embeddings, read_index
 from components.core.artifacts.evaluation import REPORT
 from components.core.artifacts.findings import AuditResult
@@ -17,7 +18,7 @@ from components.core.report import page, status
 from components.core.stage.metadata import EMBEDDED, SECONDS, Properties, to_json
 from components.core.stage.workers import Workers
 from components.core.storage import files
-from components.evaluator import teacher
+from components.evaluator import drift_reference, teacher
 from components.evaluator.assessment import assess
 from components.evaluator.scorer import Scorer
 
@@ -69,6 +70,8 @@ def evaluate(
     # The file and the first property are what TFX's own Evaluator leaves.
     files.write(files.join(blessing, "BLESSED" if result.blessed else "NOT_BLESSED"), b"")
     in_service = baseline(serving)
+    if scored and (photos := drift_reference.record(held_out, scored, in_service)) is not None:
+        held_out_photos.save(blessing, photos)
     properties: Properties = {
         "blessing": {
             "blessed": result.blessed,

@@ -31,7 +31,7 @@ def push(
         release = Release(run=run_id, accepted=accept)
         pushed["accepted"] = to_json(accept)
     release.engine = blessing.get("engine", "")
-    version, is_new = publish(model, serving, release)
+    version, is_new = publish(model, serving, release, model_blessing)
     # The Evaluator's artifacts lie in `evaluation/<execution>` and `blessing/<execution>`.
     status.refresh(files.join(model_blessing.rsplit("/", 2)[0], "evaluation"), serving)
     message = "Pushed as version %d." if is_new else "It is in service already, as version %d."

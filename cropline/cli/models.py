@@ -106,24 +106,30 @@ def evaluate(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Where the report goes.")
     ] = None,
+    no_labels: Annotated[
+        bool, typer.Option("--no-labels", help="Look for drift, whatever the folders are called.")
+    ] = False,
+    boxes: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The boxes of photos without labels.")
+    ] = None,
     overrides: Overrides = None,
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
 ) -> None:
-    """Score a model on labelled data, and train nothing."""
+    """Score a model on labelled data, or look for drift in photos without labels."""
     from cropline import evaluating
-    from cropline.cli import wording
+    from cropline.cli import drift_wording, wording
     from pipelines.workspace import Workspace
 
     place = Workspace(workspace)
     folder, recipe = place.model(version, model), recipes.load(target, overrides)
     screen.redirect_library_output(None)
-    result = evaluating.evaluate(recipe, place, folder, output)
+    result = evaluating.evaluate(recipe, place, folder, output, no_labels, boxes)
     if as_json:
         screen.write_json(result.as_json())
+        return
+    if isinstance(result, evaluating.EvaluationResult):
+        lines = wording.figures(result.evaluation)
     else:
-        lines = [
-            *wording.figures(result.evaluation),
-            f"Report:   {wording.short(result.report)}",
-        ]
-        screen.write(lines)
+        lines = drift_wording.lines(result)
+    screen.write([*lines, f"Report:   {wording.short(result.report)}"])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from components.core.artifacts import fast_engine, gallery
-from components.core.artifacts.card import CODE_FOLDER, extra
+from components.core.artifacts.card import CODE_FOLDER, HELD_OUT_PHOTOS, extra
 from components.core.artifacts.embeddings import Vectors
 from components.core.inference.served import ServedModel
 from components.core.inference.tensorflow_model import TensorFlowModel
@@ -16,7 +16,7 @@ from cropline.exporting import keras_file, onnx_file, tflite_file
 def _as_saved_model(model: str, path: str, _quantize: bool, _views: Vectors | None) -> ServedModel:
     files.copy_folder(model, path)
     # The names of the user's files are not for whoever gets the model.
-    for private in (seen.FILES, seen.TRAINED_ON, gallery.FILE):
+    for private in (seen.FILES, seen.TRAINED_ON, gallery.FILE, HELD_OUT_PHOTOS):
         files.remove(files.join(extra(path), private))
     for local in (sealing.FILE, CODE_FOLDER):
         files.remove(files.join(path, local))

@@ -20,6 +20,7 @@ class Input(NamedTuple):
     example: Example | None
     error: str = ""
     done: int = 0  # Files that have been read, for the progress bar.
+    digest: str = ""  # Of an image's file.
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from components.core import digests
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError, UnusableFileError, count, some
 from components.core.images.geometry import Box, whole
@@ -50,11 +51,14 @@ class ImageReader:
         for done, (path, drawn) in enumerate(self._pairs, 1):
             about = {"path": text.storable(path)}
             try:
-                data, boxes = self._read(path, drawn)
+                file = self._file(path, "image_bytes")
+                data, boxes = self._read(file, drawn)
             except UnusableFileError as error:
                 yield Input(about, None, str(error), done)
                 continue
-            yield from inputs_of(about, data, self._drawn or boxes, done)
+            digest = digests.of_bytes(file)
+            for own in inputs_of(about, data, self._drawn or boxes, done):
+                yield own._replace(digest=digest)
 
     def _file(self, path: str, limit: str) -> bytes:
         return read_file(path, (files.info(path) or MISSING).size, self._data.limits, limit)
@@ -71,8 +75,8 @@ class ImageReader:
         except UnusableFileError as error:
             raise UnusableFileError(f"has the annotation {path}, which {error}") from error
 
-    def _read(self, path: str, drawn: Boxes) -> tuple[bytes, list[Box]]:
-        picture = self._card.picture(self._file(path, "image_bytes"), self._data.limits.pixels)
+    def _read(self, file: bytes, drawn: Boxes) -> tuple[bytes, list[Box]]:
+        picture = self._card.picture(file, self._data.limits.pixels)
         boxes: list[Box] = []
         if drawn:
             annotation = self._annotation(drawn) if isinstance(drawn, str) else drawn

@@ -52,8 +52,10 @@ def app_of(service: Service, token: str | None) -> FastAPI:
         app.get(path)(health)
 
     @app.get("/metrics")
-    async def for_prometheus() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    def for_prometheus() -> Response:
+        """It is no coroutine, so that it measures the recent photos in a thread."""
+        collectors = filter(None, [metrics.registry, service.loaded().watch])
+        return Response(b"".join(map(generate_latest, collectors)), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

@@ -20,6 +20,7 @@ from components.example_gen.feature_records.preprocessing import Preprocessor
 from cropline import exporting
 from cropline.prediction import mapping
 from cropline.serving import allocator, metrics
+from cropline.serving.watching import Watch
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_BETWEEN_LOOKS_IN_A_BUCKET = 5
@@ -41,6 +42,7 @@ class Loaded:
     version: Version
     model: ServedModel
     preprocessor: Preprocessor  # For feature records.
+    watch: Watch | None = None
 
 
 class Failure(NamedTuple):
@@ -95,11 +97,12 @@ class Follower:
             else:
                 model = loading.load(path, self._recipe.resources if self._recipe else None)
             model.warm_up()
+            watch = Watch.of(card, path)
         except CroplineError:
             raise
         except Exception as error:  # A damaged model makes TensorFlow raise almost anything.
             raise CroplineError(f"{path} can't be loaded: {str(error)[-300:]}") from error
-        return Loaded(version, model, preprocessor)
+        return Loaded(version, model, preprocessor, watch)
 
     def _report(self, version: Version, error: Exception, staying: Loaded) -> None:
         if self.failure is None or self.failure.version != version:

@@ -114,7 +114,10 @@ class Service:
         card, outputs = loaded.model.card, self._batcher.call(loaded.model, signature, inputs)
         if card.heads[0].prediction not in outputs:  # It gave the classes, or reasons.
             return outputs, []
-        answers = results.of_batch(card, served.predictions_of(outputs, card), top)
+        predictions = served.predictions_of(outputs, card)
+        answers = results.of_batch(card, predictions, top)
+        if loaded.watch and IMAGES in inputs:
+            loaded.watch.add(inputs[IMAGES].tolist(), served.boxes_in(inputs), predictions)
         metrics.count(card, answers)
         if self._keeper and card.kind == "images":
             for image, answer in zip(inputs.get(IMAGES, ()), answers, strict=False):

@@ -51,6 +51,15 @@ def test_predict_takes_boxes_and_gives_the_top_classes(root):
     assert len(api.predict(root / "scenes", root / "workspace")) == 90
 
 
+def test_evaluate_without_labels_counts_the_boxes_of_a_photo_as_one_scene(root, tmp_path):
+    for number in range(100, 110):
+        write(tmp_path, scene(number))
+    said = cropline("evaluate", tmp_path, "--no-labels", "--json", cwd=root).json
+    assert (said["drifted"], said["examples"], said["scenes"] <= 10) == (False, 30, True)
+    assert said["class_shares"] == pytest.approx(dict.fromkeys(NAMES.values(), 1 / 3))
+    assert (said["estimated_accuracy"] > 0.9, said["estimate_trusted"]) == (True, False)
+
+
 def test_predict_warns_where_a_model_of_boxes_gets_none(root, tmp_path):
     alone = shutil.copy(root / "scenes/1.jpg", tmp_path)
     assert "there are no boxes for 1 image" in cropline("predict", alone, cwd=root).stderr

@@ -1,15 +1,20 @@
 """A model of good parts alone, in MVTec AD's layout, and then with its first labelled defects."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import cropline
 from components.core.artifacts.embeddings import unit_length
+from components.core.errors import InputError
 from components.core.images.geometry import whole
 from components.core.inference import explaining, loading
 from components.core.inference.held_out import Example
 from components.example_gen import corrections
+from cropline.cli import drift_wording
 from cropline.review import preparing
 from cropline.review.decisions import Answer
 from pipelines.result import Observer
@@ -69,6 +74,34 @@ def test_the_heat_lies_on_the_side_of_the_defect(result):
         first, second = unit_length(np.stack([hottest, rust]) - 0.5)
         cosines.append(first @ second)
     assert np.median(cosines) > 0.8  # Its map is 4 x 4, which shows little more than a direction.
+
+
+def test_evaluate_finds_no_drift_in_a_flat_folder_of_good_parts(root, result, tmp_path):
+    washers(tmp_path, range(200, 240))
+    write(tmp_path, {"empty.png": b""})
+    shutil.copy(root / "parts/train/good/1.png", tmp_path)
+    said = cropline.evaluate(tmp_path, root / "workspace").as_json()
+    assert (said["drifted"], said["examples"], said["seen"]) == (False, 40, 1)
+    assert (said["estimated_accuracy"], said["class_shares"]) == (None, {"good": 1, "rust": 0})
+    assert said["held_out"]["unknown"] == pytest.approx(1 - result.metrics["answered"])
+    assert "empty.png is empty" in "".join(said["warnings"])
+
+
+def test_evaluate_names_a_blurred_lens_with_or_without_the_versions_record(root, result, tmp_path):
+    blurred = (washer(n).filter(ImageFilter.GaussianBlur(4)) for n in range(200, 240))
+    write(tmp_path, {f"new/<b>{n}.png": encoded(own, "PNG") for n, own in enumerate(blurred)})
+    found = cropline.evaluate(tmp_path / "new", root / "workspace")
+    verdict, cause, *_ = drift_wording.lines(found)
+    assert (verdict[:13], cause[:35]) == ("Drifted:  Yes", "Cause:    The photos are less sharp")
+    report = Path(found.report).read_text()
+    assert (report.count('alt="A new photo"'), report.count("&lt;b&gt;")) == (18, 18)
+
+    cropline.export(exported := tmp_path / "exported", root / "workspace")
+    assert not list(exported.rglob("held_out.parquet"))
+    again = cropline.evaluate(tmp_path / "new", root / "workspace", model=exported)
+    assert (again.drifted, again.drift.looks) == (True, found.drift.looks)
+    with pytest.raises(InputError, match="give the --workspace that it came from"):
+        cropline.evaluate(tmp_path / "new", tmp_path, model=exported, report=tmp_path / "a.html")
 
 
 @pytest.mark.long

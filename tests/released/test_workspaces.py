@@ -176,6 +176,8 @@ def check_reviewed(old, results):
     assert earlier["embedded"] == 0
     # `tune` wrote this recipe, and `init` the other.
     assert "trainer" not in ran(old.run("tuned.yaml"))
+    # That version has no record of its held-out photos, so they are scored again.
+    assert not old.command("evaluate recipe.yaml --no-labels --version 2").json["drifted"]
     assert old.command("rollback 1").json["restores"] == 1
     old.command("rollback --release")
 

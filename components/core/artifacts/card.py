@@ -19,6 +19,7 @@ EXTRA = "assets.extra"
 FILE = f"{EXTRA}/cropline.json"
 KERAS_CONFIG = f"{EXTRA}/keras.json"  # The network's layers. Its weights are the SavedModel's.
 CODE_FOLDER = f"{EXTRA}/code_folder.txt"  # Where its `data.map` is. No export keeps this.
+HELD_OUT_PHOTOS = "held_out.parquet"  # In EXTRA, of a published version. No export keeps this.
 ONNX_KEY = "cropline"  # An ONNX file has its card in its metadata.
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import BaseModel
 
 from components.core.artifacts import fast_engine
-from components.core.artifacts.card import EXTRA, ModelCard
+from components.core.artifacts.card import EXTRA, HELD_OUT_PHOTOS, ModelCard
 from components.core.artifacts.card import FILE as CARD
 from components.core.errors import InputError, some
 from components.core.stage import sealing
@@ -155,14 +155,19 @@ def obstacle(model_id: str, folder: str) -> str | None:
     return None
 
 
-def publish(model: str, folder: str, release: Release | None = None) -> tuple[int, bool]:
-    """Publishes `model` unless it is in service. Returns its version, and whether that is new."""
+def publish(
+    model: str, folder: str, release: Release | None = None, blessing: str | None = None
+) -> tuple[int, bool]:
+    """Publishes `model` unless it is in service. Returns its version, and whether that is new.
+
+    The version takes along the record of held-out photos, if the folder `blessing` has one.
+    """
     known, before = versions(folder), newest(folder)
     if known and id_of(known[max(known)]) == ModelCard.load(model).id:
         return max(known), False
     withdrawn = before.release.withdrawn if before else []
     release = (release or Release()).model_copy(update={"withdrawn": withdrawn})
-    return _add_version(model, folder, release), True
+    return _add_version(model, folder, release, blessing), True
 
 
 def roll_back(folder: str, number: int | None = None) -> Version:
@@ -192,7 +197,7 @@ def roll_back(folder: str, number: int | None = None) -> Version:
     return Version(added, files.join(folder, str(added)), wanted.card, release)
 
 
-def _add_version(model: str, folder: str, release: Release) -> int:
+def _add_version(model: str, folder: str, release: Release, blessing: str | None = None) -> int:
     number = max(versions(folder), default=0) + 1
     staging, target = files.join(folder, _STAGING), files.join(folder, str(number))
     files.remove(staging)
@@ -201,6 +206,8 @@ def _add_version(model: str, folder: str, release: Release) -> int:
     if release.engine == fast_engine.TENSORFLOW:
         fast_engine.remove(staging)
     files.write(files.join(staging, _RELEASE), release.model_dump_json(indent=1).encode())
+    if blessing and files.info(photos := files.join(blessing, HELD_OUT_PHOTOS)):
+        files.write(files.join(staging, EXTRA, HELD_OUT_PHOTOS), files.read(photos))
     sealing.seal(staging)
     files.move(staging, target, last=_GRAPH)
     return number

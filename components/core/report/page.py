@@ -115,6 +115,11 @@ def render_explanations(explained: list[dict[str, Any]]) -> str:
     return _TEMPLATES.get_template("explanations.html").render(explained=explained, shown=str)
 
 
+def render_drift(**shown: Any) -> str:
+    """Fills the report on photos without labels."""
+    return _TEMPLATES.get_template("drift.html").render(**shown)
+
+
 def _versions() -> Iterator[tuple[str, str]]:
     for name in _LIBRARIES:
         for package in metadata.distributions(name=name):

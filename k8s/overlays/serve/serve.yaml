@@ -36,7 +36,7 @@ spec:
             - name: CROPLINE_TOKEN
               valueFrom: {secretKeyRef: {name: cropline-serve, key: token}}
           ports:
-            - containerPort: 8501
+            - {name: http, containerPort: 8501}
           readinessProbe:
             httpGet: {path: /health, port: 8501}
             timeoutSeconds: 5

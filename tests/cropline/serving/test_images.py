@@ -256,6 +256,24 @@ def counted(client, name, **labels):
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
+def test_metrics_show_a_drift_of_the_recent_photos_and_its_end(client, tmp_path):
+    def after(images):
+        client.post("/predict", files=[("f", image) for image in images]).raise_for_status()
+        return counted(client, "cropline_drifted")
+
+    ordinary = sorted(shapes(tmp_path, 70, first=100).glob("*/*"), key=lambda path: path.name)
+    dark = (Image.open(path).point(lambda level: level // 5) for path in ordinary[:60])
+    assert after(map(encoded, dark)) == 1
+    assert counted(client, "cropline_drift_moved", signal="brightness") == 1
+    assert counted(client, "cropline_estimate_trusted") == 0
+    for _ in range(2):
+        is_drifted = after(path.read_bytes() for path in ordinary)
+    assert (is_drifted, counted(client, "cropline_estimated_accuracy") > 0.9) == (0, True)
+    scenes = counted(client, "cropline_drift_scenes")
+    after([ordinary[-1].read_bytes()] * 200)  # The line stands.
+    assert counted(client, "cropline_drift_scenes") == scenes > 30
+
+
 def test_a_full_queue_refuses_at_once_and_stays_healthy(client):
     address = client.base_url.host, client.base_url.port
     stalled = [socket.create_connection(address) for _ in range(20)]

@@ -1,0 +1,1 @@
+"""Compares unlabelled photos with those that a model was tested on."""
