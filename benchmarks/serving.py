@@ -143,7 +143,7 @@ def speed(model: served.ServedModel, server: Server, photos: list[bytes]) -> flo
     one = 1000 * statistics.median(_seconds(server.ask, [photo]) for photo in photos)
     print(f"One client: {one:.1f} ms, against {alone:.1f} ms: a ratio of {one / alone:.2f}.")
     print(f"The server holds {server.megabytes:,.0f} MB.")
-    return ours
+    return float(ours)
 
 
 def speed_of_another(workspace: Path, photos: list[bytes], usual_rate: float) -> None:

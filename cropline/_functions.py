@@ -50,7 +50,7 @@ def load(
     The model stays the same when a later run pushes another. `recipe` is as for `--recipe`.
     """
     path = os.path.expanduser(workspace_or_model)
-    if (workspace := Workspace(path)).exists:
+    if (workspace := Workspace(path)).exists or workspace.model_in_service:
         model = Model(workspace.model(version), recipe)
     elif version is not None:
         raise InputError(f"{path} is no workspace, so it has no version {version}.")

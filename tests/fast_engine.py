@@ -1,12 +1,21 @@
 """Sets a model's fast engine beside its SavedModel."""
 
 import numpy as np
+import tensorflow as tf
 
 from components.core.artifacts.source_record import SourceRecord
 from components.core.images.geometry import Box
 from components.core.inference import loading
 from components.core.inference.served import as_strings, corners_of
 from components.core.inference.tensorflow_model import TensorFlowModel
+from components.core.models import image_signatures
+
+
+def preprocessing_in_graph(card):
+    """Returns the SavedModel's own decoding and resizing, which is called as `Preprocessing` is."""
+    specs = tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 4])
+    views = tf.function(lambda *given: image_signatures.views(*given, card), input_signature=specs)
+    return lambda images, boxes: np.asarray(views(images, corners_of(boxes)), np.float32)
 
 
 def assert_engines_agree(model, images, tolerance=1e-3):

@@ -17,7 +17,9 @@ from components.core.inference.example_set import ExampleSet
 from components.core.inference.held_out import Example
 from components.core.inference.numpy_head import NumpyHead
 from components.core.inference.predictions import ByExample
+from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.scoring import Scored
+from components.core.inference.served import PIXELS, predictions_of
 from components.core.inference.tasks import TASKS
 from components.core.progress import log
 from components.core.stage.sealing import SealedArtifact
@@ -107,10 +109,11 @@ class Scorer:
         return sample
 
     def _sample_agrees(self, model: str, scored: Scored, from_head: ByExample) -> bool:
-        """Checks a sample through the model as it is served."""
-        sample = self.sample(scored)
-        keys = [example.key for example in sample]
-        actual = predictions.by_example(keys, loading.shared(model).predict(sample))
+        """Checks a sample through the model's network, from the pixels that the Embedder saw."""
+        sample, card = self.sample(scored), scored.card
+        images, boxes = [e.content for e in sample], [e.box for e in sample if e.box]
+        outputs = loading.shared(model).call(PIXELS, {PIXELS: Preprocessing(card)(images, boxes)})
+        actual = predictions.by_example([e.key for e in sample], predictions_of(outputs, card))
         if are_close(actual, from_head, scored.card):
             return True
         log.warning(

@@ -114,6 +114,7 @@ def _scores(
     from components.core.artifacts.manifest import Manifest
     from components.core.inference import scoring
     from components.core.inference.example_set import ExampleSet
+    from components.core.inference.tensorflow_model import TensorFlowModel
     from components.core.stage.workers import Workers
     from components.evaluator import measuring
     from cropline.exporting import fidelity
@@ -126,7 +127,9 @@ def _scores(
     if (split := listed.held_out) is None or listed.overview.kind != card.kind:
         return unscored
     held_out = ExampleSet(examples, split, model)
-    both = [scoring.score(held_out, model, Workers(), loaded) for loaded in (exported, None)]
+    # The original is the SavedModel that the file was made from, and not the version's int8 engine.
+    sides = exported, TensorFlowModel(model)
+    both = [scoring.score(held_out, model, Workers(), loaded) for loaded in sides]
     if any(both[0].unseen(head).empty for head in card.heads):
         return unscored
     ours, original = (measuring.measure(scored, split, ()) for scored in both)

@@ -49,6 +49,7 @@ class Failure(NamedTuple):
     version: Version
     reason: str
     when: float
+    is_rollback: bool  # Whether it has withdrawn the model that is loaded.
 
 
 class Follower:
@@ -105,10 +106,13 @@ class Follower:
         return Loaded(version, model, preprocessor, watch)
 
     def _report(self, version: Version, error: Exception, staying: Loaded) -> None:
+        newest = serving.newest(self._source)
+        is_rollback = newest is not None and staying.model.card.id in newest.release.withdrawn
         if self.failure is None or self.failure.version != version:
             metrics.load_failures.inc()
-            log.warning("%s Version %d stays in service.", error, staying.version.number)
-        self.failure = Failure(version, str(error), time.monotonic())
+            fate = "was rolled back, so nothing is served" if is_rollback else "stays in service"
+            log.warning("%s Version %d %s.", error, staying.version.number, fate)
+        self.failure = Failure(version, str(error), time.monotonic(), is_rollback)
 
     def refresh(self) -> None:
         """Takes up the newest version. Requests that have begun finish with the one before."""

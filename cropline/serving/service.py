@@ -2,18 +2,23 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 from fastapi import HTTPException
+from google.protobuf.message import DecodeError
 from joblib import cpu_count
 
+from components.core.artifacts import source_record
 from components.core.errors import InputError, UnusableFileError, some
 from components.core.features.values import safe_names
+from components.core.images.picture import Picture
 from components.core.inference import served
-from components.core.inference.served import BOXES, DEFAULT, IMAGES, Tensors
+from components.core.inference.served import BOXES, DEFAULT, EXAMPLES, IMAGES, Tensors
+from components.core.storage.records import SequenceError, parse
 from cropline.prediction import Input, Result, images, records, results
 from cropline.serving import bodies, metrics
 from cropline.serving.batching import Batcher, has_even_rows
@@ -35,6 +40,12 @@ class Service:
     def loaded(self, name: str = NAME, version: str | None = None) -> Loaded:
         """Returns the model for one request, which keeps it to its end."""
         current = self.follower.current
+        if (failure := self.follower.failure) and failure.is_rollback:
+            raise HTTPException(
+                503,
+                f"Version {current.version.number} was rolled back, and version "
+                f"{failure.version.number} can't be loaded. The server's log says why.",
+            )
         if name != NAME:
             raise HTTPException(404, f"There is no model {name[:100]}. This server has {NAME}.")
         if version not in (None, number := str(current.version.number)):
@@ -46,6 +57,11 @@ class Service:
 
     def image(self, loaded: Loaded, data: bytes) -> bytes:
         """Reads an image as `cropline predict` does, and returns bytes that the model takes."""
+        picture = self._opened(loaded, data)
+        with self._decoding:
+            return picture.as_servable()
+
+    def _opened(self, loaded: Loaded, data: bytes) -> Picture:
         picture = loaded.model.card.picture(data, None)
         width, height = picture.size
         if width * height > self.limits.megapixels * 10**6:
@@ -53,8 +69,15 @@ class Service:
                 f"An image has {width:,} x {height:,} pixels, past --max-megapixels "
                 f"({self.limits.megapixels})."
             )
-        with self._decoding:
-            return picture.as_servable()
+        return picture
+
+    def _check_examples(self, loaded: Loaded, examples: Iterable[bytes]) -> None:
+        """Holds the images inside records to the limit. The model refuses what is unreadable."""
+        for example in examples:
+            with suppress(DecodeError, SequenceError, UnusableFileError):
+                for data in parse(example).get(source_record.IMAGE, ()):
+                    if isinstance(data, bytes):
+                        self._opened(loaded, data)
 
     def predict(self, loaded: Loaded, inputs: Sequence[Input], top: int) -> list[Result]:
         """Returns `cropline predict`'s list."""
@@ -94,6 +117,8 @@ class Service:
         if self.takes_records(loaded, signature, list(columns)):
             return self.on_records(loaded, bodies.rows_of(columns))
         inputs = _as_tensors(loaded.model, signature, columns)
+        if loaded.model.card.kind == "images" and EXAMPLES in inputs:
+            self._check_examples(loaded, inputs[EXAMPLES])
         if loaded.model.card.kind == "images" and IMAGES in inputs:
             for corners in inputs.get(BOXES, ()):
                 images.box_of(corners.tolist())

@@ -12,11 +12,11 @@ from PIL import Image
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
 from components.core.images.rendering import Rendering
-from components.core.inference.preprocessing import Preprocessing
 from components.core.recipe.data import Image as ImageSettings
 from cropline.exporting import onnx_resizing, tflite_file
 from cropline.exporting.networks import FrozenNetwork
 from tests.data_sets import encoded, exif, texture
+from tests.fast_engine import preprocessing_in_graph
 
 MANUAL = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
 CARDS = {
@@ -72,7 +72,7 @@ def test_the_network_gets_the_pixels_that_the_saved_models_does(
     blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     [lines] = [block for block in blocks if f'"model.{suffix}"' in block]
     up_to_the_pixels = re.match(r".*\npixels = [^\n]*", lines, re.DOTALL)[0]
-    preprocess = Preprocessing(CARDS[name])
+    preprocess = preprocessing_in_graph(CARDS[name])
     for data in files():
         Path("photo.jpg").write_bytes(data)
         exec(up_to_the_pixels, names := {})

@@ -209,6 +209,7 @@ def test_training_serving_and_predict_give_the_same_probabilities(real_data, tmp
     during = np.concatenate([tf.nn.softmax(job.built.model(x))[w > 0] for x, _, w in batches])
 
     assert np.ptp(served[:, 0]) > 0.5
-    np.testing.assert_allclose(predicted, served, atol=1e-5)
-    np.testing.assert_allclose(kept.score, served.max(axis=1), atol=1e-5)
+    # The fast engine decodes a large JPEG smaller, as Transform does.
+    np.testing.assert_allclose(predicted, served, atol=0.01)
+    np.testing.assert_allclose(kept.score, np.max(predicted, axis=1), atol=1e-5)
     np.testing.assert_allclose(during, served, atol=0.03)

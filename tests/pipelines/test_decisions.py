@@ -18,13 +18,13 @@ from PIL import Image
 
 import cropline as api
 from components.core.images.geometry import whole
-from components.core.inference.preprocessing import Preprocessing
 from components.core.recipe import load_recipe
 from components.core.recipe.loading import as_yaml
 from cropline import evaluating, exporting
 from pipelines.workspace import Workspace
 from tests.command import cropline, sets
 from tests.data_sets import COLOURS, FROZEN, QUICK, encoded, shapes, write
+from tests.fast_engine import preprocessing_in_graph
 from tests.record_sets import houses, write_records
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,7 @@ def test_every_way_of_serving_decides_as_the_gate_did(first, tmp_path):
         r["abstained"] or "" for r in predicted
     ]
 
-    pixels = Preprocessing(result.version.card)(images, [whole("")] * len(images))
+    pixels = preprocessing_in_graph(result.version.card)(images, [whole("")] * len(images))
     for name in ("m.keras", "m.tflite"):
         exporting.export(workspace, exporting.ExportRequest.of(None, f"{tmp_path}/{name}"))
     network, lite = (
@@ -112,16 +112,16 @@ def test_every_way_of_serving_decides_as_the_gate_did(first, tmp_path):
         assert np.array_equal(outputs["decision_index"], served["decision_index"])
 
 
-def test_answering_imports_no_tfx_and_with_an_onnx_file_no_tensorflow(first, tmp_path):
+def test_answering_imports_neither_tfx_nor_tensorflow(first, tmp_path):
     root, result = first
     api.export(tmp_path / "m.onnx", root / "workspace")
     program = (
         "import sys, cropline; [row] = cropline.load(sys.argv[1]).predict(sys.argv[2]);"
         "print(row['label'], sorted({'tfx', 'tensorflow'} & sys.modules.keys()))"
     )
-    for model, imported in ((result.model, ["tensorflow"]), (tmp_path / "m.onnx", [])):
+    for model in (result.model, tmp_path / "m.onnx"):
         words = sys.executable, "-c", program, model, root / "photos/green/1.jpg"
-        assert subprocess.check_output(words, text=True) == f"green {imported}\n"
+        assert subprocess.check_output(words, text=True) == "green []\n"
 
 
 def test_predict_says_why(first, tmp_path):

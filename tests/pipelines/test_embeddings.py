@@ -13,8 +13,9 @@ from components.core.artifacts import linear_heads
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.summary import TrainingSummary
 from components.core.errors import InputError
-from components.core.inference.served import ServedModel
-from components.core.models import classifier, solver
+from components.core.inference.litert_model import LiteRtModel
+from components.core.inference.tensorflow_model import TensorFlowModel
+from components.core.models import classifier, conversion, gpu_setup, solver
 from components.core.models.litert import LiteRtNetwork
 from components.core.recipe import load_recipe
 from components.core.stages import STAGES
@@ -54,13 +55,14 @@ def root(first, tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """Counts the images that go through any exported model."""
-    sizes, predict = [], ServedModel.predict
+    sizes = []
+    for kind in (LiteRtModel, TensorFlowModel):
 
-    def counting(self, examples):
-        sizes.append(len(examples))
-        return predict(self, examples)
+        def counting(self, signature, inputs, call=kind.call):
+            sizes.extend([len(next(iter(inputs.values())))] * (signature != "explain"))
+            return call(self, signature, inputs)
 
-    monkeypatch.setattr(ServedModel, "predict", counting)
+        monkeypatch.setattr(kind, "call", counting)
     return sizes
 
 
@@ -151,6 +153,21 @@ def test_a_fast_engine_that_loses_accuracy_is_not_published(root, monkeypatch):
     assert "So TensorFlow serves it" in " ".join(result.evaluation.warnings)
     assert cropline.load(root / "workspace").served.engine == "tensorflow"
     assert_tensorflow_alone_agrees(root, result)
+
+
+def test_an_int8_version_is_served_as_scored_and_its_export_is_judged_in_float(root, monkeypatch):
+    monkeypatch.setattr(conversion, "_LEAST_WEIGHTS_FOR_INT8", 10)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(root / "cache"))
+    shutil.rmtree(root / "workspace")
+    result = run(root, "model.args.width=16")
+    monkeypatch.setattr(gpu_setup, "configure", lambda _: ["a GPU"])
+    model = cropline.load(root / "workspace")
+    rows = pd.read_parquet(Path(result.report).with_name("predictions.parquet"))
+    scores = [row["score"] for row in model.predict([root / "photos" / path for path in rows.path])]
+    assert (model.served.engine, result.evaluation.engine) == ("litert-int8",) * 2
+    assert scores == pytest.approx(rows.score.tolist(), abs=1e-5)
+    exported = cropline.export(root / "copy", root / "workspace")
+    assert exported["metrics"] == exported["original_metrics"] != result.metrics
 
 
 def test_without_the_memory_the_same_head_is_solved_in_parts(first, root, monkeypatch):

@@ -44,6 +44,11 @@ class FastEngine(JsonFile):
         return cls.within(extra(model))
 
 
+def name_of(model: str) -> str:
+    """Names the engine that runs a model's folder on a CPU."""
+    return engine.name if (engine := FastEngine.of_model(model)) else TENSORFLOW
+
+
 def link(source: str, model: str) -> None:
     """Gives a model the network that is in the Embedder's artifact, if that has one."""
     for name in (NETWORK, FastEngine.FILE) if FastEngine.within(source) else ():

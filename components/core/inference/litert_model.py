@@ -7,6 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from components.core import digests
 from components.core.artifacts import fast_engine, source_record
 from components.core.artifacts.card import extra
 from components.core.artifacts.embeddings import own_width
@@ -51,6 +52,8 @@ class LiteRtModel(ServedModel):
         self._preprocess = Preprocessing(self.card)
         if (network := _networks.get((engine.digest, threads))) is None:
             content = files.read(files.join(extra(folder), fast_engine.NETWORK))
+            if digests.of_bytes(content) != engine.digest:  # A seal has only a large file's size.
+                raise CroplineError(f"{folder} is damaged: its {fast_engine.NETWORK} has changed.")
             network = LiteRtNetwork(engine, content, threads)
         self._network = network
         black = np.zeros((1, *self.card.image.size, 3), np.uint8)

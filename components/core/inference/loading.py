@@ -18,9 +18,9 @@ _shared: dict[tuple[str, str], ServedModel] = {}  # The least recently used is f
 
 
 def _fast_engine(path: str, resources: Resources | None = None) -> FastEngine | None:
-    """Returns the model's fast engine, unless it has none or a GPU will run its SavedModel."""
+    """Returns the model's fast engine, unless it has none or a GPU gives the same answers."""
     engine = FastEngine.of_model(path)
-    if not util.find_spec("tensorflow"):
+    if (engine and engine.is_int8) or not util.find_spec("tensorflow"):
         return engine
     # LiteRT takes its own threads, and TensorFlow would be imported only to be told of them.
     gpus = gpu_setup.configure(Resources(gpus=resources.gpus) if resources else None)

@@ -145,4 +145,4 @@ def _shares(centred: Vectors, pool: Pool) -> NDArray[Any]:
 def _areas(before: int, after: int) -> NDArray[Any]:
     """Returns the share that each old cell of a side has in each new one."""
     edges = np.arange(after + 1)[:, np.newaxis] * before / after
-    return np.diff((edges - np.arange(before)).clip(0, 1), axis=0) * after / before
+    return np.asarray(np.diff((edges - np.arange(before)).clip(0, 1), axis=0) * after / before)

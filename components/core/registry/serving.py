@@ -12,6 +12,7 @@ from components.core.artifacts import fast_engine
 from components.core.artifacts.card import EXTRA, HELD_OUT_PHOTOS, ModelCard
 from components.core.artifacts.card import FILE as CARD
 from components.core.errors import InputError, some
+from components.core.progress import log
 from components.core.stage import sealing
 from components.core.storage import files
 
@@ -162,11 +163,14 @@ def publish(
 
     The version takes along the record of held-out photos, if the folder `blessing` has one.
     """
-    known, before = versions(folder), newest(folder)
+    known, before, release = versions(folder), newest(folder), release or Release()
+    changes: dict[str, object] = {"withdrawn": before.release.withdrawn if before else []}
     if known and id_of(known[max(known)]) == ModelCard.load(model).id:
-        return max(known), False
-    withdrawn = before.release.withdrawn if before else []
-    release = (release or Release()).model_copy(update={"withdrawn": withdrawn})
+        if fast_engine.name_of(known[max(known)]) == (release.engine or fast_engine.name_of(model)):
+            return max(known), False
+        if hold := held(folder):  # Another engine for the same model doesn't end a rollback.
+            changes["restores"] = hold.release.restores
+    release = release.model_copy(update=changes)
     return _add_version(model, folder, release, blessing), True
 
 
@@ -210,6 +214,10 @@ def _add_version(model: str, folder: str, release: Release, blessing: str | None
         files.write(files.join(staging, EXTRA, HELD_OUT_PHOTOS), files.read(photos))
     sealing.seal(staging)
     files.move(staging, target, last=_GRAPH)
+    if ModelCard.load(target).kind == "images" and not fast_engine.FastEngine.of_model(target):
+        log.warning(
+            "Version %d runs only in TensorFlow, so a small install can't serve it.", number
+        )
     return number
 
 

@@ -45,8 +45,8 @@ function outputs(result) {
 }
 
 // Says which version is in service, and marks the answers that another one gave.
-function showVersion(version) {
-  byId("status").textContent = version ? `Version ${version} is in service.` : AWAY;
+function showVersion(version, trouble = AWAY) {
+  byId("status").textContent = version ? `Version ${version} is in service.` : trouble;
   byId("status").classList.toggle("bad", !version);
   for (const note of version ? document.querySelectorAll("[data-version]") : []) {
     note.hidden = note.dataset.version === version;
@@ -56,7 +56,7 @@ function showVersion(version) {
 async function watchVersion() {
   const signal = AbortSignal.timeout(5000 * SECONDS_BETWEEN_LOOKS);
   const health = await fetch("health", { signal }).then((response) => response.json()).catch(() => ({}));
-  showVersion(health.version?.toString());
+  showVersion(health.version?.toString(), health.error);
   setTimeout(watchVersion, 1000 * SECONDS_BETWEEN_LOOKS);
 }
 

@@ -42,6 +42,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 1Gi}  # With the full image, ask for 4Gi.
+            limits: {cpu: "2"}  # Each core that it may use holds a copy of the backbone.
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -29,6 +29,7 @@ import cropline as library
 from components.core.artifacts import fast_engine
 from components.core.inference import loading
 from components.core.registry import serving as registry
+from components.core.storage import records
 from tests.browser import chromium
 from tests.command import cropline
 from tests.data_sets import FROZEN, encoded, exif, shapes, write
@@ -178,6 +179,8 @@ def tensor(**changes):
     return {"json": {"inputs": [given | changes]}}
 
 
+LARGE = encoded(Image.new("1", (1001, 1000)), "PNG")
+LARGE_IN_A_RECORD = records.serialize({"image/encoded": [LARGE]})
 MALFORMED = [
     ("/predict", {"content": b""}, 400, "The image is empty"),
     ("/predict", {"content": WHITE[:-40]}, 400, "is truncated"),
@@ -196,7 +199,7 @@ MALFORMED = [
     ("/predict", {"content": [bytes(600_000)] * 2}, 413, "--max-megabytes"),
     (
         "/predict",
-        {"content": encoded(Image.new("1", (1001, 1000)), "PNG")},
+        {"content": LARGE},
         413,
         "--max-megapixels",
     ),
@@ -222,6 +225,12 @@ MALFORMED = [
         "[-1, 32, 32, 3]",
     ),
     (f"{V1}:predict", {"json": {"inputs": ["x"], "signature_name": "examples"}}, 400, "parse"),
+    (
+        f"{V1}:predict",
+        {"json": {"inputs": [b64(LARGE_IN_A_RECORD)], "signature_name": "examples"}},
+        413,
+        "--max-megapixels",
+    ),
     (f"{V2}/infer", {"json": {"inputs": 1}}, 400, "inputs"),
     (f"{V2}/infer", tensor(shape=[2]), 400, "doesn't fit its shape"),
     (f"{V2}/infer", tensor(datatype="TEXT"), 400, "unknown datatype"),
@@ -467,26 +476,41 @@ def test_the_small_install_serves_and_predicts_and_says_what_it_lacks(root, expe
     """The path has only the packages of requirements-serve.txt, and nothing that they need."""
     for name in re.findall(r"^[\w-]+", (ROOT / "requirements-serve.txt").read_text(), re.M):
         link_package(tmp_path, name)
+    versions = str(tmp_path / "line/serving")  # With no more of a workspace.
+    registry.publish(str(root / "next"), versions, registry.Release(engine="tensorflow"))
+    registry.publish(str(root / "workspace/serving/1"), versions)
     small = {"cwd": root, "env": {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, "text": True}
     command = sys.executable, "-S", "-c", "from cropline.cli.main import main; main()"
     serve = *command, "serve", "--port=0", "--json"
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, **small) as server:
-        try:
-            url, files = json.loads(server.stdout.readline())["url"], map(Path.read_bytes, expected)
-            reply = httpx.post(f"{url}/predict", files=[("f", f) for f in files], trust_env=False)
-        finally:
-            server.terminate()
-    assert_same(reply.json(), expected)
 
     def run(*words):
         return subprocess.run(words, capture_output=True, **small)
 
     assert_same(json.loads(run(*command, "predict", "new", "--json").stdout), expected)
-    loaded = run(*command[:3], "import cropline; print(cropline.load().predict('new')[0]['label'])")
-    assert loaded.stdout == "red\n", loaded.stderr
+    program = f"import cropline; print(cropline.load('{tmp_path}/line').predict('new')[0]['label'])"
+    assert (loaded := run(*command[:3], program)).stdout == "red\n", loaded.stderr
     assert "requirements.txt has the full one" in run(*command, "run", "photos").stderr
-    fast_engine.remove(str(older := shutil.copytree(root / "next", tmp_path / "older")))
-    assert "runs only in TensorFlow" in run(*serve, "--model", older).stderr
+    assert "runs only in TensorFlow" in run(*serve, "--model", f"{versions}/1").stderr
+    line = f"--workspace={tmp_path}/line"
+    with subprocess.Popen([*serve, line], stdout=subprocess.PIPE, **small) as server:
+        try:
+            url, files = json.loads(server.stdout.readline())["url"], map(Path.read_bytes, expected)
+            reply = httpx.post(f"{url}/predict", files=[("f", f) for f in files], trust_env=False)
+            assert_same(reply.json(), expected)
+            registry.roll_back(versions)  # To a version that it can't run.
+            eventually(lambda: httpx.get(f"{url}/health", trust_env=False).status_code == 503)
+            reply = httpx.post(f"{url}/predict", content=WHITE, trust_env=False)
+            assert "Version 2 was rolled back" in reply.json()["error"]
+        finally:
+            server.terminate()
+
+
+def test_a_changed_network_is_not_run(root, tmp_path):
+    model = shutil.copytree(root / "next", tmp_path / "model")
+    engine = fast_engine.FastEngine.of_model(str(model))
+    engine.model_copy(update={"digest": "another"}).save(f"{model}/assets.extra")
+    with pytest.raises(library.CroplineError, match=r"backbone\.tflite has changed"):
+        library.load(model)
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "ai_edge_litert"])

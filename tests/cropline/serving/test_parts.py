@@ -13,7 +13,6 @@ from typer.main import get_command
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.images.geometry import whole
-from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.served import Signature
 from components.core.recipe.data import Image
 from cropline.cli.main import app
@@ -22,6 +21,7 @@ from cropline.serving.app import HEALTH
 from cropline.serving.batching import Batcher
 from cropline.serving.keeping import Keeper
 from tests.data_sets import encoded, texture
+from tests.fast_engine import preprocessing_in_graph
 from tests.waiting import eventually
 
 K8S = Path(__file__).parents[3] / "k8s"
@@ -119,7 +119,10 @@ def test_onnx_resizes_as_the_saved_model_does(crop, short_side):
     model = onnx.helper.make_model(
         onnx_resizing.graph_for(card), opset_imports=[opset], ir_version=8
     )
-    session, original = onnxruntime.InferenceSession(model.SerializeToString()), Preprocessing(card)
+    session, original = (
+        onnxruntime.InferenceSession(model.SerializeToString()),
+        preprocessing_in_graph(card),
+    )
     for size in ((32, 24), (17, 29), (333, 201), (50, 900), (1, 1)):
         picture = texture(0, size)
         [ours] = session.run(None, {"pixels": np.asarray(picture, np.float32)[np.newaxis]})

@@ -1,23 +1,20 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image as Pillow
 
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import Box, whole
 from components.core.inference.preprocessing import Preprocessing
-from components.core.inference.served import corners_of
-from components.core.models import image_signatures
 from components.core.recipe.data import Image
 from tests.data_sets import encoded, exif, texture
+from tests.fast_engine import preprocessing_in_graph
 
 BOXES = [whole(""), Box("", 0.13, 0.2, 0.9, 0.75), Box("", 0.5, 0.5, 0.501, 0.9)]
 
 
 def differences(card, data):
     images = [data] * len(BOXES)
-    in_graph = image_signatures.views(tf.constant(images), tf.constant(corners_of(BOXES)), card)
-    return np.abs(Preprocessing(card)(images, BOXES) - in_graph.numpy())
+    return np.abs(Preprocessing(card)(images, BOXES) - preprocessing_in_graph(card)(images, BOXES))
 
 
 @pytest.mark.parametrize("crop", ["resize_crop_1", "resize_crop_0.875", "crop_resize"])

@@ -1,6 +1,7 @@
 import pytest
 
-from components.core.artifacts.card import ModelCard
+from components.core.artifacts.card import ModelCard, extra
+from components.core.artifacts.fast_engine import FastEngine
 from components.core.errors import InputError
 from components.core.registry import serving
 from components.core.storage import files
@@ -17,6 +18,19 @@ def test_a_model_becomes_the_highest_version_unless_it_is_in_service(tmp_path):
     pushes = [serving.publish(model(tmp_path, name), folder) for name in "aaba"]
     assert pushes == [(10, True), (10, False), (11, True), (12, True)]
     assert files.read(f"{serving.model_in_service(folder)}/saved_model.pb") == b"a"
+
+
+def test_the_model_in_service_is_published_again_in_another_engine_and_stays_held(tmp_path, caplog):
+    folder, fast = str(tmp_path / "serving"), model(tmp_path, "a")
+    FastEngine(precision="int8", digest="", groups=[], patches=0, grids=[]).save(extra(fast))
+    assert [serving.publish(fast, folder) for _ in range(2)] == [(1, True), (1, False)]
+    assert "a small install can't serve it" not in caplog.text
+    serving.publish(model(tmp_path, "b"), folder)
+    serving.roll_back(folder)
+    refused = serving.Release(engine="tensorflow")
+    assert [serving.publish(fast, folder, refused) for _ in range(2)] == [(4, True), (4, False)]
+    assert (FastEngine.of_model(f"{folder}/4"), serving.held(folder).number) == (None, 4)
+    assert "Version 4 runs only in TensorFlow, so a small install can't serve it" in caplog.text
 
 
 def test_a_push_that_fails_half_way_leaves_the_old_model_in_service(tmp_path, monkeypatch):
