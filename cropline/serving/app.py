@@ -54,7 +54,7 @@ def app_of(service: Service, token: str | None) -> FastAPI:
     @app.get("/metrics")
     def for_prometheus() -> Response:
         """It is no coroutine, so that it measures the recent photos in a thread."""
-        collectors = filter(None, [metrics.registry, service.loaded().watch])
+        collectors = filter(None, [metrics.registry, service.follower.current.watch])
         return Response(b"".join(map(generate_latest, collectors)), media_type=CONTENT_TYPE_LATEST)
 
     return app

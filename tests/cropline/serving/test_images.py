@@ -501,6 +501,7 @@ def test_the_small_install_serves_and_predicts_and_says_what_it_lacks(root, expe
             eventually(lambda: httpx.get(f"{url}/health", trust_env=False).status_code == 503)
             reply = httpx.post(f"{url}/predict", content=WHITE, trust_env=False)
             assert "Version 2 was rolled back" in reply.json()["error"]
+            assert httpx.get(f"{url}/metrics", trust_env=False).is_success
         finally:
             server.terminate()
 
