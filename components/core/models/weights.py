@@ -60,13 +60,17 @@ def save_with_new_heads(
     changed = {_FITTED.format(n): array for n, array in enumerate(fitted_arrays(card, references))}
     for name, place in card.head_weights.items():
         changed[WEIGHT.format(place)], changed[WEIGHT.format(place + 1)] = heads[name]
-    Variables(template).save_with(changed, folder)
+    with (
+        files.on_disk(files.join(template, "variables")) as source,
+        files.made_on_disk(files.join(folder, "variables")) as target,
+    ):
+        Variables(source).save_with(changed, target)
+        saved = Variables(target)
+        number = sum(key.startswith("weights/") for key in saved.keys)
+        card = identified(card, saved.numbers(map(WEIGHT.format, range(number))))
     for name in ("saved_model.pb", KERAS_CONFIG, warm_up.FILE):
         if files.info(files.join(template, name)):
             files.link(files.join(template, name), files.join(folder, name))
-    saved = Variables(folder)
-    number = sum(key.startswith("weights/") for key in saved.keys)
-    card = identified(card, saved.numbers(map(WEIGHT.format, range(number))))
     card.save(folder)
     return card
 
@@ -76,6 +80,9 @@ def load_references(folder: str) -> References:
     depths = len(card.patch_score.depths) if card.patch_score else 0
     if not (number := card.knows_unknown + depths):
         return References()
-    first, saved = len(fitted_arrays(card, References())), Variables(folder)
+    first, saved = (
+        len(fitted_arrays(card, References())),
+        Variables(files.join(folder, "variables")),
+    )
     arrays = [saved.floats(_FITTED.format(first + n)) for n in range(number)]
     return References(arrays[0] if card.knows_unknown else None, arrays[card.knows_unknown :])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from components.core.errors import CroplineError
 from components.core.storage import files, records
 
-_INDEX = "variables/variables.index"
+_INDEX = "variables.index"
 _HEADER = b""  # The key of the index's first entry, which counts the shards.
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -42,9 +42,9 @@ _Entry = records.message_class(
 
 
 class Variables:
-    def __init__(self, model: str) -> None:
-        self._model = model
-        table = dict(_read_table(files.join(model, _INDEX)))
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        table = dict(_read_table(files.join(folder, _INDEX)))
         self._header = _Header.FromString(table.pop(_HEADER))
         self._entries = {key.decode(): _Entry.FromString(value) for key, value in table.items()}
 
@@ -64,13 +64,13 @@ class Variables:
         [content] = self.numbers([key])
         return np.frombuffer(content, "<f4").reshape(self._shape(key))
 
-    def save_with(self, changed: Mapping[str, NDArray[Any]], model: str) -> None:
-        """Writes the variables into another model, with new values for some float32 tensors.
+    def save_with(self, changed: Mapping[str, NDArray[Any]], folder: str) -> None:
+        """Writes the variables into another folder, with new values for some float32 tensors.
 
         Those get a second shard. So the next such change only links the first, which is large.
         """
         header, entries = copy.deepcopy((self._header, self._entries))
-        first, second = (_shard_path(model, number, 2) for number in range(2))
+        first, second = (_shard_path(folder, number, 2) for number in range(2))
         if all(entry.shard == (key in changed) for key, entry in entries.items()):
             files.link(self._shard(0), first)
         else:
@@ -87,13 +87,13 @@ class Variables:
         header.shards = 2
         table = {_HEADER: header} | {key.encode(): entry for key, entry in entries.items()}
         rows = [(key, table[key].SerializeToString()) for key in sorted(table)]
-        files.write(files.join(model, _INDEX), _as_table(rows))
+        files.write(files.join(folder, _INDEX), _as_table(rows))
 
     def _shape(self, key: str) -> tuple[int, ...]:
         return tuple(side.size for side in self._entries[key].shape.sides)
 
     def _shard(self, number: int) -> str:
-        return _shard_path(self._model, number, self._header.shards)
+        return _shard_path(self._folder, number, self._header.shards)
 
     def _stored(self, entry: Any) -> bytes:
         with files.reading(self._shard(entry.shard)) as file:
@@ -101,8 +101,8 @@ class Variables:
             return file.read(entry.size)
 
 
-def _shard_path(model: str, number: int, shards: int) -> str:
-    return files.join(model, f"variables/variables.data-{number:05}-of-{shards:05}")
+def _shard_path(folder: str, number: int, shards: int) -> str:
+    return files.join(folder, f"variables.data-{number:05}-of-{shards:05}")
 
 
 def _append(file: IO[bytes], shard: int, entry: Any, content: bytes) -> None:
