@@ -35,6 +35,7 @@ from components.core.stage import sealing
 from components.core.stage.memory import free_memory
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
+from components.core.storage.variables import DamagedVariablesError
 from components.trainer import copies, identity, learning_curves
 from components.trainer.base_job import BaseImageJob
 from components.trainer.decisions.evidence import Evidence
@@ -184,13 +185,8 @@ class EmbeddingJob(BaseImageJob):
         shapes = [array.shape for array in weights.fitted_arrays(card, references)]
         graph = digests.of_values(identity.CODE_VERSION, _GRAPH_VERSION, facts, shapes)
         earlier = () if self.running.fresh else sealing.SealedArtifact.beside(model)
-        if template := _with_graph(earlier, graph):
-            layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
-            card = weights.save_with_new_heads(
-                template, heads, card.model_copy(update=layout), references, folder
-            )
-        else:
-            card = self._export_with_backbone(heads, card, references, folder)
+        template, given = _with_graph(earlier, graph), (heads, card, references, folder)
+        card = (template and _export_like(template, *given)) or self._export_with_backbone(*given)
         linear_heads.save(folder, heads)
         fast_engine.link(self.embeddings, folder)
         files.write(files.join(model, _GRAPH), graph.encode())
@@ -213,6 +209,25 @@ class EmbeddingJob(BaseImageJob):
         for name, head in heads.items():
             job.built.dense[name].set_weights(head)
         return job.export(job.built, job.with_layout(card), Outputs(card, references), folder)
+
+
+def _export_like(
+    template: str,
+    heads: Mapping[str, LinearHead],
+    card: ModelCard,
+    references: References,
+    folder: str,
+) -> ModelCard | None:
+    """Exports only the heads. It returns None, and leaves nothing, if the template is damaged."""
+    layout = ModelCard.load(template).model_dump(include={"architecture", "head_weights"})
+    try:
+        return weights.save_with_new_heads(
+            template, heads, card.model_copy(update=layout), references, folder
+        )
+    except DamagedVariablesError:
+        log.warning("The weights in %s are damaged, so the backbone is exported anew.", template)
+        files.remove(folder)
+        return None
 
 
 def _with_graph(artifacts: Iterable[sealing.SealedArtifact], graph: str) -> str | None:

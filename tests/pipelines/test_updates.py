@@ -16,6 +16,7 @@ from PIL import Image
 from components.core.artifacts.manifest import Manifest
 from components.core.recipe import load_recipe
 from components.core.registry import serving
+from components.core.stage import sealing
 from pipelines import history, local, runs, unchanged
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
@@ -205,6 +206,16 @@ def test_an_update_imports_no_tensorflow_and_shares_the_weights_of_the_model_bef
     assert imported.isdisjoint({"tensorflow", "keras"})
     before, after = root.glob("workspace/pipeline/trainer/model/*/*/variables/*-00000-of-00002")
     assert before.samefile(after)
+
+
+def test_weights_whose_damage_no_seal_shows_are_not_taken_over(root, monkeypatch, caplog):
+    flip(root, "pipeline/trainer/model/*/*/variables/*-00000-of-00002")
+    monkeypatch.setattr(sealing, "_DIGESTED_BYTES", 0)
+    for artifact in root.glob("workspace/pipeline/trainer/model/*"):
+        sealing.seal(str(artifact))
+    model = Path(run(root, "model.regularization=5", until="trainer").output("trainer", "model"))
+    assert "exported anew" in caplog.text
+    assert [path.name[-14:] for path in model.glob("*/variables/*.data-*")] == ["00000-of-00001"]
 
 
 def change_at_random(photos, step, chance):

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from components.core import digests
 from components.core.artifacts.card import KERAS_CONFIG, ModelCard
 from components.core.artifacts.linear_heads import LinearHead
+from components.core.errors import CroplineError
 from components.core.models import warm_up
 from components.core.models.deciding import References, Thresholds
 from components.core.storage import files
-from components.core.storage.variables import Variables
+from components.core.storage.variables import DamagedVariablesError, Variables
 
 WEIGHT = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"  # Its key in the checkpoint.
 _FITTED = "fitted/{}/.ATTRIBUTES/VARIABLE_VALUE"  # That of a threshold, or of the references.
@@ -66,8 +67,10 @@ def save_with_new_heads(
     ):
         Variables(source).save_with(changed, target)
         saved = Variables(target)
-        number = sum(key.startswith("weights/") for key in saved.keys)
-        card = identified(card, saved.numbers(map(WEIGHT.format, range(number))))
+        others = [key for key in saved.keys if not key.startswith("weights/")]
+        in_order = map(WEIGHT.format, range(len(saved.keys) - len(others)))
+        card = identified(card, saved.contents(in_order))
+        list(saved.contents(others))  # For their checksums: a seal has none of a very large file.
     for name in ("saved_model.pb", KERAS_CONFIG, warm_up.FILE):
         if files.info(files.join(template, name)):
             files.link(files.join(template, name), files.join(folder, name))
@@ -80,9 +83,10 @@ def load_references(folder: str) -> References:
     depths = len(card.patch_score.depths) if card.patch_score else 0
     if not (number := card.knows_unknown + depths):
         return References()
-    first, saved = (
-        len(fitted_arrays(card, References())),
-        Variables(files.join(folder, "variables")),
-    )
-    arrays = [saved.floats(_FITTED.format(first + n)) for n in range(number)]
+    first = len(fitted_arrays(card, References()))
+    try:
+        saved = Variables(files.join(folder, "variables"))
+        arrays = [saved.floats(_FITTED.format(first + n)) for n in range(number)]
+    except DamagedVariablesError as error:
+        raise CroplineError(f"{folder} can't be loaded: {error}") from error
     return References(arrays[0] if card.knows_unknown else None, arrays[card.knows_unknown :])

@@ -19,6 +19,7 @@ from components.core.storage import files, records
 
 _INDEX = "variables.index"
 _HEADER = b""  # The key of the index's first entry, which counts the shards.
+_STRING = 7  # TensorFlow's number for that dtype.
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 
@@ -41,6 +42,10 @@ _Entry = records.message_class(
 )
 
 
+class DamagedVariablesError(CroplineError):
+    """A file of the checkpoint doesn't match its checksums."""
+
+
 class Variables:
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -52,16 +57,16 @@ class Variables:
     def keys(self) -> list[str]:
         return list(self._entries)
 
-    def numbers(self, keys: Iterable[str]) -> Iterator[bytes]:
-        """Yields the bytes of these tensors of numbers."""
+    def contents(self, keys: Iterable[str]) -> Iterator[bytes]:
+        """Yields the bytes of these tensors, which hold numbers or a single string."""
         for key in keys:
             content = self._stored(entry := self._entries[key])
-            if records.checksum(content) != entry.checksum:
-                raise CroplineError(f"{self._shard(entry.shard)} is damaged.")
+            if records.checksum(_as_summed(entry, content)) != entry.checksum:
+                raise DamagedVariablesError(f"{self._shard(entry.shard)} is damaged.")
             yield content
 
     def floats(self, key: str) -> NDArray[np.float32]:
-        [content] = self.numbers([key])
+        [content] = self.contents([key])
         return np.frombuffer(content, "<f4").reshape(self._shape(key))
 
     def save_with(self, changed: Mapping[str, NDArray[Any]], folder: str) -> None:
@@ -101,6 +106,14 @@ class Variables:
             return file.read(entry.size)
 
 
+def _as_summed(entry: Any, content: bytes) -> bytes:
+    """A string's length is stored in the fewest bytes, but the checksum takes it as four."""
+    if entry.dtype != _STRING:
+        return content
+    stream = io.BytesIO(content)
+    return (_read_varint(stream) % 2**32).to_bytes(4, "little") + stream.read()
+
+
 def _shard_path(folder: str, number: int, shards: int) -> str:
     return files.join(folder, f"variables.data-{number:05}-of-{shards:05}")
 
@@ -118,11 +131,11 @@ def _read_table(path: str) -> Iterator[tuple[bytes, bytes]]:
         start, size = _read_varint(place), _read_varint(place)
         content = table[start : start + size]
         if table[start + size : start + size + 5] != _trailer(content):
-            raise CroplineError(f"{path} is damaged.")
+            raise DamagedVariablesError(f"{path} is damaged.")
         return _rows_of(content)
 
     if not table.endswith(_MAGIC):
-        raise CroplineError(f"{path} is damaged.")
+        raise DamagedVariablesError(f"{path} is damaged.")
     footer = io.BytesIO(table[-_FOOTER_BYTES:])
     block(footer)  # The first place is that of a block of notes, which is empty.
     for _, place in block(footer):

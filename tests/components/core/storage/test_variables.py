@@ -33,6 +33,7 @@ def test_tensorflow_reads_the_changed_variables_and_a_second_change_links_the_re
         assert (
             Variables(f"{folder.parent}/{number}").floats("head").tolist() == [[number + 1] * 3] * 2
         )
+    assert len(list(Variables(f"{folder.parent}/2").contents(SAVED))) == len(SAVED)
     first, second = sorted(folder.parent.glob("*/*.data-00000-of-00002"))
     assert first.samefile(second)
 
@@ -47,4 +48,4 @@ def test_damage_is_named(folder, pattern):
     [path] = folder.glob(pattern)
     path.write_bytes(b"\xff" * 8 + path.read_bytes()[8:])
     with pytest.raises(CroplineError, match=f"{path.name} is damaged"):
-        list(Variables(str(folder)).numbers(SAVED.keys() - {"text"}))
+        list(Variables(str(folder)).contents(SAVED))
