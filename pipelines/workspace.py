@@ -26,11 +26,12 @@ PIPELINE_ROOT = "pipeline"
 LOGS = "logs"
 OUTCOMES = "outcomes"
 MLFLOW = "mlflow.json"
+LAST_RUN = "last-run.json"
 LEASE = "lease"
 FILE_LOCK = "lock"
 # What cropline replaces or removes in. A new workspace may have corrections and downloads already.
 _OWN_NAMES = (
-    *(METADATA, PIPELINE_ROOT, LOGS, OUTCOMES, MLFLOW, LEASE, FILE_LOCK, serving.FOLDER),
+    *(METADATA, PIPELINE_ROOT, LOGS, OUTCOMES, MLFLOW, LAST_RUN, LEASE, FILE_LOCK, serving.FOLDER),
     *("checkpoints", "demo", "embeddings", "reports", "splits", "tuning"),
 )
 

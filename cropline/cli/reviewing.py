@@ -41,16 +41,17 @@ def review(
     if new and not files.is_folder(new):
         raise InputError(f"--new {new} is no folder.")
     place = enter(recipe, workspace, "review")
+    from cropline import last_run
     from cropline.cli.wording import StagePrinter, short
-    from cropline.review import last_run, preparing
+    from cropline.review import preparing
 
     overrides = overrides or []
-    if kept := last_run.settings(recipe, recipes.file_of(target), overrides, place):
-        screen.say(f"As in the last training: {shlex.join(_set_options(kept))}")
+    if kept := last_run.overrides(place, recipes.file_of(target), overrides):
+        screen.say(f"As in the last run: {shlex.join(_set_options(kept))}")
         overrides = [*kept, *overrides]
-    if recipe.retrain.min_new_examples:  # It is for schedules, and here a person asks for a model.
-        overrides = [*overrides, "retrain.min_new_examples=0"]
-    recipe = recipes.load(target, overrides)
+    if (recipe := recipes.load(target, overrides)).retrain.min_new_examples:
+        overrides = [*overrides, last_run.NO_WAITING]
+        recipe = recipes.load(target, overrides)
     session = preparing.prepare(recipe, place, new, StagePrinter())
     screen.indent = ""  # A stage that found no labels hasn't ended its own lines.
     if as_json:

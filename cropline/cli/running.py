@@ -88,6 +88,10 @@ def run(
     until = "evaluator" if no_push and until == "pusher" else until
     recipe = recipes.load(target, overrides)
     result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)
+    if until == "pusher":  # A run that can't publish may be only an experiment.
+        from cropline import last_run
+
+        last_run.remember(result.workspace, recipes.file_of(target), overrides or [])
     _conclude(result, as_json)
 
 

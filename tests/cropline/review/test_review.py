@@ -15,8 +15,8 @@ from selenium.webdriver import Keys
 
 from components.core.recipe import load_recipe
 from components.evaluator.scorer import PARITY_SAMPLE
+from cropline import last_run
 from cropline.inspection import inspect
-from cropline.review import last_run
 from pipelines import local
 from pipelines.lock import locked
 from pipelines.pruning import prune
@@ -72,18 +72,6 @@ def test_a_run_names_the_wrong_labels_and_changes_none(first):
     assert all((root / "photos" / path).exists() for path in MOVED)
 
 
-def test_the_last_trainings_settings_are_not_for_other_data_or_an_edited_recipe(first, root):
-    def kept(target):
-        return last_run.settings(
-            load_recipe(target), str(target), [], Workspace(root / "workspace")
-        )
-
-    recipe = write(root, {"recipe.yaml": f"data: {{path: {first[0]}/photos}}"}) / "recipe.yaml"
-    assert kept(recipe) == kept(root / "photos") == []
-    os.utime(recipe, (0, 0))
-    assert load_recipe(recipe, kept(recipe)).training == load_recipe(recipe, SETTINGS).training
-
-
 def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
     page.start()
     page.load()
@@ -122,9 +110,10 @@ def test_labels_are_checked_through_a_reload_and_a_killed_server(page, root):
 
 def test_labels_are_fixed_and_training_again_puts_a_new_version_in_service(browser, first, root):
     # The copy's last run read the first folder. Its settings aren't given again.
+    last_run.remember(Workspace(root / "workspace"), str(first[0] / "photos"), SETTINGS)
     with Page(browser, root, [], target=first[0] / "photos") as page:
         page.start("--set", "retrain.min_new_examples=50")
-        assert re.search("As in the last training: .*backbone=small_cnn", page.server.stderr)
+        assert re.search("As in the last run: .*backbone=small_cnn", page.server.stderr)
         page.load()
         page.press("aaa")
         left_out = page.find("blue/7.jpg")

@@ -5,33 +5,25 @@ from types import SimpleNamespace
 import pytest
 
 from components.core.artifacts.evaluation import Check, Comparison, Evaluation, OutputScore
-from components.core.recipe import load_recipe
-from cropline.review import last_run, verdict
-from tests.data_sets import write
+from components.core.errors import InputError
+from cropline import last_run
+from cropline.review import verdict
+from pipelines.workspace import Workspace
 
-FILE = "data: {path: photos}\nseed: 7\ngate: {min: {accuracy: 0.5}}\naugment: none\n"
 
-
-@pytest.mark.parametrize("target", ["photos", "recipe.yaml"])
-@pytest.mark.parametrize("given", [[], ["image.size=48"], ["model.args.width=2", "seed=3"]])
-@pytest.mark.parametrize(
-    "last",
-    [
-        [],
-        ["model.backbone=small_cnn", "model.args.width=4", "image.size=32"],
-        ["model.freeze=false", "train.learning_rate=0.00001", "augment={}"],
-        ["gate.min={}", "seed=42", "augment=null"],
-        ["data.rename={a.b: 'no', Ромашка: null}", "data.ignore=['**/*.png']"],
-        ["outputs={tags: multi_label}", "gate={}"],
-    ],
-)
-def test_the_settings_are_the_last_runs_with_those_of_the_review_on_top(
-    tmp_path, monkeypatch, target, given, last
-):
-    monkeypatch.chdir(write(tmp_path, {"recipe.yaml": FILE}))
-    kept = last_run.differences(load_recipe(target, last), load_recipe(target, given), given)
-    assert load_recipe(target, [*kept, *given]) == load_recipe(target, [*last, *given])
-    assert last or not kept
+def test_a_review_takes_over_the_last_runs_settings_for_the_same_target(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workspace, last = Workspace("workspace"), ["seed=7", "data.path=other", "model.small=true"]
+    workspace.prepare()
+    assert last_run.overrides(workspace, "a.yaml", []) == []
+    last_run.remember(workspace, "a.yaml", [*last, last_run.NO_WAITING])
+    assert last_run.overrides(workspace, str(tmp_path / "a.yaml"), []) == last
+    assert last_run.overrides(workspace, "a.yaml", ["seed=3"]) == last[1:]
+    assert last_run.overrides(workspace, "b.yaml", []) == []
+    monkeypatch.chdir("workspace")
+    with pytest.raises(InputError, match=r"had --set data\.path=other, in "):
+        last_run.overrides(workspace, "../a.yaml", [])
+    assert last_run.overrides(workspace, "../a.yaml", ["data.path=x"]) == [last[0], last[2]]
 
 
 def version(number, model):
