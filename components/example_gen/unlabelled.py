@@ -57,7 +57,10 @@ def _write_shard(reader: Reader, folder: str, task: tuple[int, list[Item]]) -> N
 def _record(reader: Reader, item: Item) -> SourceRecord:
     data, _ = reader.read(item)
     picture = reader.picture(data)
-    size = capped(*picture.size, _SHORT_SIDE)
+    size, image = capped(*picture.size, _SHORT_SIDE), data
     decoded, _ = picture.decode(size[0] / picture.size[0])
-    decoded.resize(size, Image.Resampling.BILINEAR).save(jpeg := io.BytesIO(), "JPEG", quality=95)
-    return SourceRecord(jpeg.getvalue(), item.path, digests.of_bytes(data), None, ())
+    if size != picture.size or not picture.is_servable:
+        shrunk = decoded.resize(size, Image.Resampling.BILINEAR)
+        shrunk.save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling="4:4:4")
+        image = jpeg.getvalue()
+    return SourceRecord(image, item.path, digests.of_bytes(data), None, ())

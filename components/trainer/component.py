@@ -27,8 +27,8 @@ class Trainer(StageComponent):
     """Trains on Transform's examples. Checkpoints live in `workspace`, and so outlast a run.
 
     Given the Embedder's `embeddings`, it fits the head of a frozen backbone to those. The
-    `label_audit` then tells it which images are copies. For `model.small`, ExampleGen's `originals`
-    have the unlabelled images.
+    `label_audit` then tells it which images are copies. `model.small` also needs ExampleGen's
+    examples, as `originals`.
     """
 
     INPUTS = {"examples": Examples}

@@ -38,9 +38,14 @@ def open_job(
     label_audit: str | None = None,
     originals: str | None = None,
 ) -> BaseJob:
+    if settings.model.small and not (embeddings and originals):
+        raise InputError(
+            "model.small is for images, and only `cropline run` teaches it. Remove it from the "
+            "recipe, or give --set model.small=false."
+        )
     if embeddings and settings.has_fixed_features:
         given = examples, settings, running, workspace, embeddings
-        if settings.model.small:
+        if settings.model.small and originals:
             from components.trainer.teaching.job import TeachingJob
 
             job: EmbeddingJob = TeachingJob(*given, originals)
@@ -49,11 +54,6 @@ def open_job(
         audit = LabelAudit.load(label_audit) if label_audit else LabelAudit()
         job.cropped_copies = job.copies_in_a_sample() if audit.is_skipped else audit.copies
         return job
-    if settings.model.small:
-        raise InputError(
-            "model.small is for images, and only `cropline run` teaches it. Remove it from the "
-            "recipe, or give --set model.small=false."
-        )
     # Only the Keras loop's jobs import TensorFlow.
     from components.trainer.image_job import ImageJob
     from components.trainer.record_job import RecordJob

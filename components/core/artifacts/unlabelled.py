@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from components.core.artifacts.source_record import SourceRecord
 from components.core.storage import files, records
 
-FOLDER = "unlabelled"  # In ExampleGen's artifact: shards of source records, each with a plain JPEG.
+FOLDER = (
+    "unlabelled"  # In ExampleGen's artifact: shards of source records. Large images are shrunk.
+)
 
 
 def read(examples: str) -> Iterator[SourceRecord]:

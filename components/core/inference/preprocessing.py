@@ -1,7 +1,7 @@
 """Turns encoded images into a network's input as the SavedModel does, but without TensorFlow."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -24,7 +24,10 @@ class Preprocessing:
         return np.array([view for part in parts for view in part], np.float32)
 
     def views_of(self, data: bytes, boxes: Sequence[Box]) -> list[Pixels]:
-        """Returns the views of one image's boxes. It is decoded once at each scale they need."""
+        return [views.evaluation_view(own, self.card.image) for own in self.cut(data, boxes)]
+
+    def cut(self, data: bytes, boxes: Sequence[Box]) -> Iterator[Pixels]:
+        """Cuts out and shrinks one image's boxes. It is decoded once at each scale they need."""
         unread = [first := self.card.picture(data, None)]
 
         @functools.cache
@@ -33,11 +36,10 @@ class Preprocessing:
             image, scale = picture.decode(scale)
             return np.asarray(image), scale
 
-        stored = (
+        return (
             views.as_stored(decode, first.size, _as_in_a_request(box), self.card.short_side)
             for box in boxes
         )
-        return [views.evaluation_view(image, self.card.image) for image in stored]
 
 
 def by_image(images: Collection[bytes], boxes: Sequence[Box]) -> list[tuple[bytes, list[Box]]]:

@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from components.core import progress
-from components.core.artifacts import fast_engine, gallery, linear_heads, transformed
+from components.core.artifacts import fast_engine, gallery, linear_heads
 from components.core.artifacts import unlabelled as stored_unlabelled
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.embeddings import Vectors, read_vectors
@@ -24,7 +24,8 @@ from components.core.artifacts.source_record import SourceRecord
 from components.core.artifacts.summary import TEACHER, NetworkCost, Teaching, TrainingSummary
 from components.core.errors import CroplineError, InputError, count, some
 from components.core.images.geometry import whole
-from components.core.images.views import Pixels
+from components.core.images.views import Pixels, evaluation_view
+from components.core.inference.held_out import KINDS
 from components.core.inference.preprocessing import Preprocessing
 from components.core.models import conversion
 from components.core.models.litert import Converted, LiteRtNetwork
@@ -78,7 +79,7 @@ class _Lessons(NamedTuple):
 
 @dataclass
 class TeachingJob(EmbeddingJob):
-    originals: str | None = None  # ExampleGen's artifact, which has any unlabelled images.
+    originals: str  # ExampleGen's artifact.
     _embedded: dict[tuple[str, int], Vectors] = field(default_factory=dict, init=False)
 
     def run(self, model: str, model_run: str) -> ModelCard:
@@ -86,19 +87,20 @@ class TeachingJob(EmbeddingJob):
         self.say_what_it_sees()
         train = self.describe(self.data, "train").sort_values("digest", kind="stable")
         solver = self.solver_for(train, partial(self._vectors, "train"), self.groups)
-        teacher = solver.solved()
-        offered = list(stored_unlabelled.read(self.originals)) if self.originals else []
+        offered = list(stored_unlabelled.read(self.originals))
         images, of_images = self._usable(offered)
         lessons = self._lessons(solver.sample.index.to_numpy(), images, of_images)
         plain = len(solver.sample) + len(images)
-        heads, out_of_fold, penalty = self._taught(lessons, plain, solver, teacher)
+        job, folder = self._student_job, saved_model_in(model)
+        student = self.solver_for(solver.sample, partial(self._embed, "train"), job.groups)
+        heads, out_of_fold = self._taught(lessons, plain, solver, student)
         views_shown = count(len(lessons.shown), "view")
         sources = count(len(solver.sample), "labelled example"), f"{len(images):,}"
         log.info("Taught the small model on %s, of %s and %s unlabelled.", views_shown, *sources)
         TrainingSummary(
-            regularization=dict.fromkeys(heads, penalty),
+            regularization=student.penalties,
             samples=self._samples(),
-            learning_curves=learning_curves.by_output(solver),
+            learning_curves=learning_curves.by_output(student),
             teaching=Teaching(
                 views=len(lessons.shown),
                 unlabelled=len(images),
@@ -107,9 +109,8 @@ class TeachingJob(EmbeddingJob):
                 student=self._student.cost,
             ),
         ).save(model_run)
-        self._keep_teacher(teacher, files.join(model_run, TEACHER))
+        self._keep_teacher(solver.solved(), files.join(model_run, TEACHER))
 
-        job, folder = self._student_job, saved_model_in(model)
         source = self.evidence_from(self.data, self._embed, gallery.MOST_EXAMPLES, job.groups)
         card, evidence = self.with_decisions(
             self.card(),
@@ -163,21 +164,33 @@ class TeachingJob(EmbeddingJob):
         threads = self.running.resources.intra_op_threads
         return _Network(job.settings.model.backbone, offered[0], threads)
 
-    def _plain(self, jpegs: Iterable[bytes]) -> Iterator[Pixels]:
-        """Yields each image as the served model sees it."""
-        preprocess = Preprocessing(self.data.model_card(self.settings.image))
-        return (preprocess.views_of(jpeg, [whole("")])[0] for jpeg in jpegs)
+    @cached_property
+    def _preprocess(self) -> Preprocessing:
+        return Preprocessing(self.data.model_card(self.settings.image))
 
-    def _jpegs(self, split: str, numbers: Iterable[int]) -> dict[int, bytes]:
-        wanted, stored = set(numbers), enumerate(self.data.read_records(self.examples, split))
-        return {n: record[transformed.IMAGE][0] for n, record in stored if n in wanted}
+    def _pictures(self, split: str, numbers: Iterable[int]) -> Iterator[Pixels]:
+        """Yields some examples, in the split's order, as the served model cuts and shrinks them.
+
+        Transform's JPEGs won't do. The student would lose several points to their artefacts.
+        """
+        shards = (files.join(self.originals, shard.path) for shard in self.data.shards[split])
+        examples = (e for s in shards for e in KINDS["images"].examples(s, self._preprocess.card))
+        wanted = set(numbers)
+        chosen = (example for number, example in enumerate(examples) if number in wanted)
+        for content, own in groupby(chosen, key=lambda example: example.content):
+            yield from self._preprocess.cut(content, [example.box or whole("") for example in own])
+
+    def _pictures_of(self, images: Iterable[SourceRecord]) -> Iterator[Pixels]:
+        return (own for image in images for own in self._preprocess.cut(image.image, [whole("")]))
+
+    def _plain(self, pictures: Iterable[Pixels]) -> Iterator[Pixels]:
+        return (evaluation_view(picture, self.settings.image) for picture in pictures)
 
     def _embed(self, split: str, numbers: NDArray[Any]) -> Vectors:
         """Returns the student's embeddings of some examples. Each is computed once."""
-        if missing := [n for n in numbers if (split, n) not in self._embedded]:
-            jpegs = self._jpegs(split, missing)
-            vectors = self._student(self._plain(jpegs.values()))
-            self._embedded.update(zip(((split, n) for n in jpegs), vectors, strict=True))
+        if missing := sorted({n for n in numbers if (split, n) not in self._embedded}):
+            vectors = self._student(self._plain(self._pictures(split, missing)))
+            self._embedded.update(zip(((split, n) for n in missing), vectors, strict=True))
         return np.array([self._embedded[split, n] for n in numbers])
 
     def _usable(self, offered: list[SourceRecord]) -> tuple[list[SourceRecord], list[_Lessons]]:
@@ -190,7 +203,7 @@ class TeachingJob(EmbeddingJob):
             or (listed := seen.load_files(self.examples)) is None
         ):
             return [], []
-        plain = (views.View(own, (0, 0)) for own in self._plain(i.image for i in offered))
+        plain = (views.View(own, (0, 0)) for own in self._plain(self._pictures_of(offered)))
         both = self._through_both(plain, len(offered), "Asking about unlabelled images")
         index, width = self._index, self._stored.own_width
         known = read_vectors(self.embeddings, index, width)
@@ -198,7 +211,8 @@ class TeachingJob(EmbeddingJob):
             unlabelled.nearest_rows(both.teacher[:, :width], known)
         ]
         labelled = listed.select(["digest", "split", "thumbnail"]).to_pandas()
-        kept = np.flatnonzero(unlabelled.may_teach(offered, nearest, labelled))
+        pictures = self._pictures_of(offered)
+        kept = np.flatnonzero(unlabelled.may_teach(offered, pictures, nearest, labelled))
         shown = np.stack([nearest.place.to_numpy()[kept]] * 2, axis=1)
         return [offered[n] for n in kept], [_Lessons(both.student[kept], both.teacher[kept], shown)]
 
@@ -208,12 +222,13 @@ class TeachingJob(EmbeddingJob):
         """Returns those of these examples of train, then `of_images`, and then augmented views."""
         both = self._embed("train", numbers), self._vectors("train", numbers)
         plain = _joined([_Lessons(*both, np.stack([numbers] * 2, axis=1)), *of_images])
-        stored = self._jpegs("train", numbers)
-        jpegs = [*(stored[n] for n in numbers), *(image.image for image in images)]
-        total = min(views.KINDS * len(jpegs), _MOST_VIEWS)
-        drawn = views.augmented(jpegs, total, self.settings.image.size, self.settings.seed)
+        # The views are made in the split's order, and the plain rows are in that of `numbers`.
+        shown = np.append(np.sort(numbers), plain.shown[len(numbers) :, 0])
+        pictures = chain(self._pictures("train", numbers), self._pictures_of(images))
+        total, size = min(views.KINDS * len(shown), _MOST_VIEWS), self.settings.image.size
+        drawn = views.augmented(pictures, total / len(shown), size, self.settings.seed)
         augmented = self._through_both(drawn, total, "Teaching the small model")
-        return _joined([plain, augmented._replace(shown=plain.shown[augmented.shown, 0])])
+        return _joined([plain, augmented._replace(shown=shown[augmented.shown])])
 
     def _through_both(self, stream: Iterator[views.View], total: int, title: str) -> _Lessons:
         parts: list[_Lessons] = []
@@ -226,34 +241,34 @@ class TeachingJob(EmbeddingJob):
         return _joined(parts)
 
     def _taught(
-        self, lessons: _Lessons, plain: int, solver: HeadSolver, teacher: Mapping[str, LinearHead]
-    ) -> tuple[dict[str, LinearHead], dict[str, Vectors], float]:
-        """Returns the student's heads, its out-of-fold logits on the sample, and its penalty."""
+        self, lessons: _Lessons, plain: int, teacher: HeadSolver, student: HeadSolver
+    ) -> tuple[dict[str, LinearHead], dict[str, Vectors]]:
+        """Returns the student's heads, and their out-of-fold logits on the sample.
 
-        def logits(heads: Mapping[str, LinearHead]) -> Vectors:
-            return np.hstack([lessons.teacher @ own.kernel + own.bias for own in heads.values()])
-
-        sample, embed = solver.sample, partial(self._embed, "train")
-        projection = self.solver_for(sample, embed, self._student_job.groups).projections()[-1]
-        rehearsals = [
-            imitation.Fold(
-                unseen,
-                ~np.isin(lessons.shown, sample.index[unseen]).any(axis=1),
-                logits(solver.solved_on(kept)),
-            )
-            for kept, unseen in folds(sample.group.to_numpy())
-        ]
+        Each head is the mean of one that imitates the teacher, and one that is solved on the
+        labels. The first `plain` lessons aren't augmented, and begin with the sample.
+        """
+        sample, projection = teacher.sample, student.projections()[-1]
         inputs = projection.applied(lessons.student.copy())
-        solution = imitation.solve(inputs, logits(teacher), plain, rehearsals)
-        kernel, bias = projection.folded(solution.kernel, solution.bias)
-        heads, out_of_fold, start = {}, {}, 0
-        for name, theirs in solver.out_of_fold_logits().items():
-            own = slice(start, start := start + theirs.shape[1])
-            heads[name] = LinearHead(*(part[..., own].astype("f") for part in (kernel, bias)))
-            # The teacher has none where the other folds lack the example's class.
-            ours = solution.out_of_fold[: len(sample), own]
-            out_of_fold[name] = np.where(np.isnan(theirs), np.nan, ours)
-        return heads, out_of_fold, solution.penalty
+        is_plain = np.arange(len(inputs)) < plain
+
+        def imitating(heads: Mapping[str, LinearHead], rows: Any) -> dict[str, Vectors]:
+            logits = [(lessons.teacher @ own.kernel + own.bias)[rows] for own in heads.values()]
+            kernel = imitation.solve(inputs[rows], np.hstack(logits), is_plain[rows])
+            ends = np.cumsum([own.shape[1] for own in logits])[:-1]
+            return dict(zip(heads, np.hsplit(kernel, ends), strict=True))
+
+        heads, out_of_fold = student.solved(), student.out_of_fold_logits()
+        for name, kernel in imitating(teacher.solved(), slice(None)).items():
+            pairs = zip(heads[name], projection.folded(kernel[:-1], kernel[-1]), strict=True)
+            heads[name] = LinearHead(*(np.asarray((a + b) / 2, np.float32) for a, b in pairs))
+        # Neither network has seen anything of a fold's examples, nor of their labels.
+        for kept, unseen in folds(sample.group.to_numpy()):
+            rows = ~np.isin(lessons.shown, sample.index[unseen]).any(axis=1)
+            for name, kernel in imitating(teacher.solved_on(kept), rows).items():
+                imitated = inputs[unseen] @ kernel[:-1] + kernel[-1]
+                out_of_fold[name][unseen] = (out_of_fold[name][unseen] + imitated) / 2
+        return heads, out_of_fold
 
     def _keep_teacher(self, heads: Mapping[str, LinearHead], folder: str) -> None:
         """Writes what the Evaluator needs to score it from the stored embeddings."""

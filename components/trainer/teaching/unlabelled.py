@@ -1,7 +1,6 @@
 """Finds the labelled example that each unlabelled image may be a copy of."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,15 @@ from PIL import Image
 from components.core.artifacts.embeddings import Vectors
 from components.core.artifacts.source_record import SourceRecord
 from components.core.images import appearance
+from components.core.images.views import Pixels
 from components.core.related import copies, groups, neighbours
 
 
 def may_teach(
-    images: Sequence[SourceRecord], nearest: pd.DataFrame, labelled: pd.DataFrame
+    images: Sequence[SourceRecord],
+    pictures: Iterable[Pixels],
+    nearest: pd.DataFrame,
+    labelled: pd.DataFrame,
 ) -> NDArray[np.bool_]:
     """Says which images are no copy of a held-out one, nor more like one than like any in train.
 
@@ -24,7 +27,8 @@ def may_teach(
     `split` and `thumbnail` of all labelled images.
     """
     digests = [*labelled.digest, *(image.digest for image in images)]
-    thumbnails = [*labelled.thumbnail, *(_thumbnail(image.image) for image in images)]
+    own = (appearance.of(Image.fromarray(picture)).thumbnail for picture in pictures)
+    thumbnails = [*labelled.thumbnail, *own]
     originals = groups.joined(pd.factorize(np.array(digests))[0], copies.pairs(thumbnails))
     held_out = originals[: len(labelled)][labelled.split != "train"]
     return np.asarray(~np.isin(originals[len(labelled) :], held_out) & (nearest.split == "train"))
@@ -33,7 +37,3 @@ def may_teach(
 def nearest_rows(vectors: Vectors, known: Vectors) -> NDArray[np.int64]:
     centre = known.mean(axis=0)
     return neighbours.nearest(vectors - centre, known - centre, number=1).rows[:, 0]
-
-
-def _thumbnail(jpeg: bytes) -> bytes:
-    return appearance.of(Image.open(io.BytesIO(jpeg))).thumbnail

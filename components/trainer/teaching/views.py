@@ -4,9 +4,9 @@ Both networks see the very same pixels (Beyer et al., 2022). No view keeps a lab
 loses a defect, or a mirrored digit, teaches nothing wrong.
 """
 
-import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +26,12 @@ class View(NamedTuple):
 
 
 def augmented(
-    jpegs: Sequence[bytes], number: int, size: tuple[int, int], seed: int
+    pictures: Iterable[Pixels], each: float, size: tuple[int, int], seed: int
 ) -> Iterator[View]:
-    """Yields so many views of this height and width, of each image in turn."""
-    random = np.random.default_rng(seed)
-    order = random.permutation(len(jpegs))
+    """Yields views of this height and width: on average, `each` of them for each picture."""
+    random, kinds = np.random.default_rng(seed), cycle((_WIDE, _CLOSE, _BLENDED))
 
-    def crop(place: int, areas: tuple[float, float]) -> Image.Image:
-        picture = Image.open(io.BytesIO(jpegs[place])).convert("RGB")
+    def crop(picture: Image.Image, areas: tuple[float, float]) -> Image.Image:
         area, stretch = random.uniform(*areas), math.exp(random.uniform(-1, 1) * _MOST_STRETCH)
         sides = np.sqrt([area * stretch, area / stretch]).clip(max=1) * picture.size
         corner = random.random(2) * (picture.size - sides)
@@ -41,12 +39,14 @@ def augmented(
         view = picture.resize(size[::-1], Image.Resampling.BICUBIC, (left, top, right, bottom))
         return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else view
 
-    for done in range(number):
-        turn, within = divmod(done, len(jpegs))
-        first = second = int(order[within])
-        if (kind := (turn + within) % KINDS) < 2:
-            view = crop(first, _CLOSE if kind else _WIDE)
-        else:
-            second = int(random.integers(len(jpegs)))
-            view = Image.blend(crop(first, _BLENDED), crop(second, _BLENDED), random.random() / 2)
-        yield View(np.asarray(view), (first, second))
+    previous = None
+    for place, picture in enumerate(map(Image.fromarray, pictures)):
+        for kind in islice(kinds, int((place + 1) * each) - int(place * each)):
+            view, other = crop(picture, kind), place
+            if kind == _BLENDED and previous:
+                view, other = (
+                    Image.blend(view, crop(previous, kind), random.random() / 2),
+                    place - 1,
+                )
+            yield View(np.asarray(view), (place, other))
+        previous = picture

@@ -6,7 +6,7 @@ from components.core.errors import InputError
 from components.core.recipe import load_recipe
 from components.trainer.jobs import open_job
 from components.trainer.teaching import imitation, views
-from tests.data_sets import encoded, photos, prepare, texture
+from tests.data_sets import photos, prepare, texture
 
 
 @pytest.mark.parametrize(
@@ -47,32 +47,19 @@ def test_no_unlabelled_image_of_a_held_out_split_or_group_is_kept(tmp_path, smal
     assert [image.path for image in unlabelled.read(f"{tmp_path}/source")] == kept
 
 
-def test_each_image_gets_each_kind_of_view_and_the_seed_decides_them():
-    jpegs = [encoded(texture(n)) for n in range(4)]
-    first, second = (list(views.augmented(jpegs, 12, (24, 40), seed=1)) for _ in range(2))
+def test_each_image_gets_its_share_of_views_and_the_seed_decides_them():
+    pictures = [np.asarray(texture(n)) for n in range(4)]
+    first, second = (list(views.augmented(pictures, 3, (24, 40), seed=1)) for _ in range(2))
     assert {view.pixels.shape for view in first} == {(24, 40, 3)}
-    assert np.bincount([view.sources[0] for view in first]).tolist() == [3] * 4
-    assert any(len(set(view.sources)) == 2 for view in first)
+    assert [view.sources for view in first[3:6]] == [(1, 1), (1, 1), (1, 0)]
     assert all((a.pixels == b.pixels).all() for a, b in zip(first, second, strict=True))
+    assert [view.sources[0] for view in views.augmented(pictures, 0.5, (8, 8), 1)] == [1, 3]
 
 
-def solved(misleading):
-    """Returns the error on new inputs, and the solution, for 40 plain and 400 augmented views."""
+def test_augmented_views_teach_what_a_few_plain_ones_cannot():
     random = np.random.default_rng(0)
-    inputs, kernel = 10 * random.normal(size=(540, 20)).astype("f"), random.normal(size=(20, 2))
-    logits = (inputs @ kernel + 5).astype("f")
-    logits[:40] += random.normal(0, 10, (40, 2))
-    logits[40:440] *= -1 if misleading else 1
-    rows = np.arange(440)
-    folds = [imitation.Fold(rows[n:40:4], rows % 4 != n, logits[:440]) for n in range(3)]
-    solution = imitation.solve(inputs[:440], logits[:440], 40, folds)
-    misses = inputs[440:] @ solution.kernel + solution.bias - logits[440:]
-    return misses.std() / logits.std(), solution
-
-
-def test_augmented_views_count_as_far_as_they_help_on_unseen_examples():
-    (helped, solution), (misled, _) = solved(misleading=False), solved(misleading=True)
-    assert helped < 0.1  # The plain ones alone would leave 0.2.
-    assert misled < 1.1  # With their full weight, it would be nearly 2.
-    has_logits = ~np.isnan(solution.out_of_fold).any(axis=1)
-    assert np.flatnonzero(has_logits).tolist() == [n for n in range(40) if n % 4 != 3]
+    inputs, kernel = random.normal(0, 5, (400, 20)).astype("f"), random.normal(size=(20, 2))
+    logits, is_plain = inputs @ kernel + 5, np.arange(400) < 8
+    wanted = np.vstack([kernel, [5, 5]])
+    assert imitation.solve(inputs, logits, is_plain) == pytest.approx(wanted, abs=0.1)
+    assert imitation.solve(inputs[:8], logits[:8], is_plain[:8]) != pytest.approx(wanted, abs=0.5)
