@@ -102,7 +102,7 @@ def _quantized(network: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.load(path)
 
 
-class _Views(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _Views(quantization.CalibrationDataReader):
     def __init__(self, views: Vectors) -> None:
         self._inputs = ({PIXELS: view[np.newaxis]} for view in views)
 

@@ -212,8 +212,12 @@ class Recipe(Section):
             Target(label=output.label or name, task=output.kind, separator=output.separator): None
             for name, output in self.outputs.items()
         }
-        filled = {"targets": tuple(targets), "inputs": self.inputs, "crop_mode": self.crop.mode}
-        filled["keeps_unlabelled"] = self.model.small
+        filled = {
+            "targets": tuple(targets),
+            "inputs": self.inputs,
+            "crop_mode": self.crop.mode,
+            "keeps_unlabelled": self.model.small,
+        }
         # The one way to finish a frozen model.
         object.__setattr__(self, "data", self.data.model_copy(update=filled))
         return self

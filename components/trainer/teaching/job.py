@@ -58,7 +58,7 @@ class _Network:
         stream, embeddings = iter(pixels), []
         while batch := list(islice(stream, _BATCH)):
             started = time.perf_counter()
-            embeddings += [features.embedding for features in self._network.run(batch)]
+            embeddings += [features.embedding for features in self._network.run(np.array(batch))]
             self._images += len(batch)
             self._seconds += time.perf_counter() - started
         return np.array(embeddings)

@@ -35,7 +35,7 @@ def augmented(
         area, stretch = random.uniform(*areas), math.exp(random.uniform(-1, 1) * _MOST_STRETCH)
         sides = np.sqrt([area * stretch, area / stretch]).clip(max=1) * picture.size
         corner = random.random(2) * (picture.size - sides)
-        left, top, right, bottom = *corner, *np.minimum(corner + sides, picture.size)
+        left, top, right, bottom = np.append(corner, np.minimum(corner + sides, picture.size))
         view = picture.resize(size[::-1], Image.Resampling.BICUBIC, (left, top, right, bottom))
         return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else view
 
