@@ -60,7 +60,6 @@ class DriftResult:
         drift = self.drift
         outputs = {name: _output_as_json(own) for name, own in drift.outputs.items()}
         main = next(iter(outputs.values()))
-        is_trusted = main["estimated_accuracy"] is not None and not wording.estimate_doubts(drift)
         return {
             "model": self.model,
             "drifted": drift.drifted,
@@ -68,7 +67,7 @@ class DriftResult:
             "scenes": drift.scenes,
             "seen": self.seen,
             **main,
-            "estimate_trusted": is_trusted,
+            "estimate_trusted": wording.trusts_estimate(drift),
             "outputs": outputs,
             "causes": [signal.name for signal in drift.looks if signal.moved],
             "signals": {

@@ -36,6 +36,8 @@ def record(
     keys = [example_key(d, Box("", *own)) for d, own in zip(about.digest, corners, strict=True)]
     rows = photos.answered(card, as_batch([scored.raw[key] for key in keys])).set_index(about.index)
     rows = rows.assign(key=keys, path=about.path, group=pd.factorize(about.group)[0])
+    if card.passing:
+        rows["is_defect"] = about.is_defect
     for head in photos.classifiers(card):
         table = scored.unseen(head).set_index("example")
         rows[head.named("right")] = table.label == table.predicted

@@ -7,7 +7,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import count, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -36,9 +36,10 @@ class Watch:
     """It belongs to one version, so a new version starts with no recent photos."""
 
     def __init__(self, reference: Reference) -> None:
-        self._reference, self._numbers = reference, count()
+        self._reference = reference
         self._waiting, self._waiting_bytes = deque[_Photo](), 0
         self._recent = deque[list[dict[str, Any]]](maxlen=WINDOW)  # Each photo's rows.
+        self._repeats = 0  # How many frames have shown the last one's scene again.
         self._drift: Drift | None = None
         self._adding, self._measuring = threading.Lock(), threading.Lock()
 
@@ -76,22 +77,29 @@ class Watch:
             for photo in waiting:
                 self._keep_if_new(self._rows(photo))
             if waiting:
-                rows = pd.DataFrame([row for own in self._recent for row in own])
+                # With so many repeats, that scene is most of the photos.
+                shown = [*self._recent, *[self._recent[-1]] * min(self._repeats, WINDOW)]
+                rows = pd.DataFrame(
+                    row | {"group": n} for n, own in enumerate(shown) for row in own
+                )
                 self._drift = self._reference.compare(rows)
             return self._drift
 
     def _rows(self, photo: _Photo) -> list[dict[str, Any]]:
         said = photos.answered(self._reference.card, photo.predictions).to_dict("records")
-        measured, group = looks.of(photo.image, photo.boxes), next(self._numbers)
-        return [row | look | {"group": group} for row, look in zip(said, measured, strict=True)]
+        measured = looks.of(photo.image, photo.boxes)
+        return [row | look for row, look in zip(said, measured, strict=True)]
 
     def _keep_if_new(self, rows: list[dict[str, Any]]) -> None:
-        """Skips a frame of the last scene, so that a line that stands doesn't empty the window."""
+        """Only counts a frame of the last scene, so that a halted line doesn't empty the window."""
         if self._recent:
-            last, own = self._reference.scenes.of(pd.DataFrame([self._recent[-1][0], rows[0]]))
+            pair = pd.DataFrame([self._recent[-1][0], rows[0]]).assign(group=[0, 1])
+            last, own = self._reference.scenes.of(pair)
             if last == own:
+                self._repeats += 1
                 return
         self._recent.append(rows)
+        self._repeats = 0
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Yields the gauges, as a collector of Prometheus' client does."""
@@ -120,7 +128,7 @@ class Watch:
         estimates = {name: own.estimated_accuracy for name, own in drift.outputs.items()}
         if known := {name: value for name, value in estimates.items() if value is not None}:
             yield _gauge("estimated_accuracy", "That of the recent photos.", known, "output")
-            is_trusted = not wording.estimate_doubts(drift)
+            is_trusted = wording.trusts_estimate(drift)
             yield _gauge("estimate_trusted", "0 if that estimate may be far off.", {"": is_trusted})
 
 

@@ -34,3 +34,9 @@ spec:
               On {{ $labels.instance }}, these have moved:
               {{- range printf "cropline_drift_moved{instance=%q} == 1" $labels.instance | query | sortByLabel "signal" }} {{ .Labels.signal }}{{ end }}.
               Check the camera and the light, and run `cropline evaluate` on a folder of recent photos.
+        - alert: CroplineManyPartsFail
+          expr: avg_over_time(cropline_drift_moved{signal="rejects"}[15m]) > 0.5
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Many more parts fail than good ones do. Check the line, and the camera.

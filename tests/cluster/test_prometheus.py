@@ -22,7 +22,8 @@ def test_a_lasting_drift_alerts_and_names_what_moved_and_a_brief_one_does_not(tm
         'cropline_drift_moved{instance="fogged",signal="size"}': "0x60",
         'cropline_drift_moved{instance="brief",signal="brightness"}': "1x60",
     }
-    annotations = rules["groups"][0]["rules"][0]["annotations"]
+    series['cropline_drift_moved{instance="bad",signal="rejects"}'] = "1x60"
+    annotations, of_parts = (rule["annotations"] for rule in rules["groups"][0]["rules"])
     advice = annotations["description"].rpartition("{{ end }}")[2]
     alert = {
         "exp_labels": {"instance": "fogged", "severity": "warning"},
@@ -37,6 +38,11 @@ def test_a_lasting_drift_alerts_and_names_what_moved_and_a_brief_one_does_not(tm
             for time, alerts in (("30m", []), ("40m", [alert]))
         ],
     }
+    labels = {"instance": "bad", "signal": "rejects", "severity": "warning"}
+    failing = [{"exp_labels": labels, "exp_annotations": of_parts}]
+    case["alert_rule_test"].append(
+        {"eval_time": "30m", "alertname": "CroplineManyPartsFail", "exp_alerts": failing}
+    )
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
     tests = {"rule_files": ["rules.yaml"], "tests": [case]}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))

@@ -32,6 +32,9 @@ _LEAST_RATIO = dict.fromkeys(looks.MEASURES, 1.1) | {"redness": 1.05, "blueness"
 # A measure is far off at an area under the ROC curve of 0.9, if it has also changed by half.
 _FAR_SHIFT, _FAR_RATIO = 0.4, 1.5
 _MOST_TESTED = 1000
+_LEAST_REPEATS = 30
+Columns = dict[str, NDArray[Any]]  # The tested rows, and then the held-out sample.
+Flags = NDArray[np.bool_]
 
 
 class Signal(NamedTuple):
@@ -73,6 +76,10 @@ class Drift:
     outputs: dict[str, Output]  # The main one is first.
     answers: list[Signal]  # What the model made of the photos.
     looks: list[Signal]  # Their pixels' measures. The one that has moved most is first.
+    # The share of parts that fail, against that of the good held-out ones. Real defects move it
+    # too, so it is a warning and no drift.
+    rejects: Signal | None
+    is_one_scene: bool  # Whether most of the photos show the same one.
 
     @property
     def drifted(self) -> bool:
@@ -80,11 +87,11 @@ class Drift:
 
     @property
     def signals(self) -> list[Signal]:
-        return [*self.answers, *self.looks]
+        return [*self.answers, *filter(None, [self.rejects]), *self.looks]
 
 
 class Reference:
-    """A model's held-out photos: the table of `photos.py`, with each output's column `right`.
+    """A model's held-out photos: the table of `photos.py`, with `right` and any `is_defect`.
 
     Only a sample of them has the measures of its pixels, and only that sample is tested against.
     """
@@ -101,39 +108,56 @@ class Reference:
     def compare(self, rows: pd.DataFrame) -> Drift:
         """Takes at least one row, in the order in which the photos were taken."""
         tested = rows.iloc[:: math.ceil(len(rows) / _MOST_TESTED)]
+        is_first_box = ~tested.group.duplicated().to_numpy()
         tested = tested.assign(group=self.scenes.of(tested))
         both = {name: np.concatenate([tested[name], self.sample[name]]) for name in tested}
         is_new = np.arange(len(both["group"])) < len(tested)
-        everything = self._samples(both, is_new)
+        everything, rejects = self._samples(both, is_new), self._rejects(rows, both, is_new)
+        repeated = self._repeated(tested, is_first_box)
+        tests = [*self._of_shares(rows, both, everything), *self._of_scores(both, is_new)]
+        if rejects and rejects.moved:
+            tests += self._of_failures(both, is_new)
+        level = _LEVEL / max(sum(len(chances) for _, chances in tests), 1)
+        answers = [signal._replace(moved=min(chances) < level) for signal, chances in tests]
         return Drift(
             examples=len(rows),
             scenes=tested.group.nunique(),
             held_out_examples=len(self.rows),
             held_out_scenes=self.sample.group.nunique(),
             outputs={h.name: self._output(h, rows, both, everything) for h in self._heads},
-            answers=self._answers(rows, both, is_new, everything),
+            answers=[*answers, repeated],
             looks=sorted(_looks(both, is_new, everything), key=_how_far, reverse=True),
+            rejects=rejects,
+            is_one_scene=repeated.value > 0.5,
         )
 
-    def _samples(self, both: dict[str, NDArray[Any]], is_new: NDArray[np.bool_]) -> TwoSamples:
+    def _samples(self, both: Columns, is_new: Flags) -> TwoSamples:
         main, kinds = self._heads[0], np.zeros(len(is_new))
         if main in self._classifiers:
             kinds = pd.factorize(both[main.named("answer")])[0]
         return TwoSamples(is_new, both["group"], kinds)
 
-    def _answers(
-        self,
-        rows: pd.DataFrame,
-        both: dict[str, NDArray[Any]],
-        is_new: NDArray[np.bool_],
-        everything: TwoSamples,
-    ) -> list[Signal]:
-        tests = [*self._of_shares(rows, both, everything), *self._of_scores(both, is_new)]
-        level = _LEVEL / max(sum(len(chances) for _, chances in tests), 1)
-        return [signal._replace(moved=min(chances) < level) for signal, chances in tests]
+    def _repeated(self, tested: pd.DataFrame, is_first_box: Flags) -> Signal:
+        """Finds a knocked or frozen camera: one trial, which no test could tell from chance."""
+        sizes = tested.group[is_first_box].value_counts()
+        scene = tested[tested.group == sizes.index[0]]
+        is_unknown = scene[self._heads[0].named("abstained")] == "unknown"
+        is_rejected = (scene.failed if self.card.passing else is_unknown).mean() > 0.5
+        share, usual = sizes.iloc[0] / sizes.sum(), 1 / self.sample.group.nunique()
+        moved = is_rejected and share > 0.5 and sizes.iloc[0] >= _LEAST_REPEATS
+        return Signal("repeated", "", float(share), usual, bool(moved))
+
+    def _rejects(self, rows: pd.DataFrame, both: Columns, is_new: Flags) -> Signal | None:
+        if "is_defect" not in self.rows or (is_good := ~self.sample.is_defect).sum() < 2:
+            return None
+        both, is_new = _chosen(both, is_new, np.concatenate([is_new[is_new], is_good]))
+        rise = self._samples(both, is_new).rise(both["failed"])
+        usual = float(self.rows.failed[~self.rows.is_defect].mean())
+        moved = _chance_if_large(rise, _LEAST_RISE) < _LEVEL
+        return Signal("rejects", "", float(rows.failed.mean()), usual, moved)
 
     def _of_shares(
-        self, rows: pd.DataFrame, both: dict[str, NDArray[Any]], samples: TwoSamples
+        self, rows: pd.DataFrame, both: Columns, samples: TwoSamples
     ) -> Iterator[tuple[Signal, list[float]]]:
         """Yields each signal, and the p-values of its tests. A fall of these is never a drift."""
         flagged: dict[str, tuple[str, Any]] = (
@@ -148,17 +172,14 @@ class Reference:
             chance = _chance_if_large(samples.rise(both[column] == flag), _LEAST_RISE)
             yield Signal(name, "", value, held_out, False), [chance]
 
-    def _of_scores(
-        self, both: dict[str, NDArray[Any]], is_new: NDArray[np.bool_]
-    ) -> Iterator[tuple[Signal, list[float]]]:
+    def _of_scores(self, both: Columns, is_new: Flags) -> Iterator[tuple[Signal, list[float]]]:
         """Yields the same for the model's scores.
 
-        Of parts, only those that pass are compared. A line has far fewer defects than the held-out
-        photos may have, and a few more of them is no fault of the model's.
+        Of parts, it takes those that pass. A line has far fewer defects than the held-out photos
+        may have, and a few more of them is no fault of the model's.
         """
         if self.card.passing:
-            passed = ~both["failed"]
-            both, is_new = {name: column[passed] for name, column in both.items()}, is_new[passed]
+            both, is_new = _chosen(both, is_new, ~both["failed"])
         if not is_new.any() or (~is_new).sum() < 2:
             return
         samples = self._samples(both, is_new)
@@ -171,9 +192,16 @@ class Reference:
             chances = _chances_of_score(name, values, is_new, samples)
             yield signal._replace(value=value, held_out=held_out), chances
 
-    def _output(
-        self, head: Head, rows: pd.DataFrame, both: dict[str, NDArray[Any]], samples: TwoSamples
-    ) -> Output:
+    def _of_failures(self, both: Columns, is_new: Flags) -> Iterator[tuple[Signal, list[float]]]:
+        """Asks whether the parts that fail are stranger than the held-out ones that did."""
+        both, is_new = _chosen(both, is_new, both["failed"])
+        if "familiarity" in both and (~is_new).sum() >= 2:
+            values, samples = both["familiarity"], self._samples(both, is_new)
+            value, held_out = _medians(values, is_new)
+            signal = Signal("familiarity_of_failed", "", value, held_out, False)
+            yield signal, _chances_of_score("familiarity", values, is_new, samples)
+
+    def _output(self, head: Head, rows: pd.DataFrame, both: Columns, samples: TwoSamples) -> Output:
         shares, before = Shares.of(head, rows), self._shares[head.name]
         if head not in self._classifiers:
             return Output(shares, before, None, None, False)
@@ -185,8 +213,12 @@ class Reference:
         return Output(shares, before, float(estimate), accuracy, chance < _LEVEL / head.width)
 
 
+def _chosen(both: Columns, is_new: Flags, chosen: Flags) -> tuple[Columns, Flags]:
+    return {name: column[chosen] for name, column in both.items()}, is_new[chosen]
+
+
 def _chances_of_score(
-    name: str, values: NDArray[Any], is_new: NDArray[np.bool_], samples: TwoSamples
+    name: str, values: NDArray[Any], is_new: Flags, samples: TwoSamples
 ) -> list[float]:
     """Tests for a change of all the photos, and for a great one of some."""
     if name == "defect_score":
@@ -204,13 +236,11 @@ def _chance_if_large(difference: Difference, least: float) -> float:
     return difference.chance if difference.size >= least else 1.0
 
 
-def _medians(values: NDArray[Any], is_new: NDArray[np.bool_]) -> tuple[float, float]:
+def _medians(values: NDArray[Any], is_new: Flags) -> tuple[float, float]:
     return float(np.median(values[is_new])), float(np.median(values[~is_new]))
 
 
-def _looks(
-    both: dict[str, NDArray[Any]], is_new: NDArray[np.bool_], samples: TwoSamples
-) -> Iterator[Signal]:
+def _looks(both: Columns, is_new: Flags, samples: TwoSamples) -> Iterator[Signal]:
     for name in looks.MEASURES:
         value, held_out = _medians(both[name], is_new)
         shift = samples.shift(samples.ranks(both[name]))

@@ -16,6 +16,9 @@ _MEANINGS = {
         "some are unlike the training photos",
     ),
     "confidence": ("the model is less sure", "the model is much less sure of some"),
+    "familiarity_of_failed": ("the parts that fail are stranger than those held out",) * 2,
+    "rejects": ("many more parts fail than good ones do",) * 2,
+    "repeated": ("most show one scene that the model rejects, as from a knocked camera",) * 2,
     "brightness": ("darker", "brighter"),
     "contrast": ("lower in contrast", "higher in contrast"),
     "sharpness": ("less sharp", "sharper or noisier"),
@@ -23,8 +26,8 @@ _MEANINGS = {
     "blueness": ("less blue in colour", "bluer in colour"),
     "size": ("smaller", "larger"),
 }
-_FORMATS = dict.fromkeys(["failed", "unknown", "confidence", "brightness"], "{:.1%}")
-_FORMATS |= {"familiarity": "{:.3f}", "size": "{:,.0f} px"}
+_FORMATS = dict.fromkeys("failed rejects repeated unknown confidence brightness".split(), "{:.1%}")
+_FORMATS |= {"familiarity": "{:.3f}", "familiarity_of_failed": "{:.3f}", "size": "{:,.0f} px"}
 
 
 def figures(signal: Signal) -> list[str]:
@@ -68,7 +71,9 @@ def cause(drift: Drift) -> str:
 def _may_be_defects(drift: Drift) -> bool:
     moved = {signal.name for signal in drift.answers if signal.moved}
     some_pass = any(signal.name == "defect_score" for signal in drift.answers)
-    return some_pass and "failed" in moved and moved <= {"failed", "unknown"}
+    return (
+        some_pass and "failed" in moved and moved <= {"failed", "unknown", "familiarity_of_failed"}
+    )
 
 
 def advice(drift: Drift) -> str:
@@ -76,7 +81,7 @@ def advice(drift: Drift) -> str:
     if not drift.drifted:
         return ""
     first = "Look at the strangest photos."
-    if any(signal.moved for signal in drift.looks):
+    if drift.is_one_scene or any(signal.moved for signal in drift.looks):
         first = "Check the camera, its lens and the light."
     return (
         f"{first} If such photos are here to stay, label some with "
@@ -91,12 +96,27 @@ def estimate_doubts(drift: Drift) -> list[str]:
         "the mix of classes is not the one that the model's confidence was fitted to": any(
             output.has_another_mix for output in drift.outputs.values()
         ),
+        "most of the photos show one scene": drift.is_one_scene,
         "there are too few scenes": min(drift.scenes, drift.held_out_scenes) < _ENOUGH_SCENES,
     }
     return [reason for reason, applies in reasons.items() if applies]
 
 
+def trusts_estimate(drift: Drift) -> bool:
+    return _has_estimate(drift) and not estimate_doubts(drift)
+
+
+def _has_estimate(drift: Drift) -> bool:
+    return any(output.accuracy is not None for output in drift.outputs.values())
+
+
 def warnings(drift: Drift) -> Iterator[str]:
+    if drift.rejects and drift.rejects.moved and not drift.drifted:
+        share, usual = figures(drift.rejects)
+        yield (
+            f"{share} of the parts fail, against {usual} of the good held-out parts. They look "
+            "like the held-out defects, so check the line."
+        )
     sides = ("These photos", drift.scenes), ("The held-out photos", drift.held_out_scenes)
     for whose, scenes in sides:
         if scenes < _ENOUGH_SCENES:
@@ -104,6 +124,5 @@ def warnings(drift: Drift) -> Iterator[str]:
                 f"{whose} show only {count(scenes, 'distinct scene')}, so a drift may be missed. "
                 "100 or more would do."
             )
-    has_estimate = any(output.accuracy is not None for output in drift.outputs.values())
-    if has_estimate and (doubts := estimate_doubts(drift)):
+    if _has_estimate(drift) and (doubts := estimate_doubts(drift)):
         yield f"Don't trust the estimated accuracy: {'; '.join(doubts)}. Only labels can tell."

@@ -278,9 +278,6 @@ def test_metrics_show_a_drift_of_the_recent_photos_and_its_end(client, tmp_path)
     for _ in range(2):
         is_drifted = after(path.read_bytes() for path in ordinary)
     assert (is_drifted, counted(client, "cropline_estimated_accuracy") > 0.9) == (0, True)
-    scenes = counted(client, "cropline_drift_scenes")
-    after([ordinary[-1].read_bytes()] * 200)  # The line stands.
-    assert counted(client, "cropline_drift_scenes") == scenes > 30
 
 
 def test_a_full_queue_refuses_at_once_and_stays_healthy(client):

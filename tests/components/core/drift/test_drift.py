@@ -15,6 +15,7 @@ from components.core.drift.statistics import TwoSamples
 from components.core.images.geometry import Box, whole
 from components.core.inference.predictions import DEFECT_SCORE, FAMILIARITY, Prediction
 from components.core.recipe.gate import DecisionSettings
+from cropline.serving.watching import Watch
 from tests.data_sets import encoded, plain_head, texture, washer
 
 
@@ -52,7 +53,8 @@ def drawn(card, seed, size=100, second=0.5, margin=1.5, familiarity=0.0, score=0
 
 def reference_of(card, seed=1000, **changes):
     rows, right = drawn(card, seed, **{"size": 150} | changes)
-    return Reference(card, rows.assign(right=right))
+    labels = {"is_defect": rows.defect_score > 2.5} if card.passing else {}
+    return Reference(card, rows.assign(right=right, **labels))
 
 
 def alarms(reference, trials=20, **changes):
@@ -111,6 +113,36 @@ def test_a_line_with_fewer_defects_than_were_held_out_has_not_drifted():
     # A third of its good parts now fail, which is still fewer than failed there.
     assert alarms(reference, second=0.02, score=1.5) == 1
     assert alarms(reference, second=0.02, score=-1.5) == 1
+
+
+def test_many_failures_are_told_although_more_failed_among_the_held_out_parts():
+    reference = reference_of(INSPECTOR, size=300, second=0.7)
+    calm, bad = (reference.compare(drawn(INSPECTOR, 0, second=own)[0]) for own in (0.02, 0.6))
+    assert (calm.rejects.moved, bad.rejects.moved, bad.drifted) == (False, True, False)
+    assert "of the good held-out parts" in next(wording.warnings(bad))
+    # Here it is one of two cameras that fails them.
+    assert alarms(reference, 5, second=0.02, familiarity=np.repeat([0, -6], 50)) == 1
+
+
+def test_a_knocked_camera_raises_the_alarm_in_the_server_and_a_halted_line_does_not():
+    def batch(familiarity):
+        rows = {"label": np.array([[0.99, 0.01]]), FAMILIARITY: np.array([[familiarity]])}
+        return {name: Prediction(own, np.ones(1, int)) for name, own in rows.items()}
+
+    def after(seeds, familiarity):
+        for seed in seeds:
+            watch.add([encoded(texture(seed))], [whole("")], batch(familiarity))
+        return watch.drift()
+
+    rows, right = drawn(SORTER, 0, 40, margin=0.7)
+    seen = measured(map(texture, range(100, 140)))
+    watch = Watch(Reference(SORTER, rows.assign(right=right, **seen)))
+    running, halted = after(range(35), 1), after([34] * 40, 1)
+    assert (halted.drifted, halted.scenes) == (False, running.scenes)
+    assert "most of the photos show one scene" in wording.estimate_doubts(halted)
+    knocked = after([50] * 40, -6)
+    assert [signal.name for signal in knocked.answers if signal.moved] == ["repeated"]
+    assert not after([51], 1).drifted
 
 
 def test_good_parts_alone_tell_a_few_defects_from_a_bad_batch_and_from_a_bad_camera():
