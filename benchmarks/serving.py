@@ -108,13 +108,27 @@ def _bare(model: served.ServedModel, photos: list[bytes], size: int) -> list[str
     return [label.decode() for own in outputs for label in own["label"]]
 
 
-def start_up(workspace: Path, release: Path | None) -> None:
-    def seconds(checkout: Path) -> float:
+def _released_workspace(release: Path, photos: Path, folder: Path) -> Path:
+    """Has the release train its own default model on a few photos, since it can't read today's."""
+    if not serving.model_in_service(str((workspace := folder / "workspace") / serving.FOLDER)):
+        for own in filter(Path.is_dir, photos.iterdir()):
+            (copy := folder / "photos" / own.name).mkdir(parents=True, exist_ok=True)
+            for path in sorted(own.glob("*.jpg"))[:12]:
+                shutil.copyfile(path, copy / path.name)
+        command = sys.executable, "-P", "-c", _MAIN, "run", "photos", "--accept=it is a benchmark"
+        environment = os.environ | {"PYTHONPATH": str(release.absolute())}
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    return workspace
+
+
+def start_up(sides: list[tuple[Path, Path]]) -> None:
+    """Takes a workspace and a checkout for this code, and then perhaps for the release."""
+
+    def seconds(workspace: Path, checkout: Path) -> float:
         with contextlib.closing(Server(workspace, checkout)) as server:
             return server.seconds_to_ready
 
-    sides = [_THIS, *[release] * bool(release)]
-    turns = [[seconds(side) for side in sides if side] for _ in range(TURNS)]
+    turns = [[seconds(*side) for side in sides] for _ in range(TURNS)]
     ours, *theirs = map(statistics.median, zip(*turns, strict=True))
     print(f"Ready in {ours:.1f} s.")
     for other in theirs:
@@ -209,7 +223,11 @@ def main() -> None:
 
         workspace = Path(temporary, "served")
         shutil.copytree(str(result.model), workspace / serving.FOLDER / "1")
-        start_up(workspace, given.release)
+        sides = [(workspace, _THIS)]
+        if release := given.release:
+            folder = trained.with_name(f"{trained.name}-release")
+            sides.append((_released_workspace(release, given.photos, folder), release))
+        start_up(sides)
         with contextlib.closing(Server(workspace)) as server:
             print(f"The engine is {server.ready['engine']}.")
             model = TensorFlowModel(str(result.model))

@@ -61,7 +61,9 @@ class LiteRtNetwork:
         self._is_worth_sharing = self._cores > 1 and len(content) > _LEAST_BYTES_TO_SHARE
         self._calls, self._counting = 0, threading.Lock()
 
-    def run(self, views: NDArray[Any], with_grids: bool = False) -> list[Features]:
+    def run(
+        self, views: NDArray[Any] | Sequence[NDArray[Any]], with_grids: bool = False
+    ) -> list[Features]:
         with self._counting:
             self._calls += 1
             is_alone = self._calls == len(views) == 1
