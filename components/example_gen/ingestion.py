@@ -205,7 +205,7 @@ def store(
     write = partial(_write_shard, reader, folder)
     workers.map("Writing examples", write, tasks, list(map(len, tasks)))
     if data.keeps_unlabelled:
-        unlabelled.store(listing.items, reader, folder, workers)
+        unlabelled.store(listing, reader, folder, workers)
     manifest = Manifest.of(overview, listing.items)
     manifest.save(folder)
     return manifest

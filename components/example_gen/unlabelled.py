@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from PIL import Image
@@ -18,36 +19,58 @@ from components.core.storage import files, records
 from components.example_gen.checking import Reader
 from components.example_gen.folder.split_names import split_of_file
 from components.example_gen.item import Item
+from components.example_gen.listing import Listing
 
 _MOST = 4000  # The default backbone takes about a minute for them, on two cores.
 _SHORT_SIDE = 512
 _HELD_OUT = frozenset(("val", "test"))
 
 
-def store(items: list[Item], reader: Reader, folder: str, workers: Workers) -> None:
+def store(listing: Listing, reader: Reader, folder: str, workers: Workers) -> None:
     """Writes them into ExampleGen's artifact, but for those of a held-out split or group."""
-    held_out = {item.group for item in items if item.split in _HELD_OUT and item.group}
+    bare = [item for item in listing.items if item.cause == UNLABELLED]
+    held_out = _held_out_groups(listing.used, bare, reader)
+    refused = [row for row in listing.corrections if row.decision == "leave_out" and not row.box]
+    refused_paths = {row.path for row in refused if not row.digest}
     kept = [
         item
-        for item in items
-        if item.cause == UNLABELLED
-        and item.group not in held_out
+        for item in bare
+        if item.group not in held_out
+        and item.path not in refused_paths
         and _HELD_OUT.isdisjoint((item.source_split, split_of_file(item.path)))
     ]
     kept.sort(key=lambda item: digests.of_values(ascii(item.path)))
     if chunks := in_chunks(kept[:_MOST]):
-        write = partial(_write_shard, reader, files.join(folder, unlabelled.FOLDER))
+        target = files.join(folder, unlabelled.FOLDER)
+        write = partial(_write_shard, reader, target, {row.digest for row in refused})
         sizes = list(map(len, chunks))
         workers.map("Reading unlabelled images", write, list(enumerate(chunks)), sizes)
 
 
-def _write_shard(reader: Reader, folder: str, task: tuple[int, list[Item]]) -> None:
+def _held_out_groups(used: list[Item], bare: list[Item], reader: Reader) -> set[str]:
+    """A photo that was labelled in `review` has no group, but its unlabelled original may."""
+    held_out = [item for item in used if item.split in _HELD_OUT]
+    groups = {item.group for item in held_out if item.group}
+    sizes, contents = {item.size for item in held_out}, {item.digest for item in held_out}
+    for item in bare:
+        with suppress(UnusableFileError):
+            is_likely = item.size in sizes
+            if item.group and is_likely and digests.of_bytes(reader.read(item)[0]) in contents:
+                groups.add(item.group)
+    return groups
+
+
+def _write_shard(
+    reader: Reader, folder: str, refused: set[str], task: tuple[int, list[Item]]
+) -> None:
+    """`refused` has the digests of the images that a person has left out."""
     number, items = task
 
     def each() -> Iterator[bytes]:
         for item in items:
             try:
-                yield _record(reader, item).serialize()
+                if (record := _record(reader, item)).digest not in refused:
+                    yield record.serialize()
             except UnusableFileError as error:
                 log.warning("The unlabelled image %s is passed over: it %s.", item.path, error)
 

@@ -203,9 +203,8 @@ class EmbeddingJob(BaseImageJob):
         settings = self.settings
         job = ImageJob(self.examples, settings, self.running, self.workspace)
         job.data = self.data
-        outputs = {n: o.model_copy(update={"scale": False}) for n, o in settings.outputs.items()}
         with internals.own_seeds(settings.seed):  # As in the Embedder.
-            job.built = job.build(settings.model_copy(update={"outputs": outputs}))
+            job.built = job.build(settings.unscaled)
         for name, head in heads.items():
             job.built.dense[name].set_weights(head)
         return job.export(job.built, job.with_layout(card), Outputs(card, references), folder)

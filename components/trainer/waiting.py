@@ -23,7 +23,8 @@ def reason(recipe: Recipe, examples: str, serving_folder: str) -> str | None:
     decided = version.card.decisions.settings if version.card.decisions else DecisionSettings()
     if decided.model_dump() != recipe.decision.model_dump():
         return None
-    now, before = map(seen.load_trained_on, (examples, extra(version.folder)))
+    now = seen.load_trained_on(examples)
+    before = seen.load_trained_on(extra(version.folder), only_labelled=True)
     if (new := len(np.setdiff1d(now, before))) >= least:
         return None
     unit = "image" if data.kind == "images" else "record"

@@ -92,8 +92,8 @@ def export(
     # Nothing appears where the user wants it until it has been written and has run.
     with tempfile.TemporaryDirectory() as temporary, files.on_disk(version.folder) as model:
         name = os.path.basename(wanted.path)
-        run = history.newest("validator") if wanted.quantize else None
-        views = training_views(run.examples, version.card) if run and run.examples else None
+        examples = _to_calibrate_on(workspace, history, version.folder) if wanted.quantize else None
+        views = training_views(examples, version.card) if examples else None
         loaded = FORMATS[wanted.kind](model, files.join(temporary, name), wanted.quantize, views)
         scores = _scores(history, version.folder, version.card, loaded)
         for note, text in notes.beside(name, version.card, wanted.kind, number).items():
@@ -102,6 +102,14 @@ def export(
         size = sum(info.size for info in files.walk(temporary).values())
     facts = {"format": wanted.kind, "version": number, "files": paths, "bytes": size}
     return facts | scores | {"warnings": warnings}
+
+
+def _to_calibrate_on(workspace: "Workspace", history: "History", model: str) -> str | None:
+    """Returns the model's own examples or, if they have been pruned, the newest."""
+    from pipelines.runs import training_examples
+
+    newest = history.newest("validator")
+    return training_examples(workspace, model) or (newest.examples if newest else None)
 
 
 def _scores(

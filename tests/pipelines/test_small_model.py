@@ -1,5 +1,6 @@
 """One whole run of `model.small`, whose teacher is a tiny network."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from components.core.artifacts.card import extra
 from components.core.artifacts.summary import TrainingSummary
 from components.core.recipe.training import SMALL
 from components.core.registry import seen
-from tests.data_sets import FROZEN, encoded, shapes, write
+from components.trainer import waiting
+from tests.data_sets import FROZEN, encoded, prepare, shapes, write
 
 pytestmark = pytest.mark.slow
+SETTINGS = [*FROZEN, "image.size=64", "model.small=true"]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def taught(tmp_path_factory):
     extras["copy.jpg"] = held_out.read_bytes()
     extras["copy-mirrored.jpg"] = encoded(ImageOps.mirror(Image.open(held_out)))
     write(photos / "train/unlabelled", extras | {"broken.jpg": b"no image"})
-    recipe = cropline.load_recipe(photos, [*FROZEN, "image.size=64", "model.small=true"])
+    recipe = cropline.load_recipe(photos, SETTINGS)
     return root, cropline.run(recipe, root / "workspace")
 
 
@@ -59,6 +62,17 @@ def test_unlabelled_images_teach_it_unless_they_are_copies_of_held_out_ones(taug
     teaching = TrainingSummary.load(result.outputs["model_run"]).teaching
     assert (teaching.unlabelled, teaching.passed_over) == (len(names), 14 - len(names))
     assert teaching.views == 4 * (75 + len(names))
+
+
+def test_an_image_that_taught_it_counts_as_new_once_it_has_a_label(taught, tmp_path):
+    root, result = taught
+    photos = shutil.copytree(root / "photos", tmp_path / "photos")
+    for path in photos.glob("train/unlabelled/new-*"):
+        path.rename(photos / "train/red" / path.name)
+    examples = prepare(photos, tmp_path, *SETTINGS)
+    recipe = cropline.load_recipe(photos, [*SETTINGS, "retrain.min_new_examples=13"])
+    reason = waiting.reason(result.workspace.pinned(recipe), examples, result.workspace.serving)
+    assert "12 new training images" in reason
 
 
 @pytest.mark.long

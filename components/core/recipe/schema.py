@@ -125,11 +125,15 @@ class Training(Section):
         return model.depths or (4 if model.is_pretrained and is_solved else 1)
 
     @property
+    def unscaled(self) -> "Training":
+        """The settings that build the network for a solved head, which gives the labels' units."""
+        outputs = {n: o.model_copy(update={"scale": False}) for n, o in self.outputs.items()}
+        return self.model_copy(update={"outputs": outputs})
+
+    @property
     def student(self) -> "Training":
         """The settings that build the network which `model.small` teaches."""
-        # The teacher's answers are in the labels' units already.
-        outputs = {n: o.model_copy(update={"scale": False}) for n, o in self.outputs.items()}
-        return self.model_copy(update={"model": Model(backbone=SMALL), "outputs": outputs})
+        return self.unscaled.model_copy(update={"model": Model(backbone=SMALL)})
 
     @property
     def loop_only_keys(self) -> list[str]:

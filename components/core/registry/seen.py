@@ -17,6 +17,7 @@ from components.core.storage import files, parquet
 FILES = "seen.parquet"
 TRAINED_ON = "trained_on"  # A folder of .npy files.
 COPIES = "copies"  # One of those: the held-out images that have a cropped copy in train.
+UNLABELLED = "unlabelled"  # Another: the images without a label that taught a small model.
 Hashes = NDArray[np.uint64]
 _COLUMNS = "path digest split group width height brightness thumbnail".split()
 
@@ -55,9 +56,10 @@ def load_copies(folder: str) -> Hashes:
     return np.load(io.BytesIO(files.read(path))) if files.info(path) else np.empty(0, np.uint64)
 
 
-def load_trained_on(*folders: str) -> Hashes:
+def load_trained_on(*folders: str, only_labelled: bool = False) -> Hashes:
     parts = [np.empty(0, np.uint64)]
     for folder in (files.join(folder, TRAINED_ON) for folder in folders):
-        names = (name for name in files.names(folder) if name.endswith(".npy"))
+        names = {name for name in files.names(folder) if name.endswith(".npy")}
+        names -= {f"{UNLABELLED}.npy"} if only_labelled else set()
         parts += [np.load(io.BytesIO(files.read(files.join(folder, name)))) for name in names]
     return np.unique(np.concatenate(parts))

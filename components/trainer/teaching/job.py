@@ -127,7 +127,7 @@ class TeachingJob(EmbeddingJob):
         self.record_origin(folder, evidence)
         if images:  # If one gets a label later, it is still not new to this model.
             digests = seen.hashes(image.digest for image in images)
-            seen.save_trained_on(extra(folder), digests, stored_unlabelled.FOLDER)
+            seen.save_trained_on(extra(folder), digests, seen.UNLABELLED)
         return card
 
     def _check(self) -> None:

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from components.core import digests
 from components.core.artifacts import unlabelled
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
 from components.trainer.jobs import open_job
 from components.trainer.teaching import imitation, views
-from tests.data_sets import photos, prepare, texture
+from tests.data_sets import photos, prepare, texture, write
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,20 @@ def test_no_unlabelled_image_of_a_held_out_split_or_group_is_kept(tmp_path, smal
     settings = r"data.group=(p\d)_", "data.ignore=['**/*ignored.jpg']", f"model.small={small}"
     prepare(tmp_path / "photos", tmp_path, *settings)
     assert [image.path for image in unlabelled.read(f"{tmp_path}/source")] == kept
+
+
+def test_what_was_decided_in_review_holds_for_unlabelled_images(tmp_path):
+    labelled = ["train/a/p1_1.jpg", "train/b/p2_1.jpg", "val/a/p3_1.jpg", "val/b/p4_1.jpg"]
+    others = [f"train/unlabelled/{name}.jpg" for name in ("p5_1", "p5_2", "p6_1", "p7_1")]
+    root = tmp_path / "photos"
+    photos(root, *labelled, *others)
+    # Like a photo that was labelled in review, this copy has no group.
+    (root / "val/a/added.jpg").write_bytes((root / others[0]).read_bytes())
+    digest = digests.of_bytes((root / others[2]).read_bytes())
+    rows = f"path,label,decision,digest\nworkspace:added/x.jpg,,leave_out,{digest}\n"
+    write(tmp_path / "ingested", {"corrections.csv": rows.encode()})
+    prepare(root, tmp_path, r"data.group=(p\d)_", "model.small=true")
+    assert [image.path for image in unlabelled.read(f"{tmp_path}/source")] == others[3:]
 
 
 def test_each_image_gets_its_share_of_views_and_the_seed_decides_them():
