@@ -92,7 +92,7 @@ class EmbeddingJob(BaseImageJob):
         gpu_setup.require(self.running.resources)
         self.say_what_it_sees()
         # Sorted by content, so that the head doesn't depend on when each example was added.
-        train = self.describe(self.data, "train").sort_values("digest", kind="stable")
+        train = self.describe(self.data, "train").sort_values(["digest", "path"], kind="stable")
         memory = self._memory_of(train)
         solver = self.solver_for(train, partial(self._vectors, "train"), self.groups)
         heads = solver.solved()

@@ -63,7 +63,8 @@ def lower_bound(hits: Any, trials: Any, risk: float = 0.05) -> Any:
 
 def chance_of_such_a_loss(gains: NDArray[np.float64]) -> float:
     """Returns the p-value of a one-sided paired sign-flip test."""
-    gains = gains[np.abs(gains) > 1e-12 * np.abs(gains).max(initial=0)]
+    # Sorted, so that the drawn signs don't depend on when each example was added.
+    gains = np.sort(gains[np.abs(gains) > 1e-12 * np.abs(gains).max(initial=0)])
     if not len(gains):
         return 1.0
     if np.allclose(np.abs(gains), abs(gains[0]), atol=0):

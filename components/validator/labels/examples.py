@@ -41,7 +41,7 @@ class EmbeddedExamples:
         """
         stored = embeddings.read_index(self.embedded)
         placed = stored.assign(place=np.arange(len(stored)))
-        return placed.sort_values("digest", kind="stable", ignore_index=True)
+        return placed.sort_values(["digest", "path"], kind="stable", ignore_index=True)
 
     @cached_property
     def heads(self) -> list[Head]:
