@@ -86,7 +86,7 @@ class Problem(NamedTuple):
     @property
     def is_small(self) -> bool:
         """Whether threads that shared its products would mostly wait on each other."""
-        return self.inputs.size * self.targets.shape[1] < _SMALL
+        return bool(self.inputs.size * self.targets.shape[1] < _SMALL)
 
     def _in_blocks(self, rows: Vectors) -> tuple[Vectors, Vectors]:
         """Returns a stack of equal blocks of the rows, and the rows that are left."""

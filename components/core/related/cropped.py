@@ -76,9 +76,9 @@ class Matches:
         known = self.used.setdefault(names, list(self._earlier.get(names, ())))
         orders = (first, second), (second, first)
         steps = product(_SCALES[:scales], orders, (False, True))
-        for step, (scale, pair, turn) in enumerate(steps):
+        for step, (scale, (outer, inner), is_turned) in enumerate(steps):
             if step == len(known):
-                known.append(_best_match(*pair, scale, turn))
+                known.append(_best_match(outer, inner, scale, is_turned))
             yield known[step]
 
 
