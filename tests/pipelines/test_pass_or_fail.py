@@ -56,7 +56,7 @@ def test_predict_and_each_export_pass_what_the_gate_passed(root, result, judged,
 
     request = request_for(result.version.card, [Example(p.read_bytes(), whole("")) for p in paths])
     for kind, export in FORMATS.items():
-        outputs = export(result.model, f"{tmp_path}/model.{kind}", False).call(*request)
+        outputs = export(result.model, f"{tmp_path}/model.{kind}", False, None).call(*request)
         assert np.asarray(outputs["passed"]).tolist() == wanted, kind
         # In the good parts' standard deviations. Two resizings round some pixels differently.
         assert outputs["defect_score"] == pytest.approx(rows.defect_score.to_numpy(), abs=0.25)
