@@ -1,5 +1,6 @@
 """Writes a model for LiteRT, which was TensorFlow Lite."""
 
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,12 +95,14 @@ def converted(network: networks.FrozenNetwork, card: ModelCard, quantize: bool) 
     module = tf.Module()
     module.run = tf.function(run)
     specs = {PIXELS: tf.TensorSpec([None] * 4, name=PIXELS)} if is_images else network.inputs
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [module.run.get_concrete_function(**specs)], module
-    )
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantize
+    # With a custom gradient, as swish has, the converter's own saving fails and loses the names.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     try:
-        return _finished(converter.convert(), card, network.outputs)
+        with tempfile.TemporaryDirectory() as folder:
+            tf.saved_model.save(module, folder, module.run.get_concrete_function(**specs), options)
+            converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+            converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantize
+            return _finished(converter.convert(), card, network.outputs)
     except Exception as error:
         raise CroplineError(
             f"TFLite can't convert this network: {str(error).strip()[-400:]}"

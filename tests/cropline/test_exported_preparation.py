@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from components.core.artifacts.card import ModelCard
@@ -53,6 +54,15 @@ def write_onnx(card, path):
 def write_tflite(card, path):
     network = FrozenNetwork(lambda pixels: [pixels], {"pixels": tf.TensorSpec(None)}, ["view"])
     path.write_bytes(tflite_file.converted(network, card, quantize=False))
+
+
+def test_a_network_with_swish_keeps_its_outputs_names_in_litert():
+    swish = FrozenNetwork(
+        lambda x: [tf.nn.silu(x)], {"x": tf.TensorSpec([None, 2], name="x")}, ["y"]
+    )
+    content = tflite_file.converted(swish, ModelCard(kind="records"), quantize=False)
+    runner = Interpreter(model_content=content).get_signature_runner()
+    assert runner(x=np.array([[0, 20]], "f"))["y"][0] == pytest.approx([0, 20])
 
 
 @pytest.mark.parametrize("name", CARDS)
