@@ -16,6 +16,7 @@ CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
 
 .PHONY: install install-gpu demo test test-long test-quick test-cluster test-containers test-kubeflow test-gpu lint image push bench faults fuzz docs lock
 
+# PYTHON=python3.11 chooses the interpreter.
 install: .venv/installed
 
 # Without compiled bytecode, each start of TFX takes a minute longer where Python may not write it.
@@ -35,16 +36,20 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long'
 
+# The longest tests, which `make test` and CI leave out. Run them before a release.
 test-long: install
 	$(BIN)/pytest --numprocesses 2 -m long
 
+# The tests that run no pipeline and train no model.
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
+# With a Kubernetes API server, SeaweedFS, PostgreSQL and MariaDB. It and the next need root on Debian, and micromamba.
 test-cluster: install
 	scripts/cluster_tools.sh
 	$(CLUSTER_TESTS) --numprocesses 2 --dist loadfile tests/cluster --ignore tests/cluster/test_containers.py
 
+# It takes about 15 minutes, so CI leaves it out. Run it after a change to docker/, the lock or pipelines/kubeflow/.
 test-containers: install
 	scripts/cluster_tools.sh
 	scripts/container_tools.sh
@@ -66,6 +71,8 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
+# BASE is the base image, TARGETS=cpu leaves out the others, and CA is a proxy's certificate bundle.
+# For TARGETS=beam with another BASE, give the Dockerfile a BEAM_SDK with the same version of Python.
 image:
 	$(foreach t,$(TARGETS),$(BUILD) --target $(t) --tag $(call tag,$(t)) . &&) true
 
@@ -92,16 +99,17 @@ $(RESULTS)/%.txt:
 	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") > $@.part
 	@mv $@.part $@
 
+# Kills commands, fills the disk and damages files. It mounts a small disk, so it needs root.
 faults: install
 	CROPLINE_ALL_FAULTS=1 $(BIN)/pytest --numprocesses 2 tests/pipelines/test_faults.py
 
-# Minutes for each reader.
+# Feeds mutated input to each reader, for so many minutes.
 MINUTES ?= 3
 fuzz: install
 	CROPLINE_FUZZ_MINUTES=$(MINUTES) $(BIN)/pytest --numprocesses 2 tests/test_fuzzed_readers.py
 
 docs: install
-	$(BIN)/python scripts/recipe_reference.py > docs/recipe.md
+	$(BIN)/python -m scripts.reference
 
 # The lock is these files, which name no package index. uv.lock does, and is not kept.
 # The small install isn't tied to the processors that TFX has wheels for.

@@ -34,7 +34,10 @@ def run(
     resume: bool = False,
     accept: str = "",
 ) -> "RunResult":
-    """Runs the pipeline. A refused model raises nothing: see the result's `blessed`."""
+    """Runs the pipeline. A refused model raises nothing: see the result's `blessed`.
+
+    The process's working directory is the workspace while the run lasts.
+    """
     from pipelines import local
 
     return local.run(
@@ -86,7 +89,10 @@ def evaluate(
     no_labels: bool = False,
     boxes: Path | None = None,
 ) -> "EvaluationResult | DriftResult":
-    """Scores a model, or looks for drift in photos without labels, as `cropline evaluate` does."""
+    """Scores a model, or looks for drift in photos without labels, as `cropline evaluate` does.
+
+    The result has `report`, `seen` and `as_json()`, and `metrics` or, without labels, `drifted`.
+    """
     from cropline import evaluating
 
     place, path = Workspace(workspace), model.path if isinstance(model, Model) else model

@@ -1,1 +1,1 @@
-"""The DAG, its runners, the workspace and the command line."""
+"""The DAG, its runners, and the workspace."""

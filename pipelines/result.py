@@ -28,7 +28,10 @@ class StageResult(NamedTuple):
 
 @dataclass
 class RunResult:
-    """A run's artifacts and verdict. Those of a stage that didn't run are None."""
+    """A run's artifacts and verdict. Those of a stage that didn't run are None.
+
+    A notebook shows it as the report.
+    """
 
     workspace: Workspace
     id: str = ""
@@ -84,15 +87,18 @@ class RunResult:
 
     @property
     def report(self) -> str | None:
+        """The path of the HTML report."""
         folder = self.output("evaluator", "evaluation")
         return files.join(folder, REPORT) if folder else None
 
     @property
     def metrics(self) -> dict[str, float]:
+        """The gate's figures, by name."""
         return evaluation.metrics if (evaluation := self.evaluation) else {}
 
     @property
     def blessed(self) -> bool | None:
+        """Whether the gate passed the model."""
         return evaluation.blessed if (evaluation := self.evaluation) else None
 
     @property
@@ -133,6 +139,7 @@ class RunResult:
         return notebooks.framed(self.report)
 
     def as_json(self) -> dict[str, Any]:
+        """Returns what `cropline run --json` prints."""
         audit, transformed, evaluation = self.audit, self.transformed, self.evaluation
         return {
             "run": self.id,

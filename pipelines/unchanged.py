@@ -3,6 +3,8 @@
 A finished run leaves a note in ML Metadata, with a digest of all that its stages' cache keys were
 made from. If the next run finds the same digest, the same source and every artifact whole, TFX
 would take each stage from its cache. So the run is recorded as such. Any doubt leaves it to TFX.
+
+Whatever a driver's `state` reads must be in that digest.
 """
 
 from contextlib import suppress

@@ -1,5 +1,6 @@
-"""Prints docs/recipe.md, from the recipe's schema."""
+"""Makes docs/reference/recipe.md, from the recipe's schema."""
 
+import inspect
 import typing
 from collections.abc import Iterator
 
@@ -16,8 +17,6 @@ INTRODUCTION = """\
 A recipe is a YAML file, checked before any work starts. Every key has a default but `data.path`.
 `cropline init DATA` writes one, and `--set key=value` overrides any key, with the value read as
 YAML. A path in the file is relative to the file, and one in `--set` to the working directory.
-
-`make docs` writes this page from the schema.
 """
 
 
@@ -44,7 +43,8 @@ def _row(key: str, field: FieldInfo) -> str:
         parts.append(
             "One of " + ", ".join(f"`{c}`" for c in typing.get_args(field.annotation)) + "."
         )
-    return f"| `{key}` | {shown} | {' '.join(str(part) for part in parts if part)} |"
+    meaning = " ".join(word for part in parts if part for word in str(part).split())
+    return f"| `{key}` | {shown} | {meaning} |"
 
 
 def _below(name: str, field: FieldInfo) -> str:
@@ -67,12 +67,8 @@ def page() -> str:
     lines, plain = [INTRODUCTION], []
     for name, field in Recipe.model_fields.items():
         if section := _section_of(field.annotation):
-            about = [section.__doc__, ""] if section.__doc__ else []
+            about = [inspect.cleandoc(section.__doc__), ""] if section.__doc__ else []
             lines += [f"## {name}", "", *about, *head, *_rows(section, _below(name, field)), ""]
         else:
             plain.append(_row(name, field))
     return "\n".join([*lines, "## At the top level", "", *head, *plain])
-
-
-if __name__ == "__main__":
-    print(page())

@@ -37,7 +37,19 @@ def own_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """Public data sets that the repository doesn't hold; docs/development.md lists them."""
+    """Public data sets that the repository doesn't hold, each in a subfolder.
+
+    - `flowers`: 1,001 of TensorFlow's flower_photos, labelled by the TensorFlow team.
+    - `bccd`: the BCCD blood cells, labelled by cosmicad and akshaylamba.
+    - `pets`: 57 images of Oxford-IIIT Pet (Parkhi, Vedaldi, Zisserman and Jawahar).
+    - `paper`: 384 patches of PIPED with their masks (Bianconi, Ceccarelli, Fernández and Saetta).
+    - `coffee`: 1,747 coffee leaves with `dataset.csv` (Esgario, Krohling and Ventura).
+    - `ilsvrc`: 120 CLS-LOC annotations by ImageNet's annotators, and the synset mapping.
+    - `formats`: PngSuite, jpegsuite and exif-orientation-examples.
+    - `delay`: the five folds of the Graph Neural Networking Challenge 2023, by BNN-UPC.
+    - `kubeflow`: `kfp_api_single_file.swagger.json`, from kubeflow/pipelines.
+    - `autoaugment_v0.csv`: the policy of Cubuk et al., 2019.
+    """
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("CROPLINE_TEST_DATA", default))
     if not folder.is_dir():

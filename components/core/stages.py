@@ -1,4 +1,9 @@
-"""The table of stages. A stage is the folder `components/<name>/` and one row here."""
+"""The table of stages. A stage is the folder `components/<name>/` and one row here.
+
+To add one, follow components/transform/. Its work is a function in `executor.py`. Its
+`component.py` has a `StageComponent` that names the function, and `node`, which builds it or gives
+None where a run has no use for it.
+"""
 
 from typing import NamedTuple
 

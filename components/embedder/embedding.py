@@ -1,4 +1,10 @@
-"""The Embedder's work: computes the embeddings that are missing, and indexes all of them."""
+"""The Embedder's work: computes the embeddings that are missing, and indexes all of them.
+
+An embedding is kept under the image's content, its box, and the backbone's weights and size. The
+examples that the gate judges are embedded from their originals, as the served model reads them. The
+others come from Transform's smaller copies, and are stored as float16. A model of good parts takes
+every example as the served model would, in float32, since a distance would show the noise of int8.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,9 @@
-"""Compares the candidate with an earlier model, example by example."""
+"""Compares the candidate with an earlier model, example by example.
+
+The earlier models are the one in service and the best so far, so that small losses can't add up.
+Each answers today's examples by its own rule, on the classes that both know. The test is a paired,
+one-sided sign-flip test, in which a group, an image's crops and its copies are one trial.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Checks on the held-out examples that a model's fast engine is as accurate as its SavedModel."""
+"""Checks on the held-out examples that a model's fast engine is as accurate as its SavedModel.
+
+It does so for a new network, and again when those examples have doubled. It asks the SavedModel
+about the worst mistakes and the least sure answers, and about all only if those leave a doubt.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""Decides whether a model may be pushed."""
+"""Decides whether a model may be pushed.
+
+To add a check, write a function in checks.py that yields `Check`s, and call it in `judge`.
+"""
 
 from collections.abc import Collection, Sequence
 

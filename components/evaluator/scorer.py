@@ -1,4 +1,8 @@
-"""Scores models on the held-out examples, computing only the predictions that aren't known."""
+"""Scores models on the held-out examples, computing only the predictions that aren't known.
+
+Each evaluation keeps the answers of every model that it scored. A head that was solved on
+embeddings is applied to the stored ones, and a few examples through the served model check that.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property

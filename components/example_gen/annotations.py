@@ -1,4 +1,9 @@
-"""Reads PASCAL VOC and ILSVRC XML, and fits its boxes to the image."""
+"""Reads PASCAL VOC and ILSVRC XML, and fits its boxes to the image.
+
+A box that lies partly outside is clamped, one with its min above its max is swapped, and one with
+no area is dropped. Boxes are fractions of the XML's `<size>`, where that isn't the file's.
+Malformed XML puts its image in quarantine.
+"""
 
 import math
 import re

@@ -1,4 +1,17 @@
-"""The table of people's decisions about labels, which `review` writes and anyone may edit."""
+"""The table of people's decisions about labels, which `review` writes and anyone may edit.
+
+It is CSV, and needs only `path` and `label`. Of several rows about one label, the last counts.
+Columns of your own are kept.
+
+- `path`: the image, relative to the data folder. A new photo's starts with `workspace:added/`.
+- `label`: the class, or tags with `;` between them.
+- `decision`: `relabel`, which is the default, `keep` or `leave_out`.
+- `digest`: the image's content, by which the row follows it through a rename.
+- `box`: xmin, ymin, xmax and ymax of one box, as fractions with spaces between them.
+- `column`: with several outputs, the label's column in your table.
+- `was`: the label that the image had. If that changes in the source later, the source wins.
+- `review_id`: the decision on the page that added the row. An undo removes that row.
+"""
 
 import csv
 import io

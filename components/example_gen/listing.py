@@ -1,4 +1,9 @@
-"""What a layout makes of a data folder, before any image is read."""
+"""What a layout makes of a data folder, before any image is read.
+
+To add a question that stops a run, call `listing.ask(message, paths, *answers)` in the layout. Each
+answer is recipe keys with their values. If nothing can be read without one, raise a
+`QuestionError`.
+"""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,6 +1,18 @@
 """Settles how the values of a data set's images become pictures, for all of them together.
 
 Stretching each image by itself would erase the differences in brightness between them.
+
+- 16 bits are scaled by the least of 8, 10, 12, 14 and 16 bits that holds the data set.
+- Floats, signed values and a thermal camera's narrow span are scaled by one range that holds the
+  data set, less hot pixels. NaN, -9999 and a GeoTIFF's no-data value don't count.
+- DICOM is rescaled, shown through its first window, and inverted if it is MONOCHROME1.
+- Transparency lies over white, or over black where white would hide the picture.
+- A colour profile is applied if it is far from sRGB, or if the sources' profiles are mixed. PNG's
+  gamma isn't.
+
+The run stops where a picture may lack what its file has: a band or page isn't used, alpha looks
+like a band, or scaling leaves it nearly blank. For at most a fifth of each class, that is only a
+warning.
 """
 
 import math

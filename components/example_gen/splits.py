@@ -1,4 +1,13 @@
-"""Assigns images to train, val and test, so that each keeps its split as the data changes."""
+"""Assigns images to train, val and test, so that each keeps its split as the data changes.
+
+A source's own splits are kept: folders, a column of names or flags, lists, or names such as
+`test_1.jpg`. If it has no val, that is cut from train. Other images are assigned by a hash of their
+content, so the shares of `data.split` are approximate.
+
+All crops of an image, identical files and the members of a group share a split. So do Roboflow's
+augmented copies, unless there is a `data.group`. A class of five or more images is in both train
+and val, unless that would move a known image or divide a group.
+"""
 
 import hashlib
 from collections import Counter, defaultdict

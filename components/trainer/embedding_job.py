@@ -1,4 +1,8 @@
-"""The Trainer's work on images whose embeddings the Embedder has stored."""
+"""The Trainer's work on images whose embeddings the Embedder has stored.
+
+Where an earlier model has the same backbone and classes, its graph and its backbone's weights are
+linked, and only the new head is written. That needs no TensorFlow.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -41,6 +41,9 @@ def fit(
     The datasets hold global batches of (inputs, targets) or (inputs, targets, weights). With
     several workers give functions that make them, since TensorFlow must join the cluster before
     it does anything else. A model that returns a dict has an `Output` for each of its keys.
+
+    Give each new model or data set its own `checkpoints`. To resume, it reads through the batches
+    that it has trained on. `Running(fresh=True)` starts anew.
     """
     running = running or Running()
     devices = find_devices(running.resources)

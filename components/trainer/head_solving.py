@@ -1,4 +1,8 @@
-"""Solves each output's linear head on the embeddings of some training examples."""
+"""Solves each output's linear head on the embeddings of some training examples.
+
+Cross-validation chooses the L2 penalty, and between all the depths and the backbone's own embedding
+alone. A group, an image's boxes and its copies stay in one fold.
+"""
 
 import math
 import tempfile

@@ -1,4 +1,9 @@
-"""The digests that identify a training. They need no TensorFlow."""
+"""The digests that identify a training. They need no TensorFlow.
+
+Checkpoints still count after a change of `train.epochs`, `tracking`, `resources`, `checkpoints`,
+`train.eager` or a metric that isn't monitored. Any other setting, the user's code or the data
+starts a new training.
+"""
 
 from components.core import digests, user_code
 from components.core.artifacts.transformed import Transformed

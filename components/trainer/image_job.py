@@ -1,4 +1,15 @@
-"""The Trainer's work on images."""
+"""The Trainer's work on images.
+
+A fine-tuning with `model.solved_start` has these steps:
+
+- The head is solved on the frozen backbone, and made fit to be trained (solved_start.py).
+- The backbone is trained. A head on several depths learns slowly, as it has thousands of inputs.
+- For a convolutional network, the last epoch ends by solving the head again.
+
+The frozen model is a candidate too. An epoch is chosen only if it is at least as accurate on val
+and has a lower Brier score, which on a small val is steadier than accuracy. Failing that, the last
+epoch is chosen if it is more accurate. With several outputs, tags or numbers, the loss decides.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

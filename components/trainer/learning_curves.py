@@ -1,4 +1,8 @@
-"""Tells whether more labels would help, by fitting the head to parts of the training examples."""
+"""Tells whether more labels would help, by fitting the head to parts of the training examples.
+
+It fits an eighth, a quarter, a half and all of them, and scores each by cross-validation. More
+would help if the last doubling gained beyond chance.
+"""
 
 from typing import Any
 

@@ -18,7 +18,10 @@ def inspect(
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
 ) -> None:
-    """Say what a run would ingest, and what is wrong with it."""
+    """Say what a run would ingest, and what is wrong with it.
+
+    It trains nothing, and writes nothing but the unpacked copy of an archive.
+    """
     recipe = recipes.load(target, overrides)
     from cropline import inspection
     from cropline.cli import wording

@@ -18,7 +18,11 @@ def doctor(
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
 ) -> None:
-    """Check the install, GPUs, hub, storage, database and cluster."""
+    """Check the install, GPUs, hub, storage, database and cluster.
+
+    It says how to mend each part that fails, and then exits with 1. It contacts only the backbone's
+    hub, and what the recipe or the workspace names.
+    """
     from cropline.doctor import examine
 
     if overrides and target is None:

@@ -45,7 +45,11 @@ def compile(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Write the pipeline for Kubeflow. It needs no access to the data."""
+    """Write the pipeline for Kubeflow. It needs no access to the data.
+
+    The pipeline's parameters are data_path, accept, and overrides, a list of KEY=VALUE. An override
+    of kubeflow, metadata, notify or tracking.mlflow is an error.
+    """
     from components.core.storage import files
 
     plan = plan_of(target, overrides)
@@ -76,7 +80,11 @@ def submit(
     minutes: Minutes = None,
     output: TunedRecipe = TUNED,
 ) -> None:
-    """Upload the pipeline to Kubeflow, and start a run."""
+    """Upload the pipeline to Kubeflow, and start a run.
+
+    If --wait can't read the run's result from the workspace, it prints no metrics, and exits with 3
+    for a refusal and 1 for any other failure.
+    """
     from cropline.tuning import recipe_file
 
     if accept if tune else minutes is not None or output != TUNED:
@@ -140,7 +148,11 @@ def schedule(
     target: Target,
     expression: Annotated[
         str | None,
-        typer.Option("--cron", metavar="EXPR", help="When, as in '0 3 * * *'. In UTC."),
+        typer.Option(
+            "--cron",
+            metavar="EXPR",
+            help="When, as in '0 3 * * *'. In Kubeflow's time zone, by default UTC.",
+        ),
     ] = None,
     listing: Annotated[bool, typer.Option("--list", help="Show the schedule.")] = False,
     pause: Annotated[bool, typer.Option("--pause", help="Start no runs for now.")] = False,
@@ -149,7 +161,12 @@ def schedule(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Retrain on Kubeflow at set times."""
+    """Retrain on Kubeflow at set times.
+
+    There is one schedule for each kubeflow.name, and it keeps the recipe that it was made with. One
+    run goes at a time, and missed ones aren't caught up. A run that has started goes on when its
+    schedule is replaced or deleted.
+    """
     if sum([expression is not None, listing, pause, resume, delete]) != 1:
         raise InputError("Give one of --cron, --list, --pause, --resume and --delete.")
     from pipelines.kubeflow import cron

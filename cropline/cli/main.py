@@ -1,4 +1,8 @@
-"""The command line. A command imports what it needs when it runs, so that `--help` is quick."""
+"""The command line. A command imports what it needs when it runs, so that `--help` is quick.
+
+To add one, write a function in this folder that prints through `screen`, and name it below. Its
+docstring is its `--help`, and its entry in docs/reference/commands.md.
+"""
 
 import os
 from importlib import metadata

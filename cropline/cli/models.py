@@ -58,7 +58,11 @@ def predict(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Predict with the model in service."""
+    """Predict with the model in service.
+
+    A model that was trained on boxes looks for them in the folder, beside each image, and under
+    Annotations/ or labels/.
+    """
     from components.core.artifacts.card import ModelCard
     from cropline import prediction
     from cropline.prediction import printing
@@ -116,7 +120,12 @@ def evaluate(
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
 ) -> None:
-    """Score a model on labelled data, or look for drift in photos without labels."""
+    """Score a model on labelled data, or look for drift in photos without labels.
+
+    All splits are scored together. Classes that the model doesn't know are left out, or count as
+    defects if it has a good class. An exported model has no list of what it was trained on, so none
+    of that is left out.
+    """
     from cropline import evaluating
     from cropline.cli import drift_wording, wording
     from pipelines.workspace import Workspace

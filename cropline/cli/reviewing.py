@@ -32,7 +32,11 @@ def review(
     host: Host = LOOPBACK,
     token: Token = None,
 ) -> None:
-    """Check doubtful labels, or label new photos, on a local page."""
+    """Check doubtful labels, or label new photos, on a local page.
+
+    It takes over the --set values of the last `cropline run` of the same target, unless that had
+    --no-push or --until. It can't start while a run holds the workspace.
+    """
     from components.core.storage import files
     from components.example_gen.source import check_exists
 

@@ -81,7 +81,11 @@ def run(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Run the pipeline on this machine."""
+    """Run the pipeline on this machine.
+
+    Only the stages whose data or settings have changed do any work. It exits with 3 if the gate
+    refuses the model.
+    """
     screen.is_quiet = quiet
     if fresh and resume:
         raise InputError("Give --fresh or --resume, not both.")

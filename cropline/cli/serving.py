@@ -15,13 +15,14 @@ from cropline.web.address import LOOPBACK, Address, bind
 def serve(
     host: Host = LOOPBACK,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 for a free one.")
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port, or 0 for a free one.")
     ] = 8501,
     token: Token = None,
     model: Model = None,
     version: Version = None,
     quantize: Annotated[
-        bool, typer.Option("--quantize", help="Run each version in int8, for lower latency.")
+        bool,
+        typer.Option("--quantize", help="Run a float version as int8 ONNX, which no gate scored."),
     ] = False,
     keep: Annotated[
         str | None,
@@ -33,10 +34,10 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="Past this size, the oldest of them go.")
     ] = 1000,
     max_megabytes: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Of one request.")
+        int, typer.Option(min=1, metavar="N", help="The size of one request.")
     ] = Limits.megabytes,
     max_megapixels: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Of one image.")
+        int, typer.Option(min=1, metavar="N", help="The size of one image.")
     ] = Limits.megapixels,
     max_queue: Annotated[
         int, typer.Option(min=1, metavar="N", help="Requests at once.")
@@ -48,7 +49,11 @@ def serve(
     workspace: WorkspaceFolder = WORKSPACE,
     as_json: Json = False,
 ) -> None:
-    """Serve the model in service over HTTP, and follow pushes and rollbacks."""
+    """Serve the model in service over HTTP, and follow pushes and rollbacks.
+
+    It only reads the workspace. If a new version is damaged, the earlier one stays. If that one was
+    rolled back, requests get 503 until a version loads.
+    """
     # Until the port listens, a probe is refused, and so finds the server not ready.
     with bind(host, port) as listener:
         from components.core.artifacts.card import ModelCard

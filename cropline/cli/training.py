@@ -51,7 +51,10 @@ def bench(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure images a second: input alone, model alone, and both."""
+    """Measure images a second: input alone, model alone, and both.
+
+    It first runs the stages up to Transform.
+    """
     recipe = recipes.load(target, overrides)
     result = run_pipeline(recipe, workspace, until="transform")
     from components.trainer import speed

@@ -32,7 +32,11 @@ def tune(
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the earlier trials.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Search for better settings, and write them as a recipe."""
+    """Search for better settings, and write them as a recipe.
+
+    It publishes no model. After its time is up, or a kill, the same command goes on and repeats no
+    finished trial.
+    """
     started = time.monotonic()
     from components.core.recipe import loading
     from components.core.storage import files

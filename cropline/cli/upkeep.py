@@ -142,7 +142,12 @@ def rollback(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Put an earlier model back in service, and hold it there."""
+    """Put an earlier model back in service, and hold it there.
+
+    It is published again, as the highest version. Runs then train and report, and push nothing
+    until --release. The model that was rolled back is never pushed again, unless you roll back to
+    it.
+    """
     if release and version:
         raise InputError("Give a version or --release, not both.")
     if cluster:
@@ -186,7 +191,12 @@ def prune(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Free the space that no run and no kept model needs."""
+    """Free the space that no run and no kept model needs.
+
+    It keeps the newest versions, those that the gate compares with, and what the latest run and the
+    model in service were made from. It never removes the list of runs, the splits, the corrections,
+    or a file that cropline didn't write.
+    """
     if cluster:
         with _on_cluster(cluster, overrides) as there:
             result = there.call("prune", keep=keep, unfinished=unfinished, dry_run=dry_run)
@@ -219,7 +229,11 @@ def export(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Write the model in service for use elsewhere, and score what was written."""
+    """Write the model in service for use elsewhere, and score what was written.
+
+    A file is refused if it loses over 2 points, adds over 5% to an error, or changes over a tenth
+    of the answers. No file holds the names of your photos.
+    """
     from components.core.models import cuda
     from cropline import exporting
     from cropline.exporting import delivery

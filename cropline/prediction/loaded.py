@@ -39,7 +39,12 @@ def _listed(given: Any) -> list[Any]:
 
 
 class Model:
-    """Takes paths, bytes, PIL images and arrays; for records, paths, dicts and data frames."""
+    """A model that stays loaded. Its methods take one input, or a list of them.
+
+    An image is a path, a file's bytes, a PIL image, or an array with its channels last, which may
+    be a batch. An array is RGB, RGBA or grey, so give OpenCV's as `frame[..., ::-1]`. Its values
+    are from 0 to 255, floats from 0 to 1, or uint16. A record is a path, a dict or a data frame.
+    """
 
     def __init__(self, path: str, recipe: Recipe | None = None) -> None:
         self.path, self._recipe, self.card = path, recipe, ModelCard.load(path)

@@ -1,4 +1,9 @@
-"""Puts the routes together, and runs the server."""
+"""Puts the routes together, and runs the server.
+
+To add a route, write a function in `routes` of plain.py. It gets the model from `service.loaded()`,
+does slow work in `service.in_a_thread`, and raises `InputError` for a 400. Its docstring is its
+entry in docs/reference/server.md. A new protocol is a module with `routes`, which `app_of` names.
+"""
 
 import contextlib
 import socket
@@ -39,9 +44,11 @@ def app_of(service: Service, token: str | None) -> FastAPI:
         app.add_exception_handler(kind, _explain)
 
     async def page(request: Request) -> Response:
+        """The page to drop photos on. It needs no token."""
         return FileResponse(_STATIC / _PAGES[request.scope["path"]])
 
     async def health() -> Response:
+        """Answers once a model is warm, with its `version`. It needs no token."""
         return bodies.reply(
             {"live": True, "ready": True, "version": service.loaded().version.number}
         )
@@ -53,7 +60,8 @@ def app_of(service: Service, token: str | None) -> FastAPI:
 
     @app.get("/metrics")
     def for_prometheus() -> Response:
-        """It is no coroutine, so that it measures the recent photos in a thread."""
+        """Gives the figures for Prometheus."""
+        # It is no coroutine, so that it measures the recent photos in a thread.
         collectors = filter(None, [metrics.registry, service.follower.current.watch])
         return Response(b"".join(map(generate_latest, collectors)), media_type=CONTENT_TYPE_LATEST)
 

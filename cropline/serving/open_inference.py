@@ -57,6 +57,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("")
     async def server() -> Response:
+        """Describes the server, in the Open Inference Protocol of KServe and Triton."""
         version = metadata.version("cropline")
         return bodies.reply(
             {"name": NAME, "version": version, "extensions": ["binary_tensor_data"]}
@@ -65,12 +66,14 @@ def routes(service: Service) -> APIRouter:
     @router.get("/models/{name}/ready")
     @router.get("/models/{name}/versions/{version}/ready")
     async def ready(request: Request) -> Response:
+        """Says that the model is ready."""
         service.loaded(**request.path_params)
         return bodies.reply({"name": NAME, "ready": True})
 
     @router.get("/models/{name}")
     @router.get("/models/{name}/versions/{version}")
     async def model(request: Request) -> Response:
+        """Describes the model's inputs and outputs."""
         loaded = service.loaded(**request.path_params)
         inputs, outputs = map(_described, loaded.model.signatures[DEFAULT])
         about = {"name": NAME, "versions": [str(loaded.version.number)]}
@@ -80,6 +83,10 @@ def routes(service: Service) -> APIRouter:
     @router.post("/models/{name}/infer")
     @router.post("/models/{name}/versions/{version}/infer")
     async def infer(request: Request) -> Response:
+        """Predicts, from binary tensors or JSON, where an image is in base64.
+
+        The inputs' names choose the signature, or the parameter `signature_name` does.
+        """
         loaded, body = service.loaded(**request.path_params), await request.body()
         length = request.headers.get(_JSON_LENGTH, "")
         end = int(length) if length.isdecimal() and len(length) < 20 else len(body)

@@ -22,6 +22,13 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/predict")
     async def predict(request: Request, top: Annotated[int, Query(ge=1)] = 1) -> Response:
+        """Takes an image as the body, or several as multipart files. Records come as JSON.
+
+        `?top=3` gives the likeliest classes. `?box=0.1,0.2,0.5,0.9`, which may be repeated, cuts
+        out a box: xmin, ymin, xmax and ymax as fractions. It replies as `cropline predict --json`
+        prints, with the header `Cropline-Version`. One bad file among good ones gets an `error` in
+        that list.
+        """
         uploads: list[Upload] = []
         boxes = request.query_params.getlist("box")
         if request.headers.get("content-type", "").lower().startswith("multipart/"):

@@ -19,17 +19,20 @@ def routes(service: Service) -> APIRouter:
     @router.post("/{name}:predict")
     @router.post("/{name}/versions/{version}:predict")
     async def predict(request: Request) -> Response:
+        """TensorFlow Serving's predict, with rows, columns and `b64`, for any signature."""
         loaded = service.loaded(**request.path_params)
         return await service.in_a_thread(_predict, service, loaded, await request.body())
 
     @router.get("/{name}/metadata")
     @router.get("/{name}/versions/{version}/metadata")
     async def metadata(request: Request) -> Response:
+        """Describes the signatures, as TensorFlow Serving does."""
         return bodies.reply(_metadata(service.loaded(**request.path_params)))
 
     @router.get("/{name}")
     @router.get("/{name}/versions/{version}")
     async def status(request: Request) -> Response:
+        """Gives the version's state, as TensorFlow Serving does."""
         states = [_state(service.loaded(**request.path_params).version.number)]
         if (failure := service.follower.failure) and "version" not in request.path_params:
             states.append(_state(failure.version.number, failure.reason))

@@ -1,6 +1,8 @@
 """Compares the recent requests' photos with the model's held-out ones, for Prometheus.
 
 A request only leaves its photos here. They are measured when /metrics is asked for.
+
+Requests to the `pixels` and `examples` signatures aren't watched.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Gives each held-out example a score that doesn't depend on the trial's loss or class weights."""
+"""Gives each held-out example a score that doesn't depend on the trial's loss or class weights.
+
+A trial is scored on val, and a solved head also on train, by cross-validation. With no test split,
+val is the gate's, so the loop's own part of train stands in. A fine-tuned trial is scored by its
+last epoch, since val chose the best one and would flatter it.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

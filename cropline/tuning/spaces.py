@@ -1,4 +1,8 @@
-"""The search through a space of recipe keys: all of a small one, and else by Optuna's TPE."""
+"""The search through a space of recipe keys: all of a small one, and else by Optuna's TPE.
+
+With no space given, it searches the learning rate, batch size, weight decay and dropout, and the
+layers of the default model of records.
+"""
 
 import itertools
 import math

@@ -2,6 +2,9 @@
 
 Tasks pass only parameters, since Kubeflow copies an input artifact whole to each node. They find
 their inputs in the workspace, by the run's id.
+
+Kubeflow's cache is off, since it can't see the data change. It can't mount a claim read-only
+either, so only the check and ExampleGen get the data's.
 """
 
 import inspect

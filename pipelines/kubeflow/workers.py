@@ -1,4 +1,8 @@
-"""Trains on several pods: an Indexed Job, followed from a launcher that holds no GPU."""
+"""Trains on several pods: an Indexed Job, followed from a launcher that holds no GPU.
+
+If the API server is down, the training goes on. Kubernetes deletes the Job with the launcher's pod.
+If a terminated run has no time to delete it, the workers stop when its lease runs out.
+"""
 
 import os
 import time

@@ -2,6 +2,10 @@
 
 A run spends most of its time waiting for pods, so the stories below go on at once, each in a thread
 and a workspace of its own.
+
+It needs `kubectl`, and takes `NAMESPACE`, and a token in `CROPLINE_KFP_TOKEN`. The nodes pull
+`postgres:17`, and one pod reads Kubeflow's `metadata-grpc-service`. All that it makes is named
+`cropline-test-...` and is deleted at the end, but Kubeflow keeps the runs' logs.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""The `tf.Example` of one source image. Its keys are those of TensorFlow's own detection data."""
+"""The `tf.Example` of one source image. Its keys are those of TensorFlow's own detection data.
+
+Its bytes are the file's, or a PNG or JPEG of its picture where the exported model wouldn't read the
+file as ingestion did. Labels are text, so that a new class changes no record.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -4,6 +4,10 @@ A difference counts if it is beyond chance, and also large, so that more photos 
 harmless one into an alarm. The model's scores raise the alarm, and the measures of the pixels name
 the cause. Those raise it too where they lie far outside all that the model was tested on, since it
 can then be wrong and not show it.
+
+Each photo is ranked among the held-out ones that got the same class, so another mix of classes is
+no drift. As in black-box shift detection, it tests the model's own outputs, and needs no second
+model.
 """
 
 import math

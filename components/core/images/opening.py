@@ -1,4 +1,10 @@
-"""Opens an image file by its content, and says what is wrong with one that can't be read."""
+"""Opens an image file by its content, and says what is wrong with one that can't be read.
+
+It reads JPEG, MPO, PNG, GIF, BMP, WebP, TIFF, DICOM, HEIC, AVIF, JPEG 2000, PNM, TGA, PCX, QOI,
+SGI, Sun raster and DDS, and of an animation the first frame. It doesn't read camera raw files, JPEG
+XL, EXR, PSD or 12-bit JPEG. DICOM needs its preamble and, for lossless JPEG or JPEG-LS in colour,
+one of pydicom's plugins.
+"""
 
 import io
 import struct

@@ -1,4 +1,8 @@
-"""Gives the reasons for a prediction: a heat map, and the nearest training examples."""
+"""Gives the reasons for a prediction: a heat map, and the nearest training examples.
+
+The heat is what each part of the image adds to the likeliest class or, for parts, its distance from
+good patches. Where a backbone pools by itself, each part is covered in turn, which is slower.
+"""
 
 import base64
 import io

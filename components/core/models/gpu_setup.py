@@ -1,6 +1,9 @@
 """Chooses TensorFlow's GPUs and threads, which it fixes at its first operation.
 
 Where there is nothing to choose it doesn't import TensorFlow, which many runs never need.
+
+The Embedder, the Evaluator and `evaluate` turn TensorFloat-32 off, so that their figures agree with
+a CPU's. That doesn't reach the processes of `beam.mode: multi_processing`.
 """
 
 import functools

@@ -2,6 +2,9 @@
 
 PatchCore (Roth et al., 2022) and AnomalyDINO (Damm et al., 2025) have the idea. `distances` and
 `strangeness` are for Keras and TensorFlow, and `patch_distances.py` has them for NumPy.
+
+At each depth, an image's strangeness is the mean over the 1% of its patches that lie furthest from
+the memory. An early depth shows faint marks on a texture, and a late one wrong shapes.
 """
 
 from collections.abc import Mapping

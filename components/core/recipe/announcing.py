@@ -9,7 +9,7 @@ from components.core.recipe.section import Section
 
 
 class Notify(Section):
-    """[A message](notifying.md) for each run that pushes, is refused, stops or fails."""
+    """Sends a message for each run that pushes, is refused, stops or fails."""
 
     webhook_env: str | None = None
     """The environment variable that holds the webhook's address, which is a secret."""
@@ -30,11 +30,11 @@ class Notify(Section):
 
 
 class Mlflow(Section):
-    """Records runs and registers pushed models in [MLflow](notifying.md#mlflow)."""
+    """Records runs and registers pushed models. Credentials go in MLflow's own variables."""
 
     uri: Annotated[str, Field(pattern=r"^https?://\S+$")]
     """The address of its server."""
     model: Annotated[str, Field(pattern=r"^\w[-\w. ]*$", max_length=250)] = "cropline"
-    """The registered model's name."""
+    """The registered model's name. Give each workspace its own."""
     experiment: str | None = None
     """By default the model's name. It is made if need be."""

@@ -53,12 +53,17 @@ class RandAugment(Section):
 
 
 class Augment(Section):
-    """`none`, a short name such as `cutmix_mixup_randaugment_405`, or these keys."""
+    """`none`, a short name such as `cutmix_mixup_randaugment_405`, or these keys.
+
+    A frozen backbone has none unless you give it. A short name joins any of `cutmix`, `mixup` or
+    `mixup_ALPHA`, and `autoaugment` or `randaugment_M`. ALPHA is 0.2 by default. An M above 100
+    means M // 100 layers at magnitude M % 100. A name doesn't change the crop.
+    """
 
     name: str | None = None
     """A short name. The keys beside it override it."""
     crop: RandomCrop = RandomCrop()
-    """The random crop."""
+    """The random crop. `imagenet` keeps 10% to 100% of the area."""
     flip: bool = True
     """Mirrors half of the images. Turn it off for digits and text."""
     turns: bool = False

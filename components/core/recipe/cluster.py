@@ -97,9 +97,14 @@ class Pod(Section):
     tolerations: tuple[Toleration, ...] = ()
     """Each with `key`, `operator`, `value` and `effect`, as in Kubernetes."""
     retries: NonNegativeInt = 2
-    """How often a [lost pod](kubeflow.md#retries), or a failed group of workers, starts again."""
+    """How often a [lost pod](../kubeflow.md#retries) or a failed group of workers starts again."""
     env: dict[Variable, str] = Field(default_factory=dict)
-    """Environment variables. They show in the compiled pipeline, so a secret is refused."""
+    """Environment variables. They show in the compiled pipeline, so a secret is refused.
+
+    They can override the sizes that come from the pod's cores and memory: `LOKY_MAX_CPU_COUNT`,
+    `OMP_NUM_THREADS`, `TF_NUM_INTRAOP_THREADS`, `TF_NUM_INTEROP_THREADS` and
+    `CROPLINE_MEMORY_BYTES`.
+    """
     secrets: dict[Variable, Annotated[str, Field(pattern=r"^[-a-z0-9.]+/[-\w.]+$")]] = Field(
         default_factory=dict
     )
@@ -136,7 +141,7 @@ class Pod(Section):
 
 
 class Kubeflow(Section):
-    """No effect on a local run. [The guide](kubeflow.md) has an example."""
+    """No effect on a local run. [The guide](../kubeflow.md) has an example."""
 
     name: Name = "cropline"
     """Of the pipeline and of its schedule."""
@@ -147,7 +152,11 @@ class Kubeflow(Section):
     experiment: str = "cropline"
     """It is made if need be."""
     service_account: Name | None = None
-    """By default Kubeflow's own."""
+    """By default Kubeflow's own. Name it if it gives access to a bucket.
+
+    Otherwise `--cluster` takes the first that exists of `cropline`, `default-editor` and
+    `pipeline-runner`.
+    """
     token_file: str | None = None
     """A file with a bearer token, read for each request. By default CROPLINE_KFP_TOKEN, if set."""
     ca_file: str | None = None
@@ -175,14 +184,23 @@ class Kubeflow(Section):
     gpus: NonNegativeInt = 1
     """GPUs for the Embedder, and for each Trainer worker."""
     workers: PositiveInt = 1
-    """Trainer pods. More than one run as a Job."""
+    """Trainer pods. More than one run as a Job.
+
+    A worker's failure starts them all again from the checkpoint. A solved head needs no workers.
+    """
     start_minutes: PositiveFloat = 30.0
-    """How long a Job's pods may take until all are running."""
+    """How long a Job's pods may take until all are running, with any time in Kueue's queue."""
     lease_minutes: PositiveFloat = 15.0
-    """How long the workspace stays locked after a run's last sign of life."""
+    """How long the workspace stays locked after a run's last sign of life.
+
+    The nodes' clocks must agree to within that time.
+    """
     pods: Pod = Pod()
     stages: dict[Literal[STAGES], Pod] = Field(default_factory=dict)  # type: ignore[valid-type]
-    """By stage, the keys of `pods` that differ. Labels, annotations, env and secrets add up."""
+    """By stage, the keys of `pods` that differ. Labels, annotations, env and secrets add up.
+
+    The Embedder takes the Trainer's, unless it has its own.
+    """
 
     @model_validator(mode="after")
     def _has_a_place(self) -> Self:

@@ -94,7 +94,7 @@ class Columns(Section):
 
 class Limits(Section):
     pixels: PositiveInt = 250_000_000
-    """Pixels of one image."""
+    """Pixels of one image. A worker needs about 1 GB to decode a PNG of the default size."""
     image_bytes: PositiveInt = 512 << 20
     """Bytes of one image file."""
     xml_bytes: PositiveInt = 16 << 20
@@ -104,7 +104,7 @@ class Limits(Section):
     table_bytes: PositiveInt = 1 << 30
     """Bytes of one table, list or XML file that describes many images."""
     json_bytes: PositiveInt = 16 << 30
-    """Bytes of one JSON or JSON Lines file, such as COCO's."""
+    """Bytes of one JSON or JSON Lines file, such as COCO's. It takes several times that in RAM."""
     archive_bytes: PositiveInt = 200 << 30
     """Bytes of an archive, once it is unpacked."""
     archive_files: PositiveInt = 2_000_000
@@ -181,12 +181,17 @@ Hook = Annotated[str, Field(pattern=r"^.+:\w+$")]
 
 class Data(Section):
     path: Annotated[str, Field(min_length=1)]
-    """A folder, archive, label file or glob, relative to the recipe; or an [address](data.md)."""
+    """A folder, archive, label file or glob, relative to the recipe; or an address.
+
+    That is `s3://bucket/folder`, `gs://bucket/folder`, `tfds://name` for a data set that is
+    prepared under `TFDS_DATA_DIR`, or `wandb://entity/project/name:alias`. For a public S3 bucket,
+    set `FSSPEC_S3_ANON=true`.
+    """
     format: str = "auto"
-    """A [layout of images](data.md#layouts), or a [format of records](outputs.md#sources)."""
+    """A [layout of images, or a format of records](formats.md). By default it is detected."""
     split: Split = Split()
     split_version: PositiveInt = 1
-    """Examples keep their split for good. A new number here deals all of them afresh."""
+    """Examples keep their split for good. A new number here assigns all of them afresh."""
     holdout: PositiveInt | None = None
     """Takes this many training images, or the first records, as val. Its own val becomes test."""
     merge_val: bool = False
@@ -194,32 +199,51 @@ class Data(Section):
     group: str | None = None
     """Keeps related examples in one split: a column, a feature, or a pattern on the path."""
     group_near_copies: bool = True
-    """Deals new images that look nearly the same to one split."""
+    """Assigns new images that look nearly the same to one split.
+
+    Over 32 of them, or 5% of a small data set, are taken for a fixed camera's frames, and are split
+    like any others.
+    """
     slices: tuple[str, ...] = ()
     """What results are given by: columns, features, or a pattern on the path with named groups."""
     keep_columns: bool = True
-    """Carries a table's other columns into `predictions.parquet`."""
+    """Carries a table's other columns into `predictions.parquet`.
+
+    One that has the name of a column there gets `source_` before it.
+    """
     source_splits: dict[SplitName, str | tuple[str, ...]] = Field(default_factory=dict)
     """Each split's list file (images), expression (tfds), or globs or folders (records)."""
     labels: str | None = None
     """The file of labels, relative to the data folder, where there are several to choose from."""
     ignore: tuple[Annotated[str, Field(min_length=1)], ...] = ()
-    """Globs of [files to leave out](data.md#leave-files-out-and-merge-classes), as `scrap/**`."""
+    """Globs of files to leave out, as `scrap/**`, with their rows and annotations.
+
+    `*` stays inside a name, and `**` spans folders. A glob with no slash matches at any depth, and
+    one that starts with a slash only at the top. Letter case counts.
+    """
     keep: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     """Globs of images that are examples, though they look like masks, copies or figures."""
     rename: dict[str, Annotated[str, Field(min_length=1, max_length=LABEL_CHARACTERS)] | None] = (
         Field(default_factory=dict)
     )
-    """New names for classes of images. One name for several merges them; null leaves one out."""
+    """New names for classes of images. One name for several merges them; null leaves one out.
+
+    It also renames tags, boxes and earlier corrections. To keep a class that is doubted, give it
+    its own name.
+    """
     partly_labelled: bool = False
     """Says that many images lack a label on purpose, so that a run goes on without them."""
     corrections: Annotated[str, Field(min_length=1)] | None = None
-    """The [table of corrected labels](review.md#the-corrections). By default the workspace's."""
+    """The [table of corrected labels](formats.md#corrections). By default the workspace's."""
     columns: Columns = Columns()
     pattern: Annotated[str, AfterValidator(_compiles)] = r"^(.+?)[_.\- ]\(?\d+\)?$"
     """For filenames: a regular expression whose first group, in the file's stem, is the label."""
     class_folders: Literal["auto", "first", "last", "all", "below_first"] = "auto"
-    """Which of an image's nested folders name its class. `auto` stops where that is in doubt."""
+    """Which of an image's nested folders name its class. `auto` stops where that is in doubt.
+
+    For `plant/tree/oak/1.jpg`, `first` gives `plant`, `last` gives `oak`, `all` gives
+    `plant/tree/oak` and `below_first` gives `tree/oak`.
+    """
     background: str | None = None
     """For boxes: the class of images with no object. By default they are left out."""
     bbox: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
@@ -245,7 +269,11 @@ class Data(Section):
     filter: Hook | None = None
     """`module:function` that takes a record's dict of NumPy arrays, and says whether to keep it."""
     map: Hook | None = None
-    """`module:function` that takes the same, after the filter, and returns the dict to store."""
+    """`module:function` that takes the same, after the filter, and returns the dict to store.
+
+    It is no part of the model. `predict` and `serve` apply it from where it was in training, or
+    from `--recipe`.
+    """
     targets: tuple[Target, ...] = Field(default=(), exclude=True)  # Filled from `outputs`.
     inputs: tuple[str, ...] = Field(default=(), exclude=True)  # And from `inputs`.
     crop_mode: str = Field(default="auto", exclude=True)  # And from `crop.mode`.
@@ -353,7 +381,10 @@ class Audit(Section):
     odd_aspect: Annotated[float, Field(gt=1)] = 5.0
     """Long side over short side above which a shape is odd."""
     near_distance: Annotated[int, Field(ge=0, le=8)] = 6
-    """Bits, of 64, in which the perceptual hashes of near-duplicates may differ."""
+    """Bits, of 64, in which the perceptual hashes of near-duplicates may differ.
+
+    Such a hash finds resized and recompressed copies, and not cropped or mirrored ones.
+    """
 
 
 class Crop(Section):
@@ -371,9 +402,17 @@ class Image(Section):
     size: tuple[Side, Side] = (224, 224)
     """What the model sees: one number, or `[height, width]`."""
     fit_shape: bool = Field(default=True, exclude_if=bool)
-    """Gives a square size the shape of long images, with as many pixels. Not with a crop."""
+    """Gives a square size the shape of long images, with as many pixels. Not with a crop.
+
+    The shape is 2, 4 or 8 to 1, where three quarters of the examples are at least 1.7 times as long
+    in the same direction.
+    """
     eval_crop: str = "resize_crop_1"
-    """`crop_resize`, or `resize_crop_P`. The default shows the model the whole frame."""
+    """`crop_resize`, or `resize_crop_P`. The default shows the model the whole frame.
+
+    `resize_crop_32` and `resize_crop_0.875` take the centre, after resizing to size + 32 or size /
+    0.875. `crop_resize` takes the centred window of the input's shape, with a margin of 32 pixels.
+    """
 
     @property
     def longest_aspect(self) -> int:

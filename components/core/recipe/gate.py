@@ -24,7 +24,11 @@ def by_class(
 
 
 class DecisionSettings(Section):
-    """They are fitted without the test split, and [built into the model](decisions.md)."""
+    """They are fitted on examples that the gate doesn't judge, and built into the model.
+
+    See [Sort photos](../sorting.md) and [Inspect parts](../parts.md). Where two targets pull apart,
+    `min_recall` or `min_caught` wins.
+    """
 
     calibrate: bool = True
     """Scales the probabilities, so that an answer with 0.9 is right nine times in ten."""
@@ -37,7 +41,11 @@ class DecisionSettings(Section):
     min_precision: Share | dict[str, Share] | None = None
     """How often the answer must be right when it is that class or tag."""
     good: tuple[str, ...] | None = None
-    """The class or classes that [pass](decisions.md#pass-or-fail). Found if train has just one."""
+    """The class or classes that pass. With `[]`, the model only classifies.
+
+    If train has just one class, that is good, unless it is of boxes or is named as a defect. It
+    stays so when defects are labelled later.
+    """
     max_false_alarms: Share | None = None
     """The share of good parts that may fail. It is 0.05, unless `min_caught` is set."""
     min_caught: Share | None = None
@@ -66,7 +74,11 @@ class Gate(Section):
     must_improve: bool = True
     """Refuses a lower score than that of the model in service, while the data is unchanged."""
     max_drop: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """By metric, how much worse it may be than an earlier model. See [the default](gate.md)."""
+    """By metric, how much worse it may be than an earlier model.
+
+    By default the main score may fall by 0.08, or an error grow by 15%, and against the best so far
+    by twice that.
+    """
     max_class_drop: Fraction | None = None
     """The same for the recall of each class."""
     min_class_examples: PositiveInt = 10

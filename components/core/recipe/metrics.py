@@ -1,4 +1,9 @@
-"""The metrics of each task, which way each is better, and what the report says of it."""
+"""The metrics of each task, which way each is better, and what the report says of it.
+
+To add one, compute it in `score` of its task's module in core/inference/tasks/, and name it in both
+tables here. The JSON, the report and the gate's keys then have it. Raise the Evaluator's
+`CODE_VERSION`, or an unchanged run keeps its old evaluation.
+"""
 
 from typing import Literal
 

@@ -38,7 +38,10 @@ class Retrain(Section):
     """Neither is a reason to train: they apply once the data or the settings have changed."""
 
     warm_start: bool = False
-    """Starts from the weights of the model in service, keeping each class's by its name."""
+    """Starts from the weights of the model in service, keeping each class's by its name.
+
+    It does nothing for a solved head.
+    """
     min_new_examples: NonNegativeInt = 0
     """New training images or records to wait for, while the settings stay the same."""
 

@@ -63,9 +63,17 @@ class Loss(Named):
 
 class Model(Section):
     backbone: str = DINOV2
-    """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`."""
+    """A keras-hub preset, a keras.applications name, `small_cnn` or yours. For records, `mlp`.
+
+    A preset is a folder, or an address such as `hf://timm/resnet50.a1_in1k`. Yours is
+    `file.py:function` or `module:function`. Where `weights` or `args` come without a backbone, it
+    is ResNet-18.
+    """
     small: bool = Field(default=False, exclude_if=lambda is_small: not is_small)
-    """Publishes a [small model](training.md#a-small-model), which this one has taught."""
+    """Publishes a [small model](../training.md#a-small-model), which this one has taught.
+
+    The other keys describe the teacher, which must be frozen and have no `augment`.
+    """
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
     """The commit of an `hf://` backbone. By default the one that the workspace first used."""
     embeddings: Literal["none", "auto", "float32"] = "auto"
@@ -95,7 +103,7 @@ class Model(Section):
     normalize: Literal["auto", "imagenet", "mean_std", "min_max", "none"] = "auto"
     """`auto` is the backbone's own, or the data's mean and deviation where it has none."""
     args: dict[str, Any] = Field(default_factory=dict)
-    """Keyword arguments for the backbone."""
+    """Keyword arguments for the backbone. `mlp` takes `layers`, by default `[128, 128]`."""
     per_record: bool = False
     """Calls your model of feature records on one at a time, with no batch dimension."""
 
@@ -181,6 +189,15 @@ class Plateau(Section):
 
 
 class Train(Section):
+    """These keys are for the Keras loop.
+
+    The head of a frozen backbone is solved without it, and takes only `class_weights` and
+    `label_smoothing`. Set `model.embeddings: none` to train that head in the loop.
+
+    Your own loss or metric is a Keras class, or `function(targets, logits, **args)`, which gives a
+    value for each example. The targets of classes are distributions over them.
+    """
+
     epochs: PositiveInt | None = None
     """By default 60 for feature records or a head on features that are computed once, else 20."""
     batch_size: PositiveInt = 32
@@ -230,7 +247,11 @@ class Train(Section):
     steps_per_execution: PositiveInt = 1
     """Steps between two returns to Python."""
     callbacks: tuple[Named, ...] = ()
-    """Keras callbacks, each a name in `keras.callbacks`, your own, or `{name, args}`."""
+    """Keras callbacks, each a name in `keras.callbacks`, your own, or `{name, args}`.
+
+    They run in the workspace's folder, on every worker. Those of Keras that write files run only on
+    the first.
+    """
     eager: bool = False
     """Runs the step without a graph, for debugging."""
 
@@ -283,13 +304,16 @@ class Tracking(Section):
 
 class Resources(Section):
     gpus: NonNegativeInt | None = None
-    """[GPUs](gpus.md) to use, by default all. With fewer, the Embedder and the Trainer stop."""
+    """GPUs to use, by default all. With fewer, the Embedder and the Trainer stop.
+
+    Scoring and serving use only the first. In one Python process, the first call decides.
+    """
     deterministic: bool = False
-    """Trains with TensorFlow's op determinism, which a GPU needs to [resume exactly](gpus.md)."""
+    """Uses TensorFlow's op determinism, which is slower. A GPU needs it to resume exactly."""
     inter_op_threads: PositiveInt | None = None
     """Operations that run side by side."""
     intra_op_threads: PositiveInt | None = None
-    """Threads within one operation."""
+    """Threads within one operation. In LiteRT, each thread holds a copy of the backbone."""
     input_threads: PositiveInt | None = None
     """Threads that decode and augment."""
     parallel_reads: PositiveInt | None = None

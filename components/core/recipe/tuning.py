@@ -26,11 +26,14 @@ class Range(Section):
 
 class Tune(Section):
     minutes: PositiveFloat = 10.0
-    """The time that [`cropline tune`](tuning.md) may take."""
+    """The time that `cropline tune` may take."""
     trials: PositiveInt | None = None
     """The most trials. By default as many as fit in the time."""
     space: dict[str, list[Any] | Range] = Field(default_factory=dict)
-    """Recipe keys to search, each with a list of values or `{min, max, log}`."""
+    """Recipe keys to search, each with a list of values or `{min, max, log}`.
+
+    Up to 32 combinations are tried in order, and more by Optuna's TPE sampler.
+    """
     max_latency_ms: PositiveFloat | None = None
     """Leaves out models that take longer than this for one example, on the tuning machine."""
     max_megabytes: PositiveFloat | None = None

@@ -1,6 +1,9 @@
 """Reads the recipes that earlier releases wrote: in files, in ML Metadata and in schedules.
 
 Those releases had two editions of defaults, which the key `defaults` chose between.
+
+An upgrade may run a stage again, but two names must outlast it: a model's id, by which a rollback
+knows it, and a folder under `embeddings/`.
 """
 
 from typing import Any

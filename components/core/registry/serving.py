@@ -1,6 +1,9 @@
 """The folder that TensorFlow Serving watches: `<version>/`, of which it serves the highest.
 
 A published version is never edited. Its release note also carries on what earlier ones knew.
+
+A version is a copy, which no damage to an artifact reaches. It appears by one rename or, in a
+bucket, with its `saved_model.pb` written last.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Runs tasks on Beam. Only their numbers pass through it; each worker reads and writes files."""
+"""Runs tasks on Beam. Only their numbers pass through it; each worker reads and writes files.
+
+A shard is named by its contents and appears whole, so a retried bundle does no harm. TFX's Beam
+executor base isn't used, since it puts Beam's options into the cache key.
+"""
 
 import errno
 import os

@@ -1,4 +1,8 @@
-"""Runs a function over many tasks, on this machine's threads or on Beam."""
+"""Runs a function over many tasks, on this machine's threads or on Beam.
+
+A Beam job takes about 0.4 s to start, so a small update runs on threads, unless the recipe has
+`beam` settings.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

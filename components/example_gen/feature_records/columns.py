@@ -1,6 +1,15 @@
 """Settles what each column of a table holds, and reads a cell by what was settled.
 
 The model keeps the result, so a cell means the same at prediction, whatever rows are beside it.
+
+- `1,299.50`, `1.299,50` and `1 299,5` are numbers. `1.234` follows the decimal mark of its column,
+  or else of the table.
+- `$5`, `($5)`, `12%` and `3 kg` are numbers, if the column has one currency or one unit.
+- `2024-12-31`, `31.12.2024` and `Dec 31, 2024` become days since 1970, in UTC unless they name an
+  offset.
+- `01067` is a category, since it has a leading zero.
+- An empty cell, `NA` or `?` among numbers is NaN, which the default model takes as the minimum. Any
+  other word there is an error.
 """
 
 import json

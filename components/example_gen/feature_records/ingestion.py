@@ -1,4 +1,8 @@
-"""ExampleGen's work on feature records: one pass that shapes, splits, surveys and stores them."""
+"""ExampleGen's work on feature records: one pass that shapes, splits, surveys and stores them.
+
+A record is assigned to a split by a hash of its inputs or its group, and the workspace remembers
+that. So a new label doesn't move it. With `data.holdout`, nothing is remembered.
+"""
 
 import json
 import posixpath

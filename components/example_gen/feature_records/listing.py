@@ -1,4 +1,10 @@
-"""Finds a source's record files, and the split that each is in."""
+"""Finds a source's record files, and the split that each is in.
+
+Files and folders named for a split, as `training/` is, are that split.
+
+To add a format, write a module here with `parts` and `read`. Name it in `FORMATS`, here and in
+components/core/recipe/data.py.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,8 @@
-"""CSV, Excel and Parquet tables of numbers and categories. Each row is a record."""
+"""CSV, Excel and Parquet tables of numbers and categories. Each row is a record.
+
+A table is read into memory whole. Without a header, its columns are `column_1`, `column_2` and so
+on. A column of splits is kept.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""Folders that `tf.data.Dataset.save` wrote, plain or GZIP."""
+"""Folders that `tf.data.Dataset.save` wrote, plain or GZIP.
+
+Of an element `(features, label)`, the second is called `label`.
+"""
 
 import posixpath
 from collections.abc import Iterator, Mapping

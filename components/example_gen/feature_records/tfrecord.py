@@ -1,4 +1,7 @@
-"""TFRecord files of `tf.Example`, plain, GZIP or ZLIB."""
+"""TFRecord files of `tf.Example`, plain, GZIP or ZLIB.
+
+A `tf.SequenceExample` is refused. One worker reads one file, so many files are faster than one.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Unpacks zip and tar archives into the cache, within the recipe's limits."""
+"""Unpacks zip and tar archives into the cache, within the recipe's limits.
+
+The cache is `~/.cache/cropline/unpacked`, or below `XDG_CACHE_HOME`, and can be deleted between
+runs. An archive is refused if a member or a link leads outside it.
+"""
 
 import errno
 import gzip

@@ -1,4 +1,10 @@
-"""Tells segmentation masks from photos, by their names and by their contents."""
+"""Tells segmentation masks from photos, by their names and by their contents.
+
+A mask is named for its photo, as `masks/1.png` and `1_mask.png` are. Or it has a few flat values,
+and either lies near a photo of its size and name, or is named as `ground_truth/` is. Anything less
+is only a doubt, since `missing_label/` may be a defect and a backlit part is flat too. That is
+judged by a sample of each folder's kinds of files.
+"""
 
 import posixpath
 import re

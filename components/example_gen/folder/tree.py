@@ -1,4 +1,9 @@
-"""The files of a data folder, listed once for all the layouts that look at it."""
+"""The files of a data folder, listed once for all the layouts that look at it.
+
+Hidden files, `__MACOSX/`, recycle bins and workspaces are ignored. Links are followed. A change is
+noticed by a file's name, size and time, so an edit that keeps all three is noticed only when a run
+has to read that file again.
+"""
 
 import posixpath
 import re

@@ -1,8 +1,9 @@
 """The table of layouts, and the choice among those that fit a folder.
 
 A layout is one way to give images their labels. To add one, write a module here with the two
-functions of `Layout`, as createml.py does. Then name it in `LAYOUTS`, in those of the lists
-below it that describe it, and in `FORMATS` in components/core/recipe/data.py.
+functions of `Layout`, as createml.py does. Then name it in `LAYOUTS`, in those of the lists below
+it that describe it, and in `FORMATS` in components/core/recipe/data.py. Its docstring is its entry
+in docs/reference/formats.md.
 """
 
 from collections import Counter

@@ -1,4 +1,8 @@
-"""A table with a row per box, as Roboflow, TensorFlow's tools and `cropline predict` write it."""
+"""A table with a row per box, as Roboflow, TensorFlow's tools and `cropline predict` write it.
+
+The columns are `xmin ymin xmax ymax`, `x1 y1 x2 y2`, `x y w h`, `x_center y_center width height` or
+the like, in pixels or fractions, with any common prefix. A single `bbox` may hold all four.
+"""
 
 from components.core.errors import InputError, some
 from components.core.recipe.data import Data

@@ -1,4 +1,8 @@
-"""COCO's JSON: images, categories, and annotations that each have a box or a polygon."""
+"""COCO's JSON: images, categories, and annotations that each have a box or a polygon.
+
+There may be a file for each split. A polygon, or a box with a `rotation`, gives the box around it.
+Crowds are skipped.
+"""
 
 from collections.abc import Iterator
 from typing import Any

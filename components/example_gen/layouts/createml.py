@@ -1,4 +1,7 @@
-"""Apple's Create ML JSON: a list of images, with boxes given by their centres."""
+"""Apple's Create ML JSON: a list of images, with boxes given by their centres.
+
+It may be one file, or one for each image.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""A table with a column of image paths, one of labels, and perhaps one of splits."""
+"""A table with a column of image paths, one of labels, and perhaps one of splits.
+
+There may be a table for each split, as Kaggle, Hugging Face's imagefolder, Roboflow and `predict
+--csv` write them. The labels may be one-hot columns. Tags may be a row each, a column of 0 and 1
+each, or share a cell.
+"""
 
 import re
 import shlex

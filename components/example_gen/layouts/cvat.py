@@ -1,4 +1,7 @@
-"""CVAT's own XML: shapes and tags on images, or tracks on a video's frames."""
+"""CVAT's own XML: shapes and tags on images, or tracks on a video's frames.
+
+A polygon, ellipse, mask or turned box gives the box around it.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""FiftyOne's exports: `labels.json` with classes, tags or detections, and `samples.json`."""
+"""FiftyOne's exports: `labels.json` with classes, tags or detections, and `samples.json`.
+
+`data.columns.label` chooses among label fields.
+"""
 
 from collections.abc import Iterator
 from typing import Any

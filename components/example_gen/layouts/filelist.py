@@ -1,4 +1,8 @@
-"""A text file per split, an image path per line, labelled by its folder or by a class number."""
+"""A text file per split, an image path per line, labelled by its folder or by a class number.
+
+The files are `train.txt`, `val.txt` and `test.txt`, or those of `data.source_splits`. Boxes come
+from an `Annotations/` tree beside `Data/`.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,7 @@
-"""One folder of `<class>_<number>.jpg`, as in Oxford-IIIT Pet."""
+"""One folder of `<class>_<number>.jpg`, as in Oxford-IIIT Pet.
+
+The label is the name less its number, or the first group of `data.pattern`.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,8 @@
-"""`<class>/**/<image>`, perhaps under split folders or with split folders inside each class."""
+"""`<class>/**/<image>`, perhaps under split folders or with split folders inside each class.
+
+Split folders are called `train`, `val`, `valid`, `validation` or `test`, or as `seg_train` is. A
+table such as `val.csv` labels a split folder that has no classes.
+"""
 
 import re
 import shlex

@@ -1,4 +1,9 @@
-"""ImageNet's CLS-LOC tree, as Kaggle's download unpacks."""
+"""ImageNet's CLS-LOC tree, as Kaggle's download unpacks.
+
+It has `Data/CLS-LOC/` and `Annotations/CLS-LOC/`. The label is the folder in train, and the XML or
+`LOC_val_solution.csv` in val. `test/` is left out. `LOC_synset_mapping.txt` gives the classes'
+words.
+"""
 
 import posixpath
 import re

@@ -1,6 +1,9 @@
 """Label Studio's exports: its full JSON, and the regions in its short JSON and its CSV.
 
 Choices in the two short forms are an ordinary table.
+
+Of several annotations, the ground truth or else the last stands. A choice for a region labels its
+box, and a taxonomy gives its last step. `data.columns.label` chooses among controls.
 """
 
 import re

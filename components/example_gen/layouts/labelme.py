@@ -1,4 +1,7 @@
-"""LabelMe's JSON: a file for each image, with its shapes and its flags."""
+"""LabelMe's JSON: a file for each image, with its shapes and its flags.
+
+Any shape gives the box around it. Without shapes, the flag that is set labels the image.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Parquet files that hold the images themselves, as Hugging Face's data sets do."""
+"""Parquet files that hold the images themselves, as Hugging Face's data sets do.
+
+A column `objects` gives boxes.
+"""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,7 @@
-"""A prepared TensorFlow Datasets folder. Its images are taken from its records as they are."""
+"""A prepared TensorFlow Datasets folder. Its images are taken from its records as they are.
+
+It must be in TFRecord format. `data.source_splits` takes expressions such as `train[10000:]`.
+"""
 
 import os
 import posixpath

@@ -1,4 +1,8 @@
-"""Accounts for the images that a reading doesn't use, and asks about the unexplained ones."""
+"""Accounts for the images that a reading doesn't use, and asks about the unexplained ones.
+
+These are left out and counted, and stop nothing: unlabelled test images, folders such as
+`unlabeled/` or `pred/`, copies of used images, a cover picture, a README's figures, and masks.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,8 @@
-"""Accounts for the files that look like labels or splits, and that a reading doesn't use."""
+"""Accounts for the files that look like labels or splits, and that a reading doesn't use.
+
+These stop nothing: COCO's captions and keypoints, a model's output, a table that only gives sizes
+or repeats the labels, and a camera's JSON for each image.
+"""
 
 import json
 import posixpath

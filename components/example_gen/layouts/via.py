@@ -1,4 +1,7 @@
-"""The VGG Image Annotator's exports and projects, of versions 1 and 2, as JSON or CSV."""
+"""The VGG Image Annotator's exports and projects, of versions 1 and 2, as JSON or CSV.
+
+`data.columns.label` chooses among attributes. With none, each region is an `object`.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""PASCAL VOC: the classic tree, or each XML beside its image or in another folder."""
+"""PASCAL VOC: the classic tree, or each XML beside its image or in another folder.
+
+The classic tree has `JPEGImages/`, `Annotations/` and perhaps `ImageSets/Main/`. An XML file is
+paired with its image by name, so its `<filename>` is ignored.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,8 @@
-"""YOLO: a text file of boxes for each image, under `labels/` or beside the image."""
+"""YOLO: a text file of boxes for each image, under `labels/` or beside the image.
+
+The names come from `data.yaml`, `classes.txt` or `obj.names`, and the splits from the folders that
+`data.yaml` names. A polygon gives the box around it. Keypoints aren't read.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,9 @@
-"""Tables and lists, as scripts write them and as spreadsheets save them."""
+"""Tables and lists, as scripts write them and as spreadsheets save them.
+
+A table is CSV, TSV, `.xlsx`, Parquet, JSON, JSON Lines, or a list with a label after each path.
+Text may be UTF-8, UTF-16 or Windows-1252, with commas, semicolons, tabs, bars or spaces between its
+cells. Title rows, and a row of units below the header, are skipped.
+"""
 
 import csv
 import io

@@ -1,4 +1,9 @@
-"""The evidence of a model of images: from stored embeddings, or from a pass over some examples."""
+"""The evidence of a model of images: from stored embeddings, or from a pass over some examples.
+
+A solved head gives out-of-fold predictions for train, and for val too if there is a test split. Any
+other model gives those of its loop's val. An image's familiarity is its mean cosine to its five
+nearest training examples, of which none is its copy or in its group.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

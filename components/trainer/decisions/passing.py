@@ -1,6 +1,10 @@
 """Fits the threshold on the defect score.
 
 The fit takes plain arrays, so it doesn't matter what gave the scores.
+
+The threshold is a tolerance bound, which keeps its target with 95% confidence whatever the scores'
+distribution. So for a limit of 0.05, about 0.03 of the good parts fail with 300 of them, and 0.04
+with 2,000.
 """
 
 import math

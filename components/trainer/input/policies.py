@@ -1,4 +1,7 @@
-"""RandAugment and AutoAugment: which operations each image gets, and how strongly."""
+"""RandAugment and AutoAugment: which operations each image gets, and how strongly.
+
+To add one, write a function of one uint8 image and a `Strength`, and name it in `OPERATIONS`.
+"""
 
 from collections.abc import Callable
 from functools import partial

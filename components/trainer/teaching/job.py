@@ -1,6 +1,9 @@
 """The Trainer's work for `model.small`: it solves the default model, which teaches a small one.
 
 The student's backbone stays frozen, so teaching costs one pass of each network over the views.
+
+The student's head learns half from the labels and half from the teacher's answers. Its decisions
+rest on folds in which neither network had the examples.
 """
 
 import time
