@@ -1,6 +1,7 @@
 """Makes docs/reference/recipe.md, from the recipe's schema."""
 
 import inspect
+import types
 import typing
 from collections.abc import Iterator
 
@@ -30,6 +31,15 @@ def _code(value: object) -> str:
     return "`" + yaml.safe_dump([value], default_flow_style=True).strip()[1:-1] + "`"
 
 
+def _choices(annotation: object) -> list[object]:
+    """Returns the values that a key may have, if it takes no others but null."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    kinds = typing.get_args(annotation) if is_union else [annotation]
+    if any(k is not types.NoneType and typing.get_origin(k) is not typing.Literal for k in kinds):
+        return []
+    return [choice for kind in kinds for choice in typing.get_args(kind)]
+
+
 def _row(key: str, field: FieldInfo) -> str:
     default = field.get_default(call_default_factory=True)
     shown = ""
@@ -39,10 +49,8 @@ def _row(key: str, field: FieldInfo) -> str:
         shown = f"{shown or 'unset'} (in fine-tuning: {_code(FINE_TUNING[name])})"
     section = _section_of(field.annotation)
     parts = [field.description, section and section.__doc__]
-    if typing.get_origin(field.annotation) is typing.Literal:
-        parts.append(
-            "One of " + ", ".join(f"`{c}`" for c in typing.get_args(field.annotation)) + "."
-        )
+    if choices := _choices(field.annotation):
+        parts.append("One of " + ", ".join(f"`{choice}`" for choice in choices) + ".")
     meaning = " ".join(word for part in parts if part for word in str(part).split())
     return f"| `{key}` | {shown} | {meaning} |"
 

@@ -188,7 +188,7 @@ def _prometheus_metrics() -> Iterator[list[str]]:
 def python() -> Blocks:
     yield "# Python"
     yield str(inspect.getdoc(cropline))
-    for name in sorted(set(cropline.__all__) - {"Recipe"}, key=lambda name: name[0].isupper()):
+    for name in sorted(set(cropline.__all__) - {"Recipe"}, key=str.swapcase):
         module = pkgutil.resolve_name(f"cropline:{name}").__module__
         yield from _described(module, name, "cropline")
     for module, names in _FOR_OWN_LOOPS.items():
