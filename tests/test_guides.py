@@ -143,7 +143,7 @@ def test_the_gate_applies_the_conditions(trained):
 def test_a_model_is_served(trained):
     guide = Guide("serving", trained)
     assert [reply["label"] for reply in guide.replies] == ["glass"]
-    assert "last-week/metal/50.jpg,metal" in guide.printed
+    assert "last-week/metal/50.jpg,,,,,metal," in guide.printed
 
 
 def test_darker_photos_have_drifted(trained):
