@@ -99,11 +99,16 @@ def formats() -> Blocks:
     yield listed(LAYOUTS)
     for heading, modules in _READERS.items():
         yield f"## {heading}"
-        yield from (str(ast.get_docstring(_source(f"components.{name}"))) for name in modules)
+        yield from map(_below_summary, modules)
     yield "## Feature records"
     yield listed(FORMATS)
     yield "### Columns"
-    yield str(ast.get_docstring(_source("components.example_gen.feature_records.columns")))
+    yield _below_summary("example_gen.feature_records.columns")
+
+
+def _below_summary(module: str) -> str:
+    """Returns a component's docstring without its first line, which speaks of the code."""
+    return str(ast.get_docstring(_source(f"components.{module}"))).partition("\n\n")[2]
 
 
 def limits() -> Blocks:

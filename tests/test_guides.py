@@ -154,7 +154,7 @@ def test_darker_photos_have_drifted(trained):
 @long
 def test_a_model_is_exported(trained):
     Guide("exporting", trained)
-    assert {"model.onnx.input.txt", "small.tflite"} <= {path.name for path in trained.iterdir()}
+    assert {"model.onnx.input.txt", "model.tflite"} <= {path.name for path in trained.iterdir()}
 
 
 @long

@@ -191,7 +191,7 @@ class Data(Section):
     """A [layout of images, or a format of records](formats.md). By default it is detected."""
     split: Split = Split()
     split_version: PositiveInt = 1
-    """Examples keep their split for good. A new number here assigns all of them afresh."""
+    """Examples keep their split. A new number here assigns all of them afresh."""
     holdout: PositiveInt | None = None
     """Takes this many training images, or the first records, as val. Its own val becomes test."""
     merge_val: bool = False
