@@ -115,10 +115,12 @@ def test_the_embedder_gives_the_cpus_embeddings_on_two_devices(
         started, settings = time.perf_counter(), [*FROZEN, *settings]
         vectors, places = process(scenarios.embed, shape_examples, tmp_path / name, settings)
         rate = len(vectors) / (time.perf_counter() - started)
-        print(f"\nThe Embedder on {', '.join(places)}, with its start: {rate:,.0f} images/s")
+        print(
+            f"\nThe Embedder on {', '.join(places) or 'CPU'}, with its start: {rate:,.0f} images/s"
+        )
         return vectors, places
 
     on_the_cpu, on_two = embed("cpu", "resources.gpus=0"), embed("two")
-    assert (on_the_cpu[1], on_two[1]) == (["CPU:0"], gpus)
+    assert (on_the_cpu[1], on_two[1]) == ([], gpus)  # On a CPU it runs in LiteRT.
     assert on_the_cpu[0].std() > 0
     np.testing.assert_allclose(on_two[0], on_the_cpu[0], rtol=1e-3, atol=1e-5)

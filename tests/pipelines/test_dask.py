@@ -106,7 +106,8 @@ def test_a_run_gives_the_local_runs_examples_and_metrics(cluster, here, shape_ph
     assert_alike(run(shape_photos, tmp_path, f"beam.options={json.dumps(cluster.options)}"), here)
     written = [(cluster.folder / f"{w.pid}.written").read_text() for w in cluster.workers]
     assert all(".tfrecord" in notes for notes in written)
-    for stage in ("example_gen", "transform", "embedder", "evaluator"):
+    # The Evaluator applies the head to stored embeddings, so it has no work for Beam.
+    for stage in ("example_gen", "transform", "embedder"):
         assert f"{tmp_path}/pipeline/{stage}/" in "".join(written)
     # The scheduler counts its own tasks as a client's, beside this test's.
     eventually(lambda: len(cluster.client.run_on_scheduler(clients)) == 2)
