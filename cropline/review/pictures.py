@@ -1,9 +1,5 @@
 """The pictures that the review page may show. They are asked for by digest, and never by path."""
 
-import functools
-from collections.abc import Callable
-from contextlib import closing
-
 import pyarrow.compute as pc
 
 from components.core import digests
@@ -30,9 +26,7 @@ class Pictures:
         self.files: dict[str, str] = {}  # By digest, the path of each that has no stored record.
         self.unreadable: list[str] = []  # A sentence on each file that the review has to pass over.
         self._records: dict[str, tuple[str, int]] = {}
-        self._offsets: Callable[[str], list[int]] = functools.cache(
-            lambda path: list(records.offsets(path))
-        )
+        self._stored = records.RecordSeeker()
 
     def add_examples(self, folder: str, manifest: Manifest, root: str) -> None:
         table, self.bit_depth = manifest.table, manifest.overview.bit_depth
@@ -63,9 +57,7 @@ class Pictures:
             original = self.read_unchanged(self.files[digest], digest)
             picture = Picture(original, self.limits.pixels, self.bit_depth, self.rendering)
             return picture.as_servable()
-        shard, position = self._records[digest]
-        with closing(records.read(shard, self._offsets(shard)[position])) as stream:
-            return SourceRecord.parse(next(stream)).image
+        return SourceRecord.parse(self._stored.at(*self._records[digest])).image
 
     def jpeg(self, digest: str, box: Box, is_large: bool) -> bytes:
         """Returns the box's crop or, in the large view, the whole photo with the box drawn in."""

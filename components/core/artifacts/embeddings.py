@@ -6,7 +6,6 @@ For a model that passes or fails parts, each shard has a second beside it, with 
 patches in float16: one depth after the other, and in each one patch after the other.
 """
 
-import functools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -144,11 +143,10 @@ def read_patches(
     folder: str, rows: "pd.DataFrame", shapes: Sequence[Shape]
 ) -> Iterator[list[Vectors]]:
     """Yields the patches of some rows of the index, in their order, as an array for each depth."""
-    offsets = functools.cache(lambda path: list(records.offsets(path)))
+    stored = records.RecordSeeker()
     ends = np.cumsum([number * channels for number, channels in shapes])
     for shard, row in zip(rows.shard, rows.row, strict=True):
-        path = files.join(folder, PATCHES + shard)
-        with closing(records.read(path, offsets(path)[1 + row])) as stream:
-            values = np.frombuffer(next(stream), "<f2").astype(np.float32)
+        record = stored.at(files.join(folder, PATCHES + shard), 1 + row)
+        values = np.frombuffer(record, "<f2").astype(np.float32)
         # float16 changes a patch's length, which would swamp the small distances of plain parts.
         yield list(map(unit_length, map(np.reshape, np.split(values, ends[:-1]), shapes)))

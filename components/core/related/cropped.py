@@ -7,8 +7,7 @@ like things can be that near too, so the pixels then decide.
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -131,15 +130,14 @@ def _candidates(near: Neighbours) -> list[tuple[int, int]]:
 
 
 def _reader(folder: str) -> Callable[[int], Image.Image]:
-    offsets = cache(lambda path: list(records.offsets(path)))
+    stored = records.RecordSeeker()
     shards = [s for own in transformed.Transformed.load(folder).shards.values() for s in own]
     starts = np.cumsum([0, *(shard.examples for shard in shards)])
 
     def read(row: int) -> Image.Image:
         place = int(np.searchsorted(starts, row, "right")) - 1
-        path = files.join(folder, shards[place].path)
-        with closing(records.read(path, offsets(path)[row - starts[place]])) as stream:
-            picture = Image.open(io.BytesIO(records.parse(next(stream))[transformed.IMAGE][0]))
+        record = stored.at(files.join(folder, shards[place].path), row - starts[place])
+        picture = Image.open(io.BytesIO(records.parse(record)[transformed.IMAGE][0]))
         picture.draft("L", (2 * _SIDE, 2 * _SIDE))
         return picture.convert("L")
 

@@ -8,6 +8,7 @@ import io
 import struct
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -201,6 +202,19 @@ def offsets(path: str) -> Iterator[int]:
             yield offset
             offset += length + FRAME_BYTES
             file.seek(offset)
+
+
+class RecordSeeker:
+    """Reads single records in any order. It finds each file's offsets once."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[str, list[int]] = {}
+
+    def at(self, path: str, number: int) -> bytes:
+        if path not in self._offsets:
+            self._offsets[path] = list(offsets(path))
+        with closing(read(path, self._offsets[path][number])) as stream:
+            return next(stream)
 
 
 class Place(NamedTuple):
