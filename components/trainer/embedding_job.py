@@ -66,9 +66,9 @@ class EmbeddingJob(BaseImageJob):
         data = Transformed.load(self.examples)
         return data.model_copy(update={"statistics": self._stored.statistics or data.statistics})
 
-    @cached_property
+    @property
     def groups(self) -> list[FeatureGroup]:
-        return self._stored.groups or [FeatureGroup(width=self._stored.width)]
+        return self._stored.groups
 
     @cached_property
     def _index(self) -> pd.DataFrame:

@@ -58,7 +58,7 @@ class Embeddings(JsonFile):
 
     backbone: str  # The digest of all that an embedding depends on, but for image and precision.
     width: int
-    groups: list[FeatureGroup] = []  # Earlier releases had only the backbone's own.
+    groups: list[FeatureGroup] = []  # Empty in an earlier release's, which only `prune` reads.
     patches: list[Shape] = []  # By depth. Empty if none are stored.
     # Those that the backbone normalises by. They stay as they were at its first use.
     statistics: ChannelStatistics | None = None
@@ -66,7 +66,7 @@ class Embeddings(JsonFile):
 
     @property
     def own_width(self) -> int:
-        return own_width(self.groups) or self.width
+        return own_width(self.groups)
 
 
 def unit_length(vectors: Vectors) -> Vectors:
