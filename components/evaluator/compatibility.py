@@ -17,7 +17,7 @@ def check(candidate: ModelCard, in_service: Version) -> Check | None:
     ]
     if served.passing and not candidate.passing:
         differences.append("lacks the output passed, which decision.good gives")
-    elif _has_memory(served) and not _has_memory(candidate):
+    elif served.patch_score and not candidate.patch_score:
         differences.append("has no memory of good patches, which catches unlabelled defects")
     statement = (
         f"It doesn't fit the clients of version {in_service.number}, which is in service: it "
@@ -25,10 +25,6 @@ def check(candidate: ModelCard, in_service: Version) -> Check | None:
         "version with --accept REASON."
     )
     return Check(passed=False, statement=statement) if differences else None
-
-
-def _has_memory(card: ModelCard) -> bool:
-    return bool(card.passing and card.passing.patches)
 
 
 def _inputs(card: ModelCard) -> dict[str, str]:

@@ -134,9 +134,8 @@ class EmbeddingJob(BaseImageJob):
     def _is_good(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         if self.good is None:
             return np.zeros(len(rows), bool)
-        [head] = (head for head in self.heads if head.name == self.good.output)
-        targets = target_array(rows.labels.tolist(), head)
-        return np.asarray(targets[:, np.isin(head.classes, self.good.good)].sum(axis=1) > 0.5)
+        head = self.good.head_among(self.heads)
+        return self.good.are_good(head, target_array(rows.labels.tolist(), head))
 
     def _memory_of(self, train: pd.DataFrame) -> PatchMemory | None:
         """Returns the memory of good patches, for a model that passes or fails parts."""

@@ -1,7 +1,10 @@
 """How a model turns probabilities into decisions. It is a part of the model's card."""
 
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from components.core.features.heads import Head
@@ -61,6 +64,13 @@ class Passing(BaseModel):
     patches: PatchScore | None = None  # Without it, the score is the chance of a defect.
     # How many parts that are labelled good lie far from the others, where they set the threshold.
     odd_parts: int = Field(default=0, exclude_if=lambda value: not value)
+
+    def head_among(self, heads: Sequence[Head]) -> Head:
+        return next(head for head in heads if head.name == self.output)
+
+    def are_good(self, head: Head, targets: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Says which examples are labelled good, given their targets for that output."""
+        return np.asarray(targets[:, np.isin(head.classes, self.good)].sum(axis=1) > 0.5)
 
 
 class Target(BaseModel):

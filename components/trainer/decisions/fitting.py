@@ -93,17 +93,13 @@ def _least_familiarity(
         return ALWAYS_FAMILIAR
     shares = [(own, settings.unknown) for own in (evidence.familiarity, evidence.train_familiarity)]
     if good and (outcomes := evidence.outcomes.get(good.output)):
-        is_good = _is_good(next(h for h in heads if h.name == good.output), good, outcomes)
+        is_good = good.are_good(good.head_among(heads), outcomes.targets)
         limit = passing.false_alarm_limit(settings, is_good)
         if limit and outcomes.familiarity is not None:
             share = passing.share_for_unknown(limit, outcomes.groups[is_good])
             shares.append((outcomes.familiarity[is_good], share))
     usable = ((own, share) for own, share in shares if own is not None and len(own) >= _FEWEST)
     return min((thresholds.for_unknown(*pair) for pair in usable), default=ALWAYS_FAMILIAR)
-
-
-def _is_good(head: Head, good: Passing, outcomes: Outcomes) -> Flags:
-    return np.asarray(outcomes.targets[:, np.isin(head.classes, good.good)].sum(axis=1) > 0.5)
 
 
 def temperature(task: str, logits: Vectors, given: Flags) -> float:
@@ -225,7 +221,7 @@ class _Fitting:
     def with_patch_score(self, good: Passing, labelled_defects: int) -> Passing:
         if (strangeness := self.outcomes.strangeness) is None:
             return good
-        rows = _is_good(self.head, good, self.outcomes)
+        rows = good.are_good(self.head, self.outcomes.targets)
         odds = log_odds(np, self.head, good, self._probabilities[rows])
         fitted = patch_score.fit(strangeness[rows], odds, labelled_defects)
         return good.model_copy(update={"patches": fitted})
@@ -235,7 +231,8 @@ class _Fitting:
         is_unknown = None
         if self.least_familiarity > ALWAYS_FAMILIAR and self.outcomes.familiarity is not None:
             is_unknown = self._decided(self.rule)["decision_index"] == UNKNOWN
-        is_good, strangeness = _is_good(self.head, good, self.outcomes), self.outcomes.strangeness
+        is_good = good.are_good(self.head, self.outcomes.targets)
+        strangeness = self.outcomes.strangeness
         by_depth = [] if strangeness is None else [*strangeness.T]
         scores = defect_score(np, self.head, good, self._probabilities, by_depth)
         return passing.Parts(scores, is_good, self.outcomes.groups, is_unknown, self.outcomes.paths)
