@@ -187,11 +187,12 @@ class Store:
         """Returns a table with a row for each stored embedding."""
         columns = {"key": str, "precision": str, "shard": str, "row": int, "width": int}
         rows: list[tuple[str, str, str, int, int]] = []
-        for name in files.names(self.folder):
-            if not name.endswith(".tfrecord") or name.startswith(embeddings.PATCHES):
-                continue
+        names = [name for name in files.names(self.folder) if name.endswith(".tfrecord")]
+        shards = [name for name in names if not name.startswith(embeddings.PATCHES)]
+        has_patches = bool(shards and self.patch_shapes())
+        for name in shards:
             header = embeddings.read_header(path := files.join(self.folder, name))
-            if header is None or self._lacks_patches(name):
+            if header is None or (has_patches and self._lacks_patches(name)):
                 log.warning("%s is damaged, so its embeddings are computed again.", path)
                 files.remove(path)
                 continue
@@ -200,7 +201,5 @@ class Store:
         return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
     def _lacks_patches(self, shard: str) -> bool:
-        if not self.patch_shapes():
-            return False
         path = files.join(self.folder, embeddings.PATCHES + shard)
         return not (files.info(path) and embeddings.read_header(path))
