@@ -4,6 +4,7 @@ Each evaluation keeps the answers of every model that it scored. A head that was
 embeddings is applied to the stored ones, and a few examples through the served model check that.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -51,9 +52,7 @@ class Scorer:
         is_int8 = loading.engine_of(model).endswith("int8")
         known, scored = self._kept(card, is_int8), None
         if stored := self._embeddings_of(card, is_int8):
-            patches = embeddings.read_patches(str(self.embedded), self._index, stored.patches)
-            batch = NumpyHead(model).predict(self._vectors, patches)
-            from_head = predictions.by_example(self._index.key.tolist(), batch)
+            from_head = self.from_head(model, stored.patches)
             # Every answer is known, so there is no work for Beam.
             scored = scoring.score(self.examples, model, Workers(), known=from_head | known)
             # Kept predictions are those of the served model, so they can stand in for the sample.
@@ -66,6 +65,12 @@ class Scorer:
             self.through_backbone |= scored.raw.keys() - known.keys()
         self.keep(scored, is_int8)
         return scored
+
+    def from_head(self, model: str, shapes: Sequence[embeddings.Shape] = ()) -> ByExample:
+        """Applies a model's head to the stored embeddings, and to any patches of these shapes."""
+        patches = embeddings.read_patches(str(self.embedded), self._index, shapes)
+        batch = NumpyHead(model).predict(self._vectors, patches)
+        return predictions.by_example(self._index.key.tolist(), batch)
 
     def keep(self, scored: Scored, is_int8: bool) -> None:
         if self.folder:

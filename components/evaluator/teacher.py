@@ -1,11 +1,9 @@
 """Scores a small model's teacher on the same held-out examples, for the report."""
 
-from components.core.artifacts import embeddings
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.evaluation import BesideTeacher
 from components.core.artifacts.summary import TEACHER
 from components.core.inference import predictions, scoring
-from components.core.inference.numpy_head import NumpyHead
 from components.core.inference.scoring import Scored
 from components.core.storage import files
 from components.evaluator import measuring
@@ -15,9 +13,6 @@ from components.evaluator.scorer import Scorer
 def compare(scorer: Scorer, student: Scored, model_run: str) -> BesideTeacher:
     """The teacher has no thresholds, so both models are scored by their likeliest answers."""
     folder, split = files.join(model_run, TEACHER), str(scorer.examples.split)
-    index = embeddings.read_index(str(scorer.embedded))
-    index = index[index.split == split]
-    batch = NumpyHead(folder).predict(embeddings.read_vectors(str(scorer.embedded), index))
     names = [head.name for head in ModelCard.load(folder).heads]
 
     def metrics(known: predictions.ByExample) -> dict[str, float]:
@@ -25,5 +20,4 @@ def compare(scorer: Scorer, student: Scored, model_run: str) -> BesideTeacher:
         scored = scoring.score(scorer.examples, folder, scorer.workers, known=known)
         return measuring.measure(scored, split, ()).metrics
 
-    theirs = predictions.by_example(index.key.tolist(), batch)
-    return BesideTeacher(teacher=metrics(theirs), student=metrics(student.raw))
+    return BesideTeacher(teacher=metrics(scorer.from_head(folder)), student=metrics(student.raw))
