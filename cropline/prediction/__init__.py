@@ -56,14 +56,19 @@ def predict(
     """Each result in order, with the number of files done. One that failed has an `error`."""
     while batch := list(islice(inputs, KINDS[model.card.kind].batch)):
         examples = [question.example for question in batch if question.example]
-        answers = iter(answers_to(model, examples, top))
-        rows = [
-            q.about | (next(answers) if q.example else results.failed(model.card, q.error))
-            for q in batch
-        ]
+        rows = with_answers(model.card, batch, answers_to(model, examples, top))
         if explain and examples:
             explain(model, examples, [r for r, q in zip(rows, batch, strict=True) if q.example])
         yield from zip(rows, (question.done for question in batch), strict=True)
+
+
+def with_answers(card: ModelCard, inputs: Sequence[Input], answers: list[Result]) -> list[Result]:
+    """Returns each input's result. `answers` are for those that could be read, in their order."""
+    left = iter(answers)
+    return [
+        own.about | (next(left) if own.example else results.failed(card, own.error))
+        for own in inputs
+    ]
 
 
 def answers_to(model: ServedModel, examples: list[Example], top: int) -> list[Result]:

@@ -94,7 +94,7 @@ def remark(card: ModelCard, result: Result) -> str:
     """Says where the decision isn't simply the likeliest class."""
     remarks = []
     for head in (head for head in card.heads if not head.per_item):
-        own = result["outputs"][head.name] if head.key else result
+        own = results.of_output(result, head)
         if own["abstained"]:
             remarks.append(
                 _WHY[own["abstained"]]

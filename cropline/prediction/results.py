@@ -24,6 +24,11 @@ def _joined(card: ModelCard, by_name: dict[str, Any]) -> dict[str, Any]:
     return {"outputs": by_name} if len(card.heads) > 1 else dict(by_name[card.heads[0].name])
 
 
+def of_output(result: dict[str, Any], head: Head) -> dict[str, Any]:
+    """Returns one output's fields of a result."""
+    return result["outputs"][head.name] if head.key else result
+
+
 def failed(card: ModelCard, error: str) -> dict[str, Any]:
     empty = {head.name: dict.fromkeys(_FIELDS[head.task] + _DECIDED) for head in card.heads}
     return _joined(card, empty) | dict.fromkeys(_pass_or_fail(card)) | {"error": error}
@@ -73,9 +78,8 @@ def _of_item(
 
 def decisions(card: ModelCard, result: dict[str, Any]) -> dict[str, Any]:
     """The decisions of one result, by column. A model that only predicts has none."""
-    by_name = result.get("outputs") or {card.heads[0].name: result}
     heads = card.heads if card.decisions else []
-    return {head.named(key): by_name[head.name][key] for head in heads for key in _DECIDED}
+    return {head.named(key): of_output(result, head)[key] for head in heads for key in _DECIDED}
 
 
 def each_decision(
@@ -83,7 +87,7 @@ def each_decision(
 ) -> Iterator[tuple[Head, Any, str | None]]:
     """Yields each output's decision and reason to abstain, for each item of one result."""
     for head in card.heads:
-        own = result["outputs"][head.name] if len(card.heads) > 1 else result
+        own = of_output(result, head)
         columns = (own[key] if head.per_item else [own[key]] for key in _DECIDED)
         yield from ((head, decision, why) for decision, why in zip(*columns, strict=True))
 
@@ -96,7 +100,7 @@ def cells(card: ModelCard, result: dict[str, Any], top: int) -> dict[str, Any]:
     """The predictions of one result, by column."""
     row = {key: result[key] for key in _pass_or_fail(card)}
     for head in card.heads:
-        own = result["outputs"][head.name] if head.key else result
+        own = of_output(result, head)
         fields = _FIELDS[head.task][: 1 if head.task == "multi_label" else None]
         row |= {head.named(key): own[key] for key in fields}
         if head.task == "classification" and not head.per_item:

@@ -19,7 +19,7 @@ from components.core.images.picture import Picture
 from components.core.inference import served
 from components.core.inference.served import BOXES, DEFAULT, EXAMPLES, IMAGES, Tensors
 from components.core.storage.records import SequenceError, parse
-from cropline.prediction import Input, Result, images, records, results
+from cropline.prediction import Input, Result, images, records, results, with_answers
 from cropline.serving import bodies, metrics
 from cropline.serving.batching import Batcher, has_even_rows
 from cropline.serving.following import Follower, Loaded
@@ -83,11 +83,7 @@ class Service:
         """Returns `cropline predict`'s list."""
         card, examples = loaded.model.card, [own.example for own in inputs if own.example]
         call = served.request_for(card, examples)
-        answers = iter(self._run(loaded, *call, top)[1] if examples else ())
-        return [
-            own.about | (next(answers) if own.example else results.failed(card, own.error))
-            for own in inputs
-        ]
+        return with_answers(card, inputs, self._run(loaded, *call, top)[1] if examples else [])
 
     def on_records(self, loaded: Loaded, rows: Sequence[Any]) -> Tensors:
         """Returns the signature's outputs. Features go by their own names, or the signature's."""
