@@ -19,6 +19,7 @@ from components.core.artifacts.manifest import Manifest
 from components.core.images.geometry import whole
 from components.core.inference.held_out import KINDS
 from components.core.inference.preprocessing import Preprocessing
+from components.core.inference.served import joined
 from components.core.models.deciding import DEFECT_SCORE
 from components.core.progress import log
 from components.core.storage import files
@@ -79,8 +80,7 @@ def chosen_layers(
 
 def one_by_one(run: Callable[[Vectors], Outputs], views: Vectors) -> Outputs:
     """Gives a network one image at a time, which needs the least memory."""
-    parts = [run(view[np.newaxis]) for view in views]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return joined([run(view[np.newaxis]) for view in views])
 
 
 def _scores(outputs: Outputs, card: ModelCard) -> list[NDArray[Any]]:

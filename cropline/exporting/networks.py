@@ -19,6 +19,7 @@ from components.core.inference.served import (
     boxes_in,
     crops_of,
     features_of,
+    joined,
 )
 from components.core.models import internals
 
@@ -67,5 +68,4 @@ class NetworkModel(ServedModel):
             crops = crops_of(inputs, self.card)
             batches = ({PIXELS: np.asarray(crop, np.float32)[np.newaxis]} for crop in crops)
         with self._lock:
-            parts = list(map(self._network, batches))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            return joined(list(map(self._network, batches)))

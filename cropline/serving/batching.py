@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from components.core.inference.held_out import KINDS
-from components.core.inference.served import ServedModel, Tensors
+from components.core.inference.served import ServedModel, Tensors, joined
 from cropline.serving import metrics
 
 
@@ -52,7 +52,7 @@ class Batcher:
         if size <= most or not has_even_rows(model, signature):
             return self._wait_for(_Call(model, signature, inputs))
         parts = ({n: v[at : at + most] for n, v in inputs.items()} for at in range(0, size, most))
-        return _joined([self._wait_for(_Call(model, signature, part)) for part in parts])
+        return joined([self._wait_for(_Call(model, signature, part)) for part in parts])
 
     def _wait_for(self, call: _Call) -> Tensors:
         if call.model.takes_calls_at_once:
@@ -80,7 +80,7 @@ class Batcher:
     def _run(self, batch: list[_Call]) -> None:
         first, ends = batch[0], np.cumsum([call.size for call in batch])
         try:
-            outputs = first.model.call(first.signature, _joined([call.inputs for call in batch]))
+            outputs = first.model.call(first.signature, joined([call.inputs for call in batch]))
         except Exception as error:
             if len(batch) == 1:
                 first.outputs.set_exception(error)
@@ -92,7 +92,3 @@ class Batcher:
         for call, end in zip(batch, ends, strict=True):
             own = slice(end - call.size, end) if len(batch) > 1 else slice(None)
             call.outputs.set_result({name: values[own] for name, values in outputs.items()})
-
-
-def _joined(parts: list[Tensors]) -> Tensors:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

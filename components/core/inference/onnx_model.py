@@ -17,6 +17,7 @@ from components.core.inference.served import (
     TensorSpec,
     crops_of,
     features_of,
+    joined,
 )
 
 _STRINGS = TensorSpec("string", (None,))
@@ -70,8 +71,7 @@ class OnnxModel(ServedModel):
             each = ({PIXELS: np.asarray(one, np.float32)[np.newaxis]} for one in pictures)
         # One at a time: images differ in size, and an int8 file that an earlier release wrote
         # takes its scales from the whole batch.
-        rows = [self._run(one) for one in each]
-        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        return joined([self._run(one) for one in each])
 
     def _run(self, inputs: Tensors) -> Tensors:
         given = {name: _decode(v) if v.dtype == object else v for name, v in inputs.items()}

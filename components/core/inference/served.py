@@ -64,6 +64,11 @@ class ServedModel:
             self.call(signature, {name: as_strings([content])})
 
 
+def joined(parts: Sequence[Mapping[str, Any]]) -> Tensors:
+    """Joins the inputs, or the outputs, of several calls into one batch."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def corners_of(boxes: Sequence[Box]) -> NDArray[np.float32]:
     return np.array([box.corners for box in boxes], np.float32)
 
