@@ -87,7 +87,7 @@ class Catalogue:
     def _each_example(self, examples: EmbeddedExamples) -> Iterator[Entry]:
         index = examples.index
         for head in [*examples.heads] or (None,):
-            column = head.label if head and head.key else ""
+            column = head.column if head else ""
             names = zip(index.path, index.digest, index.box, strict=True)
             for row, (path, digest, box) in enumerate(names):
                 subject, label = (digest, box, column), examples.label(row, head)

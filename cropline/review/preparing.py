@@ -71,10 +71,7 @@ def prepare(
         decisions.copy_missing_photos()
     elif manifest:
         pictures.unreadable += _quarantined(manifest)
-    choices = {
-        h.label * bool(h.key): Choices(names=h.classes, are_tags=h.task == "multi_label")
-        for h in heads
-    }
+    choices = {h.column: Choices(names=h.classes, are_tags=h.task == "multi_label") for h in heads}
     catalogue = Catalogue(pictures, workspace.folder, examples, manifest)
     return Session(questions, choices, pictures, decisions, catalogue, is_new=bool(new_folder))
 

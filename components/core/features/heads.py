@@ -39,6 +39,11 @@ class Head(BaseModel):
         """Whether a record has a varying number of things to predict, such as a graph's nodes."""
         return bool(self.feature.varying) and not (self.task == "multi_label" and self.by_name)
 
+    @property
+    def column(self) -> str:
+        """What the review and the corrections call its label. Empty for an only output."""
+        return self.label if self.key else ""
+
     def named(self, what: str) -> str:
         return f"{self.key}_{what}" if self.key else what
 

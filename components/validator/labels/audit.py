@@ -72,7 +72,7 @@ def _question(
     shown = [examples.picture(other, head) for other, similarity in near if similarity > -1]
     own = examples.picture(row, head).model_dump()
     return Question.model_validate(
-        {**own, "column": head.label if head and head.key else "", "neighbours": shown, **details}
+        {**own, "column": head.column if head else "", "neighbours": shown, **details}
     )
 
 
