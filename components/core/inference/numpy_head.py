@@ -14,7 +14,11 @@ from components.core.features.heads import Head
 from components.core.inference.predictions import DEFECT_SCORE, FAMILIARITY, Prediction, Predictions
 from components.core.inference.served import Tensors, as_strings
 from components.core.models import deciding, weights
-from components.core.models.patch_distances import distances_in_numpy, strangeness_in_numpy
+from components.core.models.patch_distances import (
+    distances_in_numpy,
+    mapped_depth,
+    strangeness_in_numpy,
+)
 
 _ACTIVATIONS = {
     "classification": lambda logits: special.softmax(logits, axis=1),
@@ -98,7 +102,7 @@ class NumpyHead:
         groups: Sequence[FeatureGroup],
     ) -> Vectors:
         """Returns one image's heat map, as the SavedModel's signature `explain` does."""
-        height, width = grids[sorted(grids)[:2][-1]].shape[:2]
+        height, width = grids[mapped_depth(grids)].shape[:2]
         if score := self.card.patch_score:
             weighted = np.array(score.depths, np.float32) @ self.distances(patches)
             return np.asarray(weighted).reshape(height, width)

@@ -14,6 +14,7 @@ from keras import ops
 
 from components.core.artifacts.embeddings import FeatureGroup, Pool
 from components.core.models import internals
+from components.core.models.patch_distances import mapped_depth
 
 _TINY = 1e-6  # Under a square root, whose gradient at 0 is infinite.
 
@@ -114,7 +115,7 @@ def heat(
     """
     parts = tf.split(weights, [group.width for group in groups], axis=1)
     by_pool = {(g.depth, g.pool): part for g, part in zip(groups, parts, strict=True)}
-    size, maps = grids[sorted(grids)[:2][-1]].shape[1:3], []
+    size, maps = grids[mapped_depth(grids)].shape[1:3], []
     for number, grid in grids.items():
         own = {pool: part for (depth, pool), part in by_pool.items() if depth == number}
         # A class token has no place. Alone, it is taken to read the patches as their mean would.

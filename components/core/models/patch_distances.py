@@ -1,5 +1,7 @@
 """The distances of `patches.py` in NumPy, for patches that are stored or that LiteRT gives."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +22,11 @@ def distances_in_numpy(
 
 def strangeness_in_numpy(distances: Vectors) -> Vectors:
     return np.asarray(np.sort(distances)[..., -strangest(distances.shape[-1]) :].mean(axis=-1))
+
+
+def mapped_depth(depths: Iterable[int]) -> int:
+    """Returns the depth whose grid patches and heat maps take: the last but one, or the only."""
+    return sorted(depths)[:2][-1]
 
 
 def strangest(patches: int) -> int:

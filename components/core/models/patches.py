@@ -13,7 +13,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from components.core.models.patch_distances import strangest
+from components.core.models.patch_distances import mapped_depth, strangest
 
 
 def of(grids: Mapping[int, keras.KerasTensor]) -> list[keras.KerasTensor]:
@@ -24,7 +24,7 @@ def of(grids: Mapping[int, keras.KerasTensor]) -> list[keras.KerasTensor]:
     """
     if not grids:
         return []
-    size = grids[sorted(grids)[:2][-1]].shape[1:3]
+    size = grids[mapped_depth(grids)].shape[1:3]
     fine = [number for number in sorted(grids) if grids[number].shape[1] >= size[0]]
     return [_unit_length(_at_size(grids[number], size)) for number in sorted({fine[0], fine[-1]})]
 
