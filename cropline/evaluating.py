@@ -22,7 +22,7 @@ from components.core.stage.workers import Workers
 from components.core.storage import files, text
 from components.evaluator import checks, measuring, passing_checks
 from components.evaluator.scorer import Scorer
-from components.example_gen import corrections, ingestion
+from components.example_gen import correcting, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
 from cropline import output_files, unlabelled
@@ -149,7 +149,7 @@ def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tu
     if not isinstance(source, ImageSource):
         return source.ingest(folder, folder, Workers()), 0
     # Only those that name their image by content, since these may be other files with like names.
-    rows = corrections.load(corrections.location(data, workspace.folder), bool(data.corrections))
+    rows = correcting.in_force(data, workspace.folder)
     listing = replace(source.listing, corrections=[r for r in rows if r.digest or data.corrections])
     overview = ingestion.survey(listing, data, None, Workers(), rendering=card.rendering)
     overview.doubts = listing.doubts

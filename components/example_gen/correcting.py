@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from components.core.artifacts.label_audit import TAG_SEPARATOR
 from components.core.artifacts.manifest import CORRECTED, NO_CLASS, Doubt
@@ -11,13 +12,33 @@ from components.core.images.geometry import Box
 from components.core.recipe.data import Data, Target
 from components.core.storage import files, text
 from components.core.storage.store import MISSING
-from components.example_gen.corrections import ADDED_PREFIX, added_file
+from components.example_gen.corrections import ADDED_PREFIX, added_file, load, location
 from components.example_gen.item import Correction, Item
 
 # As shares of the image's side. A change of `data.voc_origin` moves one edge on each axis by a
 # pixel of the annotation, whose size may be another than the image's.
 _SAME_EDGE = 0.002
 _MOVED_EDGE = 1 / 32
+
+
+def in_force(data: Data, workspace: str) -> list[Correction]:
+    """Returns the corrections that count, with their classes as `data.rename` now has them."""
+    rows = load(location(data, workspace), must_exist=bool(data.corrections))
+    old = {name: new for name, new in data.rename.items() if name not in data.rename.values()}
+    return [_renamed(row, old, data) for row in rows] if old else rows
+
+
+def _renamed(row: Correction, names: Mapping[str, str | None], data: Data) -> Correction:
+    def tags(label: str) -> str:
+        own = map(text.name, label.split(TAG_SEPARATOR))
+        return TAG_SEPARATOR.join(sorted({new for tag in own if (new := names.get(tag, tag))}))
+
+    with suppress(InputError):  # `apply` names a wrong column, if the row's image is there.
+        if not row.box and (target := _target(row, data)) and target.task == "multi_label":
+            return row._replace(label=tags(row.label), was=tags(row.was))
+    label, was = names.get(row.label, row.label), names.get(row.was) or row.was
+    decision = "leave_out" if label is None else row.decision
+    return row._replace(label=label or "", was=was, decision=decision)
 
 
 def added_items(corrections: Sequence[Correction], workspace: str, data: Data) -> Iterator[Item]:

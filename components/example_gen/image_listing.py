@@ -8,7 +8,7 @@ from itertools import chain
 from components.core.errors import InputError, TooFewLabelsError, some
 from components.core.recipe.data import Data
 from components.core.storage import text
-from components.example_gen import choices, correcting, corrections, layouts, renaming
+from components.example_gen import choices, correcting, layouts, renaming
 from components.example_gen.folder import archives, globs
 from components.example_gen.folder.tree import Tree, is_image
 from components.example_gen.item import Item
@@ -73,8 +73,7 @@ def _read(whole: Tree, data: Data) -> Listing:
 
 def list_reviewed_images(tree: Tree, data: Data, workspace: str) -> Listing:
     """Lists the source's images, the corrections, and the photos that were added in `review`."""
-    rows = corrections.load(corrections.location(data, workspace), bool(data.corrections))
-    rows = renaming.of_corrections(rows, data.rename)
+    rows = correcting.in_force(data, workspace)
     added = list(correcting.added_items(rows, workspace, data))
     try:
         listing = list_images(tree, data)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from components.core.errors import InputError
 from components.core.recipe.data import Data
-from components.example_gen.item import Annotation, Correction, Drawn, Item, LeftOut
+from components.example_gen.item import Annotation, Drawn, Item, LeftOut
 from components.example_gen.listing import Listing
 
 Names = Mapping[str, str | None]
@@ -58,14 +58,3 @@ def of_annotation(annotation: Annotation, names: Names) -> Annotation:
         return LeftOut("", None) if name is None else drawn._replace(name=name)
 
     return annotation._replace(objects=tuple(map(renamed, annotation.objects)))
-
-
-def of_corrections(rows: list[Correction], names: Names) -> list[Correction]:
-    """Renames the classes in corrections that were made before they had their new names."""
-    old = {name: new for name, new in names.items() if name not in names.values()}
-    renamed = []
-    for row in rows:
-        label, was = old.get(row.label, row.label), old.get(row.was) or row.was
-        decision = "leave_out" if label is None else row.decision
-        renamed.append(row._replace(label=label or "", was=was, decision=decision))
-    return renamed

@@ -2,10 +2,14 @@ import pytest
 from PIL import ImageDraw
 
 from components.core import digests
+from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.images.geometry import Box
+from components.core.recipe import load_recipe
 from components.example_gen import corrections
 from components.example_gen.item import Correction
+from cropline import evaluating
+from pipelines.workspace import Workspace
 from tests.data_sets import column, doubts, encoded, inspected, photos, texture, voc_xml, write
 
 
@@ -104,6 +108,24 @@ def test_tags_are_replaced(data):
     write(data, {"t.csv": "path,tags\ncat/0.jpg,a;b\ncat/1.jpg,b\n"})
     result = corrected(data, "path,label\ncat/0.jpg,c;a\n", "outputs.tags=multi_label")
     assert column(result, "targets")["cat/0.jpg"] == {"tags": ["a", "c"]}
+
+
+def test_rename_reaches_each_tag_of_an_earlier_correction(data):
+    write(data, {"t.csv": "path,tags\ncat/0.jpg,a;b\ncat/1.jpg,b\ncat/2.jpg,c\ncat/3.jpg,b\n"})
+    rows = "cat/0.jpg,a;d,a;b,\ncat/1.jpg,a;b;c,b,\ncat/2.jpg,c,c,keep\n"
+    settings = "outputs.tags=multi_label", "data.rename={a: z, c: null}"
+    result = corrected(data, f"path,label,was,decision\n{rows}", *settings)
+    tags = [own["tags"] for own in column(result, "targets").values()]
+    assert tags == [["d", "z"], ["b", "z"], [], ["b"]]
+
+
+def test_evaluate_renames_earlier_corrections_as_a_run_does(data, tmp_path):
+    digest = digests.of_bytes((data / "cat/1.jpg").read_bytes())
+    write(tmp_path, {"work/corrections.csv": f"path,label,was,digest\n,dog,cat,{digest}\n"})
+    ModelCard(rename={"cat": "tabby", "dog": "hound"}).save(model := f"{tmp_path}/model")
+    given = load_recipe(data), Workspace(tmp_path / "work"), model, f"{tmp_path}/examples"
+    manifest, _ = evaluating._ingest(*given)
+    assert {"path": "cat/1.jpg", "label": "hound"} in manifest.rows("used", ["path", "label"])
 
 
 def test_names_stay_text_in_a_spreadsheet_and_peoples_own_columns_are_kept(tmp_path):
