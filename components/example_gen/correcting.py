@@ -54,15 +54,15 @@ def added_items(corrections: Sequence[Correction], workspace: str, data: Data) -
 
 def apply(
     corrections: Sequence[Correction], items: list[Item], root: str, data: Data
-) -> tuple[list[tuple[str, str]], list[Doubt]]:
-    """Returns the digest and box of each label that a person has checked, and any doubts."""
+) -> tuple[list[tuple[str, ...]], list[Doubt]]:
+    """Returns what a person has checked, as the manifest's `reviewed` has it, and any doubts."""
     if not corrections:
         return [], []
     by_digest, by_path = defaultdict(list), {}
     for item in (item for item in items if item.status == "used"):
         by_digest[item.digest].append(item)
         by_path[text.name(item.path)] = item
-    reviewed, unmatched, outdated = set(), [], []
+    reviewed, unmatched, outdated = set[tuple[str, ...]](), [], []
     latest = {}
     for row in corrections:
         named = by_path.get(
@@ -83,7 +83,8 @@ def apply(
             if row.was and label not in (row.was, row.label):
                 outdated.append(item.path)
                 continue
-            reviewed.add((str(item.digest), _box_of(item, row).text))
+            example = str(item.digest), _box_of(item, row).text
+            reviewed.add((*example, row.column) if row.column else example)
             _correct(item, row, label, data)
     causes = {"no usable image or box matches": unmatched, "the label has changed again": outdated}
     return sorted(reviewed), [

@@ -110,7 +110,8 @@ class Overview(BaseModel):
     reading: Reading = Reading()
     filtered: int = 0
     slices: list[str] = []  # The names of the columns that results are given by.
-    reviewed: list[tuple[str, str]] = []  # The digest and box of each that a person has checked.
+    # The digest and box of each that a person has checked, and the column if it was only one label.
+    reviewed: list[tuple[str, ...]] = []
     # How many bits the 16-bit images use, if fewer. Their records then hold a scaled 8-bit PNG.
     bit_depth: int | None = None
     rendering: Rendering = PLAIN

@@ -123,12 +123,13 @@ def _outliers(examples: EmbeddedExamples) -> Iterator[Question]:
         )
 
 
-def _once_each(questions: list[Question], reviewed: set[tuple[str, str]]) -> list[Question]:
+def _once_each(questions: list[Question], reviewed: set[tuple[str, ...]]) -> list[Question]:
     """Sorts them by doubt, and drops those that a person has answered."""
     queue: dict[tuple[str, str, str], Question] = {}
     for question in sorted(questions, key=lambda question: -question.score):
-        if (question.digest, question.box) not in reviewed:
-            queue.setdefault((question.digest, question.box, question.column), question)
+        subject = question.digest, question.box, question.column
+        if subject not in reviewed and subject[:2] not in reviewed:
+            queue.setdefault(subject, question)
     return list(queue.values())
 
 

@@ -3,12 +3,15 @@ from PIL import ImageDraw
 
 from components.core import digests
 from components.core.artifacts.card import ModelCard
+from components.core.artifacts.label_audit import Question
 from components.core.errors import InputError
 from components.core.images.geometry import Box
 from components.core.recipe import load_recipe
 from components.example_gen import corrections
 from components.example_gen.item import Correction
+from components.validator.labels import audit
 from cropline import evaluating
+from cropline.inspection import inspect
 from pipelines.workspace import Workspace
 from tests.data_sets import column, doubts, encoded, inspected, photos, texture, voc_xml, write
 
@@ -126,6 +129,21 @@ def test_evaluate_renames_earlier_corrections_as_a_run_does(data, tmp_path):
     given = load_recipe(data), Workspace(tmp_path / "work"), model, f"{tmp_path}/examples"
     manifest, _ = evaluating._ingest(*given)
     assert {"path": "cat/1.jpg", "label": "hound"} in manifest.rows("used", ["path", "label"])
+
+
+def test_checking_one_outputs_label_leaves_the_doubt_of_another_in_the_queue(data, tmp_path):
+    write(data, {"t.csv": "path,kind,tags\ncat/0.jpg,x,a;b\ncat/1.jpg,y,b\n"})
+    rows = "cat/0.jpg,x,keep,kind\ncat/1.jpg,y,keep,\n"
+    write(tmp_path, {"work/corrections.csv": f"path,label,decision,column\n{rows}"})
+    recipe = load_recipe(data, ["outputs.kind=classification", "outputs.tags=multi_label"])
+    manifest = inspect(recipe, Workspace(tmp_path / "work")).manifest
+    questions = [
+        Question(**image, kind="suspect_label", column=name, score=0.9)
+        for image in manifest.rows("used", ["path", "digest"])
+        for name in ("kind", "tags")
+    ]
+    queue = audit._once_each(questions, set(manifest.overview.reviewed))
+    assert [(question.path, question.column) for question in queue] == [("cat/0.jpg", "tags")]
 
 
 def test_names_stay_text_in_a_spreadsheet_and_peoples_own_columns_are_kept(tmp_path):
