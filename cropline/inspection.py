@@ -70,7 +70,7 @@ def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     with cuda.limited_to(0):  # Some formats are read with TensorFlow.
         source = list_source(recipe.data, recipe.code_folder, workspace.folder)
         manifest = source.ingest(None, workspace.folder, Workers())
-    in_service = serving.newest(workspace.serving)
+    in_service = serving.baseline(workspace.serving)
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
     targets = {text.storable(item.path): _targets(item, recipe) for item in items}
     result = audit(manifest, recipe.audit, recipe.tasks, in_service)

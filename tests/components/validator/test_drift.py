@@ -5,11 +5,13 @@ from PIL import Image
 
 from components.core.artifacts.card import ModelCard, extra
 from components.core.recipe import load_recipe
-from components.core.registry import seen
+from components.core.registry import seen, serving
 from components.core.registry.serving import Release, Version
 from components.core.stage.workers import Workers
 from components.example_gen.source import open_source
 from components.validator.audit import audit
+from cropline.inspection import inspect
+from pipelines.workspace import Workspace
 
 
 def remove(paths):
@@ -57,3 +59,16 @@ def test_each_change_is_found_and_losses_and_swaps_stop_the_run(shape_photos, tm
     assert bool(result.reasons_to_stop) == stops
     strict = load_recipe(data, [f"audit.max_{kind}={1 if kind == 'size_shift' else 0}"]).audit
     assert f"past audit.max_{kind}" in str(audit(manifest(), strict, None, version).reasons_to_stop)
+
+
+def test_inspect_passes_over_a_damaged_version_as_a_run_does(shape_photos, tmp_path):
+    data, workspace = shutil.copytree(shape_photos, tmp_path / "data"), Workspace(tmp_path / "work")
+    for name in ("first", "second"):
+        ModelCard(id=name).save(model := str(tmp_path / name))
+        seen.save_files(extra(model), inspect(load_recipe(data), workspace).manifest)
+        serving.publish(model, workspace.serving)
+    (tmp_path / "work/serving/2/assets.extra" / seen.FILES).write_bytes(b"")
+    shutil.rmtree(data / "red")
+    assert "Gone since version 1" in str(
+        inspect(load_recipe(data), workspace).audit.reasons_to_stop
+    )
