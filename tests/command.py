@@ -12,8 +12,7 @@ CROPLINE = str(Path(sys.executable).with_name("cropline"))
 
 # TFX and TensorFlow take ten seconds to import, so most commands fork a process that has both.
 FORKS = multiprocessing.get_context("forkserver")
-_SLOW_IMPORTS = ["pipelines.local", "pipelines.launcher", "components.trainer.image_job"]
-FORKS.set_forkserver_preload([*_SLOW_IMPORTS, "cropline.cli.main", "tests.command"])
+FORKS.set_forkserver_preload(["tests.preloaded"])
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 

@@ -7,6 +7,7 @@ import pytest
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from cropline import startup
 from tests.cluster.servers import free_port
@@ -26,6 +27,16 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ENDPOINT_URL="http://127
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
+
+# Each worker has one core, on which a second thread of BLAS would only spin.
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpool_limits(1)
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the files with slow tests first, so that the workers finish together on quick ones."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture

@@ -205,7 +205,8 @@ print(json.dumps([joblib.cpu_count(), threads, round(memory / 1e9, 1)]))
 """
 
 
-def test_a_pod_without_limits_sizes_itself_by_its_requests(recipe, tmp_path):
+def test_a_pod_without_limits_sizes_itself_by_its_requests(recipe, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     spec, _ = compiled(tmp_path / "p.yaml", recipe, "kubeflow.pods={cpu: 500m, memory: 1.5G}")
     variables = {v["name"]: v["value"] for v in containers(spec)["exec-transform"].get("env", ())}
     sizes = subprocess.check_output([sys.executable, "-c", SIZES], env=os.environ | variables)
