@@ -13,8 +13,10 @@ BUILD = $(ENGINE) build --file docker/Dockerfile $(if $(BASE),--build-arg BASE=$
 	$(if $(CA),--secret id=ca$(comma)src=$(CA)) $(BUILD_FLAGS)
 CLUSTER_TESTS = PATH="$(CURDIR)/.tools/env/bin:$$PATH" \
 	CONTAINERS_CONF="$(CURDIR)/.tools/containers.conf" $(BIN)/pytest
+# A file's tests share their fixtures, so each file goes to one worker, in the order of collection.
+BY_FILE = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install install-gpu demo test test-long test-quick test-cluster test-containers test-kubeflow test-gpu lint image push bench faults fuzz docs lock
+.PHONY: install install-gpu demo test test-system test-long test-quick test-cluster test-containers test-kubeflow test-gpu lint image push bench faults fuzz docs lock
 
 # PYTHON=python3.11 chooses the interpreter.
 install: .venv/installed
@@ -33,8 +35,23 @@ install-gpu: install
 demo: install
 	$(BIN)/cropline demo --workspace demo-workspace
 
+# These follow the manual, open released workspaces, kill runs, or start other programs.
+# The longest is first, so that the workers finish together.
+SYSTEM := \
+	tests/released/test_workspaces.py \
+	tests/pipelines/test_faults.py \
+	tests/test_guides.py \
+	tests/pipelines/test_kills_and_devices.py \
+	tests/pipelines/test_dask.py \
+	tests/test_notebook.py \
+	tests/test_examples.py
+
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long'
+	$(BY_FILE) -m 'not long' $(SYSTEM:%=--ignore %)
+
+# CI runs it after `make test`.
+test-system: install
+	$(BY_FILE) -m 'not long' $(SYSTEM)
 
 # The longest tests, which `make test` and CI leave out. Run them before a release.
 test-long: install
@@ -42,7 +59,7 @@ test-long: install
 
 # The tests that run no pipeline and train no model.
 test-quick: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+	$(BY_FILE) -m 'not slow'
 
 # With a Kubernetes API server, SeaweedFS, PostgreSQL and MariaDB. It and the next need root on Debian, and micromamba.
 test-cluster: install
