@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable
 
+from components.core.progress import log
 from components.core.recipe.data import Data
 from components.core.storage import files
 from components.core.storage.store import MISSING
@@ -24,13 +25,18 @@ def in_files(paths: Iterable[str], images: list[str], data: Data) -> dict[str, A
     by_image: dict[str, Annotation] | None = None
     for document in documents:
         labels = document[len(root) + 1 :]
-        own = Data(path=tree.root, labels=labels, limits=data.limits)
+        own = Data(path=tree.root, labels=labels, limits=data.limits, bbox=data.bbox)
         own = own.model_copy(update={"format": annotated_images.ANY_LABEL})
         layout = next((LAYOUTS[name] for name in BOX_FILES if LAYOUTS[name].fits(tree, own)), None)
         if layout is None:
             continue
         by_image = by_image or {}
-        for item in layout.read(tree, own).items:
+        listing = layout.read(tree, own)
+        for question in listing.questions:
+            if form := question.answers[0].get("data.bbox"):
+                advice = "To choose, give --recipe a recipe with data.bbox."
+                log.warning("%s %s is read as %s. %s", question.message, document, form, advice)
+        for item in listing.items:
             if item.listed_annotation and (image := absolute.get(tree.full(item.path))):
                 by_image.setdefault(image, item.listed_annotation)
     return by_image

@@ -8,6 +8,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.source_record import SourceRecord
 from components.core.errors import InputError
+from components.core.recipe import load_recipe
 from components.core.storage import records
 from cropline.prediction import Request, reader_for
 from tests import box_sets
@@ -330,3 +331,17 @@ def test_the_frames_of_each_cvat_subset_count_from_zero(tmp_path):
         ("test", "dog"),
         ("train", "cat"),
     ]
+
+
+def test_predict_reads_a_doubtful_box_as_its_recipe_does_or_says_which_it_took(tmp_path, caplog):
+    write(photos(tmp_path, "a.jpg"), {"t.csv": "path,label,bbox\na.jpg,cat,8 6 40 30\n"})
+
+    def asked(*settings):
+        recipe = load_recipe(tmp_path, settings)
+        request = Request([f"{tmp_path}/a.jpg"], f"{tmp_path}/t.csv", recipe)
+        [entry] = reader_for(ModelCard(cuts_boxes=True), request).inputs()
+        return in_pixels([entry.about["box"]])[0][1:]
+
+    assert (asked("data.bbox=xyxy"), caplog.text) == ((8, 6, 40, 30), "")
+    assert asked() == (8, 6, 48, 36)
+    assert "t.csv is read as xywh" in caplog.text
