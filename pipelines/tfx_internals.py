@@ -7,6 +7,7 @@ from typing import Any
 from apache_beam.options.pipeline_options import StandardOptions
 from tfx.orchestration.beam import beam_dag_runner
 
+from components.core.stage import beam_internals
 from components.core.stage.beam_workers import LOCAL_RUNNER
 
 # Beam pickles each node, so the function that they share can't be their attribute.
@@ -28,7 +29,8 @@ def run_on_beam(pipeline: Any, launch: Callable[[str], None]) -> None:
     # BeamDagRunner takes no options, so Beam's default is the only way to name its runner.
     before, StandardOptions.DEFAULT_RUNNER = StandardOptions.DEFAULT_RUNNER, LOCAL_RUNNER
     try:
-        _Runner().run_with_ir(pipeline)
+        with beam_internals.starting_quickly():
+            _Runner().run_with_ir(pipeline)
     finally:
         StandardOptions.DEFAULT_RUNNER = before
 

@@ -203,7 +203,7 @@ def test_an_update_imports_no_tensorflow_and_shares_the_weights_of_the_model_bef
     status, said, imported = cold(root)
     assert (status, "      Pushed as version 3." in said) == (0, True)
     assert "tfx" in imported
-    assert imported.isdisjoint({"tensorflow", "keras"})
+    assert imported.isdisjoint({"tensorflow", "keras", "IPython"})
     before, after = root.glob("workspace/pipeline/trainer/model/*/*/variables/*-00000-of-00002")
     assert before.samefile(after)
 

@@ -1,10 +1,16 @@
 """Every use of the private interface of Beam's local runner."""
 
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest import mock
 
+from apache_beam import pipeline
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.utils import interactive_utils
 
 WORKER_DIED = "A Beam worker process died."
 _SECONDS_BETWEEN_CHECKS = 0.2
@@ -35,3 +41,15 @@ def watch_worker_processes() -> None:
     """Makes a job of the local runner fail when one of its worker processes dies."""
     register = worker_handlers.WorkerHandler.register_environment(python_urns.SUBPROCESS_SDK, bytes)
     register(_WatchedProcess)
+
+
+@contextmanager
+def starting_quickly() -> Iterator[None]:
+    """Spares the local runner two chores, which take about a second of each run."""
+    with ExitStack() as patches:
+        # To weigh each entry of this cache, it walks through the globals of all modules.
+        patches.enter_context(mock.patch.object(worker_handlers, "STATE_CACHE_SIZE_MB", 0))
+        if "IPython" not in sys.modules:  # Beam would import it, to ask whether it is running.
+            for module in (pipeline, interactive_utils):
+                patches.enter_context(mock.patch.object(module, "is_in_ipython", return_value=False))
+        yield

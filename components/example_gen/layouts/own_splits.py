@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from components.core.errors import InputError
@@ -85,8 +86,9 @@ def apply(tree: Tree, data: Data, listing: Listing) -> None:
 
 def _take_from_file_names(listing: Listing) -> None:
     """Takes the splits of `train_1.jpg` and `test_1.jpg`, if every image is named so."""
-    splits = [split_in(stem_of(item.path)) for item in listing.used]
-    if listing.format != "filenames" and all(splits) and take_if_several(listing.used, splits):
+    used = listing.used
+    splits = list(takewhile(bool, (split_in(stem_of(item.path)) for item in used)))
+    if listing.format != "filenames" and len(splits) == len(used) and take_if_several(used, splits):
         listing.split_files.append("the file names")
 
 
