@@ -12,16 +12,16 @@ from tests.data_sets import plain_head
 LABELS = np.arange(200) % 2
 
 
-def scored(wrong):
-    head, answers = plain_head(["a", "b"]), LABELS.copy()
+def scored(wrong, labels=LABELS):
+    head, answers = plain_head(["a", "b"]), labels.copy()
     answers[wrong] ^= 1
-    rows = classification.table(head, ["ab"[n] for n in LABELS], np.eye(2, dtype="f4")[answers])
+    rows = classification.table(head, ["ab"[n] for n in labels], np.eye(2, dtype="f4")[answers])
     rows = rows.assign(example=rows["item"], group=rows["item"], trained_on=False)
     return Scored(ModelCard(heads=[head]), {"label": rows})
 
 
-def check(wrong):
-    both = scored(wrong), scored(slice(20))
+def check(wrong, before=slice(20), labels=LABELS):
+    both = scored(wrong, labels), scored(before, labels)
     fidelity.check(*(measuring.measure(own, "val", ()) for own in both), *both)
 
 
@@ -34,3 +34,10 @@ def test_a_file_may_lose_two_points_and_no_more():
 def test_other_answers_are_refused_though_the_score_is_the_same():
     with pytest.raises(InputError, match="40 of 200 answers have changed"):
         check(slice(20, 40))
+
+
+def test_a_file_that_loses_a_rare_class_is_refused_though_its_accuracy_holds():
+    labels = (np.arange(200) < 5).astype(int)
+    check(slice(2), slice(0), labels)
+    with pytest.raises(InputError, match="wrong on 3 more of the 5 of b"):
+        check(slice(3), slice(0), labels)
