@@ -9,11 +9,12 @@ from components.core.errors import UnusableFileError
 from components.core.images.geometry import Box
 from components.core.images.picture import Picture
 from components.core.images.rendering import Rendering
-from components.core.recipe.data import Limits
+from components.core.recipe.data import Data, Limits
 from components.core.report.pictures import thumbnail_jpeg
 from components.core.storage import files, records
 from components.core.storage.store import MISSING
 from components.example_gen.folder.tree import read_file
+from components.example_gen.source import locate
 
 _SMALL, _LARGE = 240, 900
 
@@ -28,17 +29,17 @@ class Pictures:
         self._records: dict[str, tuple[str, int]] = {}
         self._stored = records.RecordSeeker()
 
-    def add_examples(self, folder: str, manifest: Manifest, root: str) -> None:
+    def add_examples(self, folder: str, manifest: Manifest, data: Data) -> None:
         table, self.bit_depth = manifest.table, manifest.overview.bit_depth
         self.rendering = manifest.overview.rendering
         stored = table.filter(pc.field("shard").is_valid()).select(["digest", "shard", "position"])
         for digest, shard, position in zip(*stored.to_pydict().values(), strict=True):
             self._records[digest] = files.join(folder, shard), position
-        base = root if files.is_folder(root) else root.rpartition("/")[0]
+        root = locate(data)[0].root
         aside = table.filter(pc.field("shard").is_null())
         for row in aside.select(["path", "digest", "cause", "repairs"]).to_pylist():
             if row["cause"] == LABEL_CONFLICT or CORRECTED in row["repairs"]:
-                self.files[row["digest"]] = files.join(base, row["path"])
+                self.files[row["digest"]] = files.join(root, row["path"])
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._records or digest in self.files

@@ -59,7 +59,7 @@ def prepare(
             outputs["transformed_examples"], outputs["embeddings"], recipe.training
         )
         manifest = Manifest.load(outputs["examples"])
-        pictures.add_examples(outputs["examples"], manifest, recipe.data.path)
+        pictures.add_examples(outputs["examples"], manifest, recipe.data)
         questions = LabelAudit.load(outputs["label_audit"]).queue
     heads = examples.heads if examples else []
     if new_folder:
