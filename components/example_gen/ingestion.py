@@ -108,7 +108,7 @@ def survey(
         bit_depth=reader.bit_depth,
         rendering=reader.rendering,
         is_rendered=any(item.rendered for item in used),
-        voc_origin=data.voc_origin,
+        voc_origin=0 if listing.format == "ilsvrc" else data.voc_origin,
         rename=data.rename,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),

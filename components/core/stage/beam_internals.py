@@ -51,5 +51,7 @@ def starting_quickly() -> Iterator[None]:
         patches.enter_context(mock.patch.object(worker_handlers, "STATE_CACHE_SIZE_MB", 0))
         if "IPython" not in sys.modules:  # Beam would import it, to ask whether it is running.
             for module in (pipeline, interactive_utils):
-                patches.enter_context(mock.patch.object(module, "is_in_ipython", return_value=False))
+                patches.enter_context(
+                    mock.patch.object(module, "is_in_ipython", return_value=False)
+                )
         yield

@@ -9,6 +9,8 @@ from components.core.recipe import load_recipe
 from components.core.recipe.data import FORMATS
 from components.example_gen.feature_records import listing
 from components.example_gen.layouts import LAYOUTS
+from cropline.inspection import inspect
+from pipelines.workspace import Workspace
 from tests.data_sets import column, doubts, inspected, list_source, photos, voc_xml, write
 
 BOX = (16, 12, 48, 36)
@@ -235,6 +237,8 @@ def test_kaggles_ilsvrc_download_is_read_as_it_unpacks(tmp_path):
             ("n02", "val", [("n02", 0.75)]),
             ("n01", "val", [("n01", 0.5), ("n01", 1.0)]),
         ]
+    # So `predict` counts the corners of such files from 0 too.
+    assert inspect(load_recipe(tmp_path), Workspace("none")).manifest.overview.voc_origin == 0
 
 
 def test_an_ilsvrc_val_folder_without_labels_is_an_error(tmp_path):
