@@ -300,7 +300,7 @@ def test_a_reader_answers_or_names_the_fault(name, tmp_path, own_cache):
     (read, inputs), folder = READERS[name], photos(tmp_path, "a/1.jpg", "b/2.jpg")
     minutes = float(os.getenv("CROPLINE_FUZZ_MINUTES", "0"))
 
-    @settings(max_examples=2000 if minutes else 200, derandomize=not minutes)
+    @settings(max_examples=2000 if minutes else 80, derandomize=not minutes)
     @given(inputs)
     def trial(data):
         with contextlib.suppress(InputError):

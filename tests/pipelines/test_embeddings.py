@@ -26,7 +26,6 @@ from pipelines.pruning import prune
 from pipelines.workspace import Workspace
 from tests.data_sets import COLOURS, FROZEN, QUICK, shapes, write
 from tests.kubeflow_run import Run
-from tests.record_sets import houses, write_records
 
 pytestmark = pytest.mark.slow
 
@@ -209,16 +208,6 @@ def test_class_folders_with_an_order_get_a_kappa_and_a_matrix_in_that_order(root
     matrix = Path(result.report).read_text().partition("Confusion matrix")[2]
     assert sorted(order, key=matrix.index) == order
     assert cropline.evaluate(root / "photos", root / "workspace").metrics["kappa"] == 1
-
-
-def test_feature_records_have_no_embedder_and_need_no_hub(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    write_records(tmp_path / "data/houses.tfrecord", houses(100))
-    settings = ["outputs.price=regression", "data.exclude=[id]", "train.epochs=1"]
-    result = cropline.run(
-        load_recipe(tmp_path / "data", settings), tmp_path / "workspace", until="trainer"
-    )
-    assert list(result.stages) == ["example_gen", "validator", "transform", "trainer"]
 
 
 def test_prune_frees_the_embeddings_of_a_backbone_that_is_no_longer_used(root):

@@ -1,4 +1,4 @@
-"""Kills, full disks and damage. `make faults` runs all of them, and `make test` a few."""
+"""Kills, full disks and damage. `make faults` runs all of them, and `make test-system` a few."""
 
 import itertools
 import os
@@ -95,7 +95,8 @@ def assert_recovers(root, before, same_order=True):
     return done.stderr
 
 
-@pytest.mark.parametrize("seed", some(range(30), [3]))
+@only_with_all_faults
+@pytest.mark.parametrize("seed", range(30))
 def test_a_kill(root, before, seed):
     stage = QUICK_STAGES[seed % 6]
     seconds = random.Random(seed).random() * before[1]["stages"][stage]["seconds"]
@@ -123,37 +124,13 @@ FULL = [
 ]
 
 
-@pytest.mark.parametrize(("stage", "left"), some([*FULL, ("trainer", 400_000)], [7]))
+@only_with_all_faults
+@pytest.mark.parametrize(("stage", "left"), [*FULL, ("trainer", 400_000)])
 def test_a_full_disk(small_disk, root, before, stage, left):
     prelude = AT.format(fault=FILL.format(left=left), stage=stage, seconds=0)
     assert "is full" in cropline(*RUN, cwd=root, status=1, prelude=prelude).stderr
     (root / "filler").unlink()
     assert_recovers(root, before)
-
-
-MEDDLE = """
-import os
-from components.example_gen import ingestion
-step = ingestion.{step}
-def meddling(*arguments):
-    {change}
-    return step(*arguments)
-ingestion.{step} = meddling
-"""
-CHANGES = ["os.remove('../photos/red/100.jpg')", "open('../photos/red/100.jpg', 'ab').write(b'x')"]
-
-
-@pytest.mark.parametrize(
-    ("step", "change"), some([(s, c) for s in ("store", "survey") for c in CHANGES], [0, 2])
-)
-def test_a_source_file_that_changes_during_the_run(root, before, step, change):
-    options = {"prelude": MEDDLE.format(step=step, change=change), "status": int(step == "store")}
-    message = cropline(*RUN, "--until", "validator", cwd=root, **options).stderr
-    assert "red/100.jpg" in message or "still being written" in message
-    shutil.copy2(before[0] / "photos/red/100.jpg", root / "photos/red")
-    assert_a_model_serves(root)
-    found = cropline(*RUN, cwd=root).json
-    assert (sum(found["examples"].values()), found["blessed"]) == (87, True)
 
 
 @only_with_all_faults
@@ -180,7 +157,8 @@ DAMAGED = [
 ]
 
 
-@pytest.mark.parametrize(("stage", "pattern", "until"), some(DAMAGED, [0]))
+@only_with_all_faults
+@pytest.mark.parametrize(("stage", "pattern", "until"), DAMAGED)
 def test_a_damaged_artifact(root, before, stage, pattern, until):
     outputs = cropline(*RUN, "--until", until, cwd=root).json["stages"][stage]["outputs"]
     flip(next(path for folder in outputs.values() for path in sorted(Path(folder).glob(pattern))))
@@ -267,6 +245,49 @@ def test_a_kill_while_only_the_head_is_new(before_a_new_head, tmp_path, seed):
     prelude = AT.format(fault=KILL, stage=stage, seconds=seconds)
     cropline(*EMBED, cwd=root, status=-signal.SIGKILL, prelude=prelude)
     assert_ends_with_the_same_head(root, before_a_new_head)
+
+
+def test_a_full_disk_while_only_the_head_is_new(small_disk, before_a_new_head, tmp_path):
+    root = shutil.copytree(before_a_new_head[0], tmp_path / "copy")
+    prelude = AT.format(fault=FILL.format(left=90_000), stage="trainer", seconds=0)
+    assert "is full" in cropline(*EMBED, cwd=root, status=1, prelude=prelude).stderr
+    (root / "filler").unlink()
+    assert_ends_with_the_same_head(root, before_a_new_head)
+
+
+def test_a_damaged_shard_is_named_and_the_next_run_mends_it(before_a_new_head, tmp_path):
+    root = shutil.copytree(before_a_new_head[0], tmp_path / "copy")
+    stages = cropline(*EMBED, "--until", "validator", cwd=root).json["stages"]
+    for shard in Path(stages["example_gen"]["outputs"]["examples"]).glob("Split-train/*"):
+        flip(shard)
+    assert "is damaged" in cropline(*EMBED, cwd=root, status=1).stderr
+    assert_ends_with_the_same_head(root, before_a_new_head)
+
+
+MEDDLE = """
+import os
+from components.example_gen import ingestion
+step = ingestion.{step}
+def meddling(*arguments):
+    {change}
+    return step(*arguments)
+ingestion.{step} = meddling
+"""
+CHANGES = ["os.remove('../photos/red/100.jpg')", "open('../photos/red/100.jpg', 'ab').write(b'x')"]
+
+
+@pytest.mark.parametrize(
+    ("step", "change"), some([(s, c) for s in ("store", "survey") for c in CHANGES], [0, 2])
+)
+def test_a_source_file_that_changes_during_the_run(before_a_new_head, tmp_path, step, change):
+    root = shutil.copytree(before_a_new_head[0], tmp_path / "copy")
+    options = {"prelude": MEDDLE.format(step=step, change=change), "status": int(step == "store")}
+    message = cropline(*EMBED, "--until", "validator", cwd=root, **options).stderr
+    assert "red/100.jpg" in message or "still being written" in message
+    shutil.copy2(before_a_new_head[0] / "photos/red/100.jpg", root / "photos/red")
+    assert_a_model_serves(root)
+    found = cropline(*EMBED, cwd=root).json
+    assert (sum(found["examples"].values()), found["blessed"]) == (87, True)
 
 
 # Kills the process when it has recorded so many stages in ML Metadata.

@@ -1,7 +1,8 @@
-"""Whole runs in this process, which share one workspace that each test copies."""
+"""Whole runs in this process, which share two workspaces that the tests copy."""
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from pipelines.lock import locked
 from pipelines.pruning import prune
 from pipelines.workspace import Workspace
 from tests.command import cropline, installed, sets
-from tests.data_sets import QUICK, QUICK_STAGES, TINY, photos, shapes, voc_xml, write
+from tests.data_sets import FROZEN, QUICK, QUICK_STAGES, TINY, photos, shapes, voc_xml, write
 
 pytestmark = pytest.mark.slow
 
@@ -41,10 +42,17 @@ def node(run, channels):
 """
 
 
-def run(root, *settings, **options):
+# With a frozen backbone, each of these gives another model in a fifth of a training's time.
+SECOND, THIRD = "model.regularization=1", "model.regularization=2"
+
+
+def run(root, *settings, model=QUICK, **options):
     return local.run(
-        load_recipe(root / "photos", [*QUICK, *settings]), Workspace(root / "work"), **options
+        load_recipe(root / "photos", [*model, *settings]), Workspace(root / "work"), **options
     )
+
+
+solve = partial(run, model=FROZEN)
 
 
 def ran(result):
@@ -66,6 +74,20 @@ def first(tmp_path_factory):
 def root(first, tmp_path):
     """A copy of the data and the workspace, so every test also shows that both can be moved."""
     return shutil.copytree(first[0], tmp_path / "copy")
+
+
+@pytest.fixture(scope="module")
+def first_solved(tmp_path_factory):
+    root = tmp_path_factory.mktemp("solved")
+    shapes(root / "photos")
+    solve(root)
+    return root
+
+
+@pytest.fixture
+def solved(first_solved, tmp_path):
+    """The same as `root`, with a frozen backbone."""
+    return shutil.copytree(first_solved, tmp_path / "copy")
 
 
 def test_a_first_run_pushes_a_model_and_writes_a_report(first):
@@ -266,16 +288,16 @@ def test_data_past_a_limit_stops_the_run_with_a_report(root):
     assert "red/bad3.jpg: is empty" in Path(str(raised.value).rpartition("Report: ")[2]).read_text()
 
 
-def test_accept_pushes_a_refused_model_once_and_records_why(root):
+def test_accept_pushes_a_refused_model_once_and_records_why(solved):
     strict = "gate.max.loss=0"
-    assert run(root, strict, "seed=1").exit_status == 3
-    accepted = run(root, strict, "seed=1", accept="the demo is today")
+    assert solve(solved, strict, SECOND).exit_status == 3
+    accepted = solve(solved, strict, SECOND, accept="the demo is today")
     assert (ran(accepted), accepted.blessed, accepted.exit_status) == (("pusher",), False, 0)
-    assert (run(root, strict, "seed=1").accepted, versions(root)) == (
+    assert (solve(solved, strict, SECOND).accepted, versions(solved)) == (
         "the demo is today",
         ["1", "2"],
     )
-    assert (run(root, strict, "seed=2").exit_status, versions(root)) == (3, ["1", "2"])
+    assert (solve(solved, strict, THIRD).exit_status, versions(solved)) == (3, ["1", "2"])
 
 
 def test_an_accepted_model_whose_version_is_deleted_is_compared_again(root):
@@ -286,25 +308,25 @@ def test_an_accepted_model_whose_version_is_deleted_is_compared_again(root):
     assert run(root, until="evaluator").evaluation.comparisons
 
 
-def test_the_same_reason_takes_the_data_and_then_the_model(root):
-    shutil.rmtree(root / "photos/red")
-    statuses = [run(root, "gate.max.loss=0", accept="no red").exit_status for _ in range(2)]
-    assert (statuses, versions(root)) == ([3, 0], ["1", "2"])
+def test_the_same_reason_takes_the_data_and_then_the_model(solved):
+    shutil.rmtree(solved / "photos/red")
+    statuses = [solve(solved, "gate.max.loss=0", accept="no red").exit_status for _ in range(2)]
+    assert (statuses, versions(solved)) == ([3, 0], ["1", "2"])
 
 
-def test_a_model_that_a_rollback_passed_over_can_be_pushed_again(root):
-    second = run(root, "seed=1").version.card.id
-    run(root, "seed=2")
-    serving.roll_back(f"{root}/work/serving", 1)
-    serving.release_hold(f"{root}/work/serving")
-    version = run(root, "seed=1").version
+def test_a_model_that_a_rollback_passed_over_can_be_pushed_again(solved):
+    second = solve(solved, SECOND).version.card.id
+    solve(solved, THIRD)
+    serving.roll_back(f"{solved}/work/serving", 1)
+    serving.release_hold(f"{solved}/work/serving")
+    version = solve(solved, SECOND).version
     assert (version.number, version.card.id) == (5, second)
 
 
-def test_a_damaged_model_in_service_is_replaced_only_by_itself(root):
-    (root / "work/serving/1/saved_model.pb").write_bytes(b"")
-    assert "is damaged" in run(root, "seed=1").evaluation.refusals[0]
-    assert run(root).version.number == 2
+def test_a_damaged_model_in_service_is_replaced_only_by_itself(solved):
+    (solved / "work/serving/1/saved_model.pb").write_bytes(b"")
+    assert "is damaged" in solve(solved, SECOND).evaluation.refusals[0]
+    assert solve(solved).version.number == 2
 
 
 def test_a_single_class_is_named_where_the_whole_network_would_train(tmp_path):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import cropline
-from tests.data_sets import QUICK, encoded, texture, write
+from tests.data_sets import QUICK, QUICK_STAGES, encoded, texture, write
 from tests.record_sets import houses
 
 pytestmark = pytest.mark.slow
@@ -35,11 +35,13 @@ def test_a_zip_of_12_bit_images_gives_a_model_that_reads_them_as_training_did(tm
     assert predicted["score"] == pytest.approx(served[0].max(), abs=1e-4)
 
 
-def test_a_regression_on_a_plain_table_trains_and_predicts(tmp_path):
+def test_a_regression_on_a_plain_table_needs_no_embedder_and_no_hub(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     rows = (f"{house['area/m2']:.1f},{house['town']},{house['price']:.0f}" for house in houses(400))
     tables = {"houses.csv": "\n".join(["area,town,price", *rows]), "new.csv": "town,area\nEly,100"}
     settings = "outputs.price=regression", "train.epochs=15", "train.learning_rate=0.01"
     recipe = cropline.load_recipe(write(tmp_path, tables) / "houses.csv", settings)
-    assert cropline.run(recipe, tmp_path / "workspace").blessed
+    result = cropline.run(recipe, tmp_path / "workspace")
+    assert (result.blessed, tuple(result.stages)) == (True, QUICK_STAGES)
     [predicted] = cropline.predict(tmp_path / "new.csv", tmp_path / "workspace")
     assert predicted["value"] == pytest.approx(290_000, rel=0.1)
