@@ -83,7 +83,7 @@ def test_good_parts_give_a_served_pass_or_fail(tmp_path):
     write(tmp_path, {f"parts/good/{n}.png": encoded(washer(n), "PNG") for n in range(60)})
     write(tmp_path, {"part.png": encoded(washer(100, "scratch"), "PNG")})
     guide = Guide("parts", tmp_path, on_review=label_the_failed_part, on_serve=send_a_good_part)
-    assert [(reply["label"], reply["passed"]) for reply in guide.replies] == [("good", False)]
+    assert [(reply["label"], reply["passed"]) for reply in guide.replies] == [(None, False)]
     assert (tmp_path / "reasons/index.html").exists()
     assert guide.shows("Remembering 8,192", "catch rate is unmeasured", "Pushed as version 2")
     assert "doesn't give the" not in guide.printed

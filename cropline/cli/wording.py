@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from components.core.artifacts.evaluation import DecisionScore, Evaluation, PassScore, stated_chance
 from components.core.artifacts.findings import AuditResult, Finding
 from components.core.errors import count
+from components.core.inference.predictions import FAILED
 from components.core.progress import aligned, duration
 from components.core.storage import files
 from cropline.cli.terminal import screen
@@ -131,7 +132,7 @@ def figures(evaluation: Evaluation) -> Iterator[str]:
         metrics, main = score.metrics, score.main_metric
         if score.pass_or_fail:
             yield from _pass_or_fail(score.pass_or_fail, metrics, where)
-        if score.pass_or_fail and len({pair.predicted for pair in score.confusion}) == 1:
+        if score.pass_or_fail and len({pair.predicted for pair in score.confusion} - {FAILED}) < 2:
             continue  # A model that names only one class has no accuracy to speak of.
         if score.task == "classification":
             message = (

@@ -85,6 +85,7 @@ def _decisions(card: ModelCard, kind: str) -> Iterator[str]:
         limit = f"{card.passing.threshold:.6g}"
         yield f"defect_score: higher is worse. A part fails above {limit}."
         yield "passed: whether the part passes. An unknown image doesn't."
+        yield "The likeliest class may be a good one for a part that fails, so act on passed."
     for head in card.heads:
         if head.task == "classification":
             yield f"{head.named('decision_index')}: a class's number, -1 unsure or -2 unknown."

@@ -28,7 +28,7 @@ _MOST_ON_THE_PAGE = 200
 def _in_words(cell: object) -> str:
     if isinstance(cell, bool):
         return printing.VERDICTS[cell]
-    return f"{cell:.3g}" if isinstance(cell, float) else str(cell)
+    return f"{cell:.3g}" if isinstance(cell, float) else "-" if cell is None else str(cell)
 
 
 class Explainer:

@@ -75,7 +75,7 @@ def as_table(screen: Screen, rows: Iterable[Result], card: ModelCard, top: int) 
             return VERDICTS[cell]
         if isinstance(cell, float):
             return f"{cell:.3f}" if abs(cell) < 1000 else f"{cell:.6g}"
-        return words.get(cell, str(cell))
+        return "-" if cell is None else words.get(cell, str(cell))
 
     def write(cells: Iterable[str], place: str) -> None:
         screen.write("  ".join([*map(str.ljust, cells, widths), place]))
@@ -95,7 +95,9 @@ def remark(card: ModelCard, result: Result) -> str:
     remarks = []
     for head in (head for head in card.heads if not head.per_item):
         own = results.of_output(result, head)
-        if own["abstained"]:
+        if own["abstained"] == "unsure" and own.get("label", "") is None:
+            remarks.append("unsure which defect")
+        elif own["abstained"]:
             remarks.append(
                 _WHY[own["abstained"]]
                 + f" of {head.name}" * bool(head.key and own["abstained"] == "unsure")

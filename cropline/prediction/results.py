@@ -55,14 +55,15 @@ def _of_examples(
 ) -> Iterator[dict[str, Any]]:
     rows, lengths = batch[head.name]
     for own in np.split(np.arange(len(rows)), np.cumsum(lengths)[:-1]):
-        items = [_of_item(head, rows[n], said.served[n], said.abstained[n], top) for n in own]
+        items = [_of_item(head, rows[n], said, n, top) for n in own]
         keys = items[0] if items else _FIELDS[head.task] + _DECIDED
         yield {key: [item[key] for item in items] for key in keys} if head.per_item else items[0]
 
 
 def _of_item(
-    head: Head, row: NDArray[np.float32], served: Any, abstained: str | None, top: int
+    head: Head, row: NDArray[np.float32], said: Answers, item: int, top: int
 ) -> dict[str, Any]:
+    served, abstained = said.served[item], said.abstained[item]
     order = np.argsort(-row, kind="stable")
     if head.task == "regression":
         fields = {"value": (served := row.reshape(head.feature.item_shape).tolist())}
@@ -72,7 +73,9 @@ def _of_item(
         fields = {"labels": served, "scores": scores}
     else:
         best = [{"label": head.classes[n], "score": float(row[n])} for n in order[:top]]
-        fields = best[0] | ({"top": best} if top > 1 else {})
+        has_none = said.chosen and said.chosen.label[item] < 0
+        fields = {"label": None, "score": 0.0} if has_none else best[0]
+        fields = fields | ({"top": best} if top > 1 else {})
     return fields | {"decision": None if abstained else served, "abstained": abstained}
 
 

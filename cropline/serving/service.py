@@ -142,8 +142,8 @@ class Service:
         metrics.count(card, answers)
         if self._keeper and card.kind == "images":
             for image, answer in zip(inputs.get(IMAGES, ()), answers, strict=False):
-                reasons = [why for *_, why in results.each_decision(card, answer) if why]
-                reasons += ["failed"] * (answer.get("passed") is False)
+                reasons = ["failed"] * (answer.get("passed") is False)
+                reasons += [why for *_, why in results.each_decision(card, answer) if why]
                 if reasons:
                     self._keeper.keep(image, reasons[0])
         return outputs, answers

@@ -83,7 +83,8 @@ def test_evaluate_finds_no_drift_in_a_flat_folder_of_good_parts(root, result, tm
     said = cropline.evaluate(tmp_path, root / "workspace").as_json()
     assert (said["drifted"], said["examples"], said["seen"]) == (False, 40, 1)
     assert (said["estimated_accuracy"], said["class_shares"]) == (None, {"good": 1, "rust": 0})
-    assert said["held_out"]["unknown"] == pytest.approx(1 - result.metrics["answered"])
+    abstained = said["held_out"]["unknown"] + said["held_out"]["unsure"]
+    assert abstained == pytest.approx(1 - result.metrics["answered"])
     assert "empty.png is empty" in "".join(said["warnings"])
 
 

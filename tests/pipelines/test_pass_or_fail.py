@@ -55,9 +55,12 @@ def test_predict_and_each_export_pass_what_the_gate_passed(root, result, judged,
     assert rows.defect_score[:-1].tolist() == pytest.approx(judged.defect_score.tolist(), abs=0.05)
 
     request = request_for(result.version.card, [Example(p.read_bytes(), whole("")) for p in paths])
+    good = result.version.card.heads[0].classes.index("green")
     for kind, export in FORMATS.items():
         outputs = export(result.model, f"{tmp_path}/model.{kind}", False, None).call(*request)
         assert np.asarray(outputs["passed"]).tolist() == wanted, kind
+        decided = np.asarray(outputs["decision_index"]) == good
+        assert not (decided & ~np.array(wanted)).any(), kind
         # In the good parts' standard deviations. Two resizings round some pixels differently.
         assert outputs["defect_score"] == pytest.approx(rows.defect_score.to_numpy(), abs=0.25)
 

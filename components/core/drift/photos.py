@@ -26,11 +26,12 @@ def answered(card: ModelCard, batch: Predictions) -> pd.DataFrame:
         columns[head.named("abstained")] = [reason or "" for reason in said.abstained]
         if head.task == "multi_label":
             columns[head.named("answer")] = [[*compress(head.classes, own)] for own in said.served]
-        if head.task == "classification":
-            columns[head.named("answer")] = said.served
-        if head in classifiers(card):
-            chosen = pd.Index(head.classes).get_indexer(said.served)
-            columns[head.named("confidence")] = rows[np.arange(len(rows)), chosen]
+        if said.chosen:
+            # Photos are compared within a class, so a part that fails keeps its likeliest one.
+            index = np.where(said.chosen.decision < 0, rows.argmax(axis=1), said.chosen.decision)
+            columns[head.named("answer")] = np.array(head.classes, object)[index]
+            if head in classifiers(card):
+                columns[head.named("confidence")] = rows[np.arange(len(rows)), index]
         if said.passed is not None:
             columns |= {"failed": ~said.passed, "defect_score": batch[DEFECT_SCORE].rows[:, 0]}
     if FAMILIARITY in batch:

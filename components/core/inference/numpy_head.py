@@ -11,7 +11,14 @@ from components.core.artifacts import linear_heads
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import FeatureGroup, Pool, Vectors, unit_length
 from components.core.features.heads import Head
-from components.core.inference.predictions import DEFECT_SCORE, FAMILIARITY, Prediction, Predictions
+from components.core.inference.predictions import (
+    DEFECT_SCORE,
+    FAMILIARITY,
+    Choices,
+    Prediction,
+    Predictions,
+    choices,
+)
 from components.core.inference.served import Tensors, as_strings
 from components.core.models import deciding, weights
 from components.core.models.patch_distances import (
@@ -66,15 +73,30 @@ class NumpyHead:
         familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
         outputs = {} if familiarity is None else {deciding.FAMILIARITY: familiarity}
         for head in self.card.heads:
-            own = self._outputs_of(head, batch[head.name].rows, familiarity)
-            outputs |= {head.named(name): values for name, values in own.items()}
-            if passing := self.card.passing_of(head):
-                score = outputs[deciding.DEFECT_SCORE] = batch[DEFECT_SCORE].rows[:, 0]
-                index = own["decision_index"]
-                outputs[deciding.PASSED] = deciding.passes(np, score, index, passing.threshold)
+            if head.task == "classification":
+                chosen = choices(self.card, head, batch)
+                own = self._of_classes(head, batch[head.name].rows, chosen)
+                if chosen.passed is not None:
+                    outputs[deciding.DEFECT_SCORE] = batch[DEFECT_SCORE].rows[:, 0]
+                    outputs[deciding.PASSED] = chosen.passed
+            else:
+                own = self._of_tags_or_numbers(head, batch[head.name].rows, familiarity)
+            outputs = {head.named(name): values for name, values in own.items()} | outputs
         return outputs
 
-    def _outputs_of(self, head: Head, rows: Vectors, familiarity: Vectors | None) -> Tensors:
+    def _of_classes(self, head: Head, rows: Vectors, chosen: Choices) -> Tensors:
+        names = as_strings([b"", b"", *(name.encode() for name in head.classes)])
+        outputs: Tensors = {"probabilities": rows, "label": names[chosen.label - deciding.UNKNOWN]}
+        outputs["score"] = rows.max(axis=1) * (chosen.label >= 0)
+        if self.card.decisions:
+            outputs["decision_index"] = chosen.decision.astype(np.int32)
+            outputs["decision"] = names[chosen.decision - deciding.UNKNOWN]
+            outputs["abstained"] = _REASONS[chosen.decision.clip(max=0) - deciding.UNKNOWN]
+        return outputs
+
+    def _of_tags_or_numbers(
+        self, head: Head, rows: Vectors, familiarity: Vectors | None
+    ) -> Tensors:
         is_number = head.task == "regression"
         outputs: Tensors = {"probabilities": rows}
         if is_number:
@@ -84,14 +106,6 @@ class NumpyHead:
             outputs |= deciding.decide(np, head.task, rows, familiarity, rule)
         if "unknown" in outputs:
             outputs["abstained"] = _REASONS[np.where(outputs["unknown"], 0, -1)]
-        if head.task != "classification":
-            return outputs
-        names = as_strings([b"", b"", *(name.encode() for name in head.classes)])
-        outputs |= {"label": names[2:][rows.argmax(axis=1)], "score": rows.max(axis=1)}
-        if (index := outputs.get("decision_index")) is not None:
-            outputs["decision_index"] = index.astype(np.int32)
-            outputs["decision"] = names[index - deciding.UNKNOWN]
-            outputs["abstained"] = _REASONS[index.clip(max=0) - deciding.UNKNOWN]
         return outputs
 
     def heat(

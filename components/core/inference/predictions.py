@@ -25,6 +25,7 @@ Predictions = dict[str, Prediction]  # By the output's name.
 # These stand in place of an output's name: for a model that knows unknown images, and for one that
 # passes or fails them.
 FAMILIARITY, DEFECT_SCORE = "", ":defect_score"
+FAILED = "(failed)"  # What is scored of a part that fails, and gets no class.
 # For each example's key: by output, the rows of its items.
 ByExample = dict[str, dict[str, NDArray[np.float32]]]
 
@@ -39,13 +40,42 @@ def as_batch(examples: Sequence[Mapping[str, NDArray[np.float32]]]) -> Predictio
     return {n: Prediction(np.concatenate(c), np.array([*map(len, c)])) for n, c in columns.items()}
 
 
+class Choices(NamedTuple):
+    """Each item's class by its number, or else UNSURE or UNKNOWN."""
+
+    label: NDArray[Any]  # The likeliest, unless that is a good class and the part fails.
+    decision: NDArray[Any]
+    passed: NDArray[np.bool_] | None = None  # Only of the output that has the good classes.
+
+
+def choices(card: ModelCard, head: Head, batch: Predictions) -> Choices:
+    """Applies a model's own rule to an output of classes."""
+    indices = batch[head.name].rows.argmax(axis=1), _decided(card, head, batch)["decision_index"]
+    if not (passing := card.passing_of(head)):
+        return Choices(*indices)
+    passed = deciding.passes(np, batch[DEFECT_SCORE].rows[:, 0], indices[1], passing.threshold)
+    label, decision = (deciding.unless_failed(np, head, passing, own, passed) for own in indices)
+    return Choices(label, decision, passed)
+
+
+def _decided(card: ModelCard, head: Head, batch: Predictions) -> dict[str, Any]:
+    rule = card.decisions.rules[head.name] if card.decisions else Rule.plain(head)
+    familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
+    rows = batch[head.name].rows
+    return deciding.decide(np, head.task, rows, familiarity, deciding.Thresholds.of(rule))
+
+
 class Answers(NamedTuple):
     """What a model says of each item: a class, a flag for each tag, or numbers."""
 
-    served: NDArray[Any]  # The decision or, where the model abstains, what is likeliest.
+    served: NDArray[Any]  # The decision or, where the model abstains, the label or FAILED.
     decisions: NDArray[Any]  # Where it abstains, a class is None and no tag is set.
     abstained: NDArray[Any]  # None, "unsure" or "unknown".
-    passed: NDArray[np.bool_] | None = None  # Only of the output that has the good classes.
+    chosen: Choices | None = None  # Only of an output of classes.
+
+    @property
+    def passed(self) -> NDArray[np.bool_] | None:
+        return self.chosen.passed if self.chosen else None
 
 
 def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
@@ -53,18 +83,13 @@ def answers(card: ModelCard, head: Head, batch: Predictions) -> Answers:
 
     The gate, `evaluate`, `predict`, `serve` and `export` all take their answers from here.
     """
-    rule = card.decisions.rules[head.name] if card.decisions else Rule.plain(head)
-    familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
-    rows = batch[head.name].rows
-    decided = deciding.decide(np, head.task, rows, familiarity, deciding.Thresholds.of(rule))
     if head.task == "classification":
-        index = decided["decision_index"]
-        served = np.array(head.classes, object)[np.where(index < 0, rows.argmax(axis=1), index)]
+        label, index, _ = chosen = choices(card, head, batch)
+        names = np.array([FAILED, *head.classes], object)
+        served = names[np.where(index < 0, label, index) - deciding.UNSURE]
         reasons = np.array(["unknown", "unsure", None])[index.clip(max=0) - deciding.UNKNOWN]
-        passed = None
-        if passing := card.passing_of(head):
-            passed = deciding.passes(np, batch[DEFECT_SCORE].rows[:, 0], index, passing.threshold)
-        return Answers(served, np.where(index < 0, np.array(None), served), reasons, passed)
+        return Answers(served, np.where(index < 0, np.array(None), served), reasons, chosen)
+    rows, decided = batch[head.name].rows, _decided(card, head, batch)
     reasons = np.array([None, "unknown"])[decided["unknown"].astype(int)]
     if head.task == "regression":
         return Answers(rows, rows, reasons)

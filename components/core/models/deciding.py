@@ -104,6 +104,16 @@ def passes(ops: Any, score: Any, decision_index: Any, threshold: Any) -> Any:
     return ops.logical_and(ops.less_equal(score, threshold), ops.greater(decision_index, UNKNOWN))
 
 
+def unless_failed(ops: Any, head: Head, passing: Passing, index: Any, passed: Any) -> Any:
+    """Takes classes' numbers, and puts UNSURE in place of a good class for a part that fails.
+
+    Such a part may have a defect that the model has no class for.
+    """
+    for good in map(head.classes.index, passing.good):
+        index = ops.where(ops.logical_or(passed, ops.not_equal(index, good)), index, UNSURE)
+    return index
+
+
 def references_of(vectors: Vectors) -> Vectors:
     """Returns the first of a gallery's vectors as columns. Zeros fill it to a fixed size."""
     number = max(min(_MOST_REFERENCES, _MOST_NUMBERS // vectors.shape[1]), NEIGHBOURS)

@@ -66,11 +66,13 @@ class Outputs:
             numbers = _numbers(_TENSORFLOW, head, values, outputs.get(FAMILIARITY), rule)
             if head.task == "regression":
                 numbers["value"] = tf.reshape(values, [-1, *head.feature.item_shape])
-            outputs |= {head.named(k): v for k, v in (numbers | _words(head, numbers)).items()}
+            outputs |= {head.named(key): value for key, value in numbers.items()}
             if passing := self._card.passing_of(head):
                 fitted = self.variables[len(self._card.heads) * size :][: 2 if distances else 1]
                 given = map(tf.convert_to_tensor, fitted)
                 outputs |= _pass_or_fail(_TENSORFLOW, head, passing, numbers, distances, *given)
+            words = _words(head, passing, outputs)
+            outputs = {head.named(key): value for key, value in words.items()} | outputs
         return outputs
 
 
@@ -139,19 +141,24 @@ def _pass_or_fail(
     given = numbers["probabilities"], list(map(patches.strangeness, distances)), weights
     score = deciding.defect_score(ops, head, passing, *given)
     passed = deciding.passes(ops, score, numbers["decision_index"], threshold)
-    return {deciding.DEFECT_SCORE: score, deciding.PASSED: passed}
+    index = deciding.unless_failed(ops, head, passing, numbers["decision_index"], passed)
+    decided = {head.named("decision_index"): index}
+    return decided | {deciding.DEFECT_SCORE: score, deciding.PASSED: passed}
 
 
-def _words(head: Head, numbers: Prediction) -> Prediction:
+def _words(head: Head, passing: Passing | None, outputs: Prediction) -> Prediction:
     words = {}
     if head.task == "classification":
-        words["label"] = tf.gather(head.classes, tf.argmax(numbers["probabilities"], axis=1))
-        words["score"] = tf.reduce_max(numbers["probabilities"], axis=1)
-    if "decision_index" in numbers:
-        index = numbers["decision_index"]
+        probabilities = outputs[head.prediction]
+        best, score = _TENSORFLOW.argmax(probabilities, axis=1), tf.reduce_max(probabilities, 1)
+        if passing:
+            best = deciding.unless_failed(ops, head, passing, best, outputs[deciding.PASSED])
+            score = tf.where(best == UNSURE, 0.0, score)
+        words |= {"label": tf.gather(["", *head.classes], best - UNSURE), "score": score}
+    if (index := outputs.get(head.named("decision_index"))) is not None:
         words["decision"] = tf.gather(["", "", *head.classes], index - UNKNOWN)
         reasons = tf.minimum(index, UNSURE + 1) - UNKNOWN
         words["abstained"] = tf.gather(["unknown", "unsure", ""], reasons)
-    elif "unknown" in numbers:
-        words["abstained"] = tf.where(numbers["unknown"], "unknown", "")
+    elif (is_unknown := outputs.get(head.named("unknown"))) is not None:
+        words["abstained"] = tf.where(is_unknown, "unknown", "")
     return words

@@ -23,7 +23,8 @@ function bar([label, score]) {
 function output(answer, name) {
   if (answer.error) return [element("h2", { className: "bad" }, `This record ${answer.error}.`)];
   const why = WHY[answer.abstained];
-  // A model of good parts alone names its one class for every part, even for one that fails.
+  // A part that fails may have no class, and a bar for the good one would look like a pass.
+  if (answer.label === null && answer.abstained === "unsure") return [];
   if ("passed" in answer && answer.top?.length === 1) return why ? [element("h2", { className: "doubt" }, why)] : [];
   const title = why ?? ([answer.decision].flat().join(", ") || "No tags");
   const ranked = answer.scores ? Object.entries(answer.scores) : (answer.top ?? []).map((own) => [own.label, own.score]);

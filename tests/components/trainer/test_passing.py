@@ -3,9 +3,10 @@ import pytest
 from scipy import special
 
 from components.core.artifacts.card import ModelCard
-from components.core.artifacts.decisions import Decisions, Passing
+from components.core.artifacts.decisions import Decisions, Passing, Rule
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
+from components.core.inference.predictions import DEFECT_SCORE, FAILED, Prediction, answers
 from components.core.models import deciding
 from components.core.recipe.gate import DecisionSettings
 from components.core.recipe.schema import Training
@@ -13,6 +14,7 @@ from components.core.registry import good_classes as finding
 from components.core.registry import serving
 from components.trainer.decisions import fitting, passing
 from components.trainer.decisions.evidence import Evidence, Outcomes
+from cropline.prediction import results
 from tests.data_sets import photos, plain_head, prepare
 
 HEAD, GOOD = plain_head(["crack", "fine"]), Passing(output="label", good=["fine"])
@@ -53,6 +55,23 @@ def test_min_caught_wins_over_the_limit_and_with_no_defect_the_limit_stands_in()
     assert (caught.supported >= 0.95, alarms.supported > 0.2) == (True, True)
     threshold, (alarms, caught) = fitted(0, 500, min_caught=0.95)
     assert (threshold, alarms.wanted, caught.supported) == (fitted(0, 500)[0], 0.05, 0)
+
+
+def test_a_part_that_fails_never_has_a_good_class():
+    rules = {"label": Rule.plain(HEAD)}
+    made = Decisions(settings=DecisionSettings(), rules=rules, passing=GOOD)
+    card, ones = ModelCard(heads=[HEAD], decisions=made), np.ones(3, np.int64)
+    batch = {
+        "label": Prediction(np.float32([[0, 1], [0, 1], [1, 0]]), ones),
+        DEFECT_SCORE: Prediction(np.float32([[0], [9], [9]]), ones),
+    }
+    fields = "passed", "label", "score", "decision", "abstained"
+    assert [tuple(map(row.get, fields)) for row in results.of_batch(card, batch, 1)] == [
+        (True, "fine", 1, "fine", None),
+        (False, None, 0, None, "unsure"),
+        (False, "crack", 1, "crack", None),
+    ]
+    assert answers(card, HEAD, batch).served.tolist() == ["fine", FAILED, "crack"]
 
 
 def rule_of(good, bad=(), is_unknown=None, **settings):

@@ -66,9 +66,10 @@ def score(head: Head, rows: pd.DataFrame) -> OutputScore:
 
 
 def quadratic_kappa(grades: Sequence[str], rows: pd.DataFrame) -> float:
-    """Returns Cohen's kappa with quadratic weights. A label that is no grade is left out."""
+    """Returns Cohen's kappa with quadratic weights. A row that lacks a grade is left out."""
     truth, answer = (pd.Index(grades).get_indexer(rows[name]) for name in ("label", "predicted"))
-    truth, answer = truth[truth >= 0], answer[truth >= 0]
+    has_both = (truth >= 0) & (answer >= 0)
+    truth, answer = truth[has_both], answer[has_both]
     if not len(truth):
         return 0.0
     by_chance = truth.var() + answer.var() + (truth.mean() - answer.mean()) ** 2
