@@ -148,6 +148,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
         matrix("lowest").min(axis=0).tolist(),
         matrix("highest").max(axis=0).tolist(),
     )
+    table = manifest.table
     return Transformed(
         digest=digests.of_values({s: part["content"].to_pylist() for s, part in by_split.items()}),
         source=manifest.digest,
@@ -162,6 +163,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
         cuts_boxes=settings.cuts_boxes,
         short_side=settings.short_side,
         bit_depth=manifest.overview.bit_depth,
+        has_16_bits="peak" in table.column_names and table["peak"].null_count < len(table),
         rendering=manifest.overview.rendering,
         is_rendered=manifest.overview.is_rendered,
         voc_origin=manifest.overview.voc_origin,

@@ -61,7 +61,10 @@ def _input(card: ModelCard, kind: str) -> Iterator[str]:
     else:
         yield "pixels: float32 [batch, height, width, channels], of any size."
         yield "3 channels are RGB and 4 are RGBA, from 0 to 255."
-        yield f"1 channel is the values of 16-bit or float grey, where {_black_and_white(card)}."
+        if card.is_of_deep_images:
+            yield f"1 channel is 16-bit or float grey, where {_black_and_white(card)}."
+        else:
+            yield "1 channel is 8-bit grey, or 16-bit grey if any value is above 255."
         yield "Turn the image upright. The model resizes, crops and normalises it."
     if bands := card.rendering.bands:
         yield f"Of an image with more bands, give it only {', '.join(map(str, bands))}, from 1."

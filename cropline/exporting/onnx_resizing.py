@@ -35,7 +35,12 @@ def _number(name: str, value: float) -> str:
 def _raw_band(card: ModelCard) -> str:
     black, white = card.value_range
     return f"""
-        {_number("lowest", black)} {_number("step", 255 / (white - black))}
+        {_number("lowest", black)} {_number("deep_step", 255 / (white - black))}
+        {_number("plain_step", 255 / (white - black) if card.is_of_deep_images else 1)}
+        {_pair("plane", (1, 2))}
+        peak = ReduceMax (pixels, plane)
+        is_deep = Greater (peak, white)
+        step = Where (is_deep, deep_step, plain_step)
         above = Sub (pixels, lowest)
         stretched = Mul (above, step)
         is_lit = Greater (stretched, black)

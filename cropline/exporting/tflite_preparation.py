@@ -12,11 +12,14 @@ from components.core.models.decoding import on_canvas
 
 
 def prepared(pixels: tf.Tensor, card: ModelCard) -> tf.Tensor:
-    """Returns the network's input for a batch of RGB or RGBA levels, or of one raw band."""
+    """Returns the network's input for a batch of RGB or RGBA levels, or of one band of grey."""
     rows, columns, channels = (_counted(pixels, axis) for axis in (1, 2, 3))
     rgba = tf.pad(pixels, [[0, 0], [0, 0], [0, 0], [0, 3]], constant_values=255.0)[..., :4]
     black, white = card.value_range
-    grey = (rgba[..., :1] - black) * (255 / (white - black))
+    step = 255 / (white - black)
+    if not card.is_of_deep_images:
+        step = tf.where(tf.reduce_max(rgba[..., :1], [1, 2], keepdims=True) > 255, step, 1.0)
+    grey = (rgba[..., :1] - black) * step
     grey = _levels(tf.where(grey > 0, grey, 0.0))  # NaN is black.
     colours = tf.where(channels[-1:] > 1, on_canvas(rgba, card.rendering.canvas), grey)
 

@@ -87,6 +87,8 @@ def test_the_network_gets_the_pixels_that_the_saved_models_does(
         Path("photo.jpg").write_bytes(data)
         exec(up_to_the_pixels, names := {})
         assert np.abs(eval(call, names) - preprocess([data], [whole("")])).max() <= 2
+    names["pixels"] = np.full((1, 8, 8, 1), 200, np.float32)
+    assert np.unique(eval(call, names)).tolist() == [{"whole": 0, "cropped": 12}.get(name, 200)]
     if suffix == "tflite":
         [given] = tf.lite.Interpreter("model.tflite").get_input_details()
         assert given["shape"].tolist() == [1, *CARDS[name].image.size, 3]

@@ -45,6 +45,7 @@ class ModelCard(BaseModel):
     embeddings: str = ""  # For a head on stored embeddings: the digest of their backbone.
     # Written only where they apply, so that the id of any other model stays the same.
     bit_depth: int | None = Field(default=None, exclude_if=lambda bits: bits is None)
+    has_16_bits: bool = Field(default=False, exclude_if=lambda has: not has)  # In any example.
     rendering: Rendering = Field(default=Rendering(), exclude_if=lambda own: own == Rendering())
     voc_origin: int = Field(default=0, exclude_if=lambda origin: origin == 0)
     # The recipe's `data.rename`, by which `evaluate` reads other data too.
@@ -87,6 +88,12 @@ class ModelCard(BaseModel):
         """The values that are black and white in an image of one deep band."""
         usual = 0, (1 << (self.bit_depth or 16)) - 1
         return self.rendering.float_range or self.rendering.deep_range or usual
+
+    @property
+    def is_of_deep_images(self) -> bool:
+        """Whether it learnt from 16 bits or floats, where values under 256 may be of those too."""
+        ranges = self.rendering.float_range, self.rendering.deep_range
+        return bool(self.has_16_bits or self.bit_depth or any(ranges))
 
     def features_as_read(self, given: dict[str, FeatureSpec]) -> dict[str, FeatureSpec]:
         """Returns how it reads each feature, with the keys that a recipe has `given` on top."""

@@ -57,6 +57,7 @@ class Transformed(JsonFile):
     aspect: float = 1.0  # The width of the model's input over its height, where that is free.
     usual_size: tuple[int, int] | None = None  # The median height and width in the source.
     bit_depth: int | None = None
+    has_16_bits: bool = False
     rendering: Rendering = Rendering()
     is_rendered: bool = False
     voc_origin: int = 0
@@ -85,8 +86,8 @@ class Transformed(JsonFile):
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin", "rename"}
-        image = image.at_aspect(self.aspect)
-        return ModelCard(image=image, rendering=self.rendering, **self.model_dump(include=shared))
+        values = self.model_dump(include={*shared, "has_16_bits"})
+        return ModelCard(image=image.at_aspect(self.aspect), rendering=self.rendering, **values)
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:
         for shard in self.shards[split]:

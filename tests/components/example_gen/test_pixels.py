@@ -61,6 +61,14 @@ def test_the_depth_is_the_data_sets_so_a_dim_image_stays_dim(tmp_path, bits, kin
     assert distance(Picture(asked.example.content).decode()[0], pictures["b/2.png"]) < 3
 
 
+@pytest.mark.parametrize("is_deep", [False, True])
+def test_a_model_knows_whether_its_images_had_all_16_bits(tmp_path, is_deep):
+    images = {f"{'ab'[n]}/{n}.png": deep(levels(n), 16) if is_deep else None for n in range(2)}
+    data = Transformed.load(prepare(write(tmp_path / "set", images), tmp_path, "data.split.val=0"))
+    card = data.model_card(ModelCard().image)
+    assert (card.bit_depth, card.is_of_deep_images) == (None, is_deep)
+
+
 def test_an_outlier_that_darkens_the_rest_is_named_and_a_key_overrides(tmp_path):
     write(tmp_path, {f"{'ab'[n % 2]}/{n}.png": deep(levels(n), 12 if n else 16) for n in range(4)})
     assert choices(inspected(tmp_path)) == ["data.bit_depth=12", "data.bit_depth=16"]
