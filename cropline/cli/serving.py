@@ -11,6 +11,11 @@ from cropline.cli.terminal import screen
 from cropline.serving.limits import Limits
 from cropline.web.address import LOOPBACK, Address, bind
 
+_NOT_CONVERTED = (
+    "--quantize is ignored, since no gate has scored such a model. `cropline export -o model.onnx "
+    "--quantize` writes one and checks it, and `cropline serve --model model.onnx` serves that."
+)
+
 
 def serve(
     host: Host = LOOPBACK,
@@ -22,7 +27,7 @@ def serve(
     version: Version = None,
     quantize: Annotated[
         bool,
-        typer.Option("--quantize", help="Run a float version as int8 ONNX, which no gate scored."),
+        typer.Option("--quantize", help="Does nothing: a version runs as the gate scored it."),
     ] = False,
     keep: Annotated[
         str | None,
@@ -68,14 +73,16 @@ def serve(
             ModelCard.load(model)  # So that a wrong path is told before TensorFlow is loaded.
         source = files.absolute(model or (place.serving if version is None else folder))
         keeper = Keeper(keep, keep_megabytes) if keep else None
-        screen.say(f"Loading the model{', and converting it to int8' * quantize}.")
+        if quantize:
+            screen.say(_NOT_CONVERTED, "yellow")
+        screen.say("Loading the model.")
         screen.redirect_library_output(None)
         from cropline.serving import allocator, app
         from cropline.serving.following import Follower
         from cropline.serving.service import Service
 
         allocator.configure()
-        follower = Follower(source, settings, quantize)
+        follower = Follower(source, settings)
         service = Service(follower, Limits(max_megabytes, max_megapixels, max_queue), keeper)
         listener.listen(2048)
         number, kind = follower.current.version.number, follower.current.model.card.kind

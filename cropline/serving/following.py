@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from components.core.artifacts import card as cards
-from components.core.errors import CroplineError, InputError
+from components.core.errors import CroplineError
 from components.core.inference import loading
 from components.core.inference.served import ServedModel
 from components.core.progress import log
@@ -17,7 +17,6 @@ from components.core.recipe import Recipe
 from components.core.registry import damage, serving
 from components.core.storage import files
 from components.example_gen.feature_records.preprocessing import Preprocessor
-from cropline import exporting
 from cropline.prediction import mapping
 from cropline.serving import allocator, metrics
 from cropline.serving.watching import Watch
@@ -55,8 +54,8 @@ class Failure(NamedTuple):
 class Follower:
     """`source` is a folder of numbered versions, or one model."""
 
-    def __init__(self, source: str, recipe: Recipe | None, quantize: bool) -> None:
-        self._source, self._recipe, self._quantize = source, recipe, quantize
+    def __init__(self, source: str, recipe: Recipe | None) -> None:
+        self._source, self._recipe = source, recipe
         self.failure: Failure | None = None  # That of a version newer than the one in use.
         self.current = self._first()
         metrics.version.set(self.current.version.number)
@@ -93,10 +92,7 @@ class Follower:
         try:
             card = cards.ModelCard.load(path)
             preprocessor = mapping.preprocessor_for(card, path, self._recipe)
-            if self._quantize and not loading.engine_of(path).endswith("int8"):
-                model = _in_int8(path, card)
-            else:
-                model = loading.load(path, self._recipe.resources if self._recipe else None)
+            model = loading.load(path, self._recipe.resources if self._recipe else None)
             model.warm_up()
             watch = Watch.of(card, path)
         except CroplineError:
@@ -143,14 +139,3 @@ class Follower:
             except Exception as error:  # The storage may be away for a while.
                 if said != (said := str(error)):
                     log.warning("%s can't be read: %s", self._source, error)
-
-
-def _in_int8(path: str, card: cards.ModelCard) -> ServedModel:
-    from components.core.inference.onnx_model import OnnxModel
-    from cropline.exporting import onnx_file
-
-    if cards.is_onnx(path):
-        raise InputError(f"--quantize converts a SavedModel, and {path} is converted.")
-    exporting.check_fits(card, "onnx")
-    with files.on_disk(path) as local:
-        return OnnxModel(onnx_file.converted(local, quantize=True))

@@ -435,7 +435,7 @@ def exports(root):
 
 def test_onnx_decides_as_the_saved_model_does_in_each_way_of_using_it(exports, expected):
     assert_same(library.load(exports / "model.onnx").predict(list(expected)), expected, 0.01)
-    with serving("--quantize", cwd=exports) as client:
+    with serving("--model", "model.onnx", cwd=exports) as client:
         files = [("f", path.read_bytes()) for path in expected]
         assert_same(client.post("/predict", files=files).json(), expected, 0.05)
     result = library.evaluate(

@@ -115,13 +115,13 @@ def test_a_model_of_numbers_exports_to_tflite(root, tmp_path):
 def test_in_int8_no_answer_depends_on_the_rest_of_its_batch(root, tmp_path):
     ours = {"area/m2": 80.0, "town": "Ely", "floors": 1}
     theirs = ours | {"area/m2": 1e6}
-    with serving("--workspace", root / "workspace", "--quantize", cwd=tmp_path) as client:
+    library.export(tmp_path / "int8.onnx", root / "workspace", quantize=True)
+    with serving("--model", "int8.onnx", cwd=tmp_path) as client:
         alone, among = (
             client.post("/predict", json=rows).json()[0] for rows in ([ours], [ours, theirs])
         )
     assert among["value"] == alone["value"]
 
-    library.export(tmp_path / "int8.onnx", root / "workspace", quantize=True)
     assert b"DynamicQuantizeLinear" in (tmp_path / "int8.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
     given = {"area_m2": [40.0, 5e5], "town": ["Ely"] * 2, "floors": [1, 1]}
