@@ -45,6 +45,10 @@ WORKSPACE = "workspace"
 TUNED = "tuned.yaml"
 
 
+def set_options(overrides: list[str]) -> list[str]:
+    return [f"--set={each}" for each in overrides]
+
+
 def with_minutes(overrides: list[str] | None, minutes: float | None) -> list[str]:
     return [*(overrides or ()), *[f"tune.minutes={minutes}"] * (minutes is not None)]
 

@@ -9,7 +9,16 @@ import typer
 
 from components.core.errors import InputError, count
 from cropline import recipes
-from cropline.cli.options import WORKSPACE, Host, Json, Overrides, Target, Token, WorkspaceFolder
+from cropline.cli.options import (
+    WORKSPACE,
+    Host,
+    Json,
+    Overrides,
+    Target,
+    Token,
+    WorkspaceFolder,
+    set_options,
+)
 from cropline.cli.running import enter
 from cropline.cli.terminal import open_in_browser, screen
 from cropline.web.address import LOOPBACK, Address, bind
@@ -51,7 +60,7 @@ def review(
 
     overrides = overrides or []
     if kept := last_run.overrides(place, recipes.file_of(target), overrides):
-        screen.say(f"As in the last run: {shlex.join(_set_options(kept))}")
+        screen.say(f"As in the last run: {shlex.join(set_options(kept))}")
         overrides = [*kept, *overrides]
     if (recipe := recipes.load(target, overrides)).retrain.min_new_examples:
         overrides = [*overrides, last_run.NO_WAITING]
@@ -66,7 +75,7 @@ def review(
     from pipelines.result import Observer
 
     elsewhere = ["--workspace", workspace] * (workspace != WORKSPACE)
-    training = Training(["run", target, *_set_options(overrides), *elsewhere], place)
+    training = Training(["run", target, *set_options(overrides), *elsewhere], place)
     prepare_again = partial(preparing.prepare, recipe, place, new, Observer())
     listener = bind(host, _USUAL_PORT if port is None else port, or_any=port is None)
     with listener, suppress(KeyboardInterrupt):
@@ -81,7 +90,3 @@ def review(
         open_in_browser(address.page)
         server.serve(server.Review(session, training, prepare_again), listener, address.token)
     screen.say(f"Next: {training.command}")
-
-
-def _set_options(overrides: list[str]) -> list[str]:
-    return [f"--set={each}" for each in overrides]

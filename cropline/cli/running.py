@@ -1,5 +1,6 @@
 """The commands that run the pipeline."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -7,7 +8,16 @@ import typer
 from components.core import stages
 from components.core.errors import InputError
 from cropline import recipes
-from cropline.cli.options import WORKSPACE, Accept, Fresh, Json, Overrides, Target, WorkspaceFolder
+from cropline.cli.options import (
+    WORKSPACE,
+    Accept,
+    Fresh,
+    Json,
+    Overrides,
+    Target,
+    WorkspaceFolder,
+    set_options,
+)
 from cropline.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -85,17 +95,27 @@ def run(
 
     Only the stages whose data or settings have changed do any work. It exits with 3 if the gate
     refuses the model.
+
+    Unless you set decision.good, it takes over the last run's --set values of that key,
+    decision.max_false_alarms and decision.min_caught. It names any other that you have left out.
     """
+    from cropline import last_run
+
     screen.is_quiet = quiet
     if fresh and resume:
         raise InputError("Give --fresh or --resume, not both.")
     until = "evaluator" if no_push and until == "pusher" else until
-    recipe = recipes.load(target, overrides)
+    recipe, file = recipes.load(target, overrides), recipes.file_of(target)
+    kept, left = last_run.for_a_run(workspace, file, overrides or [], recipe)
+    overrides = [*kept, *(overrides or ())]
+    if kept:
+        screen.say(f"As in the last run: {shlex.join(set_options(kept))}")
+        recipe = recipes.load(target, overrides)
+    if left:
+        screen.say(f"Unlike the last run, this one lacks {shlex.join(set_options(left))}", "yellow")
     result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)
     if until == "pusher":  # A run that can't publish may be only an experiment.
-        from cropline import last_run
-
-        last_run.remember(result.workspace, recipes.file_of(target), overrides or [])
+        last_run.remember(result.workspace, file, overrides)
     _conclude(result, as_json)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from components.core.artifacts.evaluation import Check, Comparison, Evaluation, OutputScore
 from components.core.errors import InputError
+from components.core.recipe import load_recipe
 from cropline import last_run
 from cropline.review import verdict
 from pipelines.workspace import Workspace
@@ -24,6 +25,18 @@ def test_a_review_takes_over_the_last_runs_settings_for_the_same_target(tmp_path
     with pytest.raises(InputError, match=r"had --set data\.path=other, in "):
         last_run.overrides(workspace, "../a.yaml", [])
     assert last_run.overrides(workspace, "../a.yaml", ["data.path=x"]) == [last[0], last[2]]
+
+
+def test_a_run_goes_on_passing_parts_and_names_the_other_settings_that_it_lacks(tmp_path):
+    def taken(*given):
+        return last_run.for_a_run(workspace.folder, "parts", given, load_recipe("parts", given))
+
+    workspace, passing = Workspace(tmp_path), ["decision.good=ok", "decision.min_caught=0.9"]
+    assert taken() == ([], [])
+    last_run.remember(workspace, "parts", [*passing, "seed=7"])
+    assert taken() == (passing, ["seed=7"])
+    assert taken("seed=3", "decision.min_caught=0.8") == (passing[:1], [])
+    assert taken("decision.good=[]") == ([], [passing[1], "seed=7"])
 
 
 def version(number, model):
