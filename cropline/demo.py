@@ -24,7 +24,6 @@ image:
   size: 32
 augment:
   crop: {area: [0.8, 1]}
-  flip: false # A mirrored digit is no digit.
 model:
   backbone: small_cnn
 train:

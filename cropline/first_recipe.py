@@ -140,8 +140,8 @@ def _suggestions(facts: Inspection, recipe: Recipe) -> Iterator[tuple[str, _Line
     yield "model.backbone", _Line(recipe.model.backbone)
     advice = "Fine-tunes all of it, and not only the head: better, and slow on a CPU."
     yield "model.freeze", _Line(False, advice, is_example=True)
-    advice = "For digits and text. Any augment key turns random crops on."
-    yield "augment.flip", _Line(False, advice, is_example=True)
+    advice = "If left and right never matter. Any augment key turns random crops on."
+    yield "augment.flip", _Line(True, advice, is_example=True)
     yield (
         "train.epochs",
         _Line(20, "Only for fine-tuning. A frozen backbone takes none.", is_example=True),

@@ -16,6 +16,7 @@ image:
   eval_crop: resize_crop_1
 augment:
   crop: {area: [0.7, 1]} # A box is tight already.
+  flip: true
 model:
   backbone: hf://timm/resnet50.a1_in1k
   head_epochs: 1

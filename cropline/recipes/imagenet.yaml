@@ -18,6 +18,7 @@ image:
 augment:
   name: cutmix_mixup_randaugment_405
   crop: imagenet
+  flip: true
   order: after_mixing
 model:
   backbone: hf://timm/resnet50.a1_in1k

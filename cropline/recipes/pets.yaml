@@ -11,6 +11,8 @@ crop:
   mode: whole # Its boxes are heads.
 image:
   size: 128
+augment:
+  flip: true
 model:
   backbone: hf://timm/resnet50.a1_in1k
   freeze: false

@@ -51,8 +51,9 @@ def search(search: Search) -> None:
     if search.data.passes_parts:  # Fine-tuning would drop its memory of good patches.
         return
     augment: Settings = {"augment.flip": False} if has_sides else {}
-    if any(gain.settings == changes.TURNS for gain in gains):
-        augment["augment.turns"] = True
+    for key, change in (("augment.flip", changes.MIRROR), ("augment.turns", changes.TURNS)):
+        if any(gain.settings == change for gain in gains):
+            augment[key] = True
     starts = _worth_fine_tuning(search, subset)
     for blocks in (2, None):
         for start in starts:

@@ -57,15 +57,15 @@ class Augment(Section):
 
     A frozen backbone has none unless you give it. A short name joins any of `cutmix`, `mixup` or
     `mixup_ALPHA`, and `autoaugment` or `randaugment_M`. ALPHA is 0.2 by default. An M above 100
-    means M // 100 layers at magnitude M % 100. A name doesn't change the crop.
+    means M // 100 layers at magnitude M % 100. A name changes neither `crop` nor `flip`.
     """
 
     name: str | None = None
     """A short name. The keys beside it override it."""
     crop: RandomCrop = RandomCrop()
     """The random crop. `imagenet` keeps 10% to 100% of the area."""
-    flip: bool = True
-    """Mirrors half of the images. Turn it off for digits and text."""
+    flip: bool = False
+    """Mirrors half of the images, for data whose label never depends on left and right."""
     turns: bool = False
     """Turns each image by some quarters, for data with no upright. By halves if it isn't square."""
     randaugment: RandAugment | None = None
@@ -106,7 +106,7 @@ class Augment(Section):
 
 def _spelled_out(name: str) -> dict[str, Any]:
     if name == "none":
-        return {"crop": "none", "flip": False}
+        return {"crop": "none"}
     parts = list(_PART.finditer(name))
     keys: dict[str, Any] = {}
     for part in parts:

@@ -176,13 +176,13 @@ def test_evaluation_is_the_whole_frame_and_is_never_mixed(numbered):
         assert distance(image, Image.fromarray(pixels).resize((48, 48))) < 1
 
 
-def test_half_of_the_images_are_mirrored_unless_flip_is_off(tmp_path):
+def test_half_of_the_images_are_mirrored_only_if_flip_is_on(tmp_path):
     ramp = Image.linear_gradient("L").rotate(90)
     folder = prepare(
         write(tmp_path / "x", {"a/1.jpg": encoded(ramp)}), tmp_path, "data.split.val=0"
     )
-    for flip, share in (("true", 0.5), ("false", 1)):
-        images = taken(source(folder, f"augment.flip={flip}").training(), 50)["images"]
+    for flip, share in ((["augment.flip=true"], 0.5), ([], 1)):
+        images = taken(source(folder, *flip).training(), 50)["images"]
         assert (images[:, 8, 0, 0] < images[:, 8, -1, 0]).mean() == pytest.approx(share, abs=0.08)
 
 

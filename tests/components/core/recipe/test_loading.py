@@ -91,8 +91,8 @@ def test_an_error_names_the_file_and_the_key(tmp_path, content, message):
 
 
 def test_an_override_changes_a_part_of_a_short_form(tmp_path):
-    augment = loaded(tmp_path, CLEAN, "augment.flip=false", "augment.randaugment.layers=3").augment
-    assert (augment.flip, augment.cutmix, augment.mixup) == (False, True, 0.2)
+    augment = loaded(tmp_path, CLEAN, "augment.flip=true", "augment.randaugment.layers=3").augment
+    assert (augment.flip, augment.cutmix, augment.mixup) == (True, True, 0.2)
     assert (augment.randaugment.layers, augment.randaugment.magnitude) == (3, 5)
 
 
