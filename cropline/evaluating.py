@@ -26,6 +26,7 @@ from components.example_gen import correcting, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
 from cropline import output_files, unlabelled
+from cropline.serving import keeping
 from cropline.unlabelled import DriftResult
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
@@ -199,6 +200,11 @@ def _remarks(
         remarks.append(f"Counted as defects, since the good class is {good}: {_listed(unknown)}.")
     elif unknown:
         remarks.append(f"Left out, since the model doesn't know their class: {_listed(unknown)}.")
+    if kept := sum(keeping.is_kept(row["path"]) for row in manifest.rows("used", ["path"])):
+        remarks.append(
+            f"`serve --keep` chose {count(kept, 'photo')} here for failing or being in doubt, so "
+            "these figures aren't those of ordinary photos."
+        )
     if not has_list:
         remarks.append(
             "An exported model has no list of what it was trained on. Any such examples in this "

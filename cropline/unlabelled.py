@@ -34,6 +34,7 @@ from components.example_gen.layouts import class_folders
 from components.example_gen.source import list_source, locate
 from cropline import output_files, prediction
 from cropline.prediction import Input
+from cropline.serving import keeping
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 
@@ -131,6 +132,11 @@ def evaluate(
     paths = [tree.full(path) for path in sorted(tree.without(data.ignore).photos, key=_by_numbers)]
     if not paths:
         raise InputError(f"There are no images in {recipe.data.path}.")
+    if 2 * sum(map(keeping.is_kept, paths)) > len(paths):
+        raise InputError(
+            f"The photos in {recipe.data.path} were kept by `serve --keep` for being strange, so "
+            "they would always seem to have drifted. Give a folder of photos as they came."
+        )
     reader = prediction.reader_for(card, prediction.Request(paths, boxes, recipe))
     progress.log.info("Without labels, the photos are compared with the model's held-out ones.")
     examples = runs.training_examples(workspace, model)

@@ -16,6 +16,11 @@ _OWN_NAME = re.compile(r"(failed|unsure|unknown)-[0-9a-f]{16}\.(jpg|png)")
 _BLOCK = 4096  # What the smallest file takes of a disk.
 
 
+def is_kept(path: str) -> bool:
+    """Says whether a file has the name that a server gives to the images that it keeps."""
+    return bool(_OWN_NAME.fullmatch(path.rpartition("/")[2]))
+
+
 class Keeper:
     def __init__(self, folder: str, megabytes: int) -> None:
         if files.is_url(folder):

@@ -3,9 +3,12 @@
 import pytest
 
 from components.core.artifacts.card import ModelCard
+from components.core.errors import InputError
 from components.core.recipe import load_recipe
-from cropline.unlabelled import has_no_labels
-from tests.data_sets import photos, plain_head, write
+from cropline.serving.keeping import Keeper
+from cropline.unlabelled import evaluate, has_no_labels
+from pipelines.workspace import Workspace
+from tests.data_sets import encoded, photos, plain_head, texture, write
 
 CARD = ModelCard(heads=[plain_head(["good", "crack"])])
 
@@ -26,6 +29,13 @@ CARD = ModelCard(heads=[plain_head(["good", "crack"])])
 )
 def test_names_are_labels_only_where_they_may_be_classes(tmp_path, names, expected):
     assert has_no_labels(load_recipe(photos(tmp_path, *names.split())), CARD) == expected
+
+
+def test_the_photos_that_a_server_kept_are_no_sample_for_drift(tmp_path):
+    Keeper(f"{tmp_path}/inbox", 1).keep(encoded(texture(0)), "unknown")
+    CARD.save(model := f"{tmp_path}/model")
+    with pytest.raises(InputError, match="kept by `serve --keep`"):
+        evaluate(load_recipe(tmp_path / "inbox"), Workspace(tmp_path), model, "report.html")
 
 
 def test_a_table_labels_a_flat_folder(tmp_path):
