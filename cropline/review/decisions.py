@@ -2,6 +2,9 @@
 
 A decision adds a row, and an undo removes that row, so what was there before counts again. Each
 has an id, so the page may send it twice when it can't know whether it was saved.
+
+The copy of a new photo outlasts an undo, since a run may be reading it. No later run reads a copy
+that has no row.
 """
 
 import posixpath
@@ -9,7 +12,6 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -129,8 +131,6 @@ class Decisions:
                     refused.append(Refusal(id=answer.id, reason=str(error)))
             if (after := rows.all()) != before:
                 corrections.save(self.table, after)
-            undone = (q for a, q in zip(answers, questions, strict=True) if a.decision is None)
-            self._remove_copies([asked for asked in undone if asked.kind == "new"], after)
         return refused
 
     def copy_missing_photos(self) -> None:
@@ -183,15 +183,6 @@ class Decisions:
                 files.write(copy, self._pictures.read_unchanged(original, digest))
             except UnusableFileError as error:
                 raise InputError(f"{text.storable(original)} {error}.") from error
-
-    def _remove_copies(self, photos: Sequence[_Asked], rows: Sequence[Correction]) -> None:
-        """Removes each copy that no row labels, if its original is still there."""
-        labelled = {row.digest for row in rows if row.decision != "leave_out"}
-        for asked in (photo for photo in photos if photo.digest not in labelled):
-            if (copy := added_file(_added_path(asked), self._workspace)) and files.info(copy):
-                with suppress(UnusableFileError):
-                    self._pictures.read_unchanged(self._original(asked), asked.digest)
-                    files.remove(copy)
 
 
 def _added_path(asked: _Asked) -> str:

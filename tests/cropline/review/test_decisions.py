@@ -100,7 +100,7 @@ def test_a_photo_that_is_left_out_and_then_labelled_is_copied(tmp_path):
     [copy] = (tmp_path / "added").iterdir()
     assert digests.of_bytes(copy.read_bytes()) == photo.digest
     answer(tmp_path, photo, None)
-    assert not copy.exists()
+    assert copy.exists()  # A run that began before the undo has yet to read it.
 
 
 def test_the_only_copy_of_a_photo_stays_through_undos(tmp_path):

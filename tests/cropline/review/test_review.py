@@ -223,7 +223,7 @@ def test_two_tabs_queues_outlast_a_server_whose_successor_asks_other_questions(p
     saved = page.saved()
     assert sorted(label for _, label in saved.values()) == ["closed", "kept", "later"]
     assert saved[left_out] == ("relabel", "later")
-    assert {f"workspace:added/{p.name}" for p in (root / "workspace/added").iterdir()} == set(saved)
+    assert {f"workspace:added/{p.name}" for p in (root / "workspace/added").iterdir()} >= set(saved)
 
 
 def test_new_photos_are_confirmed_in_bulk_or_given_a_new_class(page, root):
