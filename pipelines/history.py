@@ -139,6 +139,7 @@ class History:
             advice = "".join(
                 f" Check metadata.{engine}, and the password in {PASSWORDS[engine]}."
                 + _MYSQL_8 * (engine == "mysql")
+                + " To run a cluster's recipe on your own machine, add --set metadata=null."
                 for engine in workspace.mark.metadata
             )
             raise CroplineError(

@@ -199,7 +199,10 @@ class Workspace:
 
     def with_store(self, server: dict[str, dict[str, Any]]) -> WorkspaceInfo:
         """Returns the mark for a run with this metadata server, or refuses the server."""
-        mark = self.mark.model_copy(update={"metadata": server or self.mark.metadata})
+        has_runs = bool(files.names(self.path(PIPELINE_ROOT)))
+        # A first run that couldn't reach its server must not bind the workspace to it.
+        known = self.mark.metadata if has_runs or files.is_url(self.folder) else {}
+        mark = self.mark.model_copy(update={"metadata": server or known})
         if files.is_url(self.folder) and not mark.metadata:
             raise InputError(
                 f"The workspace {self.folder} needs a database server, since SQLite can't live in "
@@ -207,7 +210,7 @@ class Workspace:
             )
         if mark.store == self.mark.store:
             return mark
-        if files.names(self.path(PIPELINE_ROOT)):
+        if has_runs:
             raise InputError(
                 f"The workspace {self.folder} has its runs in {self.mark.store}, and `metadata` "
                 f"names {mark.store}. Use a new workspace for that."

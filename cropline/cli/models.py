@@ -37,6 +37,7 @@ def predict(
         list[str],
         typer.Argument(help="Images, folders or annotations; or tables, TFRecords or JSON."),
     ],
+    version: Version = None,
     model: Model = None,
     boxes: Annotated[
         str | None,
@@ -70,7 +71,7 @@ def predict(
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    folder = Workspace(workspace).model(exported=model)
+    folder = Workspace(workspace).model(version, model)
     card = ModelCard.load(folder)
     settings = recipes.load(recipe) if recipe else None
     request = prediction.Request(paths, boxes, settings, folder, maps_json)

@@ -61,6 +61,19 @@ def test_a_workspace_keeps_the_revision_that_it_first_used(tmp_path, monkeypatch
     assert first == revision() == "1" * 40
 
 
+def test_a_workspace_is_bound_to_its_database_only_once_it_has_runs(tmp_path):
+    def store_after(*settings):
+        (workspace := Workspace(tmp_path)).prepare(recipe(*settings))
+        return workspace.mark.store
+
+    server = "metadata.postgresql={host: db, user: me, dbname: runs}"
+    assert "postgresql" in store_after(server)
+    assert store_after() == "metadata.sqlite"
+    store_after(server)
+    write(tmp_path, {"pipeline/example_gen/examples/1/contents.json": "{}"})
+    assert "postgresql" in store_after()
+
+
 def test_a_recipe_with_defaults_2_loads_whatever_keys_it_holds(tmp_path):
     text = "defaults: 2\nmodel: {as_trained: false}\n"
     text += "train: {decay_all_matrices: true, transformer_learning_rate: null}"
