@@ -41,8 +41,8 @@ _CASES = {
         },
     ),
 }
-# timm's script does neither.
-_ALIKE = ["image.fit_shape=false", "train.class_weights=none"]
+# As timm's script does.
+_ALIKE = ["image.fit_shape=false", "train.class_weights=none", "augment.flip=true"]
 
 
 def _cropline(data: Path, work: Path, settings: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:

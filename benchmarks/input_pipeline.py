@@ -25,6 +25,7 @@ from components.trainer.input.batches import ImageInput
 from components.transform.executor import transform
 
 BATCH = 64
+_FLIP = "augment.flip=true"  # As the baselines do.
 
 
 def _annotate(photo: Path) -> None:
@@ -46,7 +47,8 @@ def _annotate(photo: Path) -> None:
 
 def _ours(folder: Path, *settings: str) -> list[tf.data.Dataset]:
     recipe = load_recipe(
-        folder, ["model.freeze=false", "data.split.val=0", f"train.batch_size={BATCH}", *settings]
+        folder,
+        ["model.freeze=false", "data.split.val=0", f"train.batch_size={BATCH}", *settings, _FLIP],
     )
     work = tempfile.mkdtemp(dir=folder.parent)
     ingest(recipe.data, f"{work}/source", work, Workers())

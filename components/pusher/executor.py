@@ -20,7 +20,8 @@ def push(
 ) -> Properties:
     blessing = input_properties["model_blessing"]
     # One acceptance takes one thing, and this run's may have gone to a change of the data.
-    if blessing.get("data_accepted_in") == run_id:
+    if blessing.get("data_accepted_in") == run_id and not blessing["blessed"]:
+        log.info("--accept took the change of the data. To take this refusal too, give it again.")
         accept = ""
     if not (blessing["blessed"] or accept) or obstacle(ModelCard.load(model).id, serving):
         return {"pushed_model": {"pushed": 0}}
