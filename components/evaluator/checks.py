@@ -155,7 +155,8 @@ def of_decisions(card: ModelCard, evaluation: Evaluation, level: float | None) -
 
 
 def _of_cost(head: Head, score: OutputScore) -> Iterator[Check]:
-    if not (decisions := score.decisions) or not decisions.targets:
+    # What passing and failing cost is told by the false alarms.
+    if not (decisions := score.decisions) or all(own.is_of_passing for own in decisions.targets):
         return
     name = "accuracy" if head.task == "classification" else "macro_f1"
     served, plain = score.metrics[name], decisions.metrics_without_rule[name]

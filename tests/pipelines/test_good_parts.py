@@ -56,6 +56,7 @@ def test_good_parts_alone_give_a_model_that_catches_defects(result):
     assert result.metrics["auroc"] > 0.95
     assert (result.metrics["caught"] >= 0.8, result.metrics["false_alarms"] <= 0.1) == (True, True)
     assert result.version.card.patch_score.log_odds == 0
+    assert "costly" not in "".join(result.evaluation.warnings)
 
 
 def test_the_fast_engine_scores_patches_as_the_saved_model_does(result):

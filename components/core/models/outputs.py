@@ -155,10 +155,11 @@ def _words(head: Head, passing: Passing | None, outputs: Prediction) -> Predicti
             best = deciding.unless_failed(ops, head, passing, best, outputs[deciding.PASSED])
             score = tf.where(best == UNSURE, 0.0, score)
         words |= {"label": tf.gather(["", *head.classes], best - UNSURE), "score": score}
-    if (index := outputs.get(head.named("decision_index"))) is not None:
+    if head.named("decision_index") in outputs:
+        index = outputs[head.named("decision_index")]
         words["decision"] = tf.gather(["", "", *head.classes], index - UNKNOWN)
         reasons = tf.minimum(index, UNSURE + 1) - UNKNOWN
         words["abstained"] = tf.gather(["unknown", "unsure", ""], reasons)
-    elif (is_unknown := outputs.get(head.named("unknown"))) is not None:
-        words["abstained"] = tf.where(is_unknown, "unknown", "")
+    elif head.named("unknown") in outputs:
+        words["abstained"] = tf.where(outputs[head.named("unknown")], "unknown", "")
     return words

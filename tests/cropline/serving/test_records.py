@@ -116,7 +116,7 @@ def test_in_int8_no_answer_depends_on_the_rest_of_its_batch(root, tmp_path):
     ours = {"area/m2": 80.0, "town": "Ely", "floors": 1}
     theirs = ours | {"area/m2": 1e6}
     library.export(tmp_path / "int8.onnx", root / "workspace", quantize=True)
-    with serving("--model", "int8.onnx", cwd=tmp_path) as client:
+    with serving("--model", "int8.onnx", "--recipe", root / "recipe.yaml", cwd=tmp_path) as client:
         alone, among = (
             client.post("/predict", json=rows).json()[0] for rows in ([ours], [ours, theirs])
         )
