@@ -25,8 +25,7 @@ from components.evaluator.scorer import Scorer
 from components.example_gen import correcting, ingestion
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
-from cropline import output_files, unlabelled
-from cropline.serving import keeping
+from cropline import keeping, output_files, unlabelled
 from cropline.unlabelled import DriftResult
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace

@@ -32,9 +32,8 @@ from components.evaluator import drift_reference
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.layouts import class_folders
 from components.example_gen.source import list_source, locate
-from cropline import output_files, prediction
+from cropline import keeping, output_files, prediction
 from cropline.prediction import Input
-from cropline.serving import keeping
 from pipelines import notebooks, runs
 from pipelines.workspace import Workspace
 

@@ -63,7 +63,7 @@ def serve(
     with bind(host, port) as listener:
         from components.core.artifacts.card import ModelCard
         from components.core.storage import files
-        from cropline.serving.keeping import Keeper
+        from cropline.keeping import Keeper
         from pipelines.workspace import Workspace
 
         address = Address.of(listener, token)

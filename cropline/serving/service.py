@@ -19,11 +19,11 @@ from components.core.images.picture import Picture
 from components.core.inference import served
 from components.core.inference.served import BOXES, DEFAULT, EXAMPLES, IMAGES, Tensors
 from components.core.storage.records import SequenceError, parse
+from cropline.keeping import Keeper
 from cropline.prediction import Input, Result, images, records, results, with_answers
 from cropline.serving import bodies, metrics
 from cropline.serving.batching import Batcher, has_even_rows
 from cropline.serving.following import Follower, Loaded
-from cropline.serving.keeping import Keeper
 from cropline.serving.limits import Limits, TooLargeError, check_count
 
 NAME = "cropline"

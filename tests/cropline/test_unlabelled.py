@@ -5,7 +5,7 @@ import pytest
 from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
-from cropline.serving.keeping import Keeper
+from cropline.keeping import Keeper
 from cropline.unlabelled import evaluate, has_no_labels
 from pipelines.workspace import Workspace
 from tests.data_sets import encoded, photos, plain_head, texture, write

@@ -17,9 +17,9 @@ from components.core.inference.served import Signature
 from components.core.recipe.data import Image
 from cropline.cli.main import app
 from cropline.exporting import ExportRequest, onnx_resizing
+from cropline.keeping import Keeper
 from cropline.serving.app import HEALTH
 from cropline.serving.batching import Batcher
-from cropline.serving.keeping import Keeper
 from tests.data_sets import encoded, texture
 from tests.fast_engine import preprocessing_in_graph
 from tests.waiting import eventually
