@@ -79,5 +79,6 @@ def _like(path: str, in_any_folder: bool) -> list[str]:
         f"*{suffix}",
         *(f"*{word}*{suffix}" for word in re.findall(r"[_-]?[a-zA-Z]{2,}", stem)),
     ]
-    starts = ["**"] * in_any_folder + [folder]
+    wide = ["**", *(f"{above}/**" for above in folders_above(folder))]
+    starts = wide * in_any_folder + [folder]
     return [f"{start}/{own}" for own in names[:4] for start in starts]

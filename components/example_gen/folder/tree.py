@@ -46,7 +46,9 @@ _LITTER = {
 _SIDECARS = (".txt", ".xml", ".json")
 _DOCUMENTS = (*_SIDECARS, ".csv", ".tsv", ".lst", ".jsonl", ".ndjson", ".xlsx", ".parquet")
 # These name images too, and say nothing of their labels.
-_PROSE = re.compile(r"licen[sc]e|readme|credits|recipe|attribution|checksum|md5|sha\d+|submission")
+_PROSE = re.compile(
+    r"licen[sc]e|readme|credits|recipe|attribution|checksum|md5|sha\d+|submission|^requirements$"
+)
 _ABOUT_ALL_IMAGES = re.compile(r"_?(labels?|classes|annotations?|metadata)")
 # A download may have no suffix, or one such as .jpg_large. A scan may be named 1.2.840.7.
 _ODD_IMAGE_NAME = re.compile(r"[^.]+|.*\.\d+|.*\.(jpe?g|png|webp)[_?:&@! ][^.]*", re.IGNORECASE)

@@ -107,11 +107,12 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
     mirrors = [top for top, own in inner.items() if len(own) > 1 and own <= {*classes} - {top}]
     # A repository may keep its one tree of classes beside folders of other pictures.
     trees = [top for top, names in inner.items() if len(names) > 1]
+    trees = list(filter(_ALL_THE_DATA.fullmatch, trees)) or trees
     rest = [item.path for item in used if item.label not in trees] if len(trees) == 1 else []
     alone = [{IGNORE: rest}] * bool(rest and 5 * len(rest) < len(used))
     places = classes if is_storage(classes) else list(filter(_ALL_THE_DATA.fullmatch, classes))
     if len(classes) > 1 and places:
-        message = f"Among the classes are {some(places)}, which may only be places to keep files."
+        message = f"Some classes may only be places to keep files: {some(places)}."
         listing.ask(message, classes, *alone, *[last] * (len(times) > 1), first)
     elif mirrors:
         copies = [item.path for item in used if item.label in mirrors]

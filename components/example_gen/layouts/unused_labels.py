@@ -33,6 +33,7 @@ _OPAQUE = (*SPREADSHEETS, *".mat .npy .npz .pkl .pickle .h5 .feather .arrow .db 
 _FOR_ONE_IMAGE = (*_OPAQUE, "", *".txt .xml .json .csv .yaml .yml .pts .ann .geojson .roi".split())
 # Other suffixes of text that may list images. Only so many such files are looked into.
 _OTHER_TEXT = ("", *".yaml .yml .dat .data .list .labels .gt .idl .ann .arff .tab".split())
+_OTHER_TEXT += (".manifest", ".jsonlines")  # As SageMaker Ground Truth writes JSON Lines.
 _MOST_OTHER_TEXTS = 200
 _COCO_KEYS = re.compile(r'"(category_id|image_id|file_name|categories|bbox)"', re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(
@@ -85,6 +86,8 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
 
 def _is_of_a_model(path: str, source: ImageTable | None) -> bool:
     """Says whether a file holds a model's answers. A table of results may be an inspector's."""
+    if suffix_of(path) == ".manifest":  # Ground Truth calls people's labels `output.manifest`.
+        return False
     names = " ".join([stem_of(path), *source.table.header]) if source else ""
     return own_splits.is_model_output(path) and (not source or bool(_ANSWERS.search(names)))
 

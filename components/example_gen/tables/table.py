@@ -112,8 +112,10 @@ def read_table(
         if headers:
             _, delimiter, number = max(headers)
             rows = _rows(path, source, delimiter, strict=True)
-            titled = number >= 0 and sum(map(bool, rows[number].cells)) > 1
-            header = rows[number].cells if titled else []
+            above = rows[number].cells if number >= 0 else []
+            # A lone cell is a title, unless it is the one column beside pandas' unnamed index.
+            is_indexed = len(above) == 2 and not above[0] and len(rows[number + 1].cells) == 2
+            header = above if sum(map(bool, above)) > 1 or is_indexed else []
             # Files that were joined repeat their header.
             return Table(path, header, [row for row in rows[number + 1 :] if row.cells != header])
     return None

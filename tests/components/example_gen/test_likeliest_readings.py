@@ -57,6 +57,10 @@ COUNTED = six("ok/{}.png") | six("ng/{}.png")
 TWO = {"ok": 6, "ng": 6}
 BOX = voc_xml(("dent", 8, 6, 40, 30))
 LOG = "".join(f"2024-03-01 10:00:0{n} saved p{n}.jpg in 1{n} ms\n" for n in range(6))
+GRADED = "\n".join(
+    json.dumps({"source-ref": f"s3://line/{path}", "job-metadata": {"class-name": name}})
+    for path, name in zip(PARTS, ["ok", "ng"] * 6, strict=True)
+)
 
 # The files, and the classes that the first choice gives.
 ASKED = {
@@ -171,8 +175,9 @@ def test_harmless_files_stop_nothing(tmp_path, files, added):
         {"shifts.xls": b"\xd0\xcf\x11\xe0\x06" + "\x06".join(PARTS).encode("utf-16-le")},
         {"shifts.ods": zipped({"content.xml": "<p>p0</p><p>p1</p><p>p2</p>"})},
         {"camera.txt": LOG.replace("saved", "rejected", 2)},
+        {"output.manifest": GRADED},
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_spreadsheet_or_a_log_that_may_hold_labels_stops(tmp_path, files):
     [doubt] = stops(source_of(write(tmp_path, PARTS | files)))
@@ -184,6 +189,26 @@ def test_one_file_that_may_hold_a_label_among_camera_settings_stops(tmp_path, la
     write(tmp_path, PARTS | six("ok/p{}.json", '{"gain": 1}') | {"ok/p5.json": last})
     [doubt] = stops(source_of(tmp_path))
     assert "ok/p5.json" in doubt.paths
+
+
+def test_the_index_that_pandas_writes_beside_the_paths_is_no_label(tmp_path):
+    index = table(",images", PARTS, paths=[*range(3)] * 4)
+    source = source_of(write(tmp_path, PARTS | {"list.csv": index}))
+    assert (sizes(source), source.doubts) == (TWO, [])
+
+
+def test_a_folder_named_as_the_data_set_is_first_offered_alone(tmp_path):
+    data = classes("dataset/ok", "dataset/ng", "dataset/bent")
+    write(tmp_path, data | dict.fromkeys(["shown/front/a.jpg", "shown/back/b.jpg"], b"x"))
+    first = source_of(tmp_path).doubts[0].choices[0]
+    assert sizes(source_of(tmp_path, *first.settings)) == TWO | {"bent": 6}
+
+
+def test_one_glob_ignores_the_images_of_many_folders_and_leaves_their_texts(tmp_path):
+    icons = six("icons/kind{}/icon.jpg", b"x") | six("icons/kind{}/about.txt", "A fruit.")
+    write(tmp_path, PARTS | icons | {"labels.csv": table("path,label", "xy" * 6, paths=PARTS)})
+    [doubt] = (own for own in stops(source_of(tmp_path)) if "icons/kind0/icon.jpg" in own.paths)
+    assert doubt.choices[0].settings == ["data.ignore=[icons/**/*.jpg]"]
 
 
 def test_turned_copies_with_boxes_stop_unless_they_are_grouped(tmp_path):
