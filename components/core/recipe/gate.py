@@ -43,8 +43,8 @@ class DecisionSettings(Section):
     good: tuple[str, ...] | None = None
     """The class or classes that pass. With `[]`, the model only classifies.
 
-    If train has just one class, that is good, unless it is of boxes or is named as a defect. It
-    stays so when defects are labelled later.
+    If train has just one class, that is good, unless it is of boxes, or is named as a defect or as
+    `images` is. It stays so when defects are labelled later.
     """
     max_false_alarms: Share | None = None
     """The share of good parts that may fail. It is 0.05, unless `min_caught` is set."""

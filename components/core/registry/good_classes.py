@@ -13,6 +13,10 @@ _DEFECT = re.compile(
     "defect|anomal|crack|scratch|damage|broken|fault|reject|fail|scrap|^(bad|ng|n[-_ ]?ok)$", re.I
 )
 _WITHOUT = re.compile("^(no|un|without|zero)(?![-_ ]?k$)|(free|less)$", re.I)
+# A folder of all the photos, whose labels are missing or weren't read.
+_PLACE = re.compile(
+    "(jpeg|raw|rgb)?[ _-]?(images?|imgs?|photos?|pictures?|pics|data_?(set)?)", re.I
+)
 
 
 def good_classes(settings: Training, data: Transformed, workspace: str) -> Passing | None:
@@ -31,7 +35,7 @@ def good_classes(settings: Training, data: Transformed, workspace: str) -> Passi
                 # Boxes are mostly drawn round defects, which must never pass for lack of others.
                 is_doubtful = data.cuts_boxes or _is_named_as_a_defect(trained[0])
                 found = Passing(output=head.name, good=trained, is_found=True)
-                return None if is_doubtful else found
+                return None if is_doubtful or _PLACE.fullmatch(trained[0]) else found
             version = serving.baseline(files.join(workspace, serving.FOLDER))
             earlier = version.card.passing if version else None
             if earlier and earlier.is_found and set(earlier.good) <= set(trained):

@@ -166,6 +166,14 @@ def test_the_only_class_of_train_is_good_and_stays_so_when_defects_are_labelled(
     assert good_classes("both", tmp_path, good="crack").good == ["crack"]
 
 
+def test_a_folder_of_all_the_images_is_good_only_if_the_recipe_says_so(tmp_path):
+    photos(tmp_path / "set", *(f"images/{n}.jpg" for n in range(8)))
+    data = Transformed.load(prepare(tmp_path / "set", tmp_path, "image.size=32"))
+    assert finding.good_classes(Training(), data, str(tmp_path)) is None
+    named = finding.good_classes(Training(decision={"good": "images"}), data, str(tmp_path))
+    assert named.good == ["images"]
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
