@@ -107,7 +107,13 @@ def _cases(rows: pd.DataFrame, by: str, note: str = "") -> list[list[Case]]:
     cases: dict[object, list[Case]] = {}
     for key, path, message in zip(rows[by], rows.path, notes, strict=True):
         cases.setdefault(key, []).append(Case(path, message))
-    return list(cases.values())
+    return list(map(_varied_first, cases.values()))
+
+
+def _varied_first(cases: list[Case]) -> list[Case]:
+    """Starts with one of each label or split, since only the first few of a group are printed."""
+    firsts = {case.note: case for case in reversed(cases)}
+    return sorted(cases, key=lambda case: case is not firsts[case.note])
 
 
 def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[RawFinding]:
@@ -143,7 +149,7 @@ def _copies(rows: pd.DataFrame, used: pd.DataFrame, limits: Audit) -> Iterator[R
         own = alike.source_split.isin(["val", "test"]).any()
         message += " Near copies make the score look better than it is. "
         message += (
-            "Mend the source's own splits; data.group holds for those that cropline deals."
+            "Your data has its own splits, which data.group doesn't change. Put the copies in one."
             if own
             else "Keep related photos together with data.group or, from the next "
             "data.split_version on, with data.group_near_copies."

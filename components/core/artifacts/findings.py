@@ -148,7 +148,7 @@ class AuditResult(JsonFile):
 
     @property
     def notes(self) -> list[str]:
-        repaired = [f"Repaired, {what}: {number:,}." for what, number in self.repairs.items()]
+        repaired = [f"{what[0].upper()}{what[1:]}: {n:,}." for what, n in self.repairs.items()]
         left_out = [
             f"Left out {count(number, self.unit)}: {'each' if number > 1 else 'it'} {why}."
             for why, number in self.left_out.items()

@@ -54,6 +54,11 @@ ORIGINAL, SMALLER = encoded(texture(7, (200, 150))), encoded(texture(7, (120, 90
             {"train/a/x.jpg": ORIGINAL, "train/b/y.jpg": SMALLER},
             [["train/a/x.jpg (a)", "train/b/y.jpg (b)"]],
         ),
+        (
+            "label_conflicts",
+            {"train/a/w.jpg": ORIGINAL, "train/a/x.jpg": ORIGINAL, "train/b/y.jpg": SMALLER},
+            [["train/a/w.jpg (a)", "train/b/y.jpg (b)", "train/a/x.jpg (a)"]],
+        ),
         ("tiny_images", {"val/a/x.jpg": encoded(texture(1, (12, 9)))}, [["val/a/x.jpg (12 x 9)"]]),
         (
             "blank_images",
