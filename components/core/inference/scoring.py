@@ -50,7 +50,8 @@ class Scored:
 
     def unseen(self, head: Head) -> pd.DataFrame:
         """Returns an output's rows, less those of examples that the model was trained on."""
-        return self.tables[head.name].query("not trained_on")
+        rows = self.tables[head.name]
+        return rows.loc[~rows.trained_on]
 
     @property
     def sizes(self) -> tuple[int, int, int]:
