@@ -1,6 +1,7 @@
 """The signatures of a model of images."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import keras
@@ -10,6 +11,7 @@ from components.core.artifacts import source_record
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.embeddings import own_width
 from components.core.images import tensors
+from components.core.images.rendering import Rendering
 from components.core.models import depths, patches
 from components.core.models.classifier import Classifier
 from components.core.models.decoding import decode
@@ -18,13 +20,19 @@ from components.core.models.outputs import Outputs, Prediction
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
+@cache
+def _decoder(bit_depth: int | None, rendering: Rendering) -> Any:
+    """Tracing all the formats takes a second, so the models of one process share the graph."""
+    return _traced(lambda data: decode(data, bit_depth, rendering), tf.TensorSpec([], tf.string))
+
+
 def views(image_bytes: tf.Tensor, boxes: tf.Tensor, card: ModelCard) -> tf.Tensor:
     """Returns the model's input for each box. An image with several boxes is decoded once."""
     spec = tf.TensorSpec([*card.image.size, 3], tf.uint8)
     distinct, which = tf.unique(image_bytes)
 
     def one_image(n: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        picture = decode(distinct[n], card.bit_depth, card.rendering)
+        picture = _decoder(card.bit_depth, card.rendering)(distinct[n])
         places = tf.cast(tf.where(which == n)[:, 0], tf.int32)
 
         def view(corners: tf.Tensor) -> tf.Tensor:
