@@ -13,6 +13,9 @@ _MODULES = [
     "pipelines.launcher",
     "components.trainer.image_job",
     "cropline.cli.main",
+    "cropline.review.preparing",
+    "cropline.review.server",
+    "cropline.serving.app",
     "tests.command",
     # Libraries import these only once a run is under way.
     "setuptools",

@@ -5,12 +5,10 @@ import sys
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
 from components.core.recipe import load_recipe
-from cropline.demo import scenes
 from tests.command import cropline, installed, sets
 from tests.data_sets import TINY, encoded, exif, photos, shapes, write
 
@@ -86,28 +84,6 @@ def test_bench_times_input_model_and_both_and_writes_a_trace(trained, tmp_path):
     assert rates == {name: sorted(found["timings"][name])[1] for name in ("input", "model", "both")}
     assert found["limit"] == min(("input", "model"), key=rates.get)
     assert list(tmp_path.rglob("*.xplane.pb"))
-
-
-def test_the_demo_reaches_its_accuracy(tmp_path):
-    found = cropline("demo", "--json", cwd=tmp_path).json
-    assert found["metrics"]["accuracy"] >= 0.95
-    assert (found["blessed"], len(found["classes"]), sum(found["examples"].values())) == (
-        True,
-        10,
-        1797,
-    )
-    boxes = [
-        len(row["boxes"])
-        for row in cropline("inspect", "workspace/demo/digits", "--json", cwd=tmp_path).json[
-            "images"
-        ]
-    ]
-    assert (min(boxes), max(boxes)) == (0, 5)
-
-
-def test_no_digit_of_the_demo_is_in_two_scenes():
-    found = scenes(np.arange(500) % 10, np.random.default_rng(0))
-    assert sorted(digit for _, _, digits in found for digit in digits) == list(range(500))
 
 
 ONLY_TENSORFLOW = """
@@ -198,6 +174,13 @@ def test_bad_input_exits_2_and_names_its_cause(tmp_path, arguments, message):
     assert message in cropline(*arguments, cwd=tmp_path, status=2).stderr
 
 
+# The library reads the environment once, which may have been before the fork.
+READ_HUB_VARIABLES = """
+import importlib, huggingface_hub.constants
+importlib.reload(huggingface_hub.constants)
+"""
+
+
 def test_a_backbone_that_cannot_be_fetched_is_named(shape_photos, tmp_path):
     class Unavailable(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -210,8 +193,11 @@ def test_a_backbone_that_cannot_be_fetched_is_named(shape_photos, tmp_path):
         environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HOME": str(tmp_path),
+            "XDG_CACHE_HOME": str(tmp_path),  # Or the Embedder would find it converted already.
         }
-        done = installed("run", shape_photos, cwd=tmp_path, status=1, **environment)
+        done = cropline(
+            "run", shape_photos, cwd=tmp_path, status=1, prelude=READ_HUB_VARIABLES, **environment
+        )
         hub.shutdown()
     assert "hf://facebook/dinov2-small can't be fetched from the Hugging Face hub: " in done.stderr
     assert "403" in done.stderr

@@ -12,12 +12,13 @@ from components.core.images.picture import Picture
 from components.core.inference.held_out import Example
 from components.core.inference.tensorflow_model import TensorFlowModel
 from components.core.models.decoding import decode
+from components.core.models.outputs import Outputs
 from components.core.recipe import load_recipe
 from components.core.storage import records
 from components.trainer import image_job
 from components.trainer.input.batches import ImageInput
 from components.trainer.jobs import open_job
-from tests.data_sets import TINY, distance, encoded, exif, texture
+from tests.data_sets import TINY, distance, encoded, exif, texture, write
 
 pytestmark = pytest.mark.slow
 
@@ -119,26 +120,6 @@ def test_tensorflow_serving_finds_a_warm_up_request_that_the_model_takes(trained
     assert trained[2].signatures[request.model_spec.signature_name](**inputs)["label"].shape == [1]
 
 
-def test_a_model_with_grouped_convolutions_needs_no_xla(shape_examples, tmp_path):
-    (tmp_path / "grouped.py").write_text(
-        "from keras import Sequential, layers\n"
-        "def build(shape, width):\n"
-        "    return Sequential([layers.Conv2D(8, 3), layers.Conv2D(8, 3, groups=4)])\n"
-    )
-    job = job_for(
-        shape_examples, tmp_path, f"model.backbone={tmp_path}/grouped.py:build", "train.epochs=1"
-    )
-    served, pixels = (
-        exported(job, tmp_path),
-        np.asarray(texture(0, (32, 32)), np.float32)[np.newaxis],
-    )
-    assert b"_XlaMustCompile" not in (tmp_path / "model/saved_model.pb").read_bytes()
-    wanted = tf.nn.softmax(job.built.model(pixels))
-    np.testing.assert_allclose(
-        served.call("pixels", {"pixels": np.float32(pixels)})["probabilities"], wanted, atol=1e-5
-    )
-
-
 def test_the_graph_sees_every_servable_real_file_as_ingestion_does(real_data):
     paths = [
         p
@@ -205,26 +186,58 @@ def test_a_box_is_classified_as_its_crop_is(trained, shape_examples):
     )
 
 
-@pytest.mark.parametrize(
-    "setting", ["train.precision=mixed_float16", "train.precision=mixed_bfloat16", "train.xla=true"]
-)
-def test_mixed_precision_and_xla_train_and_export_in_float32(shape_examples, tmp_path, setting):
-    job = job_for(shape_examples, tmp_path, setting)
+GROUPED = """
+from keras import Sequential, layers
+def build(shape, width):
+    return Sequential([layers.Conv2D(8, 3), layers.Conv2D(8, 3, groups=4)])
+"""
+
+
+def test_a_model_with_grouped_convolutions_needs_no_xla(shape_examples, tmp_path):
+    write(tmp_path, {"grouped.py": GROUPED})
+    job = job_for(shape_examples, tmp_path, f"model.backbone={tmp_path}/grouped.py:build")
+    job.built.dense["label"].kernel.assign(np.eye(8, 3))
+    card = job.card()
+    job.export(job.built, card, Outputs(card), f"{tmp_path}/model")
+    assert b"_XlaMustCompile" not in (tmp_path / "model/saved_model.pb").read_bytes()
+    pixels = np.asarray(texture(0, (32, 32)), np.float32)[np.newaxis]
+    served = TensorFlowModel(f"{tmp_path}/model").call("pixels", {"pixels": pixels})
+    wanted = tf.nn.softmax(job.built.model(pixels))
+    np.testing.assert_allclose(served["probabilities"], wanted, atol=1e-5)
+
+
+def accuracy(job, scores, photos):
+    labels = np.array(job.heads[0].classes)[np.argmax(scores, axis=1)]
+    return np.mean(labels == [photo.label for photo in photos])
+
+
+def test_mixed_precision_trains_and_exports_in_float32(shape_examples, tmp_path):
+    job = job_for(shape_examples, tmp_path, "train.precision=mixed_float16")
     served, photos = exported(job, tmp_path), val_photos(shape_examples)
-    assert job.built.backbone.layers[0].compute_dtype == job.settings.train.precision.removeprefix(
-        "mixed_"
-    )
+    assert job.built.backbone.layers[0].compute_dtype == "float16"
     assert job.built.model.output.dtype == "float32"
     found = probabilities(served, [photo.image for photo in photos], [whole("")] * len(photos))
-    assert (
-        np.mean(
-            [
-                served.card.heads[0].classes[n] == photo.label
-                for n, photo in zip(found.argmax(axis=1), photos, strict=True)
-            ]
-        )
-        > 0.9
-    )
+    assert accuracy(job, found, photos) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("setting", "dtype"),
+    [
+        ("train.precision=mixed_bfloat16", "bfloat16"),
+        pytest.param("train.xla=true", "float32", marks=pytest.mark.long),
+    ],
+)
+def test_bfloat16_and_xla_train_a_model_that_is_exported_in_float32(
+    shape_examples, tmp_path, setting, dtype
+):
+    job = job_for(shape_examples, tmp_path, "train.precision=float32", setting)
+    job.train()
+    assert job.built.backbone.layers[0].compute_dtype == dtype
+    assert job.built.model.output.dtype == "float32"
+    plain, photos = job.in_float32(), val_photos(shape_examples)
+    assert plain.backbone.layers[0].compute_dtype == "float32"
+    views = [Image.open(io.BytesIO(photo.image)).resize((32, 32)) for photo in photos]
+    assert accuracy(job, plain.model(np.array(views, np.float32)), photos) > 0.9
 
 
 def test_the_head_trains_first_and_then_all_of_the_model(shape_examples, tmp_path):

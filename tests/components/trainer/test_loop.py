@@ -1,5 +1,6 @@
 import csv
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -58,13 +59,13 @@ def column(result, name):
 
 
 class Signal(keras.callbacks.Callback):
-    """Sends the signal that the environment names, at the 10th step of this process's training."""
+    """Sends the signal that the environment names, at every 10th step."""
 
     steps = 0
 
     def on_train_batch_end(self, batch, logs=None):
         self.steps += 1
-        if self.steps == 10 and "SEND" in os.environ:
+        if self.steps % 10 == 0 and "SEND" in os.environ:
             os.kill(os.getpid(), int(os.environ["SEND"]))
 
 
@@ -85,6 +86,23 @@ def halving():
 
 def largest_logit(targets, logits, scale=1.0):
     return scale * tf.reduce_max(logits, axis=-1)
+
+
+@pytest.fixture(scope="module")
+def first_training(tmp_path_factory):
+    return (folder := tmp_path_factory.mktemp("plain")), fitted(folder)
+
+
+@pytest.fixture
+def plain(first_training):
+    """The result of `fitted` with no settings."""
+    return first_training[1]
+
+
+@pytest.fixture
+def checkpoints(first_training, tmp_path):
+    """A copy of that training's folder."""
+    return shutil.copytree(first_training[0], tmp_path / "checkpoints")
 
 
 def test_the_loop_trains_as_keras_fit_does(tmp_path):
@@ -112,16 +130,21 @@ def test_the_loop_trains_as_keras_fit_does(tmp_path):
         ({"accumulate": 2}, 4),
     ],
 )
-def test_how_steps_are_executed_does_not_change_the_weights(tmp_path, settings, size):
-    expected = flat(fitted(tmp_path / "plain").model)
+def test_how_steps_are_executed_does_not_change_the_weights(plain, tmp_path, settings, size):
     np.testing.assert_allclose(
-        flat(fitted(tmp_path, data=batches(size), **settings).model), expected, atol=1e-4
+        flat(fitted(tmp_path, data=batches(size), **settings).model), flat(plain.model), atol=1e-4
     )
 
 
-def test_validation_counts_each_example_once_and_the_best_epoch_is_kept(tmp_path):
-    # Its labels contradict training's, so the first epoch is the best.
-    result = fitted(tmp_path, val=batches(7, 2 - Y))
+@pytest.fixture(scope="module")
+def contradicted(tmp_path_factory):
+    """Val's labels contradict training's, so the first epoch is the best."""
+    folder, running = tmp_path_factory.mktemp("contradicted"), {"checkpoints": {"keep": 2}}
+    return folder, fitted(folder, val=batches(7, 2 - Y), epochs=6, running=running)
+
+
+def test_validation_counts_each_example_once_and_the_best_epoch_is_kept(contradicted):
+    result = contradicted[1]
     logits = result.model(X).numpy()
     right = logits.argmax(axis=1) == 2 - Y
     assert result.best_epoch == 1
@@ -134,10 +157,7 @@ def test_validation_counts_each_example_once_and_the_best_epoch_is_kept(tmp_path
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
-    tmp_path, monkeypatch, number
-):
+def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     settings = {
         "build": lambda: network(0.3),
         "schedule": "cosine",
@@ -147,12 +167,12 @@ def test_a_signal_checkpoints_and_the_next_run_ends_as_an_unbroken_one(
         "callbacks": [f"{HERE}:Signal"],
     }
     unbroken = fitted(tmp_path / "unbroken", **settings)
-    monkeypatch.setenv("SEND", str(int(number)))
-    with pytest.raises(
-        TrainingInterruptedError, match="Stopped in epoch 2, after step 3"
-    ) as raised:
-        fitted(tmp_path, **settings)
-    assert raised.value.exit_status == 128 + number
+    stops = {signal.SIGTERM: "epoch 2, after step 3", signal.SIGINT: "epoch 3, after step 6"}
+    for number, place in stops.items():
+        monkeypatch.setenv("SEND", str(int(number)))
+        with pytest.raises(TrainingInterruptedError, match=f"Stopped in {place}") as raised:
+            fitted(tmp_path, **settings)
+        assert raised.value.exit_status == 128 + number
     monkeypatch.delenv("SEND")
     resumed = fitted(tmp_path, metrics=["top5_accuracy"], **settings)
     assert (flat(resumed.model) == flat(unbroken.model)).all()
@@ -184,13 +204,12 @@ def test_a_callback_whose_state_cannot_be_kept_is_named(tmp_path, caplog):
     assert "The callback EarlyStopping resumes without its best_weights" in caplog.text
 
 
-def test_more_epochs_go_on_and_fewer_start_again(tmp_path):
-    three = fitted(tmp_path)
-    five = fitted(tmp_path, epochs=5)
-    assert five.history[:3] == three.history
+def test_more_epochs_go_on_and_fewer_start_again(plain, checkpoints, tmp_path):
+    five = fitted(checkpoints, epochs=5)
+    assert five.history[:3] == plain.history
     assert (flat(five.model) == flat(fitted(tmp_path / "once", epochs=5).model)).all()
-    assert column(fitted(tmp_path, epochs=2), "loss") == column(three, "loss")[:2]
-    with (tmp_path / "5-epochs/log.csv").open() as log:
+    assert column(fitted(checkpoints, epochs=2), "loss") == column(plain, "loss")[:2]
+    with (checkpoints / "5-epochs/log.csv").open() as log:
         assert [row["epoch"] for row in csv.DictReader(log)] == list("12345")
 
 
@@ -209,30 +228,26 @@ def test_a_baseline_that_is_never_beaten_stops_training(tmp_path):
     assert len(fitted(tmp_path, epochs=20, early_stopping=rule).history) == 3
 
 
-def test_the_initial_the_best_and_the_newest_checkpoints_are_kept(tmp_path):
-    fitted(tmp_path, val=batches(8, 2 - Y), epochs=6, running={"checkpoints": {"keep": 2}})
-    assert [int(path.name.split("-")[1]) for path in sorted(tmp_path.glob("*/*.npz"))] == [
-        0,
-        1,
-        5,
-        6,
-    ]
+def test_the_initial_the_best_and_the_newest_checkpoints_are_kept(contradicted):
+    kept = sorted(contradicted[0].glob("*/*.npz"))
+    assert [int(path.name.split("-")[1]) for path in kept] == [0, 1, 5, 6]
 
 
-def test_a_damaged_checkpoint_falls_back_with_a_warning_and_never_silently(tmp_path, caplog):
-    whole = fitted(tmp_path)
-    paths = sorted(tmp_path.glob("*/*.npz"))
+def test_a_damaged_checkpoint_falls_back_with_a_warning_and_never_silently(
+    plain, checkpoints, caplog
+):
+    paths = sorted(checkpoints.glob("*/*.npz"))
     data = bytearray(paths[-1].read_bytes())
-    data[data.index(whole.model.get_weights()[0].tobytes())] ^= 1
+    data[data.index(plain.model.get_weights()[0].tobytes())] ^= 1
     paths[-1].write_bytes(data)
     paths[-2].write_bytes(data[:500])
-    assert (flat(fitted(tmp_path).model) == flat(whole.model)).all()
+    assert (flat(fitted(checkpoints).model) == flat(plain.model)).all()
     assert caplog.text.count("is damaged") == 2
     for path in paths:
         path.write_bytes(b"")
     with pytest.raises(CroplineError, match=r"Every checkpoint .* is damaged"):
-        fitted(tmp_path)
-    assert (flat(fitted(tmp_path, running={"fresh": True}).model) == flat(whole.model)).all()
+        fitted(checkpoints)
+    assert (flat(fitted(checkpoints, running={"fresh": True}).model) == flat(plain.model)).all()
 
 
 def test_a_loss_that_turns_nan_says_what_to_change_and_keeps_the_last_good_checkpoint(tmp_path):
@@ -247,10 +262,14 @@ def test_a_loss_that_turns_nan_says_what_to_change_and_keeps_the_last_good_check
 
 
 def test_running_out_of_memory_says_what_to_change(tmp_path):
+    def allocate():
+        """In NumPy, since TensorFlow's own allocator tries again for ten seconds."""
+        return np.empty(1 << 48, "float32")[-1]
+
     def greedy():
         inputs = keras.Input([4])
         waste = keras.layers.Lambda(
-            lambda x: x + tf.random.normal([1 << 46])[-1], output_shape=(4,)
+            lambda x: x + tf.reshape(tf.numpy_function(allocate, [], tf.float32), []), (4,)
         )
         return keras.Model(inputs, keras.layers.Dense(3)(waste(inputs)))
 
@@ -270,17 +289,15 @@ def test_running_out_of_memory_says_what_to_change(tmp_path):
         ({"callbacks": [f"{HERE}:halving"]}, [0.5, 0.25, 0.125, 0.0625]),
     ],
 )
-def test_the_rate_follows_the_schedule(tmp_path, settings, rates):
+def test_the_rate_follows_the_schedule(tmp_path, caplog, settings, rates):
     assert column(fitted(tmp_path, epochs=4, **settings), "learning_rate") == pytest.approx(
         0.05 * np.array(rates), 1e-5
     )
+    assert "schedule overrides it" not in caplog.text
 
 
 def test_a_callback_whose_rate_the_schedule_overrides_is_warned_of(tmp_path, caplog):
-    fitted(tmp_path / "constant", callbacks=[f"{HERE}:halving"])
-    fitted(tmp_path / "alone", schedule="cosine")
-    assert "schedule overrides it" not in caplog.text
-    fitted(tmp_path / "cosine", schedule="cosine", callbacks=[f"{HERE}:halving"])
+    fitted(tmp_path, schedule="cosine", callbacks=[f"{HERE}:halving"])
     assert "schedule overrides it" in caplog.text
 
 

@@ -15,12 +15,13 @@ from components.trainer.jobs import open_job
 from cropline import recipes
 from tests.data_sets import COLOURS, encoded, texture, write
 from tests.fast_engine import assert_engines_agree
-from tests.record_sets import houses, trained, write_records
+from tests.record_sets import houses, ingested, trained, write_records
 
 pytestmark = pytest.mark.slow
 
 HOUSES = [
     "outputs={price: {loss: mape, weight: 0.05}, kind: classification}",
+    "outputs.tax={task: regression, weight: 0}",
     "data.exclude=[id]",
     "train.epochs=12",
     "train.learning_rate=0.01",
@@ -41,10 +42,18 @@ class ByTown(keras.Model):
 """
 
 
+def taxed_houses(number):
+    return (house | {"tax": house["price"] / 100} for house in houses(number))
+
+
+def job_for(recipe, examples, workspace):
+    return open_job(f"{examples}/cut", recipe.training, recipe.running(), str(workspace))
+
+
 @pytest.fixture(scope="module")
 def house_model(tmp_path_factory):
     work = tmp_path_factory.mktemp("houses")
-    write_records(work / "d/a.tfrecord", houses(1000))
+    write_records(work / "d/a.tfrecord", taxed_houses(1000))
     return work, *trained(load_recipe(work / "d", HOUSES), work)
 
 
@@ -61,10 +70,10 @@ def test_the_margins_of_thresholds_count_the_records_of_a_group_together(house_m
         return job.evidence(job.built).outcomes["kind"].groups
 
     assert len(set(alone := groups_in(house_model[1]))) == len(alone)
-    rows = [row | {"street": f"street {n // 5}"} for n, row in enumerate(houses(200))]
+    rows = [row | {"street": f"street {n // 5}"} for n, row in enumerate(taxed_houses(200))]
     write_records(tmp_path / "d/a.tfrecord", rows)
-    job, _ = trained(load_recipe(tmp_path / "d", [*HOUSES, "data.group=street"]), tmp_path)
-    assert set(Counter(groups_in(job)).values()) == {5}
+    ingested(recipe := load_recipe(tmp_path / "d", [*HOUSES, "data.group=street"]), tmp_path)
+    assert set(Counter(groups_in(job_for(recipe, tmp_path, tmp_path))).values()) == {5}
 
 
 def test_xla_trains_the_default_model_on_text_and_is_left_off_for_a_users(
@@ -74,7 +83,7 @@ def test_xla_trains_the_default_model_on_text_and_is_left_off_for_a_users(
 
     def job(*settings):
         recipe = load_recipe(work / "d", [*HOUSES, "train.xla=true", *settings])
-        return open_job(f"{work}/cut", recipe.training, recipe.running(), str(tmp_path))
+        return job_for(recipe, work, tmp_path)
 
     first_epoch = job("train.epochs=1", "train.schedule=constant").train().state.history[0]
     assert first_epoch["val_loss"] < first_epoch["loss"]
@@ -85,16 +94,11 @@ def test_xla_trains_the_default_model_on_text_and_is_left_off_for_a_users(
     assert "Training without train.xla, since XLA can't take the text in town." in caplog.text
 
 
-def test_a_weight_of_0_leaves_a_head_unlearned_and_a_constant_is_named(
-    house_model, tmp_path, caplog
-):
-    recipe = load_recipe(
-        house_model[0] / "d", [*HOUSES, "outputs.price.weight=0", "train.epochs=6"]
-    )
-    job, evaluation = trained(recipe, tmp_path)
-    assert (evaluation.blessed, evaluation.metrics["price_r2"] < 0) == (True, True)
-    assert evaluation.metrics["kind_accuracy"] > 0.95
-    assert not job.built.dense["price"].kernel.numpy().any()
+def test_a_weight_of_0_leaves_a_head_unlearned_and_a_constant_is_named(house_model, caplog):
+    _, job, evaluation = house_model
+    assert (evaluation.blessed, evaluation.metrics["tax_r2"] < 0) == (True, True)
+    assert not job.built.dense["tax"].kernel.numpy().any()
+    job.plan()
     assert "The feature floors is constant in train, so its scale is 0." in caplog.text
 
 
@@ -140,7 +144,7 @@ def test_a_category_is_the_same_however_its_accents_are_composed(house_model, tm
 def table_of_discs(tmp_path_factory):
     """The class is a disc's colour, the number its radius, and the tags a black or white bar."""
     root, random = tmp_path_factory.mktemp("discs"), np.random.default_rng(0)
-    lines = ["file,colour,marks,radius"]
+    lines = ["file,colour,marks,radius,width"]
     for n in range(300):
         picture = texture(n, (32, 32)).convert("L").point(lambda v: 100 + v // 5).convert("RGB")
         colour, radius = random.choice(list(COLOURS)), int(random.integers(4, 12))
@@ -153,7 +157,7 @@ def table_of_discs(tmp_path_factory):
         for mark in marks:
             draw.rectangle((0, 0, 31, 3) if mark == "black" else (0, 28, 31, 31), mark)
         write(root, {f"{n}.png": encoded(picture, "PNG")})
-        lines.append(f"{n}.png,{colour},{';'.join(marks)},{radius}")
+        lines.append(f"{n}.png,{colour},{';'.join(marks)},{radius},{2 * radius}")
     return write(root, {"labels.csv": "\n".join(lines)})
 
 
@@ -166,29 +170,43 @@ DISCS = [
 ]
 
 
-@pytest.mark.parametrize("weight", [0.2, 0])
-def test_three_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tmp_path, weight):
-    recipe = load_recipe(table_of_discs, [*DISCS, f"outputs.radius.weight={weight}"])
+def test_the_heads_on_images_learn_unless_their_weight_is_0(table_of_discs, tmp_path):
+    weights = "outputs.radius.weight=0.2", "outputs.width={task: regression, weight: 0}"
+    recipe = load_recipe(table_of_discs, [*DISCS, *weights])
     _, evaluation = trained(recipe, tmp_path)
     assert evaluation.blessed
     assert evaluation.metrics["colour_accuracy"] > 0.95
     assert min(tag.auc for tag in evaluation.outputs["marks"].per_class.values()) > 0.95
-    assert evaluation.metrics["radius_r2"] > 0.8 if weight else evaluation.metrics["radius_r2"] < 0
+    assert evaluation.metrics["radius_r2"] > 0.8
+    assert evaluation.metrics["width_r2"] < 0
     assert_engines_agree(tmp_path / "model", [(table_of_discs / "0.png").read_bytes()])
     [found] = cropline.predict([table_of_discs / "0.png"], model=f"{tmp_path}/model")
     assert {name: sorted(fields) for name, fields in found["outputs"].items()} == {
         "colour": ["abstained", "decision", "label", "score"],
         "marks": ["abstained", "decision", "labels", "scores"],
         "radius": ["abstained", "decision", "value"],
+        "width": ["abstained", "decision", "value"],
     }
 
 
-@pytest.mark.parametrize("setting", ["augment=mixup_1", "model.freeze=true"])
-def test_images_with_only_a_number_can_be_mixed_or_frozen(table_of_discs, tmp_path, setting):
-    settings = [*DISCS, "outputs={radius: regression}", "train.epochs=2", setting]
-    job, evaluation = trained(load_recipe(table_of_discs, settings), tmp_path)
-    _, radii, _ = next(iter(job.plan()[1].train(0, job.devices.worker)))
-    assert (radii.numpy() % 1).any() == ("mixup" in setting)
+ONE_NUMBER = [*DISCS, "outputs={radius: regression}", "train.epochs=2"]
+
+
+def first_targets(job):
+    return next(iter(job.plan()[1].train(0, job.devices.worker)))[1].numpy()
+
+
+def test_images_with_only_a_number_can_be_mixed(table_of_discs, tmp_path):
+    ingested(recipe := load_recipe(table_of_discs, [*ONE_NUMBER, "augment=mixup_1"]), tmp_path)
+    state = (job := job_for(recipe, tmp_path, tmp_path)).train().state
+    assert (first_targets(job) % 1).any()
+    assert state.history[state.best_epoch - 1]["val_mae"] < 4
+
+
+def test_images_with_only_a_number_can_be_frozen(table_of_discs, tmp_path):
+    recipe = load_recipe(table_of_discs, [*ONE_NUMBER, "model.freeze=true"])
+    job, evaluation = trained(recipe, tmp_path)
+    assert not (first_targets(job) % 1).any()
     assert evaluation.metrics["mae"] < 4
 
 

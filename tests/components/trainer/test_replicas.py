@@ -1,8 +1,6 @@
-"""Two logical devices need a process of their own, so this file is also the script that runs."""
+"""Two logical devices need a process of their own, which observes all that the tests ask."""
 
-import json
-import subprocess
-import sys
+from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import keras
@@ -12,6 +10,7 @@ import tensorflow as tf
 
 from components.trainer.fit import Train, fit
 from components.trainer.loop.steps import Steps
+from tests.command import FORKS
 
 pytestmark = pytest.mark.slow
 
@@ -94,10 +93,8 @@ def observe(folder):
 
 @pytest.fixture(scope="module")
 def observed(tmp_path_factory):
-    command = [sys.executable, __file__, tmp_path_factory.mktemp("replicas")]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return json.loads(done.stdout)
+    with ProcessPoolExecutor(1, FORKS) as pool:
+        return pool.submit(observe, tmp_path_factory.mktemp("replicas")).result()
 
 
 def test_validation_judges_the_batch_statistics_that_are_exported(observed):
@@ -122,7 +119,3 @@ def test_an_update_has_a_single_all_reduce(observed):
 
 def test_an_optimizers_own_clipping_applies_to_the_whole_batchs_gradient(observed):
     assert observed["clipped_step"] == pytest.approx(0.01, rel=1e-3)
-
-
-if __name__ == "__main__":
-    print(json.dumps(observe(sys.argv[1])))

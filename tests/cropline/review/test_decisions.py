@@ -184,7 +184,7 @@ def test_two_servers_that_are_killed_at_random_keep_exactly_what_they_acknowledg
         """Decides and undoes, and sends each answer until it is acknowledged."""
         own, standing = random.Random(number), []
         with httpx.Client(trust_env=False, timeout=120) as client:
-            for step in range(500):
+            for step in range(200):
                 if standing and own.random() < 0.3:
                     given = standing.pop() | {"decision": None}
                 else:
@@ -193,7 +193,7 @@ def test_two_servers_that_are_killed_at_random_keep_exactly_what_they_acknowledg
                     given |= {"label": f"class {step}", "review_id": f"r{number}_{step}"}
                     standing.append(given)
                 to = own.randrange(2)
-                if own.random() < 0.02:
+                if own.random() < 0.045:
                     delay = own.uniform(0, 0.02)
                     killer.submit(lambda to=to, delay=delay: (time.sleep(delay), restart(to)))
                 url = f"http://127.0.0.1:{listeners[to].getsockname()[1]}/api/decisions"

@@ -386,7 +386,8 @@ def test_the_page_says_in_words_what_was_decided_and_by_which_version(root, tmp_
     write(tmp_path, {"notes.txt": b"words", "huge.jpg": bytes(40_000_000)})
 
     def shown():
-        return browser.find_element(By.TAG_NAME, "body").text
+        """In one call, since signing in loads the page again at any moment."""
+        return browser.execute_script("return document.body?.innerText ?? ''")
 
     def choose(*paths):
         browser.find_element(By.ID, "files").send_keys("\n".join(map(str, paths)))

@@ -22,8 +22,15 @@ def extractor(folder, *settings):
     return classifier.feature_extractor(training(*settings), NO_STATISTICS, str(folder))[0]
 
 
+# ViT's weights are larger than all the others together.
+NUMBERS = [
+    pytest.param(n, id=str(case), marks=[pytest.mark.long] * ("vit-base" in case[0]))
+    for n, case in enumerate(CASES)
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("number", range(len(CASES)), ids=map(str, CASES))
+@pytest.mark.parametrize("number", NUMBERS)
 def test_embeddings_agree_with_those_of_transformers_and_timm(number, tmp_path):
     name, side = CASES[number]
     model = extractor(tmp_path, f"model.backbone=hf://{name}", f"image.size={side}")

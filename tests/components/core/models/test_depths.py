@@ -26,15 +26,22 @@ NETWORKS = {
 }
 
 
+@pytest.fixture(scope="module", params=NETWORKS)
+def saved(request, tmp_path_factory):
+    """A network's name, the network, and a folder that has it as `preset`."""
+    folder, network = tmp_path_factory.mktemp(request.param), NETWORKS[request.param]()
+    network.save_to_preset(f"{folder}/preset")
+    return request.param, network, folder
+
+
 def extractor(folder, *settings):
     training = load_recipe("x", ["model.backbone=preset", *settings]).training
     return classifier.feature_extractor(training, NO_STATISTICS, str(folder))
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_four_depths_follow_the_backbones_own_embedding(name, tmp_path):
-    (original := NETWORKS[name]()).save_to_preset(f"{tmp_path}/preset")
-    built = extractor(tmp_path, "image.size=64", "model.normalize=none")
+def test_four_depths_follow_the_backbones_own_embedding(saved):
+    name, original, folder = saved
+    built = extractor(folder, "image.size=64", "model.normalize=none")
     pixels = np.random.default_rng(0).uniform(0, 1, (2, *SHAPE)).astype("float32")
     scaled = built.features.get_layer("normalize")(pixels)
     given = dict.fromkeys(original.input, scaled) if isinstance(original.input, dict) else scaled
@@ -49,10 +56,8 @@ def test_four_depths_follow_the_backbones_own_embedding(name, tmp_path):
     assert sides == ([2, 4, 8, 16] if name == "resnet" else [4] * 4)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_keras_builds_a_long_network_again_from_its_config(name, tmp_path):
-    NETWORKS[name]().save_to_preset(f"{tmp_path}/preset")
-    features = extractor(tmp_path, "image.size=[64, 128]").features
+def test_keras_builds_a_long_network_again_from_its_config(saved):
+    features = extractor(saved[2], "image.size=[64, 128]").features
     config = json.dumps(keras.saving.serialize_keras_object(features))
     again = keras.saving.deserialize_keras_object(json.loads(config))
     internals.mend_configs(again)

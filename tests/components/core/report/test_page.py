@@ -65,7 +65,7 @@ def test_a_report_has_every_part_and_names_stay_text(show, tmp_path):
             },
         )
         write(data, {f"red/wrong{n}.jpg": encoded(texture(n + 50).point(lambda v: v // 9))})
-    cropline.run(cropline.load_recipe(data, QUICK), tmp_path / "w")
+    cropline.run(cropline.load_recipe(data, FROZEN), tmp_path / "w")
     settings = [*QUICK, "augment=mixup_1", "gate.min.accuracy=1.1"]
     text = show(cropline.run(cropline.load_recipe(data, settings), tmp_path / "w").report)
     parts = ["Not published", "The gate refused", "is below gate.min.accuracy", "new to it"]
