@@ -71,7 +71,7 @@ class NumpyHead:
     def outputs(self, batch: Predictions) -> Tensors:
         """Returns the predictions and decisions under the names of the SavedModel's outputs."""
         familiarity = batch[FAMILIARITY].rows[:, 0] if FAMILIARITY in batch else None
-        outputs = {} if familiarity is None else {deciding.FAMILIARITY: familiarity}
+        outputs: Tensors = {} if familiarity is None else {deciding.FAMILIARITY: familiarity}
         for head in self.card.heads:
             if head.task == "classification":
                 chosen = choices(self.card, head, batch)

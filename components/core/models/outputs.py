@@ -147,7 +147,7 @@ def _pass_or_fail(
 
 
 def _words(head: Head, passing: Passing | None, outputs: Prediction) -> Prediction:
-    words = {}
+    words: Prediction = {}
     if head.task == "classification":
         probabilities = outputs[head.prediction]
         best, score = _TENSORFLOW.argmax(probabilities, axis=1), tf.reduce_max(probabilities, 1)
