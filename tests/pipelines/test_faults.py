@@ -95,8 +95,7 @@ def assert_recovers(root, before, same_order=True):
     return done.stderr
 
 
-@only_with_all_faults
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", some(range(30), [3]))
 def test_a_kill(root, before, seed):
     stage = QUICK_STAGES[seed % 6]
     seconds = random.Random(seed).random() * before[1]["stages"][stage]["seconds"]
@@ -124,8 +123,7 @@ FULL = [
 ]
 
 
-@only_with_all_faults
-@pytest.mark.parametrize(("stage", "left"), [*FULL, ("trainer", 400_000)])
+@pytest.mark.parametrize(("stage", "left"), some([*FULL, ("trainer", 400_000)], [7]))
 def test_a_full_disk(small_disk, root, before, stage, left):
     prelude = AT.format(fault=FILL.format(left=left), stage=stage, seconds=0)
     assert "is full" in cropline(*RUN, cwd=root, status=1, prelude=prelude).stderr
@@ -157,8 +155,7 @@ DAMAGED = [
 ]
 
 
-@only_with_all_faults
-@pytest.mark.parametrize(("stage", "pattern", "until"), DAMAGED)
+@pytest.mark.parametrize(("stage", "pattern", "until"), some(DAMAGED, [0]))
 def test_a_damaged_artifact(root, before, stage, pattern, until):
     outputs = cropline(*RUN, "--until", until, cwd=root).json["stages"][stage]["outputs"]
     flip(next(path for folder in outputs.values() for path in sorted(Path(folder).glob(pattern))))
