@@ -35,15 +35,18 @@ install-gpu: install
 demo: install
 	$(BIN)/cropline demo --workspace demo-workspace
 
-# These follow the manual, open released workspaces, kill runs, or start other programs.
+# These follow the manual, open released workspaces, kill runs, start other programs, or train less usual models.
 # The longest is first, so that the workers finish together.
 SYSTEM := \
 	tests/released/test_workspaces.py \
 	tests/pipelines/test_faults.py \
-	tests/test_guides.py \
 	tests/pipelines/test_kills_and_devices.py \
+	tests/test_guides.py \
+	tests/pipelines/test_small_model.py \
+	tests/pipelines/test_copies_and_other_problems.py \
 	tests/pipelines/test_dask.py \
 	tests/test_notebook.py \
+	tests/pipelines/test_long_images.py \
 	tests/test_examples.py
 
 test: install
