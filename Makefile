@@ -40,11 +40,16 @@ demo: install
 SYSTEM := \
 	tests/released/test_workspaces.py \
 	tests/pipelines/test_faults.py \
+	tests/cropline/review/test_review.py \
 	tests/pipelines/test_kills_and_devices.py \
+	tests/cropline/tuning/test_command.py \
+	tests/components/core/report/test_page.py \
+	tests/cropline/test_demo.py \
 	tests/test_guides.py \
 	tests/pipelines/test_small_model.py \
 	tests/pipelines/test_copies_and_other_problems.py \
 	tests/pipelines/test_dask.py \
+	tests/cropline/review/test_page.py \
 	tests/test_notebook.py \
 	tests/pipelines/test_long_images.py \
 	tests/test_examples.py
