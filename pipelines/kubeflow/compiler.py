@@ -159,8 +159,9 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
     if is_launcher:
         access = pod.model_dump(include={"env", "secrets", "secret_files"})
         pod = settings.pods.model_copy(update={"gpus": 0, **access})
-    if name in (REFUSED, ANNOUNCE):
-        pod = pod.model_copy(update={"gpus": 0, "retries": 0})
+    only_tells = name in (REFUSED, ANNOUNCE)
+    if only_tells:
+        pod = pod.model_copy(update={"gpus": 0})
     _check_volume_names(settings, pod)
     component = _component(name, settings.image_of(pod), plan.argument)
 
@@ -169,6 +170,8 @@ def _task_maker(plan: Plan, name: str) -> Callable[..., Any]:
         # Kubeflow's cache doesn't see the data change. TFX's decides.
         task.set_caching_options(False)
         _apply(task, pod)
+        if not only_tells:  # Also for 0, since a task that names no limit gets Argo's.
+            task.set_retry(pod.retries, backoff_duration="30s", backoff_factor=2)
         kubernetes.set_security_context(task, settings.user, settings.group, run_as_non_root=True)
         if settings.pull_secrets:
             kubernetes.set_image_pull_secrets(task, list(settings.pull_secrets))
@@ -234,8 +237,6 @@ def _apply(task: Any, pod: Pod) -> None:
         task.set_memory_limit(_whole(pod.limits.memory))
     if pod.gpus:
         task.set_accelerator_type(pod.gpu_resource).set_accelerator_limit(pod.gpus)
-    if pod.retries:
-        task.set_retry(pod.retries, backoff_duration="30s", backoff_factor=2)
     for variable, value in pod.environment.items():
         task.set_env_variable(variable, value)
     for variable, source in pod.secrets.items():

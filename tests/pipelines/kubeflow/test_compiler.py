@@ -106,6 +106,13 @@ def test_an_exit_handler_follows_all_the_tasks_however_they_end(recipe, tmp_path
     assert ("sorter" in secrets) == (settings == ON_KUBEFLOW)
 
 
+def test_no_retries_is_a_limit_that_takes_the_place_of_argos(recipe, tmp_path):
+    spec, _ = compiled(tmp_path / "p.yaml", recipe, "kubeflow.pods.retries=0")
+    policies = {name: tasks(spec)[name]["retryPolicy"] for name in ("check", "trainer")}
+    limits = {name: policy.get("maxRetryCount", 0) for name, policy in policies.items()}
+    assert limits == {"check": 0, "trainer": 7}
+
+
 def test_only_the_embedder_and_the_trainer_get_gpus_and_only_readers_get_the_data(recipe, tmp_path):
     spec, pods = compiled(tmp_path / "p.yaml", recipe)
     found, trainer = containers(spec), pods["exec-trainer"]
