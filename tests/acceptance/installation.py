@@ -127,9 +127,11 @@ class Installation:
         }
 
     def messages(self, run):
-        """Returns what the webhook got for a run that has ended. No task logged its address."""
-        pods = self.task_pods(run)
-        assert not any(self.hook_secret in self.log(pod) for pod in pods.values())
+        """Returns what the webhook got for a run that has ended. No pod shows its address."""
+        pods = f"--selector=pipeline/runid={run}"  # With Kubeflow's own.
+        logs = self.kubectl("logs", pods, "--all-containers", "--tail=-1")
+        assert "within reach" in logs
+        assert self.hook_secret not in logs + json.dumps(self.pods(pods))
         lines = self.kubectl("logs", f"deployment/{self.name}-shell").splitlines()
         return [json.loads(line) for line in lines if line.startswith("{") and run in line]
 

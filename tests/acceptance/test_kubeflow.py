@@ -135,6 +135,8 @@ def a_schedule_trains_on_new_photos_with_two_workers_and_the_server_follows(site
     examples = json.loads(output_of(*words, input=""))["result"]["examples"]
     assert sum(examples.values()) == sum(local.result()["examples"].values()) + 15
     assert (project.runs(), project.versions()) == ([run], [1, 2])
+    [sent] = site.messages(run)
+    assert (sent["outcome"], sent["result"]["examples"]) == ("pushed", examples)
     assert ended(client)[0].keys() == {"1", "2"}
 
 
