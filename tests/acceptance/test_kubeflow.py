@@ -24,6 +24,7 @@ from tests.command import installed, sets
 from tests.data_sets import FROZEN, QUICK, shapes, write
 
 RUNNING = "--field-selector=status.phase=Running"
+FAILED = "--field-selector=status.phase=Failed"
 
 
 def a_run_publishes_the_model_of_a_local_run_and_the_next_trains_nothing(site, local):
@@ -104,6 +105,8 @@ def a_pod_that_is_killed_for_its_memory_is_announced(site, local):
     [sent] = site.messages(result["run"])
     assert (result["state"], sent["outcome"]) == ("FAILED", "failed")
     assert "A pod was killed" in sent["text"]
+    pods = site.pods(f"--selector=pipeline/runid={result['run']}", FAILED)
+    assert ["OOMKilled" in json.dumps(pod["status"]) for pod in pods] == [True]  # No retry.
 
 
 def a_schedule_trains_on_new_photos_with_two_workers_and_the_server_follows(site, local):
