@@ -9,6 +9,9 @@ from components.core.errors import InputError, nearest
 from components.core.recipe.metrics import direction_of
 from components.core.recipe.training import EarlyStopping, Plateau, Train
 
+# Over the start. Where both are right on all of val, rounding could choose a ruined network.
+_LEAST_GAIN = 1e-3
+
 
 class Monitor(NamedTuple):
     name: str
@@ -66,6 +69,7 @@ class State(BaseModel):
         is_best = not best or monitor.rank(logs) > monitor.rank(best)
         if monitor.safeguard in self.start:
             lead = logs[monitor.safeguard] - self.start[monitor.safeguard]
+            is_best &= monitor.score(logs) > monitor.score(self.start) + _LEAST_GAIN
             # A finished training is usually better than its start, so it needs less proof.
             is_best = (is_best and lead >= 0) or (is_last and not self.best_epoch and lead > 0)
             is_best &= is_ready

@@ -127,6 +127,12 @@ def test_the_last_epoch_beats_the_start_by_its_accuracy_alone(accuracy, is_chose
     assert state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), True) == is_chosen
 
 
+def test_a_faultless_start_is_not_beaten_by_rounding():
+    state = State(start={"val_accuracy": 1.0, "val_brier": 2e-7, "val_loss": 1e-4})
+    logs = {"val_accuracy": 1.0, "val_brier": 1e-7, "val_loss": 1e-5}
+    assert not state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), True)
+
+
 def test_an_epoch_whose_head_is_still_to_be_solved_is_not_chosen():
     state = State(start={"val_accuracy": 0.8, "val_brier": 0.3, "val_loss": 1.0})
     logs = {"val_accuracy": 0.9, "val_brier": 0.1, "val_loss": 1.0}
