@@ -93,7 +93,7 @@ def test_all_give_the_same_answers_and_the_metrics_are_of_these(root, server, tm
         request = request_for(card, [Example(path.read_bytes(), whole("")) for path in paths])
         names = np.array(["unknown", "unsure", *card.heads[0].classes])
         for kind, export in FORMATS.items():
-            outputs = export(result.model, f"{folder}/model.{kind}", False).call(*request)
+            outputs = export(result.model, f"{folder}/model.{kind}", False, None).call(*request)
             assert names[outputs["decision_index"] + 2].tolist() == answers, kind
 
     check()
