@@ -5,14 +5,16 @@ import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn import metrics
 
 import cropline
 from components.core.images.geometry import whole
 from components.core.inference.held_out import Example
+from components.core.inference.preprocessing import Preprocessing
 from components.core.inference.served import request_for
 from cropline.exporting.formats import FORMATS
-from tests.data_sets import COLOURS, FROZEN, shapes, write
+from tests.data_sets import COLOURS, FROZEN, encoded, shapes, write
 from tests.server import serving
 from tests.waiting import eventually
 
@@ -90,9 +92,14 @@ def test_all_give_the_same_answers_and_the_metrics_are_of_these(root, server, tm
         assert [row["decision"] or row["abstained"] for row in ask(paths).json()] == answers
 
         card, folder = result.version.card, tmp_path_factory.mktemp("exports")
-        request = request_for(card, [Example(path.read_bytes(), whole("")) for path in paths])
+        photos = [path.read_bytes() for path in paths]
+        # LiteRT's own resizing is within two levels, which can move a photo across a threshold.
+        views = Preprocessing(card)(photos, [whole("")] * len(photos)).astype(np.uint8)
+        resized = [encoded(Image.fromarray(view), "PNG") for view in views]
         names = np.array(["unknown", "unsure", *card.heads[0].classes])
         for kind, export in FORMATS.items():
+            images = resized if kind == "tflite" else photos
+            request = request_for(card, [Example(image, whole("")) for image in images])
             outputs = export(result.model, f"{folder}/model.{kind}", False, None).call(*request)
             assert names[outputs["decision_index"] + 2].tolist() == answers, kind
 
