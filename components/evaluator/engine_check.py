@@ -134,7 +134,7 @@ def _changes_little(asked: ByExample, scored: Scored) -> bool:
 def _parts(scored: Scored, head: Head) -> tuple[str, NDArray[np.float64]]:
     """Returns the metric that engines are compared by, and each example's part of it."""
     if pass_or_fail.applies(rows := scored.unseen(head)):
-        return "accuracy", (rows.passed != rows.is_defect).to_numpy(float) / len(rows)
+        return "accuracy", pass_or_fail.are_right(rows).to_numpy(float) / len(rows)
     return TASKS[head.task].parts(head, rows, False)
 
 

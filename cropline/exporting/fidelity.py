@@ -44,5 +44,5 @@ def check(ours: Evaluation, theirs: Evaluation, exported: Scored, original: Scor
 
 def _is_right(rows: pd.DataFrame) -> pd.Series:
     if pass_or_fail.applies(rows):
-        return rows.passed != rows.is_defect
+        return pass_or_fail.are_right(rows)
     return rows.predicted == rows.label

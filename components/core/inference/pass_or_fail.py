@@ -24,6 +24,11 @@ def metrics(rows: pd.DataFrame) -> dict[str, float]:
     return {name: round(float(parts(rows, name).sum()), 12) for name in names}
 
 
+def are_right(rows: pd.DataFrame) -> pd.Series:
+    """Says which parts get the right verdict: a good one passes, and a defect fails."""
+    return rows.passed != rows.is_defect
+
+
 def failures(rows: pd.DataFrame, metric: str) -> pd.Series:
     """Says whether each defect failed, for `caught`; or each good part, for `false_alarms`."""
     return ~rows.passed[rows.is_defect == (metric == "caught")]
