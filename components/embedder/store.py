@@ -17,7 +17,7 @@ from components.core.artifacts.statistics import ChannelStatistics
 from components.core.artifacts.transformed import NO_STATISTICS, Transformed
 from components.core.models import hub
 from components.core.progress import log
-from components.core.recipe.data import Image
+from components.core.recipe.image import Image
 from components.core.recipe.schema import EmbedderSettings
 from components.core.storage import files
 

@@ -13,7 +13,7 @@ from PIL import Image
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import whole
 from components.core.images.rendering import Rendering
-from components.core.recipe.data import Image as ImageSettings
+from components.core.recipe.image import Image as ImageSettings
 from cropline.exporting import onnx_resizing, tflite_file
 from cropline.exporting.networks import FrozenNetwork
 from tests.data_sets import encoded, exif, texture

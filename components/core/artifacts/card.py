@@ -11,7 +11,8 @@ from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.images.picture import MAX_PIXELS, Picture
 from components.core.images.rendering import Range, Rendering
-from components.core.recipe.data import FeatureSpec, Image, Reading
+from components.core.recipe.data import FeatureSpec, Reading
+from components.core.recipe.image import Image
 from components.core.recipe.outputs import PLAIN
 from components.core.storage import files
 

@@ -13,7 +13,8 @@ from components.core.artifacts.statistics import ChannelStatistics
 from components.core.features.heads import Head, head_of
 from components.core.features.profiles import Profile
 from components.core.images.rendering import Rendering
-from components.core.recipe.data import Image, Reading
+from components.core.recipe.data import Reading
+from components.core.recipe.image import Image
 from components.core.recipe.outputs import PLAIN
 from components.core.recipe.schema import Training
 from components.core.storage import files, records

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from components.core.images.geometry import LONGEST_ASPECT, MARGIN, resized_for_crop
-from components.core.recipe.data import Image
+from components.core.recipe.image import Image
 
 # The accurate transform is Pillow's, and with SIMD no slower than TensorFlow's default.
 DCT = "INTEGER_ACCURATE"

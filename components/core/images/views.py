@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from components.core.images.geometry import MARGIN, Box, capped, resized_for_crop
-from components.core.recipe.data import Image
+from components.core.recipe.image import Image
 
 Pixels = NDArray[np.uint8]  # [height, width, 3]
 # Gives a picture at no less than the scale that it is asked for, and the scale that it has.

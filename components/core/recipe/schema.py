@@ -15,8 +15,9 @@ from components.core.errors import InputError, nearest, some
 from components.core.recipe.announcing import Notify
 from components.core.recipe.augment import NO_AUGMENT, Augment
 from components.core.recipe.cluster import Kubeflow, Metadata
-from components.core.recipe.data import Audit, Crop, Data, Image, Target
+from components.core.recipe.data import Audit, Data, Target
 from components.core.recipe.gate import DecisionSettings, Gate
+from components.core.recipe.image import Crop, Image
 from components.core.recipe.outputs import Output, Outputs, Tasks, metric_names, or_plain
 from components.core.recipe.section import KeyedError, Section
 from components.core.recipe.training import (

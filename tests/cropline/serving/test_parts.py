@@ -14,7 +14,7 @@ from components.core.artifacts.card import ModelCard
 from components.core.errors import InputError
 from components.core.images.geometry import whole
 from components.core.inference.served import Signature
-from components.core.recipe.data import Image
+from components.core.recipe.image import Image
 from cropline.cli.main import app
 from cropline.exporting import ExportRequest, onnx_resizing
 from cropline.keeping import Keeper

@@ -5,7 +5,7 @@ from PIL import Image as Pillow
 from components.core.artifacts.card import ModelCard
 from components.core.images.geometry import Box, whole
 from components.core.inference.preprocessing import Preprocessing
-from components.core.recipe.data import Image
+from components.core.recipe.image import Image
 from tests.data_sets import encoded, exif, texture
 from tests.fast_engine import preprocessing_in_graph
 
