@@ -8,7 +8,7 @@ from typing import Any
 from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.evaluation import Evaluation, warning
 from components.core.artifacts.findings import REPORTS
-from components.core.artifacts.manifest import Manifest
+from components.core.artifacts.manifest import Doubt, Manifest
 from components.core.errors import InputError, count, some
 from components.core.inference.example_set import ExampleSet
 from components.core.inference.scoring import Scored
@@ -22,7 +22,7 @@ from components.core.stage.workers import Workers
 from components.core.storage import files, text
 from components.evaluator import checks, measuring, passing_checks
 from components.evaluator.scorer import Scorer
-from components.example_gen import correcting, ingestion
+from components.example_gen import correcting, ingestion, pixels
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
 from cropline import keeping, output_files, unlabelled
@@ -124,7 +124,7 @@ def evaluate(
 
 def _as_the_model_reads(recipe: Recipe, card: ModelCard) -> Data:
     """Fills in what the model's own data had, where the recipe doesn't say."""
-    data = recipe.data
+    data = recipe.data.with_boxes_as(card.box_reading)
     own: dict[str, Any] = {"bit_depth": card.bit_depth or 16, "voc_origin": card.voc_origin}
     own |= {"exclude": card.reading.exclude, "rename": card.rename}
     changes = {key: value for key, value in own.items() if key not in data.model_fields_set}
@@ -152,7 +152,9 @@ def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tu
     rows = correcting.in_force(data, workspace.folder)
     listing = replace(source.listing, corrections=[r for r in rows if r.digest or data.corrections])
     overview = ingestion.survey(listing, data, None, Workers(), rendering=card.rendering)
-    overview.doubts = listing.doubts
+    # The model's own way with pixels stands, so no choice is offered. But it may explain a score.
+    of_pixels = pixels.doubts(listing.used, data, overview.bit_depth, overview.rendering)
+    overview.doubts = listing.doubts + [Doubt.of(own.message, own.paths) for own in of_pixels]
     trained_on, skipped = set(seen.load_trained_on(extra(model)).tolist()), 0
     for item in listing.used:
         if seen.hashes([str(item.digest)]).item() in trained_on:

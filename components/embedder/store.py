@@ -95,7 +95,7 @@ class Store:
             statistics = ChannelStatistics.model_validate(files.read_json(kept))
             backbone = digests.of_values(backbone, statistics.model_dump())
         card = data.model_card(settings.image)
-        beside_pixels = {"class_names", "cuts_boxes", "voc_origin", "rename"}
+        beside_pixels = {"class_names", "cuts_boxes", "voc_origin", "box_reading", "rename"}
         beside_pixels |= set() if data.is_rendered else {"rendering"}
         pixels = card.model_dump(mode="json", exclude=beside_pixels, exclude_defaults=True)
         folder = files.join(root, digests.of_values(backbone, pixels))

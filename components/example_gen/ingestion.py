@@ -11,7 +11,7 @@ from components.core.errors import CroplineError, UnusableFileError
 from components.core.features.profiles import Record, Survey
 from components.core.features.values import Value
 from components.core.images.rendering import RENDERED, Rendering
-from components.core.recipe.data import SPLITS, Data
+from components.core.recipe.data import SPLITS, BoxReading, Data
 from components.core.stage.sealing import SealedArtifact
 from components.core.stage.workers import Workers, in_chunks
 from components.core.storage import files, records, text
@@ -109,6 +109,11 @@ def survey(
         rendering=reader.rendering,
         is_rendered=any(item.rendered for item in used),
         voc_origin=0 if listing.format == "ilsvrc" else data.voc_origin,
+        box_reading=BoxReading(
+            form=listing.box_form if data.bbox == "auto" else data.bbox,
+            frame=data.box_frame,
+            columns=data.columns.box or (),
+        ),
         rename=data.rename,
         labels_from=text.storable(listing.labels_from),
         splits_from=text.storable(listing.splits_from),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, TooFewLabelsError, count, some
+from components.core.recipe.data import BoxForm
 from components.example_gen.item import Correction, Item
 
 # Values of recipe keys, by their dotted names. Under `IGNORE` and `KEEP` stand paths, not globs.
@@ -50,6 +51,7 @@ class Listing:
     items: list[Item]
     cuts_boxes: bool = False  # What `crop.mode: auto` means for this source.
     one_class_per_image: bool = True  # An image whose boxes agree then takes their class.
+    box_form: BoxForm = "auto"  # What `data.bbox: auto` came to, for a table that needs it.
     class_names: dict[str, str] = field(default_factory=dict)  # Words for classes that are codes.
     record_keys: RecordKeys | None = None
     format: str = ""

@@ -167,6 +167,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
         rendering=manifest.overview.rendering,
         is_rendered=manifest.overview.is_rendered,
         voc_origin=manifest.overview.voc_origin,
+        box_reading=manifest.overview.box_reading,
         rename=manifest.overview.rename,
         class_counts={
             split: dict(sorted(Counter(pc.list_flatten(part["labels"]).to_pylist()).items()))

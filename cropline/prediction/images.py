@@ -22,7 +22,8 @@ from cropline.prediction.pairing import Boxes, Pairing, is_annotation
 
 class ImageReader:
     def __init__(self, card: ModelCard, request: Request) -> None:
-        self._data = data = request.recipe.data if request.recipe else Data(path=".")
+        given = request.recipe.data if request.recipe else Data(path=".")
+        self._data = data = given.with_boxes_as(card.box_reading)
         self._card, self._drawn = card, request.drawn
         self._origin = data.voc_origin if "voc_origin" in data.model_fields_set else card.voc_origin
         pairing = Pairing(data, request.boxes, looks_nearby=card.cuts_boxes and not request.drawn)

@@ -3,7 +3,6 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from components.core.errors import InputError
 from components.core.recipe.data import Data
@@ -74,9 +73,15 @@ class Pairing:
         for image in images:
             pairs[image] = (given or {}).get(image) or self._nearest(image) or self._own_file(image)
         for path in self._nearby if None in pairs.values() else ():
-            with suppress(InputError):  # Nobody said that this file holds boxes.
+            try:
                 nearby = self._in_documents([path], images) or {}
-                pairs |= {image: own for image, own in nearby.items() if not pairs[image]}
+            except boxes.UnclearBoxesError:
+                raise
+            except InputError:  # Nobody said that this file holds boxes.
+                continue
+            pairs |= {image: own for image, own in nearby.items() if not pairs[image]}
+            if None not in pairs.values():
+                break
         return [(image, pairs[image]) for image in images]
 
     def of_annotation(self, path: str) -> list[tuple[str, Boxes]]:

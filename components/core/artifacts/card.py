@@ -11,7 +11,7 @@ from components.core.features.heads import Head
 from components.core.features.values import Feature
 from components.core.images.picture import MAX_PIXELS, Picture
 from components.core.images.rendering import Range, Rendering
-from components.core.recipe.data import FeatureSpec, Reading
+from components.core.recipe.data import BoxReading, FeatureSpec, Reading
 from components.core.recipe.image import Image
 from components.core.recipe.outputs import PLAIN
 from components.core.storage import files
@@ -49,6 +49,9 @@ class ModelCard(BaseModel):
     has_16_bits: bool = Field(default=False, exclude_if=lambda has: not has)  # In any example.
     rendering: Rendering = Field(default=Rendering(), exclude_if=lambda own: own == Rendering())
     voc_origin: int = Field(default=0, exclude_if=lambda origin: origin == 0)
+    box_reading: BoxReading = Field(
+        default=BoxReading(), exclude_if=lambda own: own == BoxReading()
+    )
     # The recipe's `data.rename`, by which `evaluate` reads other data too.
     rename: dict[str, str | None] = Field(default={}, exclude_if=lambda names: not names)
 

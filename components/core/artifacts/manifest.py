@@ -15,7 +15,7 @@ from components.core import digests
 from components.core.features.profiles import Profile
 from components.core.images.geometry import Box
 from components.core.images.rendering import PLAIN, Rendering
-from components.core.recipe.data import SPLITS, Reading
+from components.core.recipe.data import SPLITS, BoxReading, Reading
 from components.core.storage import files, parquet, text
 
 FILE = "manifest.parquet"
@@ -117,6 +117,7 @@ class Overview(BaseModel):
     rendering: Rendering = PLAIN
     is_rendered: bool = False  # Whether any image would be another under the plain rendering.
     voc_origin: int = 0
+    box_reading: BoxReading = BoxReading()
     rename: dict[str, str | None] = {}
     labels_from: str = ""  # The files or the names that gave the labels, in words.
     splits_from: str = ""  # The same for the source's own splits, if it has any.

@@ -13,7 +13,7 @@ from components.core.artifacts.statistics import ChannelStatistics
 from components.core.features.heads import Head, head_of
 from components.core.features.profiles import Profile
 from components.core.images.rendering import Rendering
-from components.core.recipe.data import Reading
+from components.core.recipe.data import BoxReading, Reading
 from components.core.recipe.image import Image
 from components.core.recipe.outputs import PLAIN
 from components.core.recipe.schema import Training
@@ -62,6 +62,7 @@ class Transformed(JsonFile):
     rendering: Rendering = Rendering()
     is_rendered: bool = False
     voc_origin: int = 0
+    box_reading: BoxReading = BoxReading()
     rename: dict[str, str | None] = {}
     class_counts: dict[str, dict[str, int]] = {}  # Examples by split and class.
     statistics: ChannelStatistics = NO_STATISTICS
@@ -88,6 +89,7 @@ class Transformed(JsonFile):
         """Returns the part of a model's card that says how images are read and prepared."""
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin", "rename"}
         values = self.model_dump(include={*shared, "has_16_bits"})
+        values["box_reading"] = self.box_reading
         return ModelCard(image=image.at_aspect(self.aspect), rendering=self.rendering, **values)
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:

@@ -25,7 +25,7 @@ def identified(card: ModelCard, weights: Iterable[bytes]) -> ModelCard:
     digest = hashlib.sha256()
     for value in weights:
         digest.update(value)
-    origin = {"data", "examples", "settings", "warm_start", "embeddings"}
+    origin = {"data", "examples", "settings", "warm_start", "embeddings", "box_reading"}
     facts = card.model_copy(update={"id": ""}).model_dump(mode="json", exclude=origin)
     if card.decisions:
         # Only the settings in use count. A rollback knows a model by its id, so the same model

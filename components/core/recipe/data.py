@@ -19,6 +19,8 @@ FORMATS = (
     "label_studio labelme via ilsvrc voc tfds tf_dataset tfrecord table"
 ).split()
 
+BoxForm = Literal["auto", "xywh", "xyxy", "cxcywh"]
+BoxFrame = Literal["auto", "stored", "upright"]
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day_first", "month_first", "year_first"]
 
@@ -167,6 +169,14 @@ class Reading(Section):
         return [name for name in (self.filter, self.map) if name]
 
 
+class BoxReading(Section):
+    """How a model's own boxes were read. It settles what another file of boxes leaves open."""
+
+    form: BoxForm = "auto"
+    frame: BoxFrame = "auto"
+    columns: tuple[str, ...] = ()
+
+
 class Target(Section):
     """A table's column that one of the recipe's outputs learns from."""
 
@@ -245,9 +255,12 @@ class Data(Section):
     """
     background: str | None = None
     """For boxes: the class of images with no object. By default they are left out."""
-    bbox: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
-    """A box's form, unless its columns say: a corner and sides, corners, or centre and sides."""
-    box_frame: Literal["auto", "stored", "upright"] = "auto"
+    bbox: BoxForm = "auto"
+    """A box's form, unless its columns say: a corner and sides, corners, or centre and sides.
+
+    A model keeps it, with `box_frame` and `columns.box`, for the files of `predict` and `evaluate`.
+    """
+    box_frame: BoxFrame = "auto"
     """The frame on which the boxes of an EXIF-rotated image were drawn."""
     voc_origin: Literal[0, 1] = 1
     """The number of the first pixel in VOC XML. The format says 1, and some tools write 0."""
@@ -277,6 +290,12 @@ class Data(Section):
     inputs: tuple[str, ...] = Field(default=(), exclude=True)  # And from `inputs`.
     crop_mode: str = Field(default="auto", exclude=True)  # And from `crop.mode`.
     keeps_unlabelled: bool = Field(default=False, exclude=True)  # And from `model.small`.
+    known_boxes: BoxReading = Field(default=BoxReading(), exclude=True)  # From a model's card.
+
+    def with_boxes_as(self, known: BoxReading) -> "Data":
+        """Returns the settings for reading more boxes for a model. The recipe's own keys win."""
+        frame = self.box_frame if "box_frame" in self.model_fields_set else known.frame
+        return self.model_copy(update={"known_boxes": known, "box_frame": frame})
 
     def is_input(self, column: str) -> bool:
         """Says whether a model takes this column, which is no label, or `map` may."""

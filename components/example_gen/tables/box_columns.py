@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from components.core.errors import InputError
-from components.core.recipe.data import Data
+from components.core.recipe.data import BoxForm, Data
 from components.example_gen.corners import Corners, from_centre, from_corner, of_corners
 from components.example_gen.tables import cells
 from components.example_gen.tables.table import Row, Table, plain
@@ -41,7 +41,7 @@ _FORMS: list[tuple[str, Shape]] = [
         ]
     ),
 ]
-_SHAPES: dict[str, Shape] = {"xywh": from_corner, "xyxy": of_corners, "cxcywh": from_centre}
+_SHAPES: dict[BoxForm, Shape] = {"xywh": from_corner, "xyxy": of_corners, "cxcywh": from_centre}
 # Words in other names that suggest a place or a length, across and then down.
 _AXES = [
     re.compile(r"x[a-z]?|x(min|max)|left|right|col(umn)?|(w|width)"),
@@ -72,10 +72,21 @@ class BoxColumns(NamedTuple):
 def find(table: Table, data: Data) -> BoxColumns | None:
     """Returns a table's box, if any row has one."""
     if data.columns.box is None:
-        box = _by_usual_names(table) or _in_one_column(table) or _by_guess(table)
+        box = _as_known(table, data) or _by_usual_names(table)
+        box = box or _in_one_column(table) or _by_guess(table)
     else:
         box = BoxColumns(table, [table.require(n, "data.columns.box") for n in data.columns.box])
     return box if box and any(any(table.values(column)) for column in box.columns) else None
+
+
+def _as_known(table: Table, data: Data) -> BoxColumns | None:
+    """Finds the columns that held the boxes of a model's own data, if this table has them too."""
+    names = data.known_boxes.columns
+    try:
+        columns = [table.require(name, "data.columns.box") for name in names]
+    except InputError:
+        return None
+    return BoxColumns(table, columns) if columns else None
 
 
 def _by_usual_names(table: Table) -> BoxColumns | None:
@@ -121,7 +132,7 @@ def _by_guess(table: Table) -> BoxColumns | None:
     return None
 
 
-def likely_forms(boxes: list[BoxColumns]) -> list[str]:
+def likely_forms(boxes: list[BoxColumns]) -> list[BoxForm]:
     """Returns the values of `data.bbox` that fit the numbers best, the likeliest first."""
     misfits: Counter[str] = Counter()
     rows = 0

@@ -7,13 +7,30 @@ import pytest
 from components.core.artifacts.card import ModelCard
 from components.core.artifacts.manifest import Manifest
 from components.core.artifacts.source_record import SourceRecord
+from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError
 from components.core.recipe import load_recipe
+from components.core.recipe.data import BoxReading
+from components.core.recipe.image import Image
 from components.core.storage import records
+from components.example_gen.source import open_source
+from cropline import evaluating
 from cropline.prediction import Request, reader_for
 from tests import box_sets
 from tests.box_sets import DOCUMENTS, WRITERS
-from tests.data_sets import column, doubts, inspected, photos, prepare, stored, voc_xml, write
+from tests.data_sets import (
+    column,
+    doubts,
+    encoded,
+    exif,
+    inspected,
+    photos,
+    prepare,
+    stored,
+    texture,
+    voc_xml,
+    write,
+)
 
 SCENES = {
     "images/day_1/a.jpg": [("Bär", 8, 6, 40, 30), ("cat", 0, 12, 64, 48)],
@@ -333,15 +350,58 @@ def test_the_frames_of_each_cvat_subset_count_from_zero(tmp_path):
     ]
 
 
-def test_predict_reads_a_doubtful_box_as_its_recipe_does_or_says_which_it_took(tmp_path, caplog):
-    write(photos(tmp_path, "a.jpg"), {"t.csv": "path,label,bbox\na.jpg,cat,8 6 40 30\n"})
+EITHER = "path,label,bbox\na.jpg,cat,8 6 40 30\n"
 
-    def asked(*settings):
-        recipe = load_recipe(tmp_path, settings)
-        request = Request([f"{tmp_path}/a.jpg"], f"{tmp_path}/t.csv", recipe)
-        [entry] = reader_for(ModelCard(cuts_boxes=True), request).inputs()
-        return in_pixels([entry.about["box"]])[0][1:]
 
-    assert (asked("data.bbox=xyxy"), caplog.text) == ((8, 6, 40, 30), "")
-    assert asked() == (8, 6, 48, 36)
-    assert "t.csv is read as xywh" in caplog.text
+def predicted_box(root, card, *settings, boxes="t.csv"):
+    recipe = load_recipe(root, settings) if settings else None
+    [entry] = reader_for(card, Request([str(root)], boxes and f"{root}/{boxes}", recipe)).inputs()
+    return in_pixels([entry.about["box"]])[0][1:]
+
+
+def card_of(root, *settings):
+    data = Transformed.load(prepare(root / "trained", root, "data.split.val=0", *settings))
+    return ModelCard.model_validate_json(data.model_card(Image()).model_dump_json())
+
+
+@pytest.mark.parametrize("boxes", ["t.csv", None], ids=["given", "nearby"])
+def test_predict_stops_at_a_doubtful_box_unless_its_recipe_has_the_form(tmp_path, boxes):
+    write(photos(tmp_path, "a.jpg"), {"t.csv": EITHER})
+    card = ModelCard(cuts_boxes=True)
+    assert predicted_box(tmp_path, card, "data.bbox=xyxy", boxes=boxes) == (8, 6, 40, 30)
+    with pytest.raises(InputError, match=r"(?s)t\.csv can be read in two ways.*data\.bbox"):
+        predicted_box(tmp_path, card, boxes=boxes)
+
+
+@pytest.mark.parametrize(
+    ("row", "settings", "expected"),
+    [
+        ("8 6 40 30", ["data.bbox=xyxy"], (8, 6, 40, 30)),
+        ("8 6 40 30", ["data.bbox=xywh"], (8, 6, 48, 36)),
+        ("30 20 10 10", [], (8, 6, 48, 36)),  # These can't be corners, so no key was needed.
+    ],
+)
+def test_a_doubtful_box_is_read_as_the_models_own_were(tmp_path, row, settings, expected):
+    write(photos(tmp_path / "trained", "a.jpg"), {"t.csv": EITHER.replace("8 6 40 30", row)})
+    card = card_of(tmp_path, "crop.mode=boxes", *settings)
+    new = write(photos(tmp_path / "new", "a.jpg"), {"t.csv": EITHER})
+    assert predicted_box(new, card) == expected
+    assert predicted_box(new, card, "data.bbox=cxcywh") == (0, 0, 28, 21)
+    data = evaluating._as_the_model_reads(load_recipe(new, ["crop.mode=boxes"]), card)
+    assert open_source(data).listing.items[0].listed_objects[0].corners == expected
+
+
+def test_numbers_that_rule_out_the_models_form_are_read_in_their_own(tmp_path):
+    write(photos(tmp_path, "a.jpg"), {"t.csv": EITHER.replace("8 6 40 30", "30 20 10 10")})
+    card = ModelCard(cuts_boxes=True, box_reading=BoxReading(form="xyxy"))
+    assert predicted_box(tmp_path, card) == (30, 20, 40, 30)
+
+
+def test_a_model_keeps_the_columns_and_the_frame_of_its_boxes(tmp_path):
+    table = {"t.csv": "path,label,p,q,r,s\na.jpg,cat,0,0,32,24\n"}
+    turned = {"a.jpg": encoded(texture(0), exif=exif(3))}
+    write(tmp_path / "trained", table | turned)
+    keys = "data.columns.box=[p,q,r,s]", "data.bbox=xyxy", "data.box_frame=stored"
+    card = card_of(tmp_path, "crop.mode=boxes", *keys)
+    assert predicted_box(tmp_path / "trained", card) == (32, 24, 64, 48)
+    assert predicted_box(tmp_path / "trained", card, "data.box_frame=upright") == (0, 0, 32, 24)
