@@ -16,6 +16,7 @@ from components.example_gen import fates
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.item import Item
 from components.example_gen.source import list_source
+from components.validator import one_class
 from components.validator.audit import audit
 from pipelines.workspace import Workspace
 
@@ -26,12 +27,22 @@ class Inspection:
     audit: AuditResult
     files: dict[str, int]  # How many of the folder's files had each fate.
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)  # By path, then by output.
+    good_class: str | None = None  # The only class of train, if a run takes it for good parts.
 
     @property
     def files_line(self) -> str:
         words = {"labels": "read as labels", "left_out": "left out"}
         parts = (f"{size:,} {words.get(fate, fate)}" for fate, size in self.files.items() if size)
         return f"{count(sum(self.files.values()), 'file')}: {', '.join(parts)}."
+
+    @property
+    def one_class_line(self) -> str:
+        if self.good_class is None:
+            return ""
+        return (
+            f"train has one class, {self.good_class}, so a run takes all of it for good parts. The "
+            "model will fail any part that differs from them."
+        )
 
     def as_json(self) -> dict[str, Any]:
         rows = self.manifest.rows
@@ -41,6 +52,7 @@ class Inspection:
         return {
             "format": self.audit.format,
             "classes": self.manifest.overview.classes,
+            "good_class": self.good_class,
             "class_names": self.audit.class_names,
             "labels_from": self.audit.labels_from,
             "splits_from": self.audit.splits_from or None,
@@ -74,7 +86,9 @@ def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
     targets = {text.storable(item.path): _targets(item, recipe) for item in items}
     result = audit(manifest, recipe.audit, recipe.tasks, in_service)
-    return Inspection(manifest, result, fates.count_files(source), targets)
+    alone = one_class.judge(result, manifest.overview, recipe.training, recipe.crop.mode)
+    result.obstacle = result.obstacle or alone.obstacle
+    return Inspection(manifest, result, fates.count_files(source), targets, alone.good)
 
 
 def _targets(item: Item, recipe: Recipe) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from components.core.artifacts.types import DataAudit
 from components.core.recipe.data import Audit
 from components.core.recipe.loading import as_yaml
 from components.core.recipe.outputs import Tasks
+from components.core.recipe.schema import Training
 from components.core.registry import serving
 from components.core.stage.component import Channels, RunSettings, StageComponent, StageDriver
 from components.core.stage.metadata import Properties
@@ -27,6 +28,7 @@ class Validator(StageComponent):
 
     It compares them with what the model in service in `workspace` saw. `accept` is a reason to take
     a change that is past a limit. The text of the `recipe` is for the report of a failure.
+    With `training`, it also refuses a single class of which those settings can make no model.
     """
 
     INPUTS = {"examples": Examples}
@@ -42,12 +44,21 @@ class Validator(StageComponent):
         workspace: str = ".",
         accept: str = "",
         recipe: str = "",
+        training: Training | None = None,
+        crop_mode: str = "auto",
     ) -> None:
         super().__init__(
             validate,
             inputs={"examples": examples},
             settings={"limits": limits, "tasks": tasks or Tasks()},
-            runtime={"workspace": workspace, "accept": accept, "recipe": recipe},
+            runtime={
+                "workspace": workspace,
+                "accept": accept,
+                "recipe": recipe,
+                # These two only bring the Trainer's refusal forward, so they aren't in the key.
+                "training": training,
+                "crop_mode": crop_mode,
+            },
         )
 
 
@@ -58,5 +69,12 @@ def node(run: RunSettings, channels: Channels) -> Validator:
             update={key: None for key, _ in limits if key.startswith("max_")}
         )
     return Validator(
-        channels["examples"], limits, tasks, workspace=run.workspace, accept=run.accept, recipe=text
+        channels["examples"],
+        limits,
+        tasks,
+        workspace=run.workspace,
+        accept=run.accept,
+        recipe=text,
+        training=None if run.ignores_limits else run.recipe.training,
+        crop_mode=run.recipe.crop.mode,
     )

@@ -5,10 +5,12 @@ from components.core.artifacts.manifest import Manifest
 from components.core.errors import InputError, TooFewLabelsError
 from components.core.recipe.data import Audit
 from components.core.recipe.outputs import Tasks
+from components.core.recipe.schema import Training
 from components.core.registry import serving
 from components.core.report import page
 from components.core.stage.metadata import Properties, to_json
 from components.core.storage import files
+from components.validator import one_class
 from components.validator.audit import audit as audit_manifest
 
 
@@ -21,10 +23,15 @@ def validate(
     accept: str = "",
     recipe: str = "",
     run_id: str = "",
+    training: Training | None = None,
+    crop_mode: str = "auto",
 ) -> Properties:
     in_service = serving.baseline(files.join(workspace, serving.FOLDER))
     manifest = Manifest.load(examples)
     result = audit_manifest(manifest, limits, tasks, in_service)
+    if training:
+        alone = one_class.judge(result, manifest.overview, training, crop_mode)
+        result.obstacle = result.obstacle or alone.obstacle
     properties = {}
     for finding in result.findings:
         if accept and finding.stops and finding.is_change:

@@ -33,7 +33,7 @@ def inspect(
         return
     audit = result.audit
     parts = [[wording.headline(audit), audit.origin, result.files_line], wording.class_table(audit)]
-    parts += [*wording.tag_tables(audit), audit.notes]
+    parts += [*wording.tag_tables(audit), [result.one_class_line], audit.notes]
     parts += [finding.lines(10) for finding in audit.findings]
     if audit.reasons_to_stop:
         is_doubted = any(finding.choices for finding in audit.findings)
@@ -75,6 +75,8 @@ def init(
         path = os.path.relpath(path, os.path.dirname(files.absolute(output)))
     files.write(output, first_recipe.compose(result, recipe, path, settled).encode())
     screen.say(wording.headline(result.audit, with_splits=False))
+    if result.good_class:
+        screen.say(result.one_class_line)
     for doubt in settled:
         screen.say(f"{doubt.message} The recipe takes the likelier reading: check it there.")
     for finding in result.audit.findings:

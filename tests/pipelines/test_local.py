@@ -335,6 +335,15 @@ def test_a_single_class_is_named_where_the_whole_network_would_train(tmp_path):
         run(tmp_path)
 
 
+def test_a_lone_folder_of_images_stops_at_the_validator(tmp_path):
+    photos(tmp_path / "photos", "images/1.jpg", "images/2.jpg")
+    with pytest.raises(
+        InputError, match=r"only one class, images\. It is named as a folder of all"
+    ):
+        run(tmp_path)
+    assert not (tmp_path / "work/pipeline/transform").exists()
+
+
 def test_resume_finishes_an_interrupted_run_on_its_own_data(root):
     stop = "import os, keras\nclass Once(keras.callbacks.Callback):\n"
     stop += "    def on_epoch_begin(self, epoch, logs):\n"

@@ -5,6 +5,7 @@ import re
 from components.core.artifacts.decisions import Passing
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import InputError, nearest, some
+from components.core.folder_names import DATA_FOLDER, PHOTO_FOLDER
 from components.core.recipe.schema import Training
 from components.core.registry import serving
 from components.core.storage import files, text
@@ -13,10 +14,6 @@ _DEFECT = re.compile(
     "defect|anomal|crack|scratch|damage|broken|fault|reject|fail|scrap|^(bad|ng|n[-_ ]?ok)$", re.I
 )
 _WITHOUT = re.compile("^(no|un|without|zero)(?![-_ ]?k$)|(free|less)$", re.I)
-# A folder of all the photos, whose labels are missing or weren't read.
-_PLACE = re.compile(
-    "(jpeg|raw|rgb)?[ _-]?(images?|imgs?|photos?|pictures?|pics|data_?(set)?)", re.I
-)
 
 
 def good_classes(settings: Training, data: Transformed, workspace: str) -> Passing | None:
@@ -32,10 +29,8 @@ def good_classes(settings: Training, data: Transformed, workspace: str) -> Passi
     if decision.good is None and data.kind == "images" and len(settings.all_outputs) == 1:
         for head in (head for head in heads if head.by_name):
             if len(trained := data.labels[head.label].names("train")) == 1:
-                # Boxes are mostly drawn round defects, which must never pass for lack of others.
-                is_doubtful = data.cuts_boxes or _is_named_as_a_defect(trained[0])
                 found = Passing(output=head.name, good=trained, is_found=True)
-                return None if is_doubtful or _PLACE.fullmatch(trained[0]) else found
+                return None if doubt_that_it_is_good(trained[0], data.cuts_boxes) else found
             version = serving.baseline(files.join(workspace, serving.FOLDER))
             earlier = version.card.passing if version else None
             if earlier and earlier.is_found and set(earlier.good) <= set(trained):
@@ -45,8 +40,13 @@ def good_classes(settings: Training, data: Transformed, workspace: str) -> Passi
     return None
 
 
-def _is_named_as_a_defect(name: str) -> bool:
-    return bool(_DEFECT.search(name) and not _WITHOUT.search(name))
+def doubt_that_it_is_good(name: str, cuts_boxes: bool) -> str:
+    """Says why the only class of train isn't taken for good parts, or nothing if it is."""
+    if PHOTO_FOLDER.fullmatch(name) or DATA_FOLDER.fullmatch(name):
+        return "is named as a folder of all the photos is, whose labels may be missing"
+    if _DEFECT.search(name) and not _WITHOUT.search(name):
+        return "is named as a defect is"
+    return "is of boxes, which are mostly drawn round defects" if cuts_boxes else ""
 
 
 def _named(names: list[str], classes: dict[str, list[str]]) -> Passing:

@@ -12,9 +12,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from components.core.folder_names import PHOTO_FOLDER
 from components.example_gen.folder.flatness import Look
 
-PHOTO_FOLDER = re.compile(r"(jpeg|raw|rgb)?[ _-]?(images?|imgs?|photos?|pictures?|pics)", re.I)
 _MASK_WORDS = (
     r"masks?|seg|segs|segmentations?\w*|trimaps?|ground[ _-]?truths?|gt|labels?|annotations?"
 )

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from components.core.errors import some
-from components.example_gen.folder.masks import PHOTO_FOLDER
+from components.core.folder_names import PHOTO_FOLDER
 from components.example_gen.folder.split_names import split_in, split_named
 from components.example_gen.listing import IGNORE, Listing
 

@@ -13,10 +13,10 @@ import yaml
 
 from components.core.artifacts.manifest import Doubt
 from components.core.errors import InputError, count, some
+from components.core.folder_names import PHOTO_FOLDER
 from components.core.recipe.data import SPLITS, Data
 from components.core.storage import documents, text
 from components.example_gen import yolo_labels
-from components.example_gen.folder import masks
 from components.example_gen.folder.split_names import split_named, take_from_folders
 from components.example_gen.folder.tree import Tree, key, once_per_tree, suffix_of
 from components.example_gen.layouts import sidecars
@@ -31,7 +31,7 @@ _SAMPLE = 50
 def place_of(path: str) -> str:
     """Returns what an image and its label file share: the path without `images` and `labels`."""
     *folders, name = path.split("/")
-    is_either = (masks.PHOTO_FOLDER.fullmatch(f) or _LABEL_FOLDER.fullmatch(f) for f in folders)
+    is_either = (PHOTO_FOLDER.fullmatch(f) or _LABEL_FOLDER.fullmatch(f) for f in folders)
     kept = [folder for folder, dropped in zip(folders, is_either, strict=True) if not dropped]
     return key("/".join([*kept, name[:-4] if suffix_of(name) == ".txt" else name]))
 
