@@ -17,7 +17,7 @@ from components.evaluator.executor import JUDGED_IN_SERVICE, evaluate
 
 
 class Driver(StageDriver):
-    CODE_VERSION = 5
+    CODE_VERSION = 6
 
     def state(self, model: str, serving: str) -> str:
         """Names the newest other pushed model, so that going back to a recipe judges it again."""

@@ -1,7 +1,8 @@
 """Checks on the held-out examples that a model's fast engine is as accurate as its SavedModel.
 
 It does so for a new network, and again when those examples have doubled. It asks the SavedModel
-about the worst mistakes and the least sure answers, and about all only if those leave a doubt.
+about the worst mistakes, those in rare classes and the least sure answers, and about all only if
+those leave a doubt.
 """
 
 from typing import NamedTuple
@@ -12,8 +13,16 @@ from numpy.typing import NDArray
 from components.core import digests
 from components.core.artifacts.evaluation import Check, warning
 from components.core.artifacts.fast_engine import TENSORFLOW, FastEngine
+from components.core.features import balance
 from components.core.features.heads import Head
-from components.core.inference import loading, pass_or_fail, predictions, scoring, statistics
+from components.core.inference import (
+    loading,
+    lost_classes,
+    pass_or_fail,
+    predictions,
+    scoring,
+    statistics,
+)
 from components.core.inference.held_out import Example
 from components.core.inference.litert_model import LiteRtModel
 from components.core.inference.predictions import ByExample
@@ -108,7 +117,11 @@ def _by_saved_model(scorer: Scorer, fast: Scored, engine: FastEngine) -> Scored:
     from components.core.inference.tensorflow_model import TensorFlowModel
 
     examples, saved = scorer.examples, TensorFlowModel(scorer.examples.model)
-    asked = _asked(saved, scorer.sample(fast, _INT8_SAMPLE if engine.is_int8 else PARITY_SAMPLE))
+    if engine.is_int8:
+        sample = scorer.sample(fast, _INT8_SAMPLE, also=_mistakes_in_rare_classes(fast))
+    else:
+        sample = scorer.sample(fast, PARITY_SAMPLE)
+    asked = _asked(saved, sample)
     if are_close(asked, fast.raw, fast.card):
         return fast
     if _changes_little(asked, fast):
@@ -118,6 +131,18 @@ def _by_saved_model(scorer: Scorer, fast: Scored, engine: FastEngine) -> Scored:
     exact = scoring.score(examples, examples.model, Workers(), saved, asked)
     scorer.through_backbone.update(exact.raw if fast.card.embeddings else ())
     return exact
+
+
+def _mistakes_in_rare_classes(scored: Scored) -> list[int]:
+    """Returns examples, the rarest class's first. The worst mistakes may hold none of them."""
+    numbers: list[int] = []
+    for head in (head for head in scored.card.heads if head.task != "regression"):
+        rows = lost_classes.are_right(head, scored.unseen(head))
+        sizes = rows["name"].map(rows["name"].value_counts())
+        is_rare = balance.SKEWED * sizes < sizes.max()
+        wrong = rows.assign(size=sizes)[is_rare & ~rows.is_right]
+        numbers += wrong.sort_values(["size", "name"]).example.tolist()[:_INT8_SAMPLE]
+    return numbers
 
 
 def _changes_little(asked: ByExample, scored: Scored) -> bool:
@@ -139,7 +164,7 @@ def _parts(scored: Scored, head: Head) -> tuple[str, NDArray[np.float64]]:
 
 
 def _losses(first: Scored, second: Scored) -> str:
-    """States each output on which the first is worse by half a point, and beyond chance."""
+    """States where the first is worse by half a point and beyond chance, or has lost a class."""
     losses = []
     for head in first.card.heads:
         if (rows := first.unseen(head)).empty:
@@ -150,4 +175,5 @@ def _losses(first: Scored, second: Scored) -> str:
         is_large = -gains.sum() > _MOST_LOSS * (theirs.sum() if is_error else 1)
         if is_large and statistics.chance_of_such_a_loss(gains) < _SIGNIFICANCE:
             losses.append(f"{head.named(metric)} {ours.sum():.4f} against {theirs.sum():.4f}")
+        losses += lost_classes.find(head, rows, second.unseen(head))
     return ", ".join(losses)

@@ -107,13 +107,15 @@ class Scorer:
         explained = explaining.explain(loading.shared(model), Gallery.load(model), examples)
         return dict(zip(numbers, explained, strict=True))
 
-    def sample(self, scored: Scored, size: int = PARITY_SAMPLE) -> list[Example]:
-        """Returns examples to check an engine with: the worst mistakes and the least sure."""
+    def sample(
+        self, scored: Scored, size: int = PARITY_SAMPLE, also: Sequence[int] = ()
+    ) -> list[Example]:
+        """Returns examples to check an engine by: the worst mistakes, least sure and `also`."""
         rows = next(iter(scored.tables.values()))
         # Where a probability is near 1, a wrong embedding would hardly change it.
         unsure = rows.nsmallest(size, "score") if "score" in rows else rows
         numbers = dict.fromkeys([*_worst_mistakes(scored), *unsure.example.unique().tolist()])
-        sample = self.examples.at(list(numbers)[:size])
+        sample = self.examples.at(list(dict.fromkeys([*list(numbers)[:size], *also])))
         self.through_backbone.update(example.key for example in sample if scored.card.embeddings)
         return sample
 

@@ -1,18 +1,14 @@
 """Refuses an exported file whose answers are no longer those of its model."""
 
-import pandas as pd
-
 from components.core.artifacts.evaluation import Evaluation
 from components.core.errors import InputError
-from components.core.inference import pass_or_fail
+from components.core.inference import lost_classes
 from components.core.inference.scoring import Scored
 from components.core.recipe.metrics import direction_of
 
 _MOST_DROP = 0.02  # Of a score such as accuracy.
 _MOST_GROWTH = 0.05  # Of an error, as a share of it.
 _MOST_CHANGED = 0.1  # The share of the classes, or of pass and fail, that may be another.
-# Of one class's examples, which may be too few to move those figures. Two may flip by chance.
-_MOST_LOST, _FEW = 0.1, 2
 
 
 def check(ours: Evaluation, theirs: Evaluation, exported: Scored, original: Scored) -> None:
@@ -30,19 +26,12 @@ def check(ours: Evaluation, theirs: Evaluation, exported: Scored, original: Scor
         changed = (given[columns] != wanted[columns]).any(axis=1)
         if changed.mean() > _MOST_CHANGED:
             faults.append(f"{changed.sum():,} of {len(changed):,} answers have changed.")
-        lost = (_is_right(wanted).astype(int) - _is_right(given)).groupby(wanted.label)
-        for label, number, size in lost.agg(["sum", "size"]).itertuples():
-            if number > max(_FEW, _MOST_LOST * size):
-                faults.append(f"It is wrong on {number:,} more of the {size:,} of {label}.")
+    for head in original.card.heads:
+        lost = lost_classes.find(head, exported.tables[head.name], original.tables[head.name])
+        faults += [f"It is {loss}." for loss in lost]
     if faults:
         raise InputError(
             f"The file isn't written, since it is worse than the model on {theirs.split}:",
             *(f"    {fault}" for fault in faults),
             "Export it without --quantize, or in another format.",
         )
-
-
-def _is_right(rows: pd.DataFrame) -> pd.Series:
-    if pass_or_fail.applies(rows):
-        return pass_or_fail.are_right(rows)
-    return rows.predicted == rows.label
