@@ -74,7 +74,14 @@ def account_for(tree: Tree, data: Data, listing: Listing) -> None:
     message = f"Not used, though they may be labels or splits: {count(len(paths), 'file')}.{faults}"
     # A recipe that names its labels or their layout has chosen among them, but not among splits.
     has_splits = any(split_in(stem_of(path)) or "split" in path.lower() for path in documents)
-    if data.labels or data.source_splits or (data.format != "auto" and not has_splits):
+    # And one that names only its splits hasn't chosen between a table's labels and others.
+    has_labels = data.format == "auto" and any(
+        label_columns.named_column(tables[path].table, plain) is not None
+        for path in documents
+        if path in tables and tables[path].table.header
+    )
+    is_chosen = not has_labels if data.source_splits else data.format != "auto" and not has_splits
+    if data.labels or is_chosen:
         listing.warn(f"{message} The recipe takes the labels from {listing.labels_from}.", paths)
         return
     answers = [{IGNORE: paths}, *_other_readings(tree, data, listing, documents, tables)]

@@ -22,7 +22,17 @@ from cropline import first_recipe
 from cropline.inspection import inspect
 from pipelines.workspace import Workspace
 from tests import box_sets
-from tests.data_sets import column, encoded, inspected, photos, texture, voc_xml, write
+from tests.data_sets import (
+    choices,
+    column,
+    doubts,
+    encoded,
+    inspected,
+    photos,
+    texture,
+    voc_xml,
+    write,
+)
 
 PETS = ["cat", "dog"] * 6
 SORTED = {f"{label}/p{n}.jpg": b"x" for n, label in enumerate(PETS)}
@@ -356,3 +366,15 @@ def test_published_data_sets_need_only_the_first_choice(real_data, name, size, c
     [doubt] = source_of(real_data / name).doubts
     source = source_of(real_data / name, *doubt.choices[0].settings)
     assert (len(reading(source)), source.listing.classes, source.doubts) == (size, classes, [])
+
+
+def test_naming_the_splits_does_not_choose_among_labels_as_naming_the_format_does(tmp_path):
+    names = [f"{kind}/{kind}{n}.jpg" for kind in ("cat", "dog") for n in range(10)]
+    files = {"a.txt": "\n".join(names[::2]), "b.txt": "\n".join(names[1::2])}
+    files["labels.csv"] = "path,label\n" + "".join(f"{name},dog\n" for name in names[:3])
+    write(photos(tmp_path, *names), files)
+    splits = "data.source_splits={train: a.txt, val: b.txt}"
+    assert "data.ignore=[labels.csv]" in choices(inspected(tmp_path, splits))
+    named = inspected(tmp_path, splits, "data.format=filelist")
+    assert not named["would_stop"]
+    assert "labels.csv" in doubts(named)[0]
