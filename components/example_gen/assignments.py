@@ -63,7 +63,7 @@ def load(path: str) -> Assignments:
             "assign them afresh with a new data.split_version."
         ) from error
     for batch in table.to_batches(1 << 16):
-        for by, key, split in zip(*batch.to_pydict().values(), strict=True):
+        for by, key, split in zip(*map(parquet.values, batch.columns), strict=True):
             getattr(splits, by)[key] = split
     return splits
 

@@ -63,7 +63,7 @@ class ImageSource:
         overview = survey(self.listing, self.data, assigned, workers, earlier, folder)
         if folder is None:
             return Manifest.of(overview, self.listing.items)
-        manifest = store(self.listing, self.data, overview, folder, workers.threaded(), earlier)
+        manifest = store(self.listing, self.data, overview, folder, workers.for_copying(), earlier)
         assignments.save(splits_file, assigned)
         return manifest
 
@@ -98,6 +98,8 @@ def survey(
     elif used:
         splits.assign(used, data, assigned)
     used = _without_difficult_objects(used)
+    for item in used:
+        item.key = item.record_digest
     classes = sorted({label for item in used for label in item.labels} - {NO_CLASS})
     return Overview(
         format=listing.format,

@@ -106,6 +106,7 @@ class Item:
     bit_depth: int | None = None
     rendered: str = ""  # The digest of the rendering, if that changes its picture.
     split: str | None = None
+    key: str | None = None  # Its `record_digest`, if it is used.
     shard: str | None = None
     position: int | None = None
 
@@ -130,14 +131,12 @@ class Item:
         return {self.label} if self.label is not None else {box.label for box in self.boxes}
 
     @property
-    def key(self) -> str | None:
+    def record_digest(self) -> str:
         """The digest of all that its stored record holds."""
-        if self.status != "used":
-            return None
         facts = self.path, self.digest, self.label, [tuple(box) for box in self.boxes], self.targets
         scaled = tuple(filter(None, (self.bit_depth, self.rendered)))
         return digests.of_bytes(ascii(facts + scaled).encode())[:24]
 
     def set_aside(self, status: Status, reason: str, cause: str | None = None) -> "Item":
-        self.status, self.reason, self.cause = status, reason, cause
+        self.status, self.reason, self.cause, self.key = status, reason, cause, None
         return self

@@ -10,7 +10,7 @@ from components.core.artifacts import manifest
 from components.core.images.geometry import Box
 from components.core.images.rendering import PLAIN
 from components.core.stage.sealing import SealedArtifact
-from components.core.storage import records
+from components.core.storage import parquet, records
 from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 
@@ -64,7 +64,8 @@ class PreviousExamples:
             rows = manifest.SCHEMA.empty_table()
         rows = rows.select(["listed", "boxes", "repairs", *_CHECKED])
         for batch in rows.to_batches(1 << 14):
-            for listed, boxes, repairs, *values in zip(*batch.to_pydict().values(), strict=True):
+            columns = map(parquet.values, batch.columns)
+            for listed, boxes, repairs, *values in zip(*columns, strict=True):
                 if (place := waiting.pop(listed, -1)) >= 0:
                     item = items[place]
                     item.boxes, item.repairs = tuple(Box(**b) for b in boxes), tuple(repairs)
@@ -81,12 +82,12 @@ class PreviousExamples:
     def places(self) -> dict[str, tuple[str, int]]:
         """Each stored record's shard and position, by its key."""
         names = {shard: shard for shard in self._whole}
-        columns = (self._table[name].to_pylist() for name in ("key", "shard", "position"))
+        columns = (parquet.values(self._table[name]) for name in ("key", "shard", "position"))
         rows = zip(*columns, strict=True)
         return {key: (names[shard], position) for key, shard, position in rows if shard in names}
 
     def place_of(self, item: Item) -> records.Place | None:
-        place = self.places.get(item.key or "") if self.places else None
+        place = self.places.get(item.key or "")
         if place is None or self._previous is None:
             return None
         return records.Place(self._previous.path(place[0]), place[1])

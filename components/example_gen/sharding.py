@@ -17,9 +17,9 @@ def plan(
 ) -> Iterator[tuple[str, list[Item]]]:
     """Yields each shard's name, which is a digest of its records, and its members in order."""
     kept: dict[str, list[tuple[int, Item]]] = defaultdict(list)
-    new, keys = [], {id(item): item.key or "" for item in items}
+    new = []
     for item in items:
-        if place := earlier.get(keys[id(item)]):
+        if place := earlier.get(item.key or ""):
             kept[place[0]].append((place[1], item))
         else:
             new.append(item)
@@ -36,7 +36,7 @@ def plan(
         merged = in_chunks([item for shard in small for item in shard], usual)
         shards = [s for s in shards if not any(s is other for other in small)] + _capped(merged)
     for shard in shards:
-        name = digests.of_values([keys[id(item)] for item in shard])[:16]
+        name = digests.of_values([item.key for item in shard])[:16]
         yield f"Split-{split}/{name}.tfrecord", shard
 
 

@@ -101,7 +101,7 @@ def transform(
     labelled = rows.replace_schema_metadata({"settings": ascii(settings)})
     parquet.write(files.join(target, MANIFEST), labelled)
     seen.save_files(target, manifest)
-    seen.save_trained_on(target, seen.hashes(train["digest"].to_pylist()))
+    seen.save_trained_on(target, seen.hashes(parquet.values(train["digest"])))
     summary = _summary(manifest, rows, settings)
     height, width = np.median(sizes, axis=0).round().astype(int).tolist()
     summary.aspect, summary.usual_size = aspect, (height, width)
@@ -150,7 +150,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
     )
     table = manifest.table
     return Transformed(
-        digest=digests.of_values({s: part["content"].to_pylist() for s, part in by_split.items()}),
+        digest=digests.of_values({s: parquet.values(t["content"]) for s, t in by_split.items()}),
         source=manifest.digest,
         shards={split: list(map(shard, paths)) for split, paths in names.items()},
         features=manifest.overview.features,
@@ -170,7 +170,7 @@ def _summary(manifest: Manifest, rows: pa.Table, settings: _Settings) -> Transfo
         box_reading=manifest.overview.box_reading,
         rename=manifest.overview.rename,
         class_counts={
-            split: dict(sorted(Counter(pc.list_flatten(part["labels"]).to_pylist()).items()))
+            split: dict(sorted(Counter(parquet.values(pc.list_flatten(part["labels"]))).items()))
             for split, part in by_split.items()
         },
         statistics=statistics.summarize(total),

@@ -161,7 +161,7 @@ class Manifest:
 
     @property
     def shard_sizes(self) -> Mapping[str, int]:
-        shards = self.table["shard"].to_pylist()
+        shards = parquet.values(self.table["shard"])
         if "records" in self.table.column_names:
             return dict(zip(shards, self.table["records"].to_pylist(), strict=True))
         return Counter(shards)
@@ -178,7 +178,7 @@ class Manifest:
         """A digest of the examples, their labels and their splits, however they are sharded."""
         named = self.table["key" if "key" in self.table.column_names else "digest"]
         rows = pc.binary_join_element_wise(self.table["split"], named, " ").drop_null()
-        return digests.of_bytes("".join(rows.sort().to_pylist()).encode())
+        return digests.of_bytes("".join(parquet.values(rows.sort())).encode())
 
     def has_cause(self, cause: str) -> bool:
         return self.overview.kind == "images" and cause in self.table["cause"].unique().to_pylist()

@@ -33,8 +33,9 @@ LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # seconds to start, and pay off only with many cores and many images.
 _CORES_FOR_PROCESSES = 5
 _IMAGES_FOR_PROCESSES = 20_000
-# Below this many new images, starting Beam would take about as long as the work.
-_IMAGES_FOR_BEAM = 256
+# Below this many images, starting Beam would take about as long as decoding or copying them.
+_DECODED_FOR_BEAM = 256
+_COPIED_FOR_BEAM = 4096
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,21 @@ class BeamWorkers(Workers):
     scratch: str
     settings: Beam
     threads_only: bool = False
-    is_update: bool = False
+    least_for_beam: int = 0  # Images.
 
     def threaded(self) -> "BeamWorkers":
         return replace(self, threads_only=True)
 
     def for_update(self) -> "BeamWorkers":
-        return replace(self, is_update=True)
+        return replace(self, least_for_beam=_DECODED_FOR_BEAM)
+
+    def for_copying(self) -> "BeamWorkers":
+        return replace(self.threaded(), least_for_beam=_COPIED_FOR_BEAM)
 
     def results(
         self, title: str, work: Work[Task, Result], tasks: Sequence[Task], sizes: Sizes
     ) -> Iterator[Result]:
-        is_small = self.is_update and sum(sizes) < _IMAGES_FOR_BEAM and self.settings == Beam()
+        is_small = sum(sizes) < self.least_for_beam and self.settings == Beam()
         if is_small or not tasks:
             yield from super().results(title, work, tasks, sizes)
             return

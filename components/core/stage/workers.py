@@ -1,7 +1,7 @@
 """Runs a function over many tasks, on this machine's threads or on Beam.
 
-A Beam job takes about 0.4 s to start, so a small update runs on threads, unless the recipe has
-`beam` settings.
+A Beam job takes about 0.3 s to start, so little work runs on threads, unless the recipe has `beam`
+settings.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +43,10 @@ class Workers:
 
     def for_update(self) -> "Workers":
         """Returns workers for what is new since an earlier run, which may be very little."""
+        return self
+
+    def for_copying(self) -> "Workers":
+        """Returns workers for tasks that mostly copy bytes, and so do many images a second."""
         return self
 
 

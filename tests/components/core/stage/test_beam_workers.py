@@ -150,12 +150,19 @@ def test_without_java_flink_and_spark_need_a_job_endpoint(
 
 
 @pytest.mark.parametrize(
-    ("settings", "images", "jobs"), [(Beam(), 100, 0), (Beam(), 1000, 1), (Beam(workers=1), 100, 1)]
+    ("kind", "settings", "images", "jobs"),
+    [
+        ("for_update", Beam(), 100, 0),
+        ("for_update", Beam(), 1000, 1),
+        ("for_update", Beam(workers=1), 100, 1),
+        ("for_copying", Beam(), 1000, 0),
+        ("for_copying", Beam(), 10_000, 1),
+    ],
 )
-def test_a_small_update_starts_no_beam_job_unless_the_recipe_sets_beam(
-    tmp_path, monkeypatch, settings, images, jobs
+def test_little_work_starts_no_beam_job_unless_the_recipe_sets_beam(
+    tmp_path, monkeypatch, kind, settings, images, jobs
 ):
     started, run = [], beam_job.run
     monkeypatch.setattr(beam_job, "run", lambda *given: started.append(run(*given)))
-    workers = BeamWorkers(str(tmp_path), settings).for_update()
+    workers = getattr(BeamWorkers(str(tmp_path), settings), kind)()
     assert (workers.map("Negating", abs, [-1], [images]), len(started)) == ([1], jobs)
