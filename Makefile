@@ -105,9 +105,14 @@ push:
 	$(foreach t,$(TARGETS),$(ENGINE) push $(call tag,$(t)) &&) true
 
 # PHOTOS is a folder of class folders, such as TensorFlow's flower_photos.
-ON_PHOTOS := label_audit decisions input_pipeline accuracy serving against_pytorch ingestion \
-	new_data fine_tuning tuning
-BENCHMARKS := training_loop many_runs many_images wide_embeddings coco_file many_entries $(ON_PHOTOS)
+ON_PHOTOS := against_pytorch ingestion new_data label_audit decisions input_pipeline serving \
+	fine_tuning tuning
+BENCHMARKS := $(ON_PHOTOS) training_loop many_runs many_images many_entries coco_file wide_embeddings
+# As in docs/performance.md.
+FLAGS_against_pytorch := --parts pytorch updates
+FLAGS_decisions := --splits 300
+FLAGS_fine_tuning := --images 1000
+FLAGS_tuning := --images 400 --minutes 2.5
 # Other code or other photos get another folder.
 RESULTS := bench-results/$(if $(PHOTOS),$(shell git rev-parse --short HEAD)-$(shell \
 	{ git diff HEAD; echo "$(PHOTOS)"; } | cksum | cut -d ' ' -f 1))
@@ -121,7 +126,7 @@ bench: install
 	@tail -n +1 "$(RESULTS)"/*.txt
 
 $(RESULTS)/%.txt:
-	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") > $@.part
+	$(BIN)/python -m benchmarks.$* $(if $(filter $*,$(ON_PHOTOS)),"$(PHOTOS)") $(FLAGS_$*) > $@.part
 	@mv $@.part $@
 
 # Kills commands, fills the disk and damages files. It mounts a small disk, so it needs root.
