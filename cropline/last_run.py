@@ -2,7 +2,8 @@
 
 After `run photos --set KEY=VALUE`, a plain `review photos` must read the data in the same way, and
 "Train again" must not publish a model of other settings. A plain `run photos` must go on passing
-and failing parts as before. It keeps no other value, since each run's settings are its own.
+and failing parts as before, and so must a recipe from `init` or `tune`. They keep no other value,
+since each run's settings are its own.
 """
 
 import json

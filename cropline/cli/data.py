@@ -9,6 +9,7 @@ import typer
 from components.core.errors import InputError
 from cropline import recipes
 from cropline.cli.options import WORKSPACE, Json, Overrides, Target, WorkspaceFolder
+from cropline.cli.running import as_in_the_last_run
 from cropline.cli.terminal import screen
 
 
@@ -22,6 +23,7 @@ def inspect(
 
     It trains nothing, and writes nothing but the unpacked copy of an archive.
     """
+    overrides, _ = as_in_the_last_run(target, overrides, workspace)
     recipe = recipes.load(target, overrides)
     from cropline import inspection
     from cropline.cli import wording
@@ -65,7 +67,8 @@ def init(
         raise InputError(f"{output} exists already. Name another file with -o.")
     if not output.lower().endswith((".yaml", ".yml")):
         raise InputError(f"A recipe's name ends in .yaml, unlike {output}.")
-    recipe, settled = first_recipe.with_doubts_settled(data, overrides or [])
+    overrides, _ = as_in_the_last_run(data, overrides, workspace)
+    recipe, settled = first_recipe.with_doubts_settled(data, overrides)
     result = inspection.inspect(recipe, Workspace(workspace))
     # The outputs of feature records are what the new recipe is to name.
     if result.audit.obstacle and (recipe.outputs or not result.audit.features):

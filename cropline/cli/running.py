@@ -35,6 +35,20 @@ def enter(recipe: "Recipe", folder: str, command: str) -> "Workspace":
     return workspace
 
 
+def as_in_the_last_run(
+    target: str, overrides: list[str] | None, folder: str
+) -> tuple[list[str], list[str]]:
+    """Adds the last run's way of passing parts to the overrides. Also returns its other values."""
+    given = overrides or []
+    recipe = recipes.load(target, given)
+    from cropline import last_run
+
+    kept, left = last_run.for_a_run(folder, recipes.file_of(target), given, recipe)
+    if kept:
+        screen.say(f"As in the last run: {shlex.join(set_options(kept))}")
+    return [*kept, *given], left
+
+
 def run_pipeline(
     recipe: "Recipe", folder: str, until: str = "pusher", resume: bool = False, **options: Any
 ) -> "RunResult":
@@ -97,7 +111,8 @@ def run(
     refuses the model.
 
     Unless you set decision.good, it takes over the last run's --set values of that key,
-    decision.max_false_alarms and decision.min_caught. It names any other that you have left out.
+    decision.max_false_alarms and decision.min_caught, as `inspect`, `init` and `tune` do. It names
+    any other that you have left out.
     """
     from cropline import last_run
 
@@ -105,12 +120,8 @@ def run(
     if fresh and resume:
         raise InputError("Give --fresh or --resume, not both.")
     until = "evaluator" if no_push and until == "pusher" else until
+    overrides, left = as_in_the_last_run(target, overrides, workspace)
     recipe, file = recipes.load(target, overrides), recipes.file_of(target)
-    kept, left = last_run.for_a_run(workspace, file, overrides or [], recipe)
-    overrides = [*kept, *(overrides or ())]
-    if kept:
-        screen.say(f"As in the last run: {shlex.join(set_options(kept))}")
-        recipe = recipes.load(target, overrides)
     if left:
         screen.say(f"Unlike the last run, this one lacks {shlex.join(set_options(left))}", "yellow")
     result = run_pipeline(recipe, workspace, until, resume, fresh=fresh, accept=accept)

@@ -19,7 +19,7 @@ from cropline.cli.options import (
     WorkspaceFolder,
     with_minutes,
 )
-from cropline.cli.running import enter
+from cropline.cli.running import as_in_the_last_run, enter
 from cropline.cli.terminal import screen
 
 
@@ -44,6 +44,7 @@ def tune(
     from cropline.tuning import recipe_file, tuner, wording
     from pipelines.lock import locked
 
+    overrides, _ = as_in_the_last_run(target, overrides, workspace)
     timed = with_minutes(overrides, minutes)
     recipe, file = recipes.load(target, timed), recipes.file_of(target)
     check_exists(recipe.data)
@@ -53,7 +54,7 @@ def tune(
         values = recipe_file.with_paths(loading.values_of(file, timed), recipe)
         result = tuner.tune(values, place, started, fresh)
     home = os.path.dirname(files.absolute(output))
-    values = recipe_file.with_paths(loading.values_of(file, overrides or ()), recipe, home)
+    values = recipe_file.with_paths(loading.values_of(file, overrides), recipe, home)
     recipe_file.write(output, values, result)
     screen.say()
     (screen.say if as_json else screen.write)(wording.of_result(result))

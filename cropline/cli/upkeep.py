@@ -232,7 +232,7 @@ def export(
     """Write the model in service for use elsewhere, and score what was written.
 
     A file is refused if it loses over 2 points, adds over 5% to an error, changes over a tenth of
-    the answers, or loses over a tenth of one class. No file holds the names of your photos.
+    the answers, or loses over a tenth of one class or tag. No file holds the names of your photos.
     """
     from components.core.models import cuda
     from cropline import exporting

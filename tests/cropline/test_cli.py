@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from components.core.recipe import load_recipe
+from cropline import last_run
+from pipelines.workspace import Workspace
 from tests.command import cropline, installed, sets
 from tests.data_sets import TINY, encoded, exif, photos, shapes, write
 
@@ -210,6 +212,19 @@ def test_inspect_lists_what_is_wrong_as_text_and_exits_0(tmp_path):
     assert "[red]a" in shown
     assert "b/\\x1b[2J.jpg: is empty" in shown
     assert "A run would stop." in shown
+
+
+def test_inspect_and_init_go_on_passing_parts_as_the_last_run_did(tmp_path):
+    parts = photos(tmp_path / "parts", *(f"images/{n}.jpg" for n in range(8)))
+    shown = cropline("inspect", "parts", cwd=tmp_path).stdout
+    assert "A run would stop. train has only one class, images." in shown
+    (workspace := Workspace(tmp_path / "workspace")).prepare()
+    last_run.remember(workspace, str(parts), ["decision.good=images", "seed=3"])
+    shown = cropline("inspect", "parts", cwd=tmp_path).stdout
+    assert "train has one class, images, so a run takes all of it for good parts." in shown
+    cropline("init", "parts", cwd=tmp_path)
+    recipe = load_recipe(tmp_path / "recipe.yaml")
+    assert (recipe.decision.good, recipe.seed) == (("images",), 42)
 
 
 def test_init_writes_a_recipe_that_fits_and_loads_from_anywhere(tmp_path):
