@@ -183,7 +183,7 @@ def _label_by_objects(reader: Reader, item: Item, annotation: Annotation | None)
         item.label = names.pop()
     elif item.boxes:
         return
-    elif names or (annotation and any(isinstance(own, LeftOut) for own in annotation.objects)):
+    elif annotation and any(any(own) or isinstance(own, LeftOut) for own in annotation.objects):
         # Something is in it, so it is no background either.
         item.set_aside("left_out", "has no usable box")
     elif reader.data.background and not reader.one_class_per_image:

@@ -49,6 +49,11 @@ class Number(NamedTuple):
     def is_money(self) -> bool:
         return bool(_CURRENCY.fullmatch(self.unit))
 
+    @property
+    def is_in_hundreds(self) -> bool:
+        """Whether it is a whole number of two or three digits, beside which 1.250 may be 1250."""
+        return len(self.digits) in (2, 3) and self.digits.isdigit()
+
     def value(self, mark: DecimalMark) -> float:
         """Returns its value. `mark` counts only where the number itself leaves that open."""
         if (self.mark or mark) == "comma":

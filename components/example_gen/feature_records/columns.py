@@ -55,9 +55,12 @@ def value_of(
         if date.is_ambiguous and (is_misfit or _contradicts(shown, spec.date)):
             raise ValueError("whose day and month may be swapped. Write it as 2024-12-31")
         return date.value(spec.date)
-    number, mark = notation.number_in(cell, is_typed), spec.decimal or "point"
+    number = notation.number_in(cell, is_typed)
+    mark: DecimalMark = spec.decimal or ("comma" if "comma" in shown else "point")
     if number is None or number.unit not in ("", spec.unit):
         raise ValueError(f"not a number in {spec.unit}" if spec.unit else "not a number")
+    if number.is_ambiguous and "," in cell and not (spec.decimal or shown):
+        raise ValueError("whose comma may be a decimal or a thousands mark. Write it without one")
     if number.is_ambiguous and _contradicts(shown, mark):
         raise ValueError(
             f"but the column's decimal mark is a {mark}, and other rows here have another. Write "
@@ -91,13 +94,13 @@ class Tally:
     orders: set[DateOrder] = field(default_factory=set)
     ambiguous: list[tuple[str, str]] = field(default_factory=list)  # Cells, with their places.
     whole_with: set[DecimalMark] = field(default_factory=lambda: set(_MARKS))
-    has_hundreds: bool = False  # Whether any is a bare whole number of two or three digits.
+    has_hundreds: bool = False
     has_limits: bool = False  # Whether any is such as <5, which a laboratory writes among numbers.
     is_code: bool = False  # Whether it has leading zeros, as a postal code.
 
     _DATE, _WORD = "a date", "a word"  # No unit has a space.
 
-    def add(self, table: Table, column: int, is_typed: bool) -> None:
+    def add(self, table: Table, column: int) -> None:
         cells = table.values(column)
         first_rows = dict(zip(reversed(cells), reversed(table.rows), strict=True))
         for cell, times in Counter(cells).items():
@@ -108,7 +111,7 @@ class Tally:
             if date := notation.date_in(cell):
                 form, is_ambiguous = self._DATE, date.is_ambiguous
                 self.orders.update([date.order] if date.order else [])
-            elif number := notation.number_in(cell, is_typed):
+            elif number := notation.number_in(cell, table.is_typed):
                 form, is_ambiguous = number.unit, number.is_ambiguous
                 self._add_number(number, cell)
             self.has_limits |= cell[0] in "<>≤≥" and bool(notation.number_in(cell.lstrip("<>≤≥= ")))
@@ -122,7 +125,7 @@ class Tally:
         self.marks.update([number.mark] if number.mark else [])
         self.money.update([number.unit] if number.unit and number.is_money else [])
         self.whole_with -= {mark for mark in self.whole_with if not is_whole(number.value(mark))}
-        self.has_hundreds |= len(number.digits) in (2, 3) and number.digits.isdigit()
+        self.has_hundreds |= number.is_in_hundreds
         self.is_code |= cell[0] == "0" and cell.isdigit() and len(cell) > 1
 
     @property
@@ -214,7 +217,7 @@ class Tally:
             raise InputError(
                 f"{odd} under {name}, where other rows have "
                 f"{'dates' if self._DATE in usual else 'numbers'}. Mend it, leave the column out "
-                f"with data.exclude, or set data.features.{name}.dtype=string."
+                f"with data.exclude, or set {feature_setting(name, 'dtype', 'string')}."
             )
         return "int64" if are_whole else "float32"
 

@@ -34,9 +34,6 @@ from components.example_gen.folder.tree import Tree, suffix_of
 from components.example_gen.tables import cells, split_columns, table_files
 from components.example_gen.tables.table import Row, Table, plain, read_any_table
 
-# A spreadsheet's last row.
-_SUM = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
-
 
 def is_named_so(path: str) -> bool:
     return suffix_of(path) in (".csv", ".tsv", ".xlsx", ".parquet")
@@ -67,10 +64,15 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
         return table_files.of_parquet(tree, name)._replace(unit="row")
     sources = table_files.as_text(tree, name)
     tables = list(filter(None, (read_any_table(path, source) for source in sources)))
-    if len(tables) != 1:
-        raise InputError(f"{path} holds {len(tables) or 'no'} tables, and should hold one.")
-    [table] = tables
     wanted = {plain(name): name for name in (*known, *(t.label for t in data.targets))}
+    # A workbook's other sheets may hold notes or totals.
+    tables = [own for own in tables if wanted.keys() <= set(map(plain, own.header))] or tables
+    if len(tables) != 1:
+        raise InputError(
+            f"{path} holds {len(tables) or 'no'} tables, and should hold one."
+            + " Hide the other sheets." * bool(tables)
+        )
+    [table] = tables
     is_counted = table.header[:2] == ["0", "1"] or table.header[:3] == ["", "0", "1"]
     is_data = any(map(cells.is_number, table.header)) and not is_counted
     if is_data and wanted.keys().isdisjoint(map(plain, table.header)):
@@ -81,9 +83,10 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
     # A remark or a footer fills one cell, and has none after it.
     rows = [r for r in table.rows if len(header) < 3 or any(r.cells[1:]) or _is_value(r.cell(0))]
+    rows = [row for row in rows if row.cells != table.header]  # Joined files repeat it.
     if len(rows) > 1 and _holds_units(rows[0], rows[1]):
         del rows[0]
-    if rows and _SUM.fullmatch(next(filter(None, rows[-1].cells), "")) and len(rows) > 1:
+    if len(rows) > 1 and cells.TOTAL.fullmatch(next(filter(None, rows[-1].cells), "")):
         rows.pop()
     for row in rows:
         table.check_width(row)
@@ -100,10 +103,6 @@ def _holds_units(first: Row, second: Row) -> bool:
     if not words or any(_is_value(cell.strip("()")) for cell in words.values()):
         return False
     return all(_is_value(second.cell(n)) or cell[0] in "[(" for n, cell in words.items())
-
-
-def _is_typed(path: str) -> bool:
-    return suffix_of(path) in (".xlsx", ".parquet")
 
 
 def _splits(table: Table, data: Data) -> split_columns.SplitColumns:
@@ -156,7 +155,7 @@ def survey(root: str, tables: list[Part], data: Data) -> TableSurvey:
         if in_row.columns:
             result.splits_from = f"the column {some(map(table.name, sorted(in_row.columns)))}"
         for name, column in _features(table, data).items():
-            tallies.setdefault(name, Tally()).add(table, column, _is_typed(part.path))
+            tallies.setdefault(name, Tally()).add(table, column)
             own = table.values(column)
             if name in labels or (len(set(own)) == len(own) and all(map(str.isdecimal, own))):
                 texts.setdefault(name, []).extend(own)
@@ -239,18 +238,14 @@ def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row]
     if kind == "string":
         # An empty cell of an input is a category of its own.
         return lambda row: text.name(row.cell(column)) or (None if needs_value else "")
-    is_typed = _is_typed(table.path)
-    shown = shown_by(set(table.values(column)), spec, is_typed)
-    # A model that keeps no marks was trained on those that each table showed by itself.
-    by_itself = None if spec.decimal or spec.date else cells.number_reader(table, column)
+    shown = shown_by(set(table.values(column)), spec, table.is_typed)
 
     def number(row: Row) -> float | int | None:
         cell = row.cell(column)
         if cell.lower() in MISSING:
             return spec.empty if needs_value or kind == "int64" else math.nan
         try:
-            if (value := by_itself(row) if by_itself else None) is None:
-                value = value_of(cell, spec, is_typed, shown)
+            value = value_of(cell, spec, table.is_typed, shown)
         except ValueError as error:
             place = table.place(row)
             raise InputError(f"{place}, has {cell[:40]!r} under {name}, {error}.") from None

@@ -51,7 +51,7 @@ def take_from_folders(items: list[Item]) -> None:
     """Takes the splits from folder names, unless the source gives others."""
     if any(item.source_split for item in items):
         return
-    labelled = [i for i in items if i.label is not None or i.annotation or i.listed_annotation]
+    labelled = [i for i in items if i.has_labels]
     splits = {split_of(item.path) for item in labelled}
     if None in splits:
         # With images outside of them, a folder that is named as its images' class is no split.

@@ -1,7 +1,8 @@
 """A table with a row per box, as Roboflow, TensorFlow's tools and `cropline predict` write it.
 
 The columns are `xmin ymin xmax ymax`, `x1 y1 x2 y2`, `x y w h`, `x_center y_center width height` or
-the like, in pixels or fractions, with any common prefix. A single `bbox` may hold all four.
+the like, in pixels or fractions, with any common prefix. A single `bbox` may hold all four. Further
+points, as in `x3 y3 x4 y4`, give the box around them all.
 """
 
 from components.core.errors import InputError, some
@@ -61,15 +62,22 @@ def with_bbox_form(listing: Listing, sources: list[ImageTable], data: Data) -> D
         names = tuple(map(guess.table.name, guess.columns))
         answers = {"data.columns.box": names}, {"data.columns.box": ()}
         listing.ask(f"The columns {some(names, 4)} may be a box.", unnamed, *answers)
-    if not unnamed or data.bbox != "auto":
+    bare = {name: box for name, box in boxes.items() if box and box.may_be_centred}
+    if not (unnamed or bare) or data.bbox != "auto":
         return data
-    likely = box_columns.likely_forms(list(unnamed.values()))
+    if unnamed:
+        likely = box_columns.likely_forms(list(unnamed.values()))
+    else:
+        likely = box_columns.likely_forms(list(bare.values()), ("xywh", "cxcywh"))
     if data.known_boxes.form in likely:
         likely = [data.known_boxes.form]
     listing.box_form = likely[0]
     if {"xywh", "xyxy"} <= set(likely):  # Centres are too rare to be asked about by themselves.
         message = "A box's numbers may be a corner and two sides (xywh), or two corners (xyxy)."
         listing.ask(message, unnamed, *({"data.bbox": form} for form in likely))
+    elif likely == ["cxcywh"] != [data.known_boxes.form]:
+        message = "The boxes fit their images best if x and y are the centre, and not a corner."
+        listing.ask(message, bare, {"data.bbox": "cxcywh"}, {"data.bbox": "xywh"})
     return data.model_copy(update={"bbox": likely[0]})
 
 

@@ -52,6 +52,6 @@ def _refuse_unclear(document: str, listing: Listing) -> None:
         if "data.bbox" in question.answers[0]:
             raise UnclearBoxesError(
                 f"{document} can be read in two ways. {question.message}",
-                "Give the box four columns, named x, y, w, h or xmin, ymin, xmax, ymax. Or set "
-                "data.bbox: in the --recipe of `predict`, or with the --set of `evaluate`.",
+                "Give the box four columns, named left, top, w, h or xmin, ymin, xmax, ymax. Or "
+                "set data.bbox: in the --recipe of `predict`, or with the --set of `evaluate`.",
             )

@@ -42,12 +42,13 @@ def is_unlabelled(name: str) -> bool:
 def surely_unlabelled(names: set[str]) -> set[str]:
     """Returns the names that can't be classes. A bottle may be `unlabeled`, or `mislabeled`."""
     plain = set(filter(_UNLABELLED.fullmatch, names))
-    bare = set(filter(NO_LABEL.fullmatch, names))
-    others = {name.lower() for name in names - plain - bare}
-    if any("label" in name for name in others):
-        return set()
-    may_be_defect = len(others) < 2 or has_good(others) or any(map(_DEFECT.search, others))
-    return plain if may_be_defect else plain | bare
+    others = (name for name in names - plain if not NO_LABEL.fullmatch(name))
+    return set() if any("label" in name.lower() for name in others) else plain
+
+
+def may_be_defects(names: set[str]) -> bool:
+    """Says whether `no_label` beside these classes is more likely a defect than unlabelled."""
+    return len(names) < 2 or has_good(names) or any(_DEFECT.search(name.lower()) for name in names)
 
 
 def has_good(names: Iterable[str]) -> bool:

@@ -141,7 +141,7 @@ def _ask_about_tags(listing: Listing, data: Data, column: str) -> None:
     used = listing.used
     labels = {item.label or "" for item in used}
     separator = cells.tag_separator(labels)
-    lists = {label for label in labels if re.fullmatch(r'\[.*\]|\{"choices".*', label)}
+    lists = set(filter(cells.LIST.fullmatch, labels))
     examples = lists or {label for label in labels if separator and separator in label}
     if examples and examples.isdisjoint(data.rename):
         example = min(examples)

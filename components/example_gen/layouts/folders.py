@@ -73,10 +73,8 @@ def read(tree: Tree, data: Data) -> Listing:
     by_split = _by_split(tree)
     by_path = {path: own for paths in by_split.values() for path, own in paths.items() if own}
     rule = data.class_folders
-    if rule == "auto" and class_folders.are_under_initials(by_path):
-        rule = "below_first"
-    elif rule == "auto":
-        rule = "first"
+    if rule == "auto":
+        rule = "below_first" if class_folders.are_under_initials(by_path) else "first"
     labels = {path: class_folders.class_of(own, rule) for path, own in by_path.items()}
     given = _from_tables(tree, data, listing, frozenset(filter(None, labels.values())))
     trained = {

@@ -113,7 +113,8 @@ def _of_task(task: dict[str, Any], control: str | None) -> AnnotatedImage:
 
 
 def _objects(value: dict[str, Any], corners: Corners | None) -> list[Drawn]:
-    names = next((value[kind] for kind in _LABELS if kind in value), ())
+    # A region that was given no class still shows that the image is no background.
+    names = next((value[kind] or [None] * bool(corners) for kind in _LABELS if kind in value), ())
     # A taxonomy gives a path for each label, whose last step names it.
     leaves = (name[-1] if isinstance(name, list) else name for name in names)
     return [annotated_images.drawn(name, corners) for name in leaves]

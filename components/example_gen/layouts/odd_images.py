@@ -159,7 +159,8 @@ def _in_odd_folders(tree: Tree, labels: dict[str, str]) -> Iterator[_Suspects]:
         made |= {name} if _are_unlike(inside({name}), labels, name) else set()
     yield _Suspects(inside(made), "may be copies or results, or have been put aside.")
     bare = set(filter(class_folders.NO_LABEL.fullmatch, doubted))
-    yield _Suspects(inside(bare), "may be a class, or unlabelled.", True)
+    is_class = class_folders.may_be_defects(set(labels.values()) - bare)
+    yield _Suspects(inside(bare), "may be a class, or unlabelled.", is_class)
     unsorted = set(filter(class_folders.is_unlabelled, doubted - bare))
     yield _Suspects(inside(unsorted), "may be unlabelled, or a class.")
     repeated = []

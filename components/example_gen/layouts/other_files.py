@@ -8,6 +8,7 @@ from collections.abc import Collection
 from components.example_gen.folder.tree import Tree, is_image, once_per_tree, stem_of, suffix_of
 
 SPREADSHEETS = (".xls", ".xlsm", ".ods", ".numbers")
+CELL = re.compile(r"[^\s\"',;|<>=\[\]{}]+")  # A value in a text of any format.
 _DATE = r"(?:19|20)\d\d[-_./]?[01]\d[-_./]?[0-3]\d"
 _MOMENT = re.compile(rf"{_DATE}|\d\d?:\d\d(:\d\d([.,]\d+)?)?")
 _MOST_BYTES = 4 << 20
@@ -56,7 +57,7 @@ def is_log(head: str, classes: Collection[str]) -> bool:
     """Says whether each line that names an image has a time, and else says the same of them all."""
     said = set()
     for line in head.splitlines()[:-1] or [head]:
-        cells = re.findall(r"[^\s\"',;|<>=\[\]{}]+", line)
+        cells = CELL.findall(line)
         rest = [cell for cell in cells if not is_image(cell) and not _MOMENT.search(cell)]
         if any(map(is_image, cells)):
             if not _MOMENT.search(line):

@@ -127,7 +127,7 @@ def _of_file(tree: Tree, data: Data, listing: Listing, path: str) -> Iterator[_S
     stem, source = stem_of(path), _table(tree, data, path)
     split = None if "partition" in stem.lower() else split_in(stem)
     named = split_columns.find(source.table, data) if source else None
-    is_numbered = named and named.named and named.table.rows[0].cell(named.named).isdigit()
+    is_numbered = named and any(row.cell(named.named).isdigit() for row in named.table.rows[:1])
     if source and named and named.columns and not is_numbered:
         by_split = defaultdict(set)
         for _, item in image_tables.rows_with_items(tree, data, source, None):

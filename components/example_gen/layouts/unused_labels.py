@@ -4,7 +4,6 @@ These stop nothing: COCO's captions and keypoints, a model's output, a table tha
 or repeats the labels, and a camera's JSON for each image.
 """
 
-import json
 import posixpath
 import re
 from collections import defaultdict
@@ -14,6 +13,7 @@ from itertools import filterfalse
 from components.core.errors import InputError, count
 from components.core.recipe.data import Columns, Data
 from components.core.storage import text
+from components.core.storage.documents import parse_json
 from components.example_gen import layouts
 from components.example_gen.folder import archives
 from components.example_gen.folder.split_names import split_in
@@ -21,7 +21,7 @@ from components.example_gen.folder.tree import Tree, is_image, is_prose, key, st
 from components.example_gen.layouts import other_files, own_splits, voc, yolo
 from components.example_gen.layouts.other_files import SPREADSHEETS
 from components.example_gen.listing import IGNORE, Listing, Question, Settings
-from components.example_gen.tables import box_columns, image_tables, label_columns
+from components.example_gen.tables import box_columns, image_tables, label_columns, row_paths
 from components.example_gen.tables.image_tables import ImageTable
 
 _NAMED_AS_LABELS = re.compile(r"label|annot|annos|split|setid|ground.?truth|(^|_)gt(_|$)")
@@ -176,8 +176,8 @@ def _series(tree: Tree, used: Collection[str]) -> tuple[list[str], list[str]]:
 def _has_only_camera_settings(tree: Tree, path: str) -> bool:
     """Says whether a file is JSON with nothing but numbers such as the exposure and the time."""
     try:
-        about = json.loads(tree.head(path)) if suffix_of(path) == ".json" else None
-    except (ValueError, RecursionError):
+        about = parse_json(tree.head(path)) if suffix_of(path) == ".json" else None
+    except ValueError:
         return False
     if not about or not isinstance(about, dict):
         return False
@@ -230,11 +230,14 @@ def _looks_like_labels(tree: Tree, path: str, classes: Collection[str]) -> bool:
         return is_likely  # An export that failed leaves an empty file, or a header alone.
     if not is_likely and other_files.is_log(head, classes):
         return False
-    cells = re.findall(r"[^\s\"',;|<>=\[\]{}]+", head)
+    cells = other_files.CELL.findall(head)
     words = set(cells)
     # A bare number is an image's name only in a file that is named for labels or a split.
     names = (w for w in words if is_likely or is_image(w) or not re.fullmatch(r"[\d.]+", w))
-    hits = sum(tree.has_stem(name) or (is_likely and is_image(name)) for name in names)
+    hits = sum(
+        (is_likely or row_paths.names_an_image(tree, n)) if is_image(n) else tree.has_stem(n)
+        for n in names
+    )
     is_index = not re.search(r"\S[ \t,;:]+\S", head) and _INDEX.fullmatch(stem_of(path).lower())
     # A map of class numbers names 1.jpg and 2.jpg by chance.
     is_map = bool(classes) and len(cells) <= 4 * len(classes) and set(classes) <= words

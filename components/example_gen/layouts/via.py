@@ -46,11 +46,13 @@ def read(tree: Tree, data: Data) -> Listing:
     def images_in(tree: Tree, path: str) -> Iterator[AnnotatedImage]:
         entries = _entries(tree, data, path)
         attribute = _attribute(tree, data, path, entries)
+        # A region that was given no class still shows that the image is no background.
+        unnamed = [None] * (not any(attribute in (e.get("file_attributes") or ()) for e in entries))
         for entry in entries:
             objects = [
                 annotated_images.drawn(name, corners)
                 for about, corners in _described(entry)
-                for name in _names(about, attribute, corners)
+                for name in _names(about, attribute, corners) or (unnamed if corners else [])
             ]
             yield AnnotatedImage(entry["filename"], objects)
 

@@ -3,12 +3,12 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from components.core.errors import InputError
 from components.core.recipe.data import BoxForm, Data
-from components.example_gen.corners import Corners, from_centre, from_corner, of_corners
+from components.example_gen.corners import Corners, around, from_centre, from_corner, of_corners
 from components.example_gen.tables import cells
 from components.example_gen.tables.table import Row, Table, plain
 
@@ -53,9 +53,10 @@ _FOUR_NUMBERS = re.compile(r"[\[(]?\s*[-\d.]+(?:[\s,;]+[-\d.]+){3}\s*[\])]?")
 
 class BoxColumns(NamedTuple):
     table: Table
-    columns: list[int]  # Four, or one that holds all four numbers.
+    columns: list[int]  # Four, one that holds all four numbers, or two for each point of a polygon.
     shape: Shape | None = None  # None where the names don't tell.
     is_guess: bool = False
+    may_be_centred: bool = False  # A bare x and y are a corner, or in some tools the centre.
 
     @property
     def sizes(self) -> list[int | None]:
@@ -102,7 +103,13 @@ def _by_usual_names(table: Table) -> BoxColumns | None:
             wanted = [before + name + after for name in names.split()]
             if first and set(wanted) <= set(header):
                 rank = "box" in before + after, not before + after
-                ranked.append((rank, BoxColumns(table, list(map(header.index, wanted)), shape)))
+                if first[-1].isdigit():  # Further points make it a polygon, or a turned box.
+                    points = ([f"{before}{axis}{n}{after}" for axis in "xy"] for n in range(100))
+                    wanted = [name for own in points if set(own) <= set(header) for name in own]
+                columns = list(map(header.index, wanted))
+                ranked.append(
+                    (rank, BoxColumns(table, columns, shape, may_be_centred=first == "x"))
+                )
     return max(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
 
@@ -132,7 +139,9 @@ def _by_guess(table: Table) -> BoxColumns | None:
     return None
 
 
-def likely_forms(boxes: list[BoxColumns]) -> list[BoxForm]:
+def likely_forms(
+    boxes: list[BoxColumns], forms: Collection[BoxForm] = tuple(_SHAPES)
+) -> list[BoxForm]:
     """Returns the values of `data.bbox` that fit the numbers best, the likeliest first."""
     misfits: Counter[str] = Counter()
     rows = 0
@@ -140,16 +149,18 @@ def likely_forms(boxes: list[BoxColumns]) -> list[BoxForm]:
         read = reader(box, box.table.column(["area"]))
         for numbers, facts in map(read, box.table.rows):
             rows += bool(numbers)
-            for form, shape in _SHAPES.items() if numbers else ():
-                misfits[form] += _misfit(shape(*numbers), *facts)
+            for form in forms if numbers else ():
+                misfits[form] += _misfit(_SHAPES[form](*numbers), *facts)
     # A few boxes may be drawn badly.
-    least = min(misfits[form] for form in _SHAPES) + rows // 50
-    likely = [form for form in _SHAPES if misfits[form] <= least]
+    least = min(misfits[form] for form in forms) + rows // 50
+    likely = [form for form in forms if misfits[form] <= least]
     # COCO's form is the usual one, but many sides that all exceed their corner are no chance.
     return sorted(likely, key=lambda form: form != "xyxy") if rows > 20 else likely
 
 
 def shape_of(box: BoxColumns, data: Data) -> Shape:
+    if box.may_be_centred and data.bbox == "cxcywh":
+        return from_centre
     return box.shape or _SHAPES.get(data.bbox, from_corner)
 
 
@@ -199,8 +210,10 @@ def _numbers(
     else:
         numbers = [readers[column](row) for column in columns]
     finite = [number for number in numbers if number is not None and math.isfinite(number)]
-    if not len(finite) == len(numbers) == 4:
+    if not len(finite) == len(numbers) == max(len(columns), 4):
+        needed = len(columns) if len(columns) > 4 else "four"
         raise InputError(
-            f"{table.place(row)}, has the box {' '.join(written)[:80]!r}, which isn't four numbers."
+            f"{table.place(row)}, has the box {' '.join(written)[:80]!r}, which isn't {needed} "
+            "numbers."
         )
-    return finite
+    return finite if len(finite) == 4 else [*around(zip(finite[::2], finite[1::2], strict=True))]

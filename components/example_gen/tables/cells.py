@@ -9,41 +9,56 @@ from components.core.features import notation
 from components.core.storage import documents, text
 from components.example_gen.tables.table import Row, Table
 
-_ASCII_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 _FLAGS = {
-    **dict.fromkeys(["1", "true", "yes", "x", "wahr", "vrai"], True),
-    **dict.fromkeys(["0", "false", "no", "", "-1", "falsch", "faux"], False),
+    **dict.fromkeys("1 true t yes y x wahr ja vrai oui".split(), True),
+    **dict.fromkeys(["", *"0 -1 false f no n falsch nein faux non".split()], False),
 }
 _BETWEEN_TAGS = r"[,;|\n]"
+# Several values, as JSON, Python, NumPy or PostgreSQL writes them.
+LIST = re.compile(r"\[(.*)\]|\{(.*)\}|\((['\"].*|)\)|set\(()\)", re.DOTALL)
+# What a spreadsheet's last row may be called.
+TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_SAMPLE = 1000
 
 
 def number_reader(table: Table, column: int) -> Callable[[Row], float | None]:
     """Returns a reader of a column's numbers, which gives None for a cell that holds none."""
-    numbers = {cell: notation.number_in(cell) for cell in set(table.values(column))}
-    bare = {cell: number for cell, number in numbers.items() if number and not number.unit}
-    has_commas = any(number.mark == "comma" for number in bare.values())
-    has_points = any("." in cell or number.mark for cell, number in bare.items())
+    numbers = _bare_numbers(table.values(column), table.is_typed)
+    marks = {number.mark for number in numbers.values()}
+    is_doubtful = not any(marks) and _may_mark_thousands(table, list(numbers.values()))
 
     def read(row: Row) -> float | None:
-        if (number := bare.get(cell := row.cell(column))) is None:
+        if (number := numbers.get(cell := row.cell(column))) is None:
             return None
-        if number.is_ambiguous and not has_points:
+        if number.is_ambiguous and is_doubtful:
             raise InputError(
-                f"{table.place(row)}, has {cell} under {table.name(column)}. Is that a "
-                "decimal comma? Write the numbers with points, and without thousands marks."
+                f"{table.place(row)}, has {cell} under {table.name(column)}. Is that a decimal "
+                f"{'comma' if ',' in cell else 'point'}? Write the numbers without thousands "
+                "marks, and with more or fewer decimals than three."
             )
-        return number.value("comma" if has_commas else "point")
+        return number.value("comma" if "comma" in marks else "point")
 
     return read
 
 
-def _plain(number: str) -> str:
-    """Without spaces, and with ASCII's signs. `float` reads the digits of any script."""
-    return "".join(number.split()).translate(_ASCII_SIGNS)
+def _bare_numbers(cells: Iterable[str], is_typed: bool) -> dict[str, notation.Number]:
+    numbers = {cell: notation.number_in(cell, is_typed) for cell in set(cells)}
+    return {cell: number for cell, number in numbers.items() if number and not number.unit}
+
+
+def _may_mark_thousands(table: Table, numbers: list[notation.Number]) -> bool:
+    """1.250 is what it seems to be, unless it stands beside decimal commas or among such as 950."""
+    digits = [number.digits for number in numbers if number.is_ambiguous]
+    if not digits or any("," in own for own in digits):
+        return bool(digits)
+    others = (cell for row in table.rows[:_SAMPLE] for cell in row.cells)
+    marks = {number.mark for number in _bare_numbers(others, table.is_typed).values()}
+    return "point" not in marks and ("comma" in marks or any(n.is_in_hundreds for n in numbers))
 
 
 def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", _plain(cell)))
+    number = notation.number_in(cell)
+    return bool(number and not number.unit and not cell.isalpha())  # Nan and Inf may be names.
 
 
 def flag_in(cell: str) -> bool | None:
@@ -73,9 +88,9 @@ def tags_in(cell: str, separator: str | None = None) -> list[str]:
             return sorted({text.name(str(tag)) for tag in tags} - {""})
         except (ValueError, TypeError):
             pass
-    is_list = cell.startswith("[") and cell.endswith("]")
+    is_list = LIST.fullmatch(cell)
     # NumPy prints a list with no commas.
-    inner = re.sub(r"'\s+'", "','", cell[1:-1]) if is_list else cell
+    inner = re.sub(r"'\s+'", "','", "".join(is_list.groups(""))) if is_list else cell
     parts = re.split(re.escape(separator) if separator else _BETWEEN_TAGS, inner)
     return sorted({text.name(part.strip(" '\"") if is_list else part) for part in parts} - {""})
 

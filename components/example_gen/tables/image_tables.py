@@ -192,5 +192,5 @@ def _is_about_an_image(tree: Tree, source: ImageTable, row: Row) -> bool:
     """Tells a row of data from a remark or a footer."""
     source.table.check_width(row)
     cell = row.cell(source.paths)
-    is_alone = sum(map(bool, row.cells)) == 1
-    return bool(cell) and (not is_alone or is_image(cell) or row_paths.names_an_image(tree, cell))
+    is_remark = sum(map(bool, row.cells)) == 1 or cells.TOTAL.fullmatch(cell)
+    return bool(cell) and (not is_remark or is_image(cell) or row_paths.names_an_image(tree, cell))

@@ -23,7 +23,7 @@ _LIKELY = re.compile(r"label|class|categ|target|diagnos|dx|finding|defect|diseas
 _UNLIKELY = re.compile(
     r"(?<![a-z])(age|sex|gender|id|view|site|source|date|year|url|notes?)\b", re.I
 )
-_FLOAT_FORM = re.compile(r"(-?\d+)[.,]0+")
+FLOAT_FORM = re.compile(r"(-?\d+)[.,]0+")
 
 Read = Callable[[Row], list[str] | list[float]]
 
@@ -231,7 +231,7 @@ def unify_numbers(items: list[Item], known: frozenset[str] = frozenset()) -> Non
     for item in items:
         for values in item.targets.values() if item.targets else ():
             names.update(value for value in values if isinstance(value, str))
-    whole = {name: match[1] for name in names if (match := _FLOAT_FORM.fullmatch(name))}
+    whole = {name: match[1] for name in names if (match := FLOAT_FORM.fullmatch(name))}
     if names.isdisjoint(whole.values()):
         return
     for item in items:

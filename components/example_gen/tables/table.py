@@ -2,7 +2,7 @@
 
 A table is CSV, TSV, `.xlsx`, Parquet, JSON, JSON Lines, or a list with a label after each path.
 Text may be UTF-8, UTF-16 or Windows-1252, with commas, semicolons, tabs, bars or spaces between its
-cells. Title rows, and a row of units below the header, are skipped.
+cells. Title rows, a row of units below the header, and a row of totals are skipped.
 """
 
 import csv
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from components.core import limits
 from components.core.errors import InputError, nearest
-from components.example_gen.folder.tree import is_image
+from components.example_gen.folder.tree import is_image, suffix_of
 
 _DELIMITERS = ",;\t|"
 
@@ -46,6 +46,11 @@ class Table(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether its file holds numbers as such, which then stand in the cells with points."""
+        return self.unit != "line" or suffix_of(self.path) == ".xlsx"
 
     def name(self, column: int) -> str:
         """Returns a column's name, which is its number where the header doesn't reach."""
@@ -138,7 +143,7 @@ def read_any_table(path: str, source: str) -> Table | None:
     fullest = min(max(sizes, default=0), width or 1)
     for number, row in enumerate(rows[:50]):
         if sizes[number] + (not row.cells[0]) >= fullest and len(row.cells) >= width:
-            return Table(path, row.cells, [r for r in rows[number + 1 :] if r.cells != row.cells])
+            return Table(path, row.cells, rows[number + 1 :])
     return None
 
 

@@ -68,6 +68,7 @@ ASKED = {
     "a folder called label": (COUNTED | six("ng/label/{}.png"), {"ok": 6, "ng": 12}),
     "backlit parts": (COUNTED | six("mask_void/{}.png", backlit), TWO | {"mask_void": 6}),
     "no_label": (PARTS | six("no_label/a{}.jpg"), TWO | {"no_label": 6}),
+    "CVAT's untagged images": (classes("cat", "dog", "no_label"), {"cat": 6, "dog": 6}),
     "unsorted": (PARTS | six("unsorted/a{}.jpg"), TWO),
     "test images": (PARTS | six("test/a{}.jpg"), TWO),
     "a test group": (classes("control", "a", "test"), {"control": 6, "a": 6, "test": 6}),
@@ -237,12 +238,6 @@ def test_a_class_that_is_given_its_own_name_is_kept(tmp_path, name, content):
     assert sizes(source_of(tmp_path)) == TWO
     source = source_of(tmp_path, f"data.rename={{{name}: {name}}}")
     assert (sizes(source), source.doubts) == (TWO | {name: 6}, [])
-
-
-def test_cvats_folder_of_untagged_images_is_left_out_where_no_class_is_a_defect(tmp_path):
-    source = source_of(write(tmp_path, classes("cat", "dog", "no_label")))
-    assert (sizes(source), source.doubts) == ({"cat": 6, "dog": 6}, [])
-    assert sizes(source_of(tmp_path, "data.rename={no_label: no_label}"))["no_label"] == 6
 
 
 def test_renaming_a_class_keeps_neither_its_masks_nor_its_thumbnails(tmp_path):
