@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from components.core.errors import CroplineError
 from components.core.progress import duration, log
+from components.core.recipe.cluster import Kubeflow
 from components.core.storage import files, full_disk
 from pipelines.workspace import FILE_LOCK, LEASE, Workspace
 
@@ -46,6 +47,10 @@ class Lease:
     def __init__(self, folder: str, run: str, holder: str, seconds: float | None) -> None:
         self._folder, self._seconds = folder, seconds
         self._claim = _Claim(run=run, holder=holder, since=time.time(), until=0)
+
+    @classmethod
+    def of_kubeflow_run(cls, workspace: Workspace, run: str, settings: Kubeflow) -> "Lease":
+        return cls(workspace.folder, run, f"the Kubeflow run {run}", 60 * settings.lease_minutes)
 
     @property
     def run(self) -> str:

@@ -29,8 +29,7 @@ def announce(plan: Plan, run: str) -> None:
     told = _news(workspace, run) if variable else None
     if variable and told and outcomes.is_first_announcement(workspace, run, told.outcome):
         webhook.send(variable, told.with_line(_ADVICE))
-    seconds = 60 * plan.settings.lease_minutes
-    lease = Lease(workspace.folder, run, f"the Kubeflow run {run}", seconds)
+    lease = Lease.of_kubeflow_run(workspace, run, plan.settings)
     lease.release()  # A killed pod has left it behind.
     if mlflow:
         catching_up.after_run(workspace, mlflow, lease)

@@ -35,7 +35,7 @@ class Outcome(BaseModel):
 
 
 class RepeatedError(CroplineError):
-    """A failure that an earlier attempt of this run, or another of its pods, recorded."""
+    """A failure that this run has recorded already, in this pod or an earlier one."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(*outcome.lines)

@@ -18,7 +18,7 @@ from pipelines.kubeflow import outcomes, volumes
 from pipelines.kubeflow.outcomes import Outcome, RepeatedError
 from pipelines.kubeflow.plan import REFUSED, TUNE, Plan, literal
 from pipelines.lock import Lease
-from pipelines.result import Observer, RunResult
+from pipelines.result import NOT_BLESSED, Observer, RunResult
 from pipelines.workspace import Workspace
 
 
@@ -45,14 +45,13 @@ class Task:
         return self.compiled.with_parameters(self._parameters.get("data_path", ""), overrides)
 
     def perform(self) -> None:
-        workspace, minutes = self._workspace, self.compiled.settings.lease_minutes
         self._prepare()
         self._repeat_a_failure()
         if self.name == REFUSED:  # Repeating the Pusher's verdict is all that it does.
             return None
         if self.name != "worker":  # An earlier attempt's failure isn't how this run will end.
-            outcomes.forget(workspace, self._run)
-        lease = Lease(workspace.folder, self._run, f"the Kubeflow run {self._run}", 60 * minutes)
+            outcomes.forget(self._workspace, self._run)
+        lease = Lease.of_kubeflow_run(self._workspace, self._run, self.compiled.settings)
         try:
             if self.name == "worker":  # It only watches the lease, which its launcher holds.
                 with sigterm_as_error(), lease.kept(renewing=False):
@@ -135,8 +134,8 @@ class Task:
         outcomes.save(self._workspace, self._run, outcome)
         # A schedule keeps its pipeline, so that may be from before there was a task for refusals.
         has_task = REFUSED in self.given["outputs"].get("parameters", {})
-        if not has_task:
-            self._repeat_a_failure()
+        if outcome.has_failed and not (has_task and outcome.status == NOT_BLESSED):
+            raise RepeatedError(outcome)
         for line in outcome.lines:
             log.info("%s", line)
         return {REFUSED: outcome.has_failed} if has_task else {}

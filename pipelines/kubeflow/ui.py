@@ -1,5 +1,6 @@
 """A task's outputs, in the form that Kubeflow's launcher reads."""
 
+import math
 from html import escape
 from typing import Any
 
@@ -51,7 +52,7 @@ def write_outputs(
 
 def _metrics(result: RunResult) -> dict[str, Any]:
     """Metadata is JSON, which has no NaN."""
-    return {name: value for name, value in result.metrics.items() if abs(value) < float("inf")}
+    return {name: value for name, value in result.metrics.items() if math.isfinite(value)}
 
 
 def _model(result: RunResult) -> dict[str, Any]:

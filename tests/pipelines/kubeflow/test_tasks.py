@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from components.core.artifacts import card
 from tests.command import cropline, sets
 from tests.data_sets import QUICK, inspected, shapes, write
 from tests.kubeflow_run import Run, local_settings
@@ -140,6 +141,18 @@ def test_a_refusal_needs_no_trainer_and_fails_the_run_after_its_report_each_time
     [message] = announced(run, hook)
     assert message["outcome"] == "refused"
     assert "is below gate.min.accuracy" in message["text"]
+
+
+def test_a_run_that_leaves_a_damaged_model_in_service_fails_in_its_pusher(root, hook):
+    held = {card.FILE: "damaged", f"{card.EXTRA}/release.json": '{"restores": 1}'}
+    write(shutil.copytree(root / "workspace/serving/1", root / "workspace/serving/2"), held)
+    run = run_in(root)
+    run.until("evaluator")
+    for _attempt in range(2):
+        assert "serving/2 is damaged" in run.task("pusher", 1).stderr
+    [message] = announced(run, hook)
+    assert message["outcome"] == "failed"
+    assert "The model in service can't be used" in message["text"]
 
 
 def test_a_pipeline_without_the_task_for_refusals_fails_in_its_pusher(root):
