@@ -17,6 +17,7 @@ from components.core.artifacts.findings import REPORTS
 from components.core.errors import some
 from components.core.progress import log
 from components.core.registry import serving
+from components.core.report import status
 from components.core.stage import sealing
 from components.core.stages import STAGES
 from components.core.storage import files
@@ -72,6 +73,9 @@ def prune(
                 files.remove(path)
             # Last, since it needs space. After a kill, a stage still sees that its output is gone.
             history.retire(removed["artifacts"])
+            if removed["versions"]:
+                evaluations = workspace.path(PIPELINE_ROOT, "evaluator", "evaluation")
+                status.refresh(evaluations, workspace.serving)
     kept = sorted({version.number for version in versions})
     return {"removed": removed, "bytes": freed, "kept_versions": kept, "dry_run": dry_run}
 

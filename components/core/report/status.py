@@ -1,6 +1,6 @@
 """The box at the top of a report, which says whether its model is in service.
 
-That changes after the report is written, so each push and rollback rewrites the box.
+That changes after the report is written, so each push, rollback and prune rewrites the box.
 """
 
 import re
@@ -16,7 +16,8 @@ from components.core.storage import files
 
 # The user's names are escaped, so none of them can hold this.
 _BOX = re.compile(r"<header id=status .*?</header>", re.DOTALL)
-_ACCEPT = "Mend what is named below, and run again. To publish it anyway, add `--accept REASON`."
+_ACCEPT = "To publish it anyway, add `--accept REASON`."
+_HELD = "No run publishes until `cropline rollback --release`."
 
 
 class Status(NamedTuple):
@@ -44,7 +45,7 @@ def of(evaluation: Evaluation, folder: str) -> Status:
 def as_judged(evaluation: Evaluation) -> Status:
     """Returns the box for a copy of the report that is made before the Pusher has run."""
     why = "This copy has the gate's verdict, and doesn't follow what is published."
-    advice = "`cropline report --cluster NAMESPACE` says whether the model is in service."
+    advice = "`cropline report --cluster RECIPE` says whether the model is in service."
     if evaluation.blessed:
         return Status("good", "Blessed", why, advice)
     return Status("bad", "Not blessed", why, advice)
@@ -69,20 +70,22 @@ def refresh(evaluations: str, folder: str) -> None:
 
 def _status(evaluation: Evaluation, versions: Sequence[serving.Version], is_held: bool) -> Status:
     """`versions` are newest first."""
-    place = next((n for n, v in enumerate(versions) if v.card.id == evaluation.model), None)
-    if place == 0:
-        return _in_service(evaluation, versions[0], is_held)
-    if place is not None:
-        number, successor = versions[place].number, versions[place - 1].number
-        advice = f"`cropline report` shows the newest run. `cropline rollback {number}` puts this "
-        advice += "model back."
-        if evaluation.model in versions[0].release.withdrawn:
-            why = f"It was version {number}, and was rolled back. No run will publish it again."
-            return Status("bad", "No longer in service", why, advice)
-        why = f"It was version {number}, until version {successor} replaced it."
+    own = next((version for version in versions if version.card.id == evaluation.model), None)
+    if own and own is versions[0]:
+        return _in_service(evaluation, own, is_held)
+    advice = "`cropline report` shows the newest run."
+    if own:
+        advice += f" `cropline rollback {own.number}` puts this model back."
+    if versions and evaluation.model in versions[0].release.withdrawn:
+        was = f"was version {own.number}, and was" if own else "was"
+        why = f"It {was} rolled back. No run will publish it again."
+        return Status("bad", "No longer in service", why, advice)
+    if own:  # The next one may have been pruned.
+        why = f"It was version {own.number}, until version {own.number + 1} replaced it."
         return Status("plain", "No longer in service", why, advice)
     if not evaluation.blessed:
-        return Status("bad", "Not published", "The gate refused this model.", _ACCEPT)
+        advice = f"Mend what is named below, and run again. {_HELD if is_held else _ACCEPT}"
+        return Status("bad", "Not published", "The gate refused this model.", advice)
     if is_held:
         why = "It passed the gate, but a rollback holds another model in service."
         return Status(
@@ -101,6 +104,5 @@ def _in_service(evaluation: Evaluation, version: serving.Version, is_held: bool)
     if release.restores:
         why += f" It was first version {release.restores}, and a rollback put it back."
     advice = "`cropline serve` answers with it, and `cropline review` checks its doubtful labels."
-    if is_held:
-        advice = "No run publishes until `cropline rollback --release`."
-    return Status("good", f"In service as version {version.number}", why, advice)
+    heading = f"In service as version {version.number}"
+    return Status("good", heading, why, _HELD if is_held else advice)
