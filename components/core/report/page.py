@@ -130,9 +130,9 @@ def _curves(run: Run) -> dict[str, str]:
     if (training := run.training) is None or not training.history:
         return {}
     names = [training.monitor.removeprefix("val_"), "loss"]
-    for head in run.scored.card.heads if run.scored and run.evaluation else ():
-        if run.evaluation and head.name in run.evaluation.outputs:
-            names.append(head.named(run.evaluation.outputs[head.name].main_metric))
+    if run.scored and run.evaluation:
+        scores = run.evaluation.outputs.items()
+        names += [run.scored.head(name).named(score.main_metric) for name, score in scores]
     logged = (name for name in dict.fromkeys(names) if name in training.history[-1])
     history = [{"epoch": 0.0, **training.start}] * bool(training.start) + training.history
     return {name: charts.curve(history, name, training.best_epoch) for name in logged}
