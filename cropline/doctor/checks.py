@@ -131,10 +131,7 @@ class Checks:
         try:
             runs = len(History(workspace).runs())
         except CroplineError as error:
-            if not server:
-                advice = "Restore it from a backup, or use a new workspace."
-                raise CroplineError(*error.lines, f"{advice} serving/ keeps the models.") from error
-            if recipe and recipe.kubeflow.image:
+            if server and recipe and recipe.kubeflow.image:
                 remark = "That is no fault if only the cluster reaches it."
                 return Finding("warning", *error.lines, remark)
             raise

@@ -63,7 +63,8 @@ def _of_finished_run(result: RunResult) -> News | None:
     report = f"Report: {result.report}"
     if version and version.release.run == result.id:
         accepted = [f"Accepted: {result.accepted}"] * bool(result.accepted)
-        advice = f"It is in service as version {version.number}. `cropline rollback` undoes that."
+        advice = f"It is in service as version {version.number}."
+        advice += " `cropline rollback` undoes that." * (version.number > 1)
         return News("pushed", [*facts, *accepted, advice, report])
     if not (evaluation.blessed or result.accepted):
         advice = "Read the report. To push this model all the same, run with --accept REASON."

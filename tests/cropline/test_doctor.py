@@ -156,6 +156,7 @@ def test_a_database_that_is_down_or_damaged_is_named(tmp_path):
     assert findings(down, "kubeflow.image=x")["database"].state == "warning"
     write(tmp_path, {"workspace/metadata.sqlite": "not a database" * 100})
     assert_only_failure(findings(), "database", "metadata.sqlite.*Restore it from a backup")
+    assert findings()["database"].message.count("Restore") == 1
     write(tmp_path, {"workspace/pipeline/trainer/a": ""})
     assert_only_failure(findings(down), "database", "has its runs in metadata.sqlite.*Use a new")
 

@@ -113,9 +113,11 @@ def _has_estimate(drift: Drift) -> bool:
 def warnings(drift: Drift) -> Iterator[str]:
     if drift.rejects and drift.rejects.moved and not drift.drifted:
         share, usual = figures(drift.rejects)
+        is_compared = any(signal.name == "familiarity_of_failed" for signal in drift.answers)
+        alike = " They are no stranger than the held-out parts that failed." * is_compared
         yield (
-            f"{share} of the parts fail, against {usual} of the good held-out parts. They look "
-            "like the held-out defects, so check the line."
+            f"{share} of the parts fail, against {usual} of the good held-out parts.{alike} "
+            "Check the line."
         )
     sides = ("These photos", drift.scenes), ("The held-out photos", drift.held_out_scenes)
     for whose, scenes in sides:

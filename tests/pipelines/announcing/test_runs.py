@@ -60,6 +60,7 @@ def test_a_push_sends_the_runs_json_and_an_unchanged_run_sends_nothing(first, ro
     _, printed, [message] = first
     assert (message["outcome"], message["result"]) == ("pushed", printed)
     assert "in service as version 1" in message["text"]
+    assert "rollback" not in message["text"]  # There is nothing to go back to.
     assert f"accuracy {printed['metrics']['accuracy']:.3f}" in message["text"]
     again = run(root, "notify.webhook_env=OTHER", OTHER=hook.address).json
     assert {stage["state"] for stage in again["stages"].values()} == {"cached"}

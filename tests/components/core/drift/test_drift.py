@@ -124,6 +124,18 @@ def test_many_failures_are_told_although_more_failed_among_the_held_out_parts():
     assert alarms(reference, 5, second=0.02, familiarity=np.repeat([0, -6], 50)) == 1
 
 
+def test_failures_are_likened_only_to_held_out_parts_that_they_were_compared_with():
+    rows, right = drawn(GOOD_ALONE, 1000, 150, second=0)
+    line = drawn(GOOD_ALONE, 0, 40, second=0)[0]
+    for size, failed in ((80, 0), (150, 3)):
+        held_out = rows.assign(right=right, is_defect=False, failed=rows.index < failed)[:size]
+        tested = line.assign(failed=line.index < (5 if failed else 4))
+        told = next(wording.warnings(Reference(GOOD_ALONE, held_out).compare(tested)), "")
+        assert told.endswith("Check the line.")
+        assert "defects" not in told
+        assert ("no stranger" in told) == bool(failed)
+
+
 def test_a_knocked_camera_raises_the_alarm_in_the_server_and_a_halted_line_does_not():
     def batch(familiarity):
         rows = {"label": np.array([[0.99, 0.01]]), FAMILIARITY: np.array([[familiarity]])}
