@@ -15,7 +15,7 @@ from components.example_gen.checking import Reader
 from components.example_gen.item import Item
 
 # Raise it when the check of the same file finds something else than before.
-CHECK_VERSION = 3
+CHECK_VERSION = 4
 _COPIES = [manifest.LABEL_CONFLICT, manifest.LEAK]
 _CHECKED = (
     "label digest width height servable perceptual_hash brightness contrast thumbnail peak "

@@ -101,7 +101,7 @@ class Tally:
     _DATE, _WORD = "a date", "a word"  # No unit has a space.
 
     def add(self, table: Table, column: int) -> None:
-        cells = table.values(column)
+        cells, is_typed = table.values(column), table.is_typed(column)
         first_rows = dict(zip(reversed(cells), reversed(table.rows), strict=True))
         for cell, times in Counter(cells).items():
             if cell.lower() in MISSING:
@@ -111,7 +111,7 @@ class Tally:
             if date := notation.date_in(cell):
                 form, is_ambiguous = self._DATE, date.is_ambiguous
                 self.orders.update([date.order] if date.order else [])
-            elif number := notation.number_in(cell, table.is_typed):
+            elif number := notation.number_in(cell, is_typed):
                 form, is_ambiguous = number.unit, number.is_ambiguous
                 self._add_number(number, cell)
             self.has_limits |= cell[0] in "<>≤≥" and bool(notation.number_in(cell.lstrip("<>≤≥= ")))

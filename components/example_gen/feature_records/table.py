@@ -238,14 +238,15 @@ def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row]
     if kind == "string":
         # An empty cell of an input is a category of its own.
         return lambda row: text.name(row.cell(column)) or (None if needs_value else "")
-    shown = shown_by(set(table.values(column)), spec, table.is_typed)
+    is_typed = table.is_typed(column)
+    shown = shown_by(set(table.values(column)), spec, is_typed)
 
     def number(row: Row) -> float | int | None:
         cell = row.cell(column)
         if cell.lower() in MISSING:
             return spec.empty if needs_value or kind == "int64" else math.nan
         try:
-            value = value_of(cell, spec, table.is_typed, shown)
+            value = value_of(cell, spec, is_typed, shown)
         except ValueError as error:
             place = table.place(row)
             raise InputError(f"{place}, has {cell[:40]!r} under {name}, {error}.") from None

@@ -17,6 +17,8 @@ from components.core.errors import InputError, nearest
 from components.example_gen.folder.tree import is_image, suffix_of
 
 _DELIMITERS = ",;\t|"
+# A stored number has no comma, and no zero ends its decimals.
+_ONLY_AS_TEXT = re.compile(r"\d,\d|\.\d\d0$")
 
 
 class Row(NamedTuple):
@@ -47,10 +49,10 @@ class Table(NamedTuple):
     def width(self) -> int:
         return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
 
-    @property
-    def is_typed(self) -> bool:
-        """Whether its file holds numbers as such, which then stand in the cells with points."""
-        return self.unit != "line" or suffix_of(self.path) == ".xlsx"
+    def is_typed(self, column: int) -> bool:
+        """Whether the file holds its numbers as such, which then stand in the cells with points."""
+        has_types = self.unit != "line" or suffix_of(self.path) == ".xlsx"
+        return has_types and not any(map(_ONLY_AS_TEXT.search, self.values(column)))
 
     def name(self, column: int) -> str:
         """Returns a column's name, which is its number where the header doesn't reach."""

@@ -1,6 +1,7 @@
 import math
 import zlib
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -125,3 +126,24 @@ def test_a_sequence_example_is_refused_and_not_cut_short(tmp_path):
     records.write(f"{tmp_path}/a.tfrecord", [example.SerializeToString()])
     with pytest.raises(InputError, match=r"record 1, is a tf\.SequenceExample"):
         inspected(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("areas", "read"),
+    [(["1.950", "1.951", "12,5"], [12.5, 1950, 1951]), ([1.5, 1.951, 950], [1.5, 1.951, 950])],
+)
+def test_a_workbooks_numbers_may_be_stored_as_text_with_thousands_marks(tmp_path, areas, read):
+    book = openpyxl.Workbook()
+    for row in [("area", "price"), *zip(areas, (1, 2, 3), strict=True)]:
+        book.active.append(row)
+    book.save(tmp_path / "houses.xlsx")
+    rows = rows_of(tmp_path / "houses.xlsx", tmp_path / "work")
+    assert sorted(row["area"] for row in rows) == pytest.approx(read)
+
+
+def test_such_numbers_are_asked_about_where_none_shows_the_decimal_mark(tmp_path):
+    columns = {"area": ["1.950", "1.951", "950"], "price": [1, 2, 3]}
+    pq.write_table(pa.table(columns), tmp_path / "houses.parquet")
+    inspection = inspected(tmp_path / "houses.parquet", PRICE)
+    assert inspection["would_stop"]
+    assert "data.features.area.decimal=comma" in doubts(inspection)[0]
