@@ -43,7 +43,8 @@ class RecordJob(Job[RecordNetwork]):
 
     @cached_property
     def _sample(self) -> tf.Tensor:
-        return next(iter(order.each_once(self._records("train"), _SAMPLE, ONE_WORKER)[0]))[0]
+        train = order.Records(self.examples, self.data.shards["train"])
+        return next(iter(order.each_once(train, _SAMPLE, ONE_WORKER)[0]))[0]
 
     def build(self, settings: Training) -> RecordNetwork:
         sample = tensors.parse(self._sample, self.inputs)
@@ -61,7 +62,7 @@ class RecordJob(Job[RecordNetwork]):
         rows = rows[: stored.size].map(bytes.decode)
         # Without `data.group`, a record is related only to its copies.
         groups = rows[GROUP].where(rows[GROUP] != "", rows[DIGEST])
-        return pd.DataFrame({"path": rows[PLACE], "group": groups})
+        return pd.DataFrame({"path": rows[PLACE], "digest": rows[DIGEST], "group": groups})
 
     def feed(self, prefetch: bool = True) -> Feed:
         train, resources = self.settings.train, self.running.resources

@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from components.core import digests
-from components.core.artifacts.card import ModelCard
+from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.summary import CHECKPOINTS, EXPORTED, Sample, TrainingSummary
 from components.core.artifacts.transformed import Transformed
 from components.core.errors import count
@@ -24,7 +24,7 @@ from components.core.models.outputs import Outputs
 from components.core.progress import log
 from components.core.recipe.schema import Training
 from components.core.recipe.training import Named, Train
-from components.core.registry import serving
+from components.core.registry import seen, serving
 from components.core.stage.model_folder import saved_model_in
 from components.core.storage import files
 from components.trainer import class_weights, identity, own_val, warm_start
@@ -57,7 +57,7 @@ class Job(BaseJob, Generic[Built]):
 
     @abstractmethod
     def describe(self, data: Transformed, split: str) -> pd.DataFrame:
-        """Returns a row for each example of a split, with its `path` and its `group`."""
+        """Returns a row for each example of a split, with its `path`, `digest` and `group`."""
 
     @abstractmethod
     def feed(self, prefetch: bool = True) -> Feed: ...
@@ -92,7 +92,9 @@ class Job(BaseJob, Generic[Built]):
         """The examples that the loop reads. Its val is never the split that the gate judges."""
         if not own_val.is_needed(self.data):
             return self.data
-        return own_val.divided(self.data, self.describe(self.data, "train"))
+        # That is the parent, or else this very training, whose parent may be gone.
+        earlier = self._in_service.folder if self._in_service and self._parent_id else None
+        return own_val.divided(self.data, self.describe(self.data, "train"), earlier)
 
     @cached_property
     def devices(self) -> Devices:
@@ -123,9 +125,12 @@ class Job(BaseJob, Generic[Built]):
         return digests.of_values(self.data.kind, named, shapes, classes, self.layout())
 
     @cached_property
+    def _in_service(self) -> serving.Version | None:
+        return serving.baseline(self._serving) if self.running.warm_start else None
+
+    @cached_property
     def _parent_id(self) -> str | None:
-        version = serving.baseline(self._serving) if self.running.warm_start else None
-        if version is None:
+        if (version := self._in_service) is None:
             return None
         # The model in service is this very training, so its checkpoints are taken up again.
         if (version.card.data, version.card.settings) == (self.data.source, self._settings_digest):
@@ -262,6 +267,9 @@ class Job(BaseJob, Generic[Built]):
         outputs = Outputs(card, evidence.references)
         card = self.export(built, self.with_layout(card), outputs, saved_model)
         self.record_origin(saved_model, evidence)
+        if own_val.is_needed(self.data) and "val" in self.loop_data.shards:
+            aside = seen.hashes(self.describe(self.loop_data, "val").digest)
+            seen.save_trained_on(extra(saved_model), aside, seen.SET_ASIDE)
         files.write(files.join(self.checkpoints, EXPORTED), b"")
         return card
 

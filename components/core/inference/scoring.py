@@ -109,7 +109,7 @@ def _with_what_was_seen(table: pd.DataFrame, examples: ExampleSet, model: str) -
     """Adds each example's group, and whether the model was trained on it or on a copy of it."""
     related, hashes = examples.related, seen.hashes(examples.related.index)
     is_listed = np.isin(hashes, seen.load_trained_on(extra(model)))
-    is_trained_on = is_listed & ~np.isin(hashes, seen.load_copies(extra(model)))
+    is_trained_on = is_listed & ~np.isin(hashes, seen.load_part(extra(model), seen.COPIES))
     is_seen = pd.Series(is_listed, related.index).groupby(related.original).transform("any")
     return table.assign(
         group=table.digest.map(related.group),

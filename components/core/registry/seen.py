@@ -18,6 +18,7 @@ FILES = "seen.parquet"
 TRAINED_ON = "trained_on"  # A folder of .npy files.
 COPIES = "copies"  # One of those: the held-out images that have a cropped copy in train.
 UNLABELLED = "unlabelled"  # Another: the images without a label that taught a small model.
+SET_ASIDE = "set_aside"  # Another: the part of train on which the loop only validated.
 Hashes = NDArray[np.uint64]
 _COLUMNS = "path digest split group width height brightness thumbnail".split()
 
@@ -51,8 +52,8 @@ def save_trained_on(folder: str, values: Hashes, name: str = "all") -> None:
         np.save(file, np.unique(values))
 
 
-def load_copies(folder: str) -> Hashes:
-    path = files.join(folder, TRAINED_ON, f"{COPIES}.npy")
+def load_part(folder: str, name: str) -> Hashes:
+    path = files.join(folder, TRAINED_ON, f"{name}.npy")
     return np.load(io.BytesIO(files.read(path))) if files.info(path) else np.empty(0, np.uint64)
 
 

@@ -4,9 +4,13 @@ import pytest
 
 from components.core.recipe import load_recipe
 from components.core.registry import serving
+from components.core.stage.workers import Workers
+from components.example_gen.executor import ingest
 from components.trainer import warm_start
 from components.trainer.jobs import open_job
+from components.transform.executor import transform
 from tests.data_sets import QUICK, photos, prepare
+from tests.record_sets import houses, write_records
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +45,35 @@ def test_each_class_keeps_its_weights_by_name_as_classes_come_and_go(
         assert (now[..., [2, 3]] == then[..., [0, 2]]).all()
     for now, then in zip(new.backbone.get_weights(), old.backbone.get_weights(), strict=True):
         assert (now == then).all()
+
+
+def test_the_loop_validates_on_nothing_that_an_earlier_model_learnt_from(tmp_path):
+    settings = "outputs.kind=classification", "inputs=[area/m2]", "retrain.warm_start=true"
+    recipe = load_recipe(tmp_path / "d", [*settings, "train.epochs=1"])
+
+    def job_on(size):
+        write_records(tmp_path / "d/houses.tfrecord", houses(size))
+        source, cut = f"{tmp_path}/source{size}", f"{tmp_path}/cut{size}"
+        if not (tmp_path / f"cut{size}").exists():
+            ingest(recipe.data, source, str(tmp_path), Workers())
+            transform(source, cut, recipe.cutting, Workers())
+        return open_job(cut, recipe.training, recipe.running(), str(tmp_path))
+
+    def parts(job):
+        return [set(job.describe(job.loop_data, split).digest) for split in ("train", "val")]
+
+    learnt = set()
+    for size in (300, 400):
+        train, val = parts(job := job_on(size))
+        assert not val & learnt
+        assert len(train) / len(val) == pytest.approx(6, abs=0.5)
+        learnt |= train
+        job.publish(job.train(), f"{tmp_path}/model{size}", f"{tmp_path}/run")
+        serving.publish(f"{tmp_path}/model{size}", f"{tmp_path}/serving")
+    assert job.parent.number == 1
+    # It takes up its checkpoints again, as it does when only the decisions have changed.
+    assert parts(job_on(400)) == [train, val]
+    assert not parts(job_on(500))[1] & learnt
 
 
 def test_another_architecture_starts_afresh_and_says_so(in_service, shape_examples, caplog):
