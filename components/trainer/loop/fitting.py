@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from components.core import progress
 from components.core.errors import CroplineError, InputError
-from components.core.models import gpu_setup
+from components.core.models import gpu_setup, internals
 from components.core.progress import log
 from components.core.recipe.training import Tracking
 from components.trainer.loop import callbacks, failures, optimizers, replicas, throughput, tracking
@@ -380,10 +380,7 @@ def _fit(values: Arrays, variables: list[keras.Variable]) -> bool:
 
 @contextmanager
 def _frozen(layer: keras.Layer | None) -> Iterator[None]:
-    def nested(outer: keras.Layer) -> list[keras.Layer]:
-        return [outer, *(part for inner in getattr(outer, "layers", ()) for part in nested(inner))]
-
-    flags = [(part, part.trainable) for part in nested(layer)] if layer else []
+    flags = [(part, part.trainable) for part in internals.all_layers(layer)] if layer else []
     if layer:
         layer.trainable = False
     yield

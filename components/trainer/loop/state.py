@@ -72,6 +72,8 @@ class State(BaseModel):
             is_best &= monitor.score(logs) > monitor.score(self.start) + _LEAST_GAIN
             # A finished training is usually better than its start, so it needs less proof.
             is_best = (is_best and lead >= 0) or (is_last and not self.best_epoch and lead > 0)
+        # Only val's loss can show that an epoch whose head lags behind is the best all the same.
+        if monitor.safeguard in self.start or not self.start:
             is_best &= is_ready
         self.history.append(logs)
         self.epoch, self.step = self.epoch + 1, 0

@@ -13,7 +13,7 @@ from components.core.recipe.schema import Running
 from components.core.recipe.training import EarlyStopping, Train
 from components.trainer.jobs import open_job
 from components.trainer.loop import metrics, optimizers, precision
-from components.trainer.loop.fitting import Loop
+from components.trainer.loop.fitting import Loop, _frozen
 from components.trainer.loop.state import Monitor, Patience, State
 
 
@@ -137,6 +137,25 @@ def test_an_epoch_whose_head_is_still_to_be_solved_is_not_chosen():
     state = State(start={"val_accuracy": 0.8, "val_brier": 0.3, "val_loss": 1.0})
     logs = {"val_accuracy": 0.9, "val_brier": 0.1, "val_loss": 1.0}
     assert not state.finish_epoch(logs, Monitor("val_brier", -1, "val_accuracy"), is_ready=False)
+
+
+def test_without_val_the_epoch_whose_head_was_solved_is_chosen():
+    state, monitor = State(), Monitor("accuracy", 1, "val_")
+    state.finish_epoch({"accuracy": 0.99, "loss": 0.1}, monitor, is_ready=False)
+    state.finish_epoch({"accuracy": 0.98, "loss": 0.1}, monitor, is_last=True)
+    assert state.best_epoch == 2
+
+
+def test_the_epochs_of_the_head_leave_frozen_what_a_block_had_frozen():
+    class Block(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.norm = keras.layers.BatchNormalization(trainable=False)
+            self.dense = keras.layers.Dense(2)
+
+    with _frozen(keras.Sequential([block := Block()])):
+        assert not block.dense.trainable
+    assert (block.dense.trainable, block.norm.trainable) == (True, False)
 
 
 def test_precision_is_mixed_only_where_the_device_has_it():
