@@ -1,12 +1,16 @@
 """Stored features as batches of tensors, and labels as the targets of a loss."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from components.core.features.heads import Head
+from components.core.features.profiles import name_of
 from components.core.features.values import Feature, lengths_key
+
+_ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
 
 
 def parse(serialized: tf.Tensor, features: Mapping[str, Feature]) -> dict[str, Any]:
@@ -42,9 +46,19 @@ def numbers(names: tf.Tensor, known: Sequence[str]) -> tf.Tensor:
     """
     if names.dtype != tf.string:
         names = tf.as_string(tf.cast(names, tf.int64))
-    listed = tf.concat([tf.constant(known, tf.string), tf.reshape(names, [-1])], axis=0)
-    places = tf.minimum(tf.unique(listed).idx[len(known) :], len(known))
+    stored = {name.encode(): number for number, name in enumerate(known)}
+    stored |= {_unescaped(name): number for number, name in enumerate(known)}
+    listed = tf.concat([tf.constant(list(stored), tf.string), tf.reshape(names, [-1])], axis=0)
+    places = tf.minimum(tf.unique(listed).idx[len(stored) :], len(stored))
+    if len(stored) > len(known):
+        places = tf.gather([*stored.values(), len(known)], places)
     return tf.ensure_shape(tf.reshape(places, tf.shape(names)), names.shape)
+
+
+def _unescaped(name: str) -> bytes:
+    """Undoes `name_of`, since a record keeps the bytes that aren't UTF-8 as they are."""
+    raw = _ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), name.encode())
+    return raw if name_of(raw) == name else name.encode()
 
 
 def targets(serialized: tf.Tensor, heads: Sequence[Head], smoothing: float = 0.0) -> dict[str, Any]:
