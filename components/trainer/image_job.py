@@ -98,24 +98,20 @@ class ImageJob(BaseImageJob, Job[Classifier]):
         features = keras.Model(built.features.input, built.features.output[:, :width])
         return self._through(embedding.in_tensorflow(features), purpose, data)
 
-    @cached_property
-    def _preprocess(self) -> Preprocessing:
-        return Preprocessing(self.data.model_card(self.settings.image))
-
     def _through(
         self, network: embedding.Network, purpose: str, data: Transformed | None = None
     ) -> images.Embed:
         def jpegs(split: str, numbers: set[int]) -> Iterator[tuple[bytes, Box]]:
-            stored = enumerate((data or self.loop_data).read_records(self.examples, split))
+            records = (data or self.loop_data).read_records(self.examples, split)
+            stored = enumerate(islice(records, max(numbers) + 1))
             wanted = (record[transformed.IMAGE][0] for n, record in stored if n in numbers)
             with progress.track(f"{purpose} on {split}", len(numbers)) as advance:
                 for done, jpeg in enumerate(wanted, 1):
                     yield jpeg, whole("")
                     advance(done)
 
-        return lambda split, rows: embedding.embed(
-            jpegs(split, set(rows)), self._preprocess, network
-        )
+        preprocess = Preprocessing(self.data.model_card(self.settings.image))
+        return lambda split, rows: embedding.embed(jpegs(split, set(rows)), preprocess, network)
 
     def build(self, settings: Training) -> Classifier:
         return classifier.build(settings, self.data, self.running.code_folder)
@@ -242,9 +238,8 @@ class ImageJob(BaseImageJob, Job[Classifier]):
         return card
 
     def _some_views(self) -> Vectors:
-        stored = islice(self.data.read_records(self.examples, "train"), _CHECK_SAMPLE)
-        images = [record[transformed.IMAGE][0] for record in stored]
-        return self._preprocess(images, [whole("")] * len(images))
+        read = self._through(lambda pixels: pixels, "Checking int8", self.data)
+        return read("train", np.arange(min(_CHECK_SAMPLE, self.data.examples["train"])))
 
 
 def _layer_table(model: keras.Model) -> list[str]:

@@ -18,12 +18,13 @@ from components.core.inference.numpy_head import NumpyHead
 from components.core.inference.preprocessing import Preprocessing, by_image
 from components.core.inference.served import (
     BOXES,
-    DEFAULT,
     EMBEDDING,
     EXAMPLES,
     EXPLAIN,
+    IMAGE_INPUTS,
     IMAGES,
     PIXELS,
+    STRINGS,
     VIEW,
     InvalidInputError,
     ServedModel,
@@ -36,7 +37,6 @@ from components.core.inference.served import (
 from components.core.models.litert import Features, LiteRtNetwork
 from components.core.storage import files, records
 
-_STRINGS = TensorSpec("string", (None,))
 _CLASSES, _CLASS_NAMES = "classes", "class_names"
 # Versions that differ only in their heads share a network, so a push doesn't double the memory.
 _networks: WeakValueDictionary[tuple[str, int | None], LiteRtNetwork] = WeakValueDictionary()
@@ -65,15 +65,12 @@ class LiteRtModel(ServedModel):
             ) from error
         _networks[engine.digest, threads] = network
         answers, reasons = self._answers(features), self._reasons(features) | {VIEW: black}
-        boxes = {BOXES: TensorSpec("float32", (None, 4)), IMAGES: _STRINGS}
-        inputs = {
-            DEFAULT: {IMAGES: _STRINGS},
-            BOXES: boxes,
+        inputs = IMAGE_INPUTS | {
             PIXELS: {PIXELS: TensorSpec("float32", (None, *black.shape[1:]))},
-            EXAMPLES: {EXAMPLES: _STRINGS},
+            EXAMPLES: {EXAMPLES: STRINGS},
         }
         self.signatures = {name: Signature(own, _specs(answers)) for name, own in inputs.items()}
-        self.signatures[EXPLAIN] = Signature(boxes, _specs(reasons))
+        self.signatures[EXPLAIN] = Signature(inputs[BOXES], _specs(reasons))
         if names := self._class_names(rows=1):
             lists = {key: TensorSpec("string", own.shape[1:]) for key, own in names.items()}
             self.signatures[_CLASSES] = Signature({}, lists)

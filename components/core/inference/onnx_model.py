@@ -5,12 +5,13 @@ import onnxruntime
 from joblib import cpu_count
 
 from components.core.artifacts.card import ONNX_KEY, ModelCard
+from components.core.features.profiles import name_of
 from components.core.inference.served import (
-    BOXES,
     DEFAULT,
     EXAMPLES,
-    IMAGES,
+    IMAGE_INPUTS,
     PIXELS,
+    STRINGS,
     ServedModel,
     Signature,
     Tensors,
@@ -20,9 +21,8 @@ from components.core.inference.served import (
     joined,
 )
 
-_STRINGS = TensorSpec("string", (None,))
 _encode = np.vectorize(str.encode, [object])
-_decode = np.vectorize(lambda text: text.decode(errors="replace"), [object])
+_decode = np.vectorize(name_of, [object])
 
 
 def _specs(arguments: list[onnxruntime.NodeArg]) -> dict[str, TensorSpec]:
@@ -54,11 +54,8 @@ class OnnxModel(ServedModel):
             self._session.get_modelmeta().custom_metadata_map[ONNX_KEY]
         )
         own, outputs = _specs(self._session.get_inputs()), _specs(self._session.get_outputs())
-        if self.card.kind == "records":
-            inputs = {DEFAULT: own, EXAMPLES: {EXAMPLES: _STRINGS}}
-        else:
-            boxes = {IMAGES: _STRINGS, BOXES: TensorSpec("float32", (None, 4))}
-            inputs = {DEFAULT: {IMAGES: _STRINGS}, BOXES: boxes, PIXELS: own}
+        of_records = {DEFAULT: own, EXAMPLES: {EXAMPLES: STRINGS}}
+        inputs = of_records if self.card.kind == "records" else IMAGE_INPUTS | {PIXELS: own}
         self.signatures = {name: Signature(given, outputs) for name, given in inputs.items()}
 
     def call(self, signature: str, inputs: Tensors) -> Tensors:

@@ -41,6 +41,13 @@ class Signature(NamedTuple):
     outputs: dict[str, TensorSpec]
 
 
+STRINGS = TensorSpec("string", (None,))
+IMAGE_INPUTS = {  # By signature.
+    DEFAULT: {IMAGES: STRINGS},
+    BOXES: {BOXES: TensorSpec("float32", (None, 4)), IMAGES: STRINGS},
+}
+
+
 class ServedModel:
     """A model that is run as a client would run it. Each format has a subclass with `call`."""
 

@@ -1,7 +1,5 @@
 """Where the chief logs each epoch: a CSV file, TensorBoard, and Weights & Biases."""
 
-import csv
-import io
 import re
 import tempfile
 import uuid
@@ -9,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+import pandas as pd
 import tensorflow as tf
 
 from components.core.errors import CroplineError, InputError
@@ -24,11 +23,8 @@ _PROFILED_STEPS = range(2, 7)
 
 def write_csv(folder: str, history: list[dict[str, float]]) -> None:
     """Writes the whole log from the history, so that no kill can drop or double an epoch."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({name: None for logs in history for name in logs}))
-    writer.writeheader()
-    writer.writerows({**logs, "epoch": int(logs["epoch"])} for logs in history)
-    files.write(files.join(folder, CSV), text.getvalue().encode())
+    text = pd.DataFrame(history).astype({"epoch": int}).to_csv(index=False)
+    files.write(files.join(folder, CSV), text.encode())
 
 
 def remove_logs(folder: str) -> None:
