@@ -9,7 +9,8 @@ from components.core.artifacts.card import ModelCard, extra
 from components.core.artifacts.evaluation import Evaluation, warning
 from components.core.artifacts.findings import REPORTS
 from components.core.artifacts.manifest import Doubt, Manifest
-from components.core.errors import InputError, count, some
+from components.core.errors import InputError, UnusableFileError, count, some
+from components.core.images.picture import RGBA_BANDS
 from components.core.inference.example_set import ExampleSet
 from components.core.inference.scoring import Scored
 from components.core.progress import log
@@ -23,6 +24,7 @@ from components.core.storage import files, text
 from components.evaluator import checks, measuring, passing_checks
 from components.evaluator.scorer import Scorer
 from components.example_gen import correcting, ingestion, pixels
+from components.example_gen.checking import Reader
 from components.example_gen.ingestion import ImageSource
 from components.example_gen.source import open_source
 from cropline import keeping, output_files, unlabelled
@@ -92,11 +94,11 @@ def evaluate(
     with tempfile.TemporaryDirectory() as examples, gpu_setup.exact_inference(recipe.resources):
         manifest, skipped = _ingest(recipe, workspace, model, examples)
         if not manifest.shards(None):
-            raise _nothing_to_score(recipe, skipped)
+            raise _nothing_to_score(recipe, manifest, skipped)
         scorer = Scorer(ExampleSet(examples, None, model), Workers())
         scored, unknown = _of_known_classes(scorer.score(model))
         if any(scored.unseen(head).empty for head in card.heads):
-            raise _nothing_to_score(recipe, skipped, unknown)
+            raise _nothing_to_score(recipe, manifest, skipped, unknown)
         slices = manifest.overview.slices
         evaluation = measuring.measure(scored, SPLIT, measuring.skewed_outputs(scored), slices)
         evaluation.left_out += skipped
@@ -152,6 +154,12 @@ def _ingest(recipe: Recipe, workspace: Workspace, model: str, folder: str) -> tu
     rows = correcting.in_force(data, workspace.folder)
     listing = replace(source.listing, corrections=[r for r in rows if r.digest or data.corrections])
     overview = ingestion.survey(listing, data, None, Workers(), rendering=card.rendering)
+    reader = Reader.of(listing, data)
+    for item in (item for item in listing.used if item.bands > RGBA_BANDS):
+        try:  # What `predict` and `serve` refuse must not count in a score.
+            card.picture(reader.read(item)[0], data.limits.pixels)
+        except UnusableFileError as error:
+            item.set_aside("quarantined", str(error)).split = None
     # The model's own way with pixels stands, so no choice is offered. But it may explain a score.
     of_pixels = pixels.doubts(listing.used, data, overview.bit_depth, overview.rendering)
     overview.doubts = listing.doubts + [Doubt.of(own.message, own.paths) for own in of_pixels]
@@ -179,23 +187,26 @@ def _listed(unknown: dict[str, int]) -> str:
 
 
 def _nothing_to_score(
-    recipe: Recipe, skipped: int, unknown: dict[str, int] | None = None
+    recipe: Recipe, manifest: Manifest, skipped: int, unknown: dict[str, int] | None = None
 ) -> InputError:
     causes = [f"It was trained on {count(skipped, 'example')} there."] * bool(skipped)
     causes += [f"It doesn't know the classes {_listed(unknown)}."] if unknown else []
+    causes += _unusable(manifest)
     cause = " ".join(causes) or "Each example is unusable, was trained on, or is a copy of one."
     hint = " If those are no classes, look for drift with --no-labels." * bool(unknown)
     return InputError(f"{recipe.data.path} has nothing to score the model on. {cause}{hint}")
+
+
+def _unusable(manifest: Manifest) -> list[str]:
+    bad = [f"{r['path']} {r['reason']}" for r in manifest.rows("quarantined", ["path", "reason"])]
+    return [f"{count(len(bad), 'file')} can't be used: {some(bad)}."] if bad else []
 
 
 def _remarks(
     manifest: Manifest, unknown: dict[str, int], has_list: bool, card: ModelCard
 ) -> list[str]:
     remarks = [f"{doubt.message} {some(doubt.paths)}" for doubt in manifest.overview.doubts]
-    if bad := [
-        f"{r['path']} {r['reason']}" for r in manifest.rows("quarantined", ["path", "reason"])
-    ]:
-        remarks.append(f"{count(len(bad), 'file')} can't be used: {some(bad)}.")
+    remarks += _unusable(manifest)
     if unknown and card.passing:
         good = some(card.passing.good)
         remarks.append(f"Counted as defects, since the good class is {good}: {_listed(unknown)}.")

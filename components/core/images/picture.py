@@ -14,13 +14,15 @@ from components.core.errors import UnusableFileError
 from components.core.images import colour, depth, dicom, layers, opening
 from components.core.images.geometry import UPRIGHT
 from components.core.images.rendering import PLAIN, Note, Range, Rendering
+from components.core.recipe.data import Limits
 
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .jif .jfi .pjpeg .mpo .png .apng .gif .bmp .dib .webp .tif .tiff .avif "
     ".avifs .jp2 .j2k .j2c .jpc .jpf .jpx .ppm .pgm .pbm .pnm .pfm .heic .heif .hif .tga .pcx .qoi "
     ".sgi .ras .dds .dcm .dicom .ima".split()
 )
-MAX_PIXELS = 250_000_000
+MAX_PIXELS = Limits().pixels
+RGBA_BANDS = 4
 _DARK = 64  # The level of white, where 14 of 16 bits are filled.
 _FLAT = 8  # Levels between the darkest and the brightest pixel, below which nothing shows.
 
@@ -125,7 +127,7 @@ class Picture:
     @property
     def is_stack(self) -> bool:
         """Whether it has many bands or frames, and no first picture that a viewer would show."""
-        return self._image is None and self.bands > 4
+        return self._image is None and self.bands > RGBA_BANDS
 
     @property
     def is_progressive(self) -> bool:
