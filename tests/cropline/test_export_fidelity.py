@@ -39,5 +39,5 @@ def test_other_answers_are_refused_though_the_score_is_the_same():
 def test_a_file_that_loses_a_rare_class_is_refused_though_its_accuracy_holds():
     labels = (np.arange(200) < 5).astype(int)
     check(slice(2), slice(0), labels)
-    with pytest.raises(InputError, match="wrong on 3 more of the 5 of b"):
+    with pytest.raises(InputError, match="wrong on 3 more of the 5 examples of b"):
         check(slice(3), slice(0), labels)

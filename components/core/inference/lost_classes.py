@@ -29,8 +29,9 @@ def find(head: Head, given: pd.DataFrame, wanted: pd.DataFrame) -> list[str]:
         return []
     ours, theirs = are_right(head, given), are_right(head, wanted)
     lost = (theirs.is_right.astype(int) - ours.is_right).groupby(theirs["name"])
+    output = f" in {head.name}" * bool(head.key)
     return [
-        f"wrong on {number:,} more of the {size:,} of {name}"
+        f"wrong on {number:,} more of the {size:,} examples of {name}{output}"
         for name, number, size in lost.agg(["sum", "size"]).itertuples()
         if number > max(_FEW, _MOST_LOST * size)
     ]

@@ -22,7 +22,7 @@ def test_an_engine_that_loses_a_rare_class_or_tag_is_worse_though_its_accuracy_h
         exact = scored([], task)
         assert engine_check._losses(scored([0, 1], task), exact) == ""
         lossy = scored([0, 1, 2, 3], task)
-        assert engine_check._losses(lossy, exact) == "wrong on 4 more of the 6 of b"
+        assert engine_check._losses(lossy, exact) == "wrong on 4 more of the 6 examples of b"
         assert engine_check._losses(exact, lossy) == ""
 
 
