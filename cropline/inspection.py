@@ -86,9 +86,8 @@ def inspect(recipe: Recipe, workspace: Workspace) -> Inspection:
     items = source.listing.used if isinstance(source, ImageSource) and recipe.outputs else []
     targets = {text.storable(item.path): _targets(item, recipe) for item in items}
     result = audit(manifest, recipe.audit, recipe.tasks, in_service)
-    alone = one_class.judge(result, manifest.overview, recipe.training, recipe.crop.mode)
-    result.obstacle = result.obstacle or alone.obstacle
-    return Inspection(manifest, result, fates.count_files(source), targets, alone.good)
+    good_class = one_class.judge(result, manifest.overview, recipe.training, recipe.crop.mode)
+    return Inspection(manifest, result, fates.count_files(source), targets, good_class)
 
 
 def _targets(item: Item, recipe: Recipe) -> dict[str, Any]:

@@ -74,8 +74,7 @@ def prune(
             # Last, since it needs space. After a kill, a stage still sees that its output is gone.
             history.retire(removed["artifacts"])
             if removed["versions"]:
-                evaluations = workspace.path(PIPELINE_ROOT, "evaluator", "evaluation")
-                status.refresh(evaluations, workspace.serving)
+                status.refresh(workspace.evaluations, workspace.serving)
     kept = sorted({version.number for version in versions})
     return {"removed": removed, "bytes": freed, "kept_versions": kept, "dry_run": dry_run}
 

@@ -75,6 +75,10 @@ class Workspace:
         return files.join(self.folder, *parts)
 
     @property
+    def evaluations(self) -> str:
+        return self.path(PIPELINE_ROOT, "evaluator", "evaluation")
+
+    @property
     def exists(self) -> bool:
         return files.info(self.path(WORKSPACE_MARK)) is not None
 

@@ -30,8 +30,7 @@ def validate(
     manifest = Manifest.load(examples)
     result = audit_manifest(manifest, limits, tasks, in_service)
     if training:
-        alone = one_class.judge(result, manifest.overview, training, crop_mode)
-        result.obstacle = result.obstacle or alone.obstacle
+        one_class.judge(result, manifest.overview, training, crop_mode)
     properties = {}
     for finding in result.findings:
         if accept and finding.stops and finding.is_change:

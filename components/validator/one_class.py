@@ -1,7 +1,5 @@
 """Says, before any image is embedded, what a run makes of a train that has only one class."""
 
-from typing import NamedTuple
-
 from components.core.artifacts.findings import AuditResult
 from components.core.artifacts.manifest import Overview
 from components.core.recipe.schema import Training
@@ -9,16 +7,11 @@ from components.core.registry.good_classes import doubt_that_it_is_good
 from components.core.storage import text
 
 
-class OneClass(NamedTuple):
-    good: str | None = None  # The class, if a model of good parts alone is made of it.
-    obstacle: str | None = None  # Why no model can be.
-
-
-def judge(audit: AuditResult, overview: Overview, training: Training, crop_mode: str) -> OneClass:
-    """Returns neither for data that has several classes, or another obstacle already."""
+def judge(audit: AuditResult, overview: Overview, training: Training, crop_mode: str) -> str | None:
+    """Returns train's only class if it is taken for good parts, or else notes the obstacle."""
     names = [name for name, counts in audit.class_counts.items() if counts.get("train")]
     if audit.obstacle or overview.kind != "images" or training.outputs or len(names) != 1:
-        return OneClass()
+        return None
     [name], good = names, training.decision.good
     cuts_boxes = overview.cuts_boxes if crop_mode == "auto" else crop_mode == "boxes"
     doubt = doubt_that_it_is_good(name, cuts_boxes) if good is None else ""
@@ -29,8 +22,9 @@ def judge(audit: AuditResult, overview: Overview, training: Training, crop_mode:
     elif not training.uses_embeddings:
         need = "use a frozen backbone, stored embeddings and no augment"
     else:
-        return OneClass(good=name)
-    return OneClass(
-        obstacle=f"train has only one class, {name}.{f' It {doubt}.' if doubt else ''} For a model "
+        return name
+    audit.obstacle = (
+        f"train has only one class, {name}.{f' It {doubt}.' if doubt else ''} For a model "
         f"of good parts alone, {need}. For a classifier, add images of another class."
     )
+    return None

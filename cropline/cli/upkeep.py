@@ -157,7 +157,7 @@ def rollback(
         from components.core.registry import serving
         from components.core.report import status
         from pipelines.lock import locked
-        from pipelines.workspace import MLFLOW, PIPELINE_ROOT
+        from pipelines.workspace import MLFLOW
 
         with locked(here := _here(workspace), "rollback"):
             now = (
@@ -165,7 +165,7 @@ def rollback(
                 if release
                 else serving.roll_back(here.serving, version)
             )
-            status.refresh(here.path(PIPELINE_ROOT, "evaluator", "evaluation"), here.serving)
+            status.refresh(here.evaluations, here.serving)
         if files.info(here.path(MLFLOW)):
             from pipelines.announcing import catching_up
 

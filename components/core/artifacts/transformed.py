@@ -88,9 +88,8 @@ class Transformed(JsonFile):
     def model_card(self, image: Image) -> ModelCard:
         """Returns the part of a model's card that says how images are read and prepared."""
         shared = {"class_names", "short_side", "cuts_boxes", "bit_depth", "voc_origin", "rename"}
-        values = self.model_dump(include={*shared, "has_16_bits"})
-        values["box_reading"] = self.box_reading
-        return ModelCard(image=image.at_aspect(self.aspect), rendering=self.rendering, **values)
+        values = self.model_dump(include={*shared, "has_16_bits", "box_reading", "rendering"})
+        return ModelCard(image=image.at_aspect(self.aspect), **values)
 
     def read_records(self, folder: str, split: str) -> Iterator[dict[str, list[Any]]]:
         for shard in self.shards[split]:

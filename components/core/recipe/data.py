@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_
 from components.core.errors import InputError, nearest
 from components.core.limits import LABEL_CHARACTERS
 from components.core.recipe.section import Fraction, Section
+from components.core.storage import text
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
@@ -344,10 +344,7 @@ class Data(Section):
     @field_validator("rename")
     @classmethod
     def _as_classes_are_named(cls, names: dict[str, str | None]) -> dict[str, str | None]:
-        def composed(name: str) -> str:
-            return unicodedata.normalize("NFC", name.strip())
-
-        return {composed(old): new and composed(new) for old, new in names.items()}
+        return {text.name(old): new and text.name(new) for old, new in names.items()}
 
     @field_validator("format")
     @classmethod

@@ -59,8 +59,8 @@ def load_part(folder: str, name: str) -> Hashes:
 
 def load_trained_on(*folders: str, only_labelled: bool = False) -> Hashes:
     parts = [np.empty(0, np.uint64)]
-    for folder in (files.join(folder, TRAINED_ON) for folder in folders):
-        names = {name for name in files.names(folder) if name.endswith(".npy")}
-        names -= {f"{UNLABELLED}.npy"} if only_labelled else set()
-        parts += [np.load(io.BytesIO(files.read(files.join(folder, name)))) for name in names]
+    for folder in folders:
+        names = {name.removesuffix(".npy") for name in files.names(files.join(folder, TRAINED_ON))}
+        names -= {UNLABELLED} if only_labelled else set()
+        parts += [load_part(folder, name) for name in names]
     return np.unique(np.concatenate(parts))
