@@ -60,9 +60,14 @@ def test_keras_hub_names_the_class_of_a_preset(tmp_path):
 def test_tensorflow_freezes_a_functions_variables():
     weight = tf.Variable(2.0)
     function = tf.function(lambda x: weight * x).get_concrete_function(tf.TensorSpec([]))
-    frozen = internals.frozen(function)
+    frozen, graph = internals.frozen(function), internals.frozen_graph(function)
     weight.assign(5.0)
     assert np.ravel(frozen(tf.constant(3.0))).tolist() == [6]
+
+    def imported(x):
+        return tf.import_graph_def(graph, {function.inputs[0].name: x}, [function.outputs[0].name])
+
+    assert tf.compat.v1.wrap_function(imported, [tf.TensorSpec([])])(tf.constant(3.0)) == [6]
 
 
 def test_keras_sums_gradients_in_the_method_that_we_replace():

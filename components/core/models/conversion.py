@@ -25,11 +25,11 @@ def convert(built: Extractor | Classifier, with_patches: bool, wants_int8: bool)
     layout = {"groups": built.groups, "patches": len(rows), "grids": list(built.grids)}
     results = []
     try:
-        frozen = internals.frozen(function.get_concrete_function(tf.TensorSpec(shape)))
+        traced = function.get_concrete_function(tf.TensorSpec(shape))
+        graph = internals.frozen_graph(traced)
         for precision in ["float32", *["int8"] * (wants_int8 and is_large)]:
             # The newer converter would freeze the graph again each time, which doubles its time.
-            graph = frozen.graph.as_graph_def()
-            converter = tf.compat.v1.lite.TFLiteConverter(graph, frozen.inputs, frozen.outputs)
+            converter = tf.compat.v1.lite.TFLiteConverter(graph, traced.inputs[:1], traced.outputs)
             converter.optimizations = [tf.lite.Optimize.DEFAULT] * (precision == "int8")
             content = converter.convert()
             facts = {"precision": precision, "digest": digests.of_bytes(content), **layout}

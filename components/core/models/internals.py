@@ -115,6 +115,14 @@ def frozen(concrete_function: Any) -> Any:
     return convert_to_constants.convert_variables_to_constants_v2(concrete_function)
 
 
+def frozen_graph(concrete_function: Any) -> Any:
+    """Returns the GraphDef of `frozen`, without the seconds that making a function of it takes."""
+    variables = convert_to_constants._FunctionConverterDataInEager(
+        concrete_function, lower_control_flow=True, aggressive_inlining=False
+    )
+    return convert_to_constants._replace_variables_by_constants(variables)[0]
+
+
 def is_op_determinism_enabled() -> bool:
     return bool(config.is_op_determinism_enabled())
 
