@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from components.core.artifacts.embeddings import FeatureGroup, Vectors, own_width
 from components.core.models.solver import Scaling
@@ -91,13 +92,15 @@ def group_shares(parts: Sequence[Vectors], targets: Vectors) -> NDArray[np.float
     targets = targets / np.float32(np.sqrt(spread))
     # The last is that of the labels' noise.
     variances = np.append(np.full(len(parts), 1 / len(parts)), 0.3).astype(np.float32)
-    for _ in range(_ROUNDS):
-        # The 1 stands for the bias, and the identity keeps float32 from failing on a perfect fit.
-        covariance = np.tensordot(variances, kernels, 1) + 1 + 0.01 * identity
-        inverse = linalg.inv(covariance, assume_a="pos")
-        solved = inverse @ targets
-        explained, expected = flat @ (solved @ solved.T).ravel(), flat @ inverse.ravel()
-        variances *= explained.clip(1e-6) / (targets.shape[1] * expected.clip(1e-6))
+    # NumPy and SciPy each have a BLAS, whose idle threads would spin on the other's cores.
+    with threadpool_limits(1):
+        for _ in range(_ROUNDS):
+            # The 1 stands for the bias. The identity keeps float32 from failing on a perfect fit.
+            covariance = np.tensordot(variances, kernels, 1) + 1 + 0.01 * identity
+            inverse = linalg.inv(covariance, assume_a="pos")
+            solved = inverse @ targets
+            explained, expected = flat @ (solved @ solved.T).ravel(), flat @ inverse.ravel()
+            variances *= explained.clip(1e-6) / (targets.shape[1] * expected.clip(1e-6))
     shares = variances[:-1].astype(float) + 1e-12
     return np.asarray(shares / shares.sum())
 
