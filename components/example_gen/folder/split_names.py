@@ -10,6 +10,9 @@ NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
+    **dict.fromkeys(["训练", "训练集", "訓練", "学習"], "train"),
+    **dict.fromkeys(["验证", "验证集", "検証", "validierung"], "val"),
+    **dict.fromkeys(["测试", "测试集", "テスト"], "test"),
 }
 HELD_OUT = ("val", "test")
 _COMPOUND = re.compile(r"(.+?)(?:set|data|list|files|images|imgs)")

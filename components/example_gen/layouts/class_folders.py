@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from components.core.errors import some
 from components.core.folder_names import PHOTO_FOLDER
 from components.example_gen.folder.split_names import split_in, split_named
+from components.example_gen.folder.tree import Tree, stem_of
+from components.example_gen.item import Item
 from components.example_gen.listing import IGNORE, Listing
 
 # Each image's folders, outermost first, by its path.
@@ -14,17 +16,25 @@ Folders = Mapping[str, Sequence[str]]
 
 _STORAGE = re.compile(
     r"(\w*[ _-])?(batch|shard|part|chunk|fold|images?|imgs?|photos?|upload|task|job|session|run|lot"
-    r"|patient|subject|case|study|series|video|clip|cam(era)?)[ _-]?\d+"
-    r"|(19|20)\d\d([ _.-]?)[01]\d\5[0-3]\d.*",  # A date.
+    r"|patient|subject|case|study|series|video|clip|cam(era)?|station|shift|sn|serial"
+    r"|kamera|schicht|charge|相机|工位|カメラ)[ _-]?\d+"
+    r"|(19|20)\d\d([ _.-]?)[01]\d\5[0-3]\d.*"  # A date, in this form or the next line's.
+    r"|20\d\d([_.年-]\d\d?[_.月-]\d\d?日?)|\d\d?[_.-]\d\d?[_.-]20\d\d(\D.*)?"
+    r"|[12]\d[01]\d[0-3]\d[ _-][0-2]\d[0-5]\d[0-5]\d"
+    r"|(shift|schicht)[ _-]?[a-d]|(day|night|early|late|fr\w+h|sp\w+t|nacht)[ _-]?(shift|schicht)"
+    r"|[白夜早中晚]班",
     re.IGNORECASE,
 )
+_DAY_FOLDERS = re.compile(r"/20\d\d/[01]\d/[0-3]\d/")
+_NUMBERED = re.compile(r"(?!class|type|grade|level|stage|defect)([a-z]{2,}[ _-]?)\d+", re.I)
+_VERDICT = r"(?i)(?<![a-z])(n?ok|ng|n?io|pass|fail|good|bad)(?![a-z])"
 _ALL_THE_DATA = re.compile(r"(jpeg)?images?|imgs?|data|data_?sets?", re.IGNORECASE)
 _UNLABELLED = re.compile(r"_?(un(label+ed|annotated)|to[ _-]?label)", re.IGNORECASE)
-_UNSORTED = re.compile(r"_?un(sorted|classified)", re.IGNORECASE)
+_UNSORTED = re.compile(r"_?un(sorted|classified|sortiert)|[未待]分[类類]", re.IGNORECASE)
 # CVAT exports its untagged images under this name. It is also a defect of bottles and boxes.
 NO_LABEL = re.compile(r"_?no[ _-]?labels?", re.IGNORECASE)
 _DEFECT = re.compile(r"^(ng|nok|bad|dents?)$|defect|damage|broken|crack|scratch|missing|reject")
-_GOOD = re.compile(r"ok(ay)?|good|pass(ed)?|normal|healthy|no[ _-]?defects?", re.IGNORECASE)
+_GOOD = re.compile(r"ok(ay)?|good|pass(ed)?|normal|healthy|no[ _-]?defects?|io|良品|合格", re.I)
 
 
 def is_storage(names: Iterable[str]) -> bool:
@@ -76,18 +86,42 @@ def class_of(folders: Sequence[str], rule: str) -> str | None:
     return "/".join(chosen) or None
 
 
-def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
+def _have_verdicts(used: list[Item]) -> bool:
+    """Says whether nearly all files are named as `1_OK` or `2_NG` is, and a class has both."""
+    found = [(i.label, own[1]) for i in used if (own := re.search(_VERDICT, stem_of(i.path)))]
+    kinds = {(label, has_good([word])) for label, word in found}
+    return len(found) >= 0.9 * len(used) and len(kinds) > len(dict(kinds))
+
+
+def _are_places(tree: Tree, used: list[Item], classes: list[str]) -> bool:
+    """Says whether the classes are all storage, parts of a date, or parts that masks label."""
+    start = len(tree.root) - len("/2024/03")  # The year and the month may be wrappers.
+    if is_storage(classes) or all(_DAY_FOLDERS.search(tree.full(i.path), start) for i in used):
+        return True
+    series = {match and match[1] for match in map(_NUMBERED.fullmatch, classes)}
+    return len(series) == 1 and None not in series and len(tree.masks.sure) >= len(used)
+
+
+def _dividing(chains: set[tuple[str, ...]]) -> set[str]:
+    """Returns a class's inner folders, or the words below a lone one, as in `set/set/ok`."""
+    levels = [set(names) for names in zip(*chains, strict=False)]
+    names = next((names for names in levels if len(names) > 1), levels[0])
+    return levels[0] if re.search(r"\d", "".join(names)) else names
+
+
+def ask_about_first_folders(tree: Tree, listing: Listing, by_path: Folders) -> None:
     """Asks where the first folders may be no classes, or the folders inside them may be."""
     used = listing.used
     first, last, joined = ({"data.class_folders": rule} for rule in ("first", "last", "all"))
-    inner = defaultdict(set)
+    chains = defaultdict(set)
     nested = 0
     for item in used:
         own = meaningful(by_path.get(item.path, ()))
         own[1:] = (f for f in own[1:] if not item.source_split or split_in(f) != item.source_split)
         if len(own) > 1:
-            inner[own[0]].add(own[1])
+            chains[own[0]].add(tuple(own[1:]))
             nested += 1
+    inner = {top: _dividing(own) for top, own in chains.items()}
     classes = sorted({item.label for item in used if item.label})
     times = Counter(name for names in inner.values() for name in names)
     # Folders that recur in the classes may be classes. Numbered ones that don't are parts or days.
@@ -111,8 +145,13 @@ def ask_about_first_folders(listing: Listing, by_path: Folders) -> None:
     trees = list(filter(_ALL_THE_DATA.fullmatch, trees)) or trees
     rest = [item.path for item in used if item.label not in trees] if len(trees) == 1 else []
     alone = [{IGNORE: rest}] * bool(rest and 5 * len(rest) < len(used))
-    places = classes if is_storage(classes) else list(filter(_ALL_THE_DATA.fullmatch, classes))
-    if len(classes) > 1 and places:
+    are_places = _are_places(tree, used, classes)
+    places = classes if are_places else list(filter(_ALL_THE_DATA.fullmatch, classes))
+    # Someone may have sorted the photos since the camera judged them.
+    if not has_good([*classes, *times]) and _have_verdicts(used):
+        message = "The files' names say whether a part passed, which may be the true label."
+        listing.ask(message, classes, {"data.format": "filenames", "data.pattern": _VERDICT}, first)
+    elif len(classes) > 1 and places:
         message = f"Some classes may only be places to keep files: {some(places)}."
         listing.ask(message, classes, *alone, *[last] * (len(times) > 1), first)
     elif mirrors:

@@ -1,6 +1,7 @@
 """One folder of `<class>_<number>.jpg`, as in Oxford-IIIT Pet.
 
-The label is the name less its number, or the first group of `data.pattern`.
+The label is the name less its number, or the first group of `data.pattern`. With
+`data.format: filenames`, the images may lie in many folders.
 """
 
 import posixpath
@@ -58,7 +59,8 @@ def read(tree: Tree, data: Data) -> Listing:
         return item
 
     lists = data.named_splits or split_lists.in_folder(tree, "annotations")
-    items = split_lists.assign(tree, lists, _images(tree), make)
+    images = _images(tree) or {path: path for path in tree.photos}
+    items = split_lists.assign(tree, lists, images, make)
     take_from_folders(items)
     # Pet also lists all its images, with numbers for what their names say.
     whole = [path for path in [tree.texts.get("annotations/list.txt")] if path and lists]

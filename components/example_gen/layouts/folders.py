@@ -102,7 +102,7 @@ def read(tree: Tree, data: Data) -> Listing:
     if set(by_split) == {""}:
         _take_inner_splits(listing.items, by_path)
     if data.class_folders == "auto" and rule == "first":
-        class_folders.ask_about_first_folders(listing, by_path)
+        class_folders.ask_about_first_folders(tree, listing, by_path)
     listing.items += tree.left_out(listing.items, "is in no split folder")
     return listing
 

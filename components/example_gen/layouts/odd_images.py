@@ -18,7 +18,8 @@ from components.example_gen.listing import IGNORE, KEEP, Listing, Settings
 _BY_PRODUCT = re.compile(
     r"_?(thumbs?|thumbnails?|previews?|backups?|bak|te?mp|cached?|outputs?|results?|plots"
     r"|predictions?|figures|assets|samples|examples|augmented|resized|overlays|visuali[sz]ations?"
-    r"|.+[ _-](copy|backup|bak|thumbs|resized|augmented)( \(?\d\)?)?|new folder( \(\d\))?"
+    r"|.+[ _-](copy|kopie|副本|コピー|backup|bak|thumbs|resized|augmented)( \(?\d\)?)?"
+    r"|(new folder|neuer ordner|新建文件夹|新しいフォルダー?)( \(\d\))?"
     r"|old|trash|junk|deleted|archived?|duplicates|unused|todo|review|recycle[ _-]?bin"
     r"|(to|for|needs)[ _-]?(review|check|sort|delete))",
     re.IGNORECASE,

@@ -7,7 +7,7 @@ from typing import Any
 from components.core.recipe.data import Data
 from components.example_gen import layouts
 from components.example_gen.folder.tree import Tree
-from components.example_gen.layouts import LAYOUTS
+from components.example_gen.layouts import LAYOUTS, class_folders
 from components.example_gen.listing import IGNORE, Listing, Question, QuestionError
 
 _MOST_WRAPPERS = 4
@@ -97,6 +97,9 @@ def _wrapper(tree: Tree, data: Data, depth: int = _MOST_WRAPPERS) -> str:
         return ""
     [top] = tops
     if data.labels and not data.labels.startswith(f"{top}/"):
+        return ""
+    # A lone folder of good parts is the class, whatever the names inside it.
+    if data.format in ("auto", "folders") and not data.labels and class_folders.has_good([top]):
         return ""
     if data.format == "auto":
         here = set(layouts.fitting(tree, data))
