@@ -71,7 +71,8 @@ def with_bbox_form(listing: Listing, sources: list[ImageTable], data: Data) -> D
         likely = box_columns.likely_forms(list(bare.values()), ("xywh", "cxcywh"))
     if data.known_boxes.form in likely:
         likely = [data.known_boxes.form]
-    listing.box_form = likely[0]
+    if unnamed or likely[0] == "cxcywh":  # Columns x, y, w and h say nothing of a later `bbox`.
+        listing.box_form = likely[0]
     if {"xywh", "xyxy"} <= set(likely):  # Centres are too rare to be asked about by themselves.
         message = "A box's numbers may be a corner and two sides (xywh), or two corners (xyxy)."
         listing.ask(message, unnamed, *({"data.bbox": form} for form in likely))

@@ -405,3 +405,12 @@ def test_a_model_keeps_the_columns_and_the_frame_of_its_boxes(tmp_path):
     card = card_of(tmp_path, "crop.mode=boxes", *keys)
     assert predicted_box(tmp_path / "trained", card) == (32, 24, 64, 48)
     assert predicted_box(tmp_path / "trained", card, "data.box_frame=upright") == (0, 0, 32, 24)
+
+
+def test_named_columns_do_not_settle_a_later_bbox(tmp_path):
+    table = {"t.csv": "path,label,x,y,w,h\na.jpg,cat,8,6,20,20\n"}
+    write(photos(tmp_path / "trained", "a.jpg"), table)
+    card = card_of(tmp_path, "crop.mode=boxes")
+    new = write(photos(tmp_path / "new", "a.jpg"), {"t.csv": EITHER})
+    with pytest.raises(InputError, match=r"data\.bbox"):
+        predicted_box(new, card)
