@@ -94,27 +94,30 @@ sys.modules.update(dict.fromkeys(["components", "pipelines", "keras_hub", "tfx"]
 import tensorflow as tf
 serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 found = serve(image_bytes=tf.stack([tf.io.read_file(path) for path in sys.argv[2:]]))
-print(json.dumps([label.decode() for label in found["label"].numpy()]))
+print(json.dumps(found["probabilities"].numpy().tolist()))
 """
 
 
 @pytest.mark.long
 def test_flowers_give_a_model_that_tensorflow_alone_serves(real_data, tmp_path):
-    settings = sets("image.size=112")
+    settings = sets("image.size=112", "model.embeddings=float32")  # As the SavedModel is.
     found = cropline("run", real_data / "flowers", *settings, "--json", cwd=tmp_path).json
     assert found["metrics"]["accuracy"] >= 0.9
     paths = [
         *sorted(real_data.glob("flowers/*/*.jpg"))[::20],
         *real_data.glob("formats/exif/*.jpg"),
     ]
-    ours = [row["label"] for row in cropline("predict", *paths, "--json", cwd=tmp_path).json]
+    ours = cropline("predict", *paths, "--json", cwd=tmp_path).json
     alone = subprocess.run(
         [sys.executable, "-c", ONLY_TENSORFLOW, found["model"], *paths],
         capture_output=True,
         check=True,
     )
-    assert json.loads(alone.stdout) == ours
-    assert set(ours) == set(found["classes"])
+    # Not the labels: the turned photos show no flower, so two classes may tie.
+    theirs = [dict(zip(found["classes"], row, strict=True)) for row in json.loads(alone.stdout)]
+    scores = [own[row["label"]] for own, row in zip(theirs, ours, strict=True)]
+    assert scores == pytest.approx([row["score"] for row in ours], abs=0.05)
+    assert {row["label"] for row in ours} == set(found["classes"])
     assert found["embedded"] == sum(found["examples"].values())
 
 
