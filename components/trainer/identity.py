@@ -10,7 +10,7 @@ from components.core.artifacts.transformed import Transformed
 from components.core.recipe.schema import Training
 
 # Raise it when the same data and settings give another model, or checkpoints change their form.
-CODE_VERSION = 3
+CODE_VERSION = 4
 
 
 def of_code(settings: Training, folder: str) -> str:
