@@ -106,8 +106,9 @@ def test_odd_good_parts_that_set_the_threshold_are_named_and_counted(caplog):
 
 @pytest.mark.parametrize("name", ["Cracks", "NG", "n_ok", "nok", "defective"])
 def test_a_lone_class_of_defects_is_not_taken_for_good(name):
-    assert finding._is_named_as_a_defect(name)
-    assert not any(map(finding._is_named_as_a_defect, ["NoDefects", "defect_free", "ring", "ok"]))
+    assert "defect" in finding.doubt_that_it_is_good(name, cuts_boxes=False)
+    for good in ("NoDefects", "defect_free", "ring", "ok"):
+        assert not finding.doubt_that_it_is_good(good, cuts_boxes=False)
 
 
 @pytest.mark.parametrize(
