@@ -61,8 +61,8 @@ class Number(NamedTuple):
         return float(self.digits.replace(",", ""))
 
 
-def number_in(cell: str, is_typed: bool = False) -> Number | None:
-    """`is_typed` is for a workbook or a Parquet file, whose numbers come here with points."""
+def number_in(cell: str, is_float: bool = False) -> Number | None:
+    """`is_float` says that the file stores it as a number, so a point in it is a decimal point."""
     if cell.isdecimal() or cell.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return Number(cell) if cell[1:2] not in ("+", "-") else None
     cell = cell.translate(_ASCII_SIGNS)
@@ -76,7 +76,6 @@ def number_in(cell: str, is_typed: bool = False) -> Number | None:
         return None
     if "." not in digits and "," not in digits:
         return Number(sign + digits, unit)
-    is_float = is_typed and not unit and "," not in digits and not digits.endswith("0")
     if _EITHER.fullmatch(digits) and not is_float:
         return Number(sign + digits, unit, is_ambiguous=True)
     if _WITH_POINT.fullmatch(digits):

@@ -42,7 +42,7 @@ def is_whole(value: float) -> bool:
 
 
 def value_of(
-    cell: str, spec: FeatureSpec, is_typed: bool = False, shown: Collection[str] = ()
+    cell: str, spec: FeatureSpec, is_float: bool = False, shown: Collection[str] = ()
 ) -> float:
     """Returns the number that a cell stands for, or raises a ValueError that says why it is none.
 
@@ -55,7 +55,7 @@ def value_of(
         if date.is_ambiguous and (is_misfit or _contradicts(shown, spec.date)):
             raise ValueError("whose day and month may be swapped. Write it as 2024-12-31")
         return date.value(spec.date)
-    number = notation.number_in(cell, is_typed)
+    number = notation.number_in(cell, is_float)
     mark: DecimalMark = spec.decimal or ("comma" if "comma" in shown else "point")
     if number is None or number.unit not in ("", spec.unit):
         raise ValueError(f"not a number in {spec.unit}" if spec.unit else "not a number")
@@ -75,11 +75,11 @@ def _contradicts(shown: Collection[str], settled: str) -> bool:
     return bool(shown) and settled not in shown
 
 
-def shown_by(cells: Collection[str], spec: FeatureSpec, is_typed: bool) -> set[str]:
+def shown_by(cells: Collection[str], spec: FeatureSpec, floats: Collection[str]) -> set[str]:
     """Returns the decimal marks, or the orders of dates, that these cells show beyond doubt."""
     if spec.date:
         return {date.order for date in map(notation.date_in, cells) if date and date.order}
-    numbers = (notation.number_in(cell, is_typed) for cell in cells if "," in cell or "." in cell)
+    numbers = (notation.number_in(c, c in floats) for c in cells if "," in c or "." in c)
     return {number.mark for number in numbers if number and number.mark}
 
 
@@ -101,7 +101,7 @@ class Tally:
     _DATE, _WORD = "a date", "a word"  # No unit has a space.
 
     def add(self, table: Table, column: int) -> None:
-        cells, is_typed = table.values(column), table.is_typed(column)
+        cells = table.values(column)
         first_rows = dict(zip(reversed(cells), reversed(table.rows), strict=True))
         for cell, times in Counter(cells).items():
             if cell.lower() in MISSING:
@@ -111,7 +111,7 @@ class Tally:
             if date := notation.date_in(cell):
                 form, is_ambiguous = self._DATE, date.is_ambiguous
                 self.orders.update([date.order] if date.order else [])
-            elif number := notation.number_in(cell, is_typed):
+            elif number := notation.number_in(cell, cell in table.floats):
                 form, is_ambiguous = number.unit, number.is_ambiguous
                 self._add_number(number, cell)
             self.has_limits |= cell[0] in "<>≤≥" and bool(notation.number_in(cell.lstrip("<>≤≥= ")))

@@ -62,8 +62,7 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     tree = Tree(folder, data.limits)
     if suffix_of(name) == ".parquet":
         return table_files.of_parquet(tree, name)._replace(unit="row")
-    sources = table_files.as_text(tree, name)
-    tables = list(filter(None, (read_any_table(path, source) for source in sources)))
+    tables = table_files.of_text(tree, name, lambda source: read_any_table(path, source))
     wanted = {plain(name): name for name in (*known, *(t.label for t in data.targets))}
     # A workbook's other sheets may hold notes or totals.
     tables = [own for own in tables if wanted.keys() <= set(map(plain, own.header))] or tables
@@ -77,7 +76,7 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
     is_data = any(map(cells.is_number, table.header)) and not is_counted
     if is_data and wanted.keys().isdisjoint(map(plain, table.header)):
         numbered = [f"column_{number}" for number in range(1, table.width + 1)]
-        table = Table(path, numbered, [Row(0, table.header), *table.rows])
+        table = table._replace(header=numbered, rows=[Row(0, table.header), *table.rows])
     header = [wanted.get(plain(name), text.name(name)) for name in table.header]
     if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
@@ -90,7 +89,7 @@ def _open(path: str, data: Data, known: frozenset[str] = frozenset()) -> Table:
         rows.pop()
     for row in rows:
         table.check_width(row)
-    return Table(path, header, rows)
+    return table._replace(header=header, rows=rows)
 
 
 def _is_value(cell: str) -> bool:
@@ -238,15 +237,14 @@ def _reader(table: Table, column: int, kind: Kind, data: Data) -> Callable[[Row]
     if kind == "string":
         # An empty cell of an input is a category of its own.
         return lambda row: text.name(row.cell(column)) or (None if needs_value else "")
-    is_typed = table.is_typed(column)
-    shown = shown_by(set(table.values(column)), spec, is_typed)
+    shown = shown_by(set(table.values(column)), spec, table.floats)
 
     def number(row: Row) -> float | int | None:
         cell = row.cell(column)
         if cell.lower() in MISSING:
             return spec.empty if needs_value or kind == "int64" else math.nan
         try:
-            value = value_of(cell, spec, is_typed, shown)
+            value = value_of(cell, spec, cell in table.floats, shown)
         except ValueError as error:
             place = table.place(row)
             raise InputError(f"{place}, has {cell[:40]!r} under {name}, {error}.") from None

@@ -23,7 +23,7 @@ _SAMPLE = 1000
 
 def number_reader(table: Table, column: int) -> Callable[[Row], float | None]:
     """Returns a reader of a column's numbers, which gives None for a cell that holds none."""
-    numbers = _bare_numbers(table.values(column), table.is_typed(column))
+    numbers = _bare_numbers(table.values(column), table)
     marks = {number.mark for number in numbers.values()}
     is_doubtful = not any(marks) and _may_mark_thousands(table, list(numbers.values()))
 
@@ -41,8 +41,8 @@ def number_reader(table: Table, column: int) -> Callable[[Row], float | None]:
     return read
 
 
-def _bare_numbers(cells: Iterable[str], is_typed: bool) -> dict[str, notation.Number]:
-    numbers = {cell: notation.number_in(cell, is_typed) for cell in set(cells)}
+def _bare_numbers(cells: Iterable[str], table: Table) -> dict[str, notation.Number]:
+    numbers = {cell: notation.number_in(cell, cell in table.floats) for cell in set(cells)}
     return {cell: number for cell, number in numbers.items() if number and not number.unit}
 
 
@@ -52,7 +52,7 @@ def _may_mark_thousands(table: Table, numbers: list[notation.Number]) -> bool:
     if not digits or any("," in own for own in digits):
         return bool(digits)
     others = (cell for row in table.rows[:_SAMPLE] for cell in row.cells)
-    marks = {number.mark for number in _bare_numbers(others, is_typed=False).values()}
+    marks = {number.mark for number in _bare_numbers(others, table).values()}
     return "point" not in marks and ("comma" in marks or any(n.is_in_hundreds for n in numbers))
 
 

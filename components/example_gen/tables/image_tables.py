@@ -79,8 +79,8 @@ def _open(tree: Tree, path: str, column: str | None) -> ImageTable | None:
     elif suffix_of(path) == ".parquet":
         tables = [table_files.of_parquet(tree, path) if _has_no_bytes(tree, path) else None]
     else:
-        sources = table_files.as_text(tree, path)
-        tables = [read_table(tree.full(path), source, names, is_data) for source in sources]
+        full = tree.full(path)
+        tables = [*table_files.of_text(tree, path, lambda s: read_table(full, s, names, is_data))]
     with_paths = []
     for table in filter(None, tables):
         table = _unmarked(table)

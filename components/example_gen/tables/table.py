@@ -14,11 +14,9 @@ from typing import NamedTuple
 
 from components.core import limits
 from components.core.errors import InputError, nearest
-from components.example_gen.folder.tree import is_image, suffix_of
+from components.example_gen.folder.tree import is_image
 
 _DELIMITERS = ",;\t|"
-# A stored number has no comma, and no zero ends its decimals.
-_ONLY_AS_TEXT = re.compile(r"\d,\d|\.\d\d0$")
 
 
 class Row(NamedTuple):
@@ -34,6 +32,8 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[Row]
     unit: str = "line"  # What a row's number counts.
+    # The cells such as 1.125 that the file stores as numbers, so that the point marks no thousands.
+    floats: frozenset[str] = frozenset()
 
     def column(self, names: Iterable[str]) -> int | None:
         """The column of the first of these names that the table has."""
@@ -48,11 +48,6 @@ class Table(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
-
-    def is_typed(self, column: int) -> bool:
-        """Whether the file holds its numbers as such, which then stand in the cells with points."""
-        has_types = self.unit != "line" or suffix_of(self.path) == ".xlsx"
-        return has_types and not any(map(_ONLY_AS_TEXT.search, self.values(column)))
 
     def name(self, column: int) -> str:
         """Returns a column's name, which is its number where the header doesn't reach."""

@@ -6,8 +6,9 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
@@ -25,14 +26,15 @@ SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON, *LISTS)
 _CELL_BYTES = 16  # What a cell counts for against the limit, however well it was compressed.
 
 
-def as_text(tree: Tree, path: str) -> Iterator[str]:
-    """Yields a file as delimited text; a workbook gives one text for each sheet."""
+def of_text(tree: Tree, path: str, parse: Callable[[str], Table | None]) -> list[Table]:
+    """Returns what `parse` finds in a file as delimited text, or in each sheet of a workbook."""
     if suffix_of(path) == ".xlsx":
-        yield from _sheets(tree, path)
-        return
+        sheets = ((parse(source), floats) for source, floats in _sheets(tree, path))
+        return [table._replace(floats=floats) for table, floats in sheets if table]
     source = tree.read_text(path)
     delimiters = r"\t|\.\w{3,4}\"? ?[,;|] ?\S" if suffix_of(path) in LISTS else r"[\t,;|]"
-    yield source if re.search(delimiters, source[: 1 << 16]) else _with_tabs(source)
+    table = parse(source if re.search(delimiters, source[: 1 << 16]) else _with_tabs(source))
+    return [table] if table else []
 
 
 def _with_tabs(source: str) -> str:
@@ -48,7 +50,7 @@ def _with_tabs(source: str) -> str:
     return "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
 
 
-def _sheets(tree: Tree, path: str) -> list[str]:
+def _sheets(tree: Tree, path: str) -> list[tuple[str, frozenset[str]]]:
     import openpyxl
 
     data, most = io.BytesIO(tree.read(path)), tree.limits.table_bytes
@@ -65,11 +67,12 @@ def _sheets(tree: Tree, path: str) -> list[str]:
         raise InputError(f"{tree.full(path)} can't be read as a workbook: {error}") from error
 
 
-def _as_csv(sheet: Any, most_cells: int) -> str:
+def _as_csv(sheet: Any, most_cells: int) -> tuple[str, frozenset[str]]:
     sheet.reset_dimensions()  # Some programs write wrong ones, which would cut the sheet short.
-    rows, width, filled = [], 0, 0
+    rows, floats, width, filled = [], set[str](), 0, 0
     for values in sheet.iter_rows(values_only=True):
         rows.append(row := list(map(cell_of, values)))
+        floats.update(_floats(values))
         while row and not row[-1]:
             row.pop()
         width, filled = max(width, len(row)), filled + bool(values)
@@ -78,7 +81,13 @@ def _as_csv(sheet: Any, most_cells: int) -> str:
     output = io.StringIO()
     padded = (row + [""] * (width - len(row)) if row else [] for row in rows)
     csv.writer(output, delimiter="\t", lineterminator="\n").writerows(padded)
-    return output.getvalue()
+    return output.getvalue(), frozenset(floats)
+
+
+def _floats(values: Iterable[Any]) -> Iterator[str]:
+    """Yields the cells of the numbers that have three decimals."""
+    cells = (cell_of(value) for value in values if isinstance(value, float | Decimal))
+    return (cell for cell in cells if cell[-4:-3] == ".")
 
 
 def cell_of(value: Any) -> str:
@@ -146,7 +155,8 @@ def of_objects(path: str, objects: Iterable[Mapping[str, Any]]) -> Table:
     header = list(dict.fromkeys(name for _, row in numbered for name in row))
     check_cells(path, len(numbered), len(header))
     rows = [Row(n, [cell_of(row.get(name)) for name in header]) for n, row in numbered]
-    return Table(path, header, rows, unit="entry")
+    floats = frozenset(_floats(value for _, row in numbered for value in row.values()))
+    return Table(path, header, rows, "entry", floats)
 
 
 def _by_box(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:

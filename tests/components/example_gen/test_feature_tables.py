@@ -142,7 +142,7 @@ def test_a_workbooks_numbers_may_be_stored_as_text_with_thousands_marks(tmp_path
 
 
 def test_such_numbers_are_asked_about_where_none_shows_the_decimal_mark(tmp_path):
-    columns = {"area": ["1.950", "1.951", "950"], "price": [1, 2, 3]}
+    columns = {"area": ["1.952", "1.951", "950"], "price": [1, 2, 3]}
     pq.write_table(pa.table(columns), tmp_path / "houses.parquet")
     inspection = inspected(tmp_path / "houses.parquet", PRICE)
     assert inspection["would_stop"]
